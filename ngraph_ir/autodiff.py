@@ -1,0 +1,196 @@
+"""Derivatives, as a transformation from graph to graph."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any, Unpack, overload
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.matching import refine
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.identity import IDENTITY, as_seen_by
+from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
+from ngraph_ir.op_graph.ops.reductions import total
+from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.walk import post_order
+
+__all__ = ["deriv", "jvp"]
+
+
+class BackwardPass:
+    """The gradients of one op, each built once and only when it is needed."""
+
+    def __init__(self, dependent: Op, error: Op, never_bypass: Container[Op] = ()) -> None:
+        self._dependent = dependent
+        self._error = error
+        self._never_bypass = never_bypass
+        self._stable_forms: dict[Op, Op] = {}
+        self._users: dict[Op, list[tuple[Op, int]]] = {}
+        for op in reversed(post_order([dependent], self._inputs)):
+            for position, arg in enumerate(self._inputs(op)):
+                self._users.setdefault(arg, []).append((op, position))
+        self._bypassed = {op.args[0] for op in self._stable_forms}
+        # Every gradient is computed from the seed, which orders `dependent` before it.
+        seed = Op(IDENTITY, _as_gradient_of(dependent, error), follows=dependent)
+        self._gradients: dict[Op, Op | None] = {dependent: seed}
+        self._rules: dict[Op, tuple[list[Op], list[Op | None] | None]] = {}
+
+    def gradient(self, independent: Op) -> Op:
+        if independent in self._bypassed:
+            return BackwardPass(self._dependent, self._error, {independent}).gradient(independent)
+        if independent in self._users:
+            for op in post_order([independent], self._unfinished_users):
+                if op not in self._gradients:
+                    self._gradients[op] = self._accumulate(op)
+        found = self._gradients.get(independent)
+        if found is not None:
+            return found
+        zeros = filled(0, dtypes.as_float(independent.dtype), independent.axes)
+        return Op(IDENTITY, zeros, follows=self._dependent)
+
+    def _inputs(self, op: Op) -> tuple[Op, ...]:
+        """Where the gradient of `op` flows to."""
+        if op.args and op not in self._stable_forms and op.args[0] not in self._never_bypass:
+            with op._origin():
+                if (stable := op._primitive.stable_form(op)) is not None:
+                    self._stable_forms[op] = stable
+        return (self._stable_forms[op],) if op in self._stable_forms else op.args
+
+    def _unfinished_users(self, op: Op) -> Iterator[Op]:
+        return (user for user, _ in self._users.get(op, ()) if user not in self._gradients)
+
+    def _accumulate(self, op: Op) -> Op | None:
+        terms = []
+        for user, position in self._users.get(op, ()):
+            if (dy := self._gradients[user]) is not None:
+                with user._origin():
+                    if (term := self._term(user, dy, position)) is not None:
+                        terms.append(_as_gradient_of(op, term))
+        if len(terms) < 2:
+            return terms[0] if terms else None
+        with op._origin():
+            wide = [converted(term, dtypes.widened(term.dtype)) for term in terms]
+            return converted(sum(wide[1:], wide[0]), terms[0].dtype)
+
+    def _term(self, user: Op, dy: Op, position: int) -> Op | None:
+        if user in self._stable_forms:
+            return dy
+        if user not in self._rules:
+            args = [as_seen_by(user, arg) for arg in user.args]
+            self._rules[user] = args, user._primitive.vjps(user, args, dy)
+        args, all_terms = self._rules[user]
+        if all_terms is None:
+            return user._primitive.vjp(user, args, dy, position)
+        return all_terms[position]
+
+
+def _as_gradient_of(op: Op, term: Op) -> Op:
+    """`term` with the axes of `op`, in its floating-point type."""
+    dtype = dtypes.as_float(op.dtype)
+    if term.axes is not op.axes and (extra := term.axes - op.axes):
+        term = total(converted(term, dtypes.widened(dtypes.promote(term.dtype, dtype))), extra)
+    return broadcast_to(converted(term, dtype), op.axes)
+
+
+def _seed(role: str, given: Operand, like: Op) -> Op:
+    """An error or a tangent, checked to have the axes of `like`."""
+    if not isinstance(given, Op):
+        return operand_as(given, dtypes.as_float(like.dtype))
+    if valued(given).axes.is_not_equal_set(like.axes):
+        raise IncompatibleAxesError.at_source(
+            f"the {role} must have the axes {like.axes}, in any order, not {given.axes}",
+            [like, given],
+            "give it those axes with ng.broadcast or ng.rename",
+        )
+    refine(like.axes, given.axes, f"use this {role}", [like, given])
+    return given
+
+
+def _backward_pass(dependent: Op, error: Operand | None) -> BackwardPass:
+    if error is None and dependent.axes:
+        raise GraphError.at_source(
+            f"cannot differentiate a tensor with the axes {dependent.axes} without an error",
+            [dependent],
+            "reduce it to a scalar, as in ng.sum(y, out_axes=()), or pass error=",
+        )
+    if error is not None and not isinstance(error, Op):
+        return BackwardPass(dependent, _seed("error", error, dependent))
+    passes = dependent._backward = dependent._backward or {}
+    if error not in passes:
+        seed = _seed("error", 1.0 if error is None else error, dependent)
+        passes[error] = BackwardPass(dependent, seed)
+    return passes[error]
+
+
+def _require_tensor(op: Any, role: str) -> Op:
+    if not isinstance(op, Op):
+        raise TypeError(f"the {role} must be an op, not {type(op).__name__}")
+    return valued(op)
+
+
+@constructor
+def _gradient(dependent: Op, independent: Op, error: Operand | None, **_: Unpack[Tags]) -> Op:
+    backward = _backward_pass(_require_tensor(dependent, "dependent"), error)
+    gradient = backward.gradient(_require_tensor(independent, "independent"))
+    # The pass shares its ops between results, so each caller gets one of its own.
+    return Op(IDENTITY, gradient)
+
+
+@overload
+def deriv(
+    dependent: Op, independent: Op, error: Operand | None = None, **tags: Unpack[Tags]
+) -> Op: ...
+@overload
+def deriv(
+    dependent: Op, independent: Sequence[Op], error: Operand | None = None, **tags: Unpack[Tags]
+) -> list[Op]: ...
+def deriv(
+    dependent: Op,
+    independent: Op | Iterable[Op],
+    error: Operand | None = None,
+    **tags: Unpack[Tags],
+) -> Op | list[Op]:
+    """The vector-Jacobian product, with the axes of `independent`; a list for a list.
+
+    `error` has the axes of `dependent`, and may be left out if that is a scalar.
+    Calls on one dependent and error share one backward pass.
+    """
+    if isinstance(independent, Op) or not isinstance(independent, Iterable):
+        return _gradient(dependent, independent, error, **tags)
+    return [_gradient(dependent, each, error, **tags) for each in independent]
+
+
+@constructor
+def jvp(
+    dependent: Op,
+    independent: Op | Sequence[Op],
+    tangent: Operand | Sequence[Operand],
+    **_: Unpack[Tags],
+) -> Op:
+    """The Jacobian-vector product: how `dependent` moves as `independent` moves along `tangent`.
+
+    With lists of independents and tangents, it is the sum over the pairs.
+    """
+    independents = (
+        list(independent)
+        if isinstance(independent, Iterable) and not isinstance(independent, Op)
+        else [independent]
+    )
+    tangents = list(tangent) if isinstance(tangent, Sequence) else [tangent]
+    if len(independents) != len(tangents):
+        raise GraphError.at_source(
+            f"jvp got {len(independents)} independents but {len(tangents)} tangents"
+        )
+    # The backward pass is linear in its error, so transposing it gives the forward-mode graph,
+    # in which the stand-in error no longer appears.
+    dtype = dtypes.as_float(_require_tensor(dependent, "dependent").dtype)
+    error = filled(0, dtype, dependent.axes)
+    backward = BackwardPass(dependent, error)
+    pairing = filled(0, dtype)
+    for x, direction in zip(independents, tangents, strict=True):
+        gradient = backward.gradient(_require_tensor(x, "independent"))
+        pairing = pairing + total(gradient * _seed("tangent", direction, x), x.axes)
+    return Op(IDENTITY, BackwardPass(pairing, filled(1, pairing.dtype)).gradient(error))

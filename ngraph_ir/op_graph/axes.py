@@ -1,0 +1,454 @@
+"""Named axes: the only shape type of the IR."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias, overload
+
+from ngraph_ir.op_graph.errors import (
+    AxisError,
+    IncompatibleAxesError,
+    UnmatchedAxesError,
+    did_you_mean,
+)
+from ngraph_ir.op_graph.lengths import LengthRule, Product, Span, Total
+from ngraph_ir.op_graph.walk import post_order
+
+__all__ = [
+    "Axes",
+    "Axis",
+    "AxisError",
+    "FlattenedAxis",
+    "IncompatibleAxesError",
+    "UnmatchedAxesError",
+    "make_axes",
+    "make_axis",
+    "slice_axis",
+]
+
+AxesLike: TypeAlias = "Axis | Iterable[Any] | Mapping[str, int | None]"
+AxisPick: TypeAlias = "Axis | str"
+AxesPick: TypeAlias = "AxesLike | str"
+
+_serials = itertools.count()
+
+
+class Axis:
+    """A named dimension. Equality and hash use the name only; the length may be unset."""
+
+    # Replaced whenever any length is assigned, which outdates every cached derived length.
+    _epoch = object()
+
+    def __init__(
+        self, length: int | None = None, name: str | None = None, docstring: str | None = None
+    ) -> None:
+        self._name = f"axis_{next(_serials)}" if name is None else _checked_name(name)
+        self._length = _checked_length(length, self._name)
+        self.docstring = docstring
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._rename(_checked_name(name))
+
+    @property
+    def length(self) -> int | None:
+        return self._length
+
+    @length.setter
+    def length(self, length: int | None) -> None:
+        self._resize(_checked_length(length, self.name))
+
+    def named(self, name: str) -> Self:
+        """Rename this axis, and return it."""
+        self.name = name
+        return self
+
+    @property
+    def is_batch(self) -> bool:
+        return self._key == "N"
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self._key == "REC"
+
+    @property
+    def is_channel(self) -> bool:
+        return self._key == "C"
+
+    @property
+    def is_flattened(self) -> bool:
+        return False
+
+    @property
+    def _key(self) -> Hashable:
+        """What axes are matched by."""
+        return self._name
+
+    @property
+    def _extent(self) -> int:
+        """The length, for code that runs after lengths are bound."""
+        length = self.length
+        if length is None:
+            raise AxisError.at_source(f"the length of axis {self.name!r} is not set")
+        return length
+
+    def _rename(self, name: str) -> None:
+        self._name = name
+
+    def _resize(self, length: int | None) -> None:
+        self._length = length
+        Axis._epoch = object()
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Axis) and self._key == other._key)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __str__(self) -> str:
+        return f"{self.name}={'?' if self.length is None else self.length}"
+
+    def __repr__(self) -> str:
+        return f"Axis({self})"
+
+
+class DerivedAxis(Axis):
+    """An axis whose length is `rule` of the lengths of `sources`, and that follows their changes.
+
+    It shares its name with `namesake`, until it is renamed.
+    """
+
+    def __init__(self, namesake: Axis, rule: LengthRule, sources: Iterable[Axis]) -> None:
+        while type(namesake) is DerivedAxis:
+            namesake = namesake._namesake
+        self._namesake: Axis = namesake
+        self._rule = rule
+        self._sources = tuple(sources)
+        self.docstring = None
+        self._update()
+
+    @property
+    def name(self) -> str:
+        return self._namesake.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._rename(_checked_name(name))
+
+    @property
+    def length(self) -> int | None:
+        if self._computed_in is not Axis._epoch:
+            for axis in post_order([self], DerivedAxis._outdated_sources):
+                axis._update()
+        return self._length
+
+    @length.setter
+    def length(self, length: int | None) -> None:
+        if length != self.length:
+            raise AxisError.at_source(
+                f"cannot set the length of {self}: it follows from {list(self._sources)}",
+                hint="set the lengths that it follows from",
+            )
+
+    @property
+    def _key(self) -> Hashable:
+        return self._namesake._key
+
+    def _rename(self, name: str) -> None:
+        self._namesake = Axis(name=name)
+
+    def _outdated_sources(self) -> list[DerivedAxis]:
+        derived = (axis for axis in self._sources if isinstance(axis, DerivedAxis))
+        return [axis for axis in derived if axis._computed_in is not Axis._epoch]
+
+    def _update(self) -> None:
+        epoch = Axis._epoch
+        lengths = [axis.length for axis in self._sources]
+        known = [length for length in lengths if length is not None]
+        self._length = self._rule(*known) if len(known) == len(lengths) else None
+        self._computed_in = epoch
+
+
+class FlattenedAxis(DerivedAxis):
+    """Several axes seen as one, in row-major order. It has no role."""
+
+    def __init__(self, axes: AxesLike) -> None:
+        self.axes = make_axes(axes)
+        super().__init__(self, Product(), self.axes)
+
+    @property
+    def name(self) -> str:
+        return f"({','.join(self.axes.names)})"
+
+    @name.setter
+    def name(self, name: str) -> None:
+        raise AxisError.at_source(
+            f"cannot rename {self}: a flattened axis is named by its components",
+            hint="ng.rename gives a tensor a plain axis in its place",
+        )
+
+    @property
+    def is_flattened(self) -> bool:
+        return True
+
+    @property
+    def _key(self) -> Hashable:
+        return self.axes._keys
+
+    def __repr__(self) -> str:
+        return f"FlattenedAxis({self.axes})"
+
+
+class Axes(Sequence[Axis]):
+    """An immutable sequence of axes with distinct names."""
+
+    __slots__ = ("_axes",)
+    _axes: tuple[Axis, ...]
+
+    def __init__(self, axes: AxesLike = ()) -> None:
+        if isinstance(axes, Axis):
+            axes = (axes,)
+        elif isinstance(axes, Mapping):
+            axes = [Axis(length, name) for name, length in axes.items()]
+        elif isinstance(axes, str) or not isinstance(axes, Iterable):
+            raise _not_an_axis(axes)
+        self._axes = tuple([item if isinstance(item, Axis) else _nested(item) for item in axes])
+        keys = self._keys
+        if len(set(keys)) < len(keys):
+            repeated = next(axis for axis in self._axes if keys.count(axis._key) > 1)
+            raise AxisError.at_source(
+                f"axis {repeated.name!r} is repeated in {self}",
+                hint="a tensor's axes need distinct names; ng.rename gives one a new name",
+            )
+
+    @classmethod
+    def _distinct(cls, axes: Iterable[Axis]) -> Axes:
+        """Skips the checks, for axes that are known to differ."""
+        made = cls.__new__(cls)
+        made._axes = tuple(axes)
+        return made
+
+    @property
+    def _keys(self) -> tuple[Hashable, ...]:
+        return tuple([axis._key for axis in self._axes])
+
+    @property
+    def _extents(self) -> tuple[int, ...]:
+        return tuple([axis._extent for axis in self._axes])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple([axis.name for axis in self._axes])
+
+    @property
+    def lengths(self) -> tuple[int | None, ...]:
+        return tuple([axis.length for axis in self._axes])
+
+    @property
+    def full_lengths(self) -> tuple[Any, ...]:
+        """The lengths, with a nested tuple for each flattened axis."""
+        return tuple(
+            axis.axes.full_lengths if isinstance(axis, FlattenedAxis) else axis.length
+            for axis in self._axes
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of elements. Every length must be set."""
+        return math.prod(self._extents)
+
+    def index(self, axis: AxisPick) -> int:  # type: ignore[override]
+        """The position of an axis, given as an Axis or by name."""
+        position = self._position(axis)
+        if position is None:
+            name = axis if isinstance(axis, str) else axis.name
+            raise AxisError.at_source(
+                f"there is no axis {name!r} in {self}", hint=did_you_mean(name, self.names)
+            )
+        return position
+
+    def _position(self, axis: AxisPick) -> int | None:
+        if isinstance(axis, str):
+            return self.names.index(axis) if axis in self.names else None
+        key = axis._key
+        for position, own in enumerate(self._axes):
+            if own._key == key:
+                return position
+        return None
+
+    def set_shape(self, shape: Sequence[int]) -> None:
+        """Assign one length to each axis."""
+        if len(shape) != len(self):
+            raise AxisError.at_source(f"shape {tuple(shape)} does not fit the axes {self}")
+        lengths = [_checked_length(n, axis.name) for axis, n in zip(self, shape, strict=True)]
+        for axis, length in zip(self, lengths, strict=True):
+            axis.length = length
+
+    def find_by_name(self, name: str) -> Axes:
+        return Axes._distinct(axis for axis in self._axes if axis.name == name)
+
+    def flatten(self) -> FlattenedAxis:
+        return FlattenedAxis(self)
+
+    def batch_axis(self) -> Axis | None:
+        return next((axis for axis in self._axes if axis.is_batch), None)
+
+    def recurrent_axis(self) -> Axis | None:
+        return next((axis for axis in self._axes if axis.is_recurrent), None)
+
+    def channel_axis(self) -> Axis | None:
+        return next((axis for axis in self._axes if axis.is_channel), None)
+
+    def batch_axes(self) -> Axes:
+        return Axes._distinct(axis for axis in self._axes if axis.is_batch)
+
+    def sample_axes(self) -> Axes:
+        """All but N."""
+        return Axes._distinct(axis for axis in self._axes if not axis.is_batch)
+
+    def feature_axes(self) -> Axes:
+        """All but N and REC."""
+        return Axes._distinct(axis for axis in self.sample_axes() if not axis.is_recurrent)
+
+    def is_sub_set(self, other: AxesLike) -> bool:
+        return set(self._keys) <= set(make_axes(other)._keys)
+
+    def is_super_set(self, other: AxesLike) -> bool:
+        return set(self._keys) >= set(make_axes(other)._keys)
+
+    def is_equal_set(self, other: AxesLike) -> bool:
+        return set(self._keys) == set(make_axes(other)._keys)
+
+    def is_not_equal_set(self, other: AxesLike) -> bool:
+        return not self.is_equal_set(other)
+
+    def __add__(self, other: AxesLike) -> Axes:
+        return Axes(self._axes + make_axes(other)._axes)
+
+    def __sub__(self, other: AxesLike) -> Axes:
+        keys = make_axes(other)._keys
+        return Axes._distinct([axis for axis in self._axes if axis._key not in keys])
+
+    def __and__(self, other: AxesLike) -> Axes:
+        keys = make_axes(other)._keys
+        return Axes._distinct([axis for axis in self._axes if axis._key in keys])
+
+    def __or__(self, other: AxesLike) -> Axes:
+        return Axes._distinct(self._axes + (make_axes(other) - self)._axes)
+
+    def __radd__(self, other: AxesLike) -> Axes:
+        return make_axes(other) + self
+
+    def __rsub__(self, other: AxesLike) -> Axes:
+        return make_axes(other) - self
+
+    def __rand__(self, other: AxesLike) -> Axes:
+        return make_axes(other) & self
+
+    def __ror__(self, other: AxesLike) -> Axes:
+        return make_axes(other) | self
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Axes):
+            return self._axes == other._axes
+        if isinstance(other, Axis):
+            return self._axes == (other,)
+        return isinstance(other, list | tuple) and self._axes == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(self._axes)
+
+    @overload
+    def __getitem__(self, item: int) -> Axis: ...
+    @overload
+    def __getitem__(self, item: slice) -> Axes: ...
+    def __getitem__(self, item: int | slice) -> Axis | Axes:
+        if isinstance(item, slice):
+            return Axes._distinct(self._axes[item])
+        return self._axes[item]
+
+    def __contains__(self, axis: object) -> bool:
+        return isinstance(axis, Axis | str) and self._position(axis) is not None
+
+    def __iter__(self) -> Iterator[Axis]:
+        return iter(self._axes)
+
+    def __len__(self) -> int:
+        return len(self._axes)
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self._axes))}]"
+
+    def __repr__(self) -> str:
+        return f"Axes({self})"
+
+
+NO_AXES = Axes._distinct(())
+
+
+def make_axis(
+    length: int | None = None, name: str | None = None, docstring: str | None = None
+) -> Axis:
+    """A new axis, uniquely named by default. A length left unset is bound by each call."""
+    return Axis(length, name, docstring)
+
+
+def make_axes(axes: AxesLike = ()) -> Axes:
+    """Axes from one Axis, an iterable or `{name: length}`; a nested sequence is flattened."""
+    return axes if type(axes) is Axes else Axes(axes)
+
+
+def slice_axis(axis: Axis, s: slice) -> Axis:
+    """An axis with the same name, and the length of the slice."""
+    span = as_span(s)
+    return axis if span == Span() else DerivedAxis(axis, span, [axis])
+
+
+def as_span(s: slice) -> Span:
+    bounds = [None if part is None else operator.index(part) for part in (s.start, s.stop, s.step)]
+    if bounds[2] == 0:
+        raise AxisError.at_source("a slice's step cannot be zero")
+    return Span(*bounds)
+
+
+def renamed_axis(axis: Axis, namesake: AxisPick) -> Axis:
+    """An axis with the length of `axis` and the name of `namesake`."""
+    return DerivedAxis(
+        Axis(name=namesake) if isinstance(namesake, str) else namesake, Total(), [axis]
+    )
+
+
+def _nested(item: object) -> FlattenedAxis:
+    if isinstance(item, str) or not isinstance(item, Iterable):
+        raise _not_an_axis(item)
+    return FlattenedAxis(item)
+
+
+def _not_an_axis(item: object) -> AxisError:
+    return AxisError.at_source(
+        f"expected an Axis, not {item!r}",
+        hint="use ng.make_axis(length, name), or give all the axes as {name: length}",
+    )
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"an axis name is a string, not {name!r}")
+    return name
+
+
+def _checked_length(length: Any, name: str) -> int | None:
+    if length is None:
+        return None
+    if isinstance(length, bool) or not hasattr(length, "__index__"):
+        raise TypeError(f"the length of axis {name!r} must be an integer or None, not {length!r}")
+    if length < 0:
+        raise AxisError.at_source(f"axis {name!r} cannot have the negative length {length}")
+    return operator.index(length)

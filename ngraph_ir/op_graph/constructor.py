@@ -1,0 +1,48 @@
+"""What every public op constructor shares: `name=`, `metadata=` and the user's source line."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypedDict
+
+from ngraph_ir.op_graph import ops
+from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.op import Op, serials
+from ngraph_ir.op_graph.origin import Origin, active_origin, current_origin
+
+P = ParamSpec("P")
+
+
+class Tags(TypedDict, total=False):
+    """The keywords that `constructor` takes care of."""
+
+    name: str | None
+    metadata: Mapping[str, Any] | None
+
+
+def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
+    """Names the op that `build` returns, and tags every op that it makes on the way."""
+    code = build.__code__
+    keywords = (*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], "name", "metadata")
+
+    @functools.wraps(build)
+    def construct(*args: Any, **kwargs: Any) -> Op:
+        for keyword in kwargs:
+            if keyword not in keywords:
+                raise TypeError(
+                    f"{build.__name__}() got an unexpected keyword argument {keyword!r}; "
+                    + did_you_mean(keyword, keywords)
+                )
+        name, metadata = kwargs.pop("name", None), kwargs.pop("metadata", None)
+        if name is None and metadata is None and active_origin.get() is not None:
+            return build(*args, **kwargs)
+        outer, first_serial = current_origin(), next(serials)
+        with Origin(outer.line, {**outer.metadata, **(metadata or {})}):
+            op = build(*args, **kwargs)
+            # The caller gets an op of its own to name, even when there was nothing to do.
+            if op._serial < first_serial:
+                op = Op(ops.identity.IDENTITY, op)
+        return op if name is None else op.named(name)
+
+    return construct

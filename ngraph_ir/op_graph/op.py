@@ -1,0 +1,225 @@
+"""The node of the graph."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+
+import numpy as np
+
+from ngraph_ir.op_graph import ops
+from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.dtypes import SHORT_NAMES
+from ngraph_ir.op_graph.ordered_set import OrderedSet
+from ngraph_ir.op_graph.origin import Origin, current_origin
+from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.walk import post_order
+
+if TYPE_CHECKING:
+    from ngraph_ir.autodiff import BackwardPass
+
+Operand: TypeAlias = "Op | float | np.number[Any]"
+
+serials = itertools.count()
+_name_owners: weakref.WeakValueDictionary[str, Op] = weakref.WeakValueDictionary()
+
+
+class Op:
+    """A primitive applied to arguments. Ops are hashed and compared by identity."""
+
+    __slots__ = (
+        "__weakref__",
+        "_asked_name",
+        "_backward",
+        "_follows",
+        "_line",
+        "_name",
+        "_primitive",
+        "_serial",
+        "args",
+        "axes",
+        "dtype",
+        "metadata",
+    )
+
+    # Makes `numpy_scalar * op` call the op's reflected operator.
+    __array_ufunc__ = None
+
+    def __init__(self, primitive: Primitive, *args: Op, follows: Op | None = None) -> None:
+        """`follows` is an op that is ordered before this one, but need not be computed for it."""
+        self.axes, self.dtype = primitive.result_type(*args)
+        self.args = args
+        origin = current_origin()
+        self.metadata: dict[str, Any] = dict(origin.metadata)
+        self._primitive = primitive
+        self._follows = follows
+        self._line = origin.line
+        self._serial = next(serials)
+        self._name: str | None = None
+        self._asked_name: str | None = None
+        self._backward: dict[Op | None, BackwardPass] | None = None
+
+    @property
+    def shape(self) -> Axes:
+        return self.axes
+
+    @property
+    def name(self) -> str:
+        """Unique among live ops: a name that is taken gets a suffix."""
+        return self._name or self._claim(f"{self._primitive.label}_{self._serial}")
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"an op's name is a non-empty string, not {name!r}")
+        if self._name:
+            _name_owners.pop(self._name, None)
+        self._asked_name = name
+        self._claim(name)
+
+    def named(self, name: str) -> Self:
+        """Rename this op, and return it."""
+        self.name = name
+        return self
+
+    def _claim(self, name: str) -> str:
+        while _name_owners.setdefault(name, self) is not self:
+            name = f"{name}.{self._serial}"
+        self._name = name
+        return name
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self._primitive, ops.leaves.Constant)
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self._storage_kind == "placeholder"
+
+    @property
+    def is_trainable(self) -> bool:
+        return self._storage_kind == "variable"
+
+    @property
+    def is_persistent(self) -> bool:
+        """True of tensors that exist outside a call: constants, placeholders and state."""
+        return self.is_constant or self._storage_kind not in (None, "temporary")
+
+    @property
+    def _storage_kind(self) -> str | None:
+        return self._primitive.kind if isinstance(self._primitive, ops.leaves.Storage) else None
+
+    @property
+    def _is_state(self) -> bool:
+        return self._storage_kind in ("variable", "persistent_tensor")
+
+    def variables(self) -> OrderedSet[Op]:
+        """The trainable variables that this op depends on."""
+        return OrderedSet(op for op in Op.ordered_ops([self]) if op.is_trainable)
+
+    def placeholders(self) -> OrderedSet[Op]:
+        """The placeholders that this op depends on."""
+        return OrderedSet(op for op in Op.ordered_ops([self]) if op.is_placeholder)
+
+    @staticmethod
+    def ordered_ops(roots: Op | Iterable[Op]) -> list[Op]:
+        """The graph under `roots`, dependencies first."""
+        return post_order([roots] if isinstance(roots, Op) else roots, attrgetter("args"))
+
+    def _predecessors(self) -> tuple[Op, ...]:
+        return self.args if self._follows is None else (self._follows, *self.args)
+
+    def _origin(self) -> Origin:
+        """A context in which new ops take this op's source line and metadata."""
+        return Origin(self._line, self.metadata)
+
+    def _type_text(self) -> str:
+        return f"{SHORT_NAMES[self.dtype]}{self.axes}" if self._primitive.has_value else "no value"
+
+    def _describe(self) -> str:
+        name = f"{self._asked_name!r} " if self._asked_name else ""
+        return f"{name}{self._type_text()}, made at {self._line}"
+
+    def __repr__(self) -> str:
+        head = f"{self._primitive.label} {self.name!r}"
+        if not self._primitive.has_value:
+            return f"<{head}>"
+        return f"<{head} {self.dtype.name}{self.axes} shape={self.axes.lengths}>"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no truth value until it is computed; "
+            "select with ng.where, or look at its value with ng.evaluate"
+        )
+
+    def __iter__(self) -> Iterator[NoReturn]:
+        raise TypeError(f"{self!r} is not iterable; put it in a list, or slice it along an axis")
+
+    def __getitem__(self, item: Any) -> Op:
+        return ops.slicing.tensor_slice(self, ops.slicing.complete_slices(self, item))
+
+    def __neg__(self) -> Op:
+        return ops.arithmetic.negative(self)
+
+    def __pos__(self) -> Op:
+        return self
+
+    def __abs__(self) -> Op:
+        return ops.arithmetic.absolute(self)
+
+    def __add__(self, other: Operand) -> Op:
+        return ops.arithmetic.add(self, other)
+
+    def __radd__(self, other: Operand) -> Op:
+        return ops.arithmetic.add(other, self)
+
+    def __sub__(self, other: Operand) -> Op:
+        return ops.arithmetic.subtract(self, other)
+
+    def __rsub__(self, other: Operand) -> Op:
+        return ops.arithmetic.subtract(other, self)
+
+    def __mul__(self, other: Operand) -> Op:
+        return ops.arithmetic.multiply(self, other)
+
+    def __rmul__(self, other: Operand) -> Op:
+        return ops.arithmetic.multiply(other, self)
+
+    def __truediv__(self, other: Operand) -> Op:
+        return ops.arithmetic.divide(self, other)
+
+    def __rtruediv__(self, other: Operand) -> Op:
+        return ops.arithmetic.divide(other, self)
+
+    def __floordiv__(self, other: Operand) -> Op:
+        return ops.arithmetic.floordivide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Op:
+        return ops.arithmetic.floordivide(other, self)
+
+    def __mod__(self, other: Operand) -> Op:
+        return ops.arithmetic.mod(self, other)
+
+    def __rmod__(self, other: Operand) -> Op:
+        return ops.arithmetic.mod(other, self)
+
+    def __pow__(self, other: Operand) -> Op:
+        return ops.transcendental.power(self, other)
+
+    def __rpow__(self, other: Operand) -> Op:
+        return ops.transcendental.power(other, self)
+
+    def __lt__(self, other: Operand) -> Op:
+        return ops.logic.less(self, other)
+
+    def __le__(self, other: Operand) -> Op:
+        return ops.logic.less_equal(self, other)
+
+    def __gt__(self, other: Operand) -> Op:
+        return ops.logic.greater(self, other)
+
+    def __ge__(self, other: Operand) -> Op:
+        return ops.logic.greater_equal(self, other)

@@ -1,0 +1,71 @@
+"""Products summed over shared axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes, AxesPick
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.matching import aligned, pick_axes, refine
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.operands import common_dtype, converted, unified, valued, working_dtype
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Dot(Primitive):
+    """The sum over `over` of x * y. The other shared axes are batch axes."""
+
+    over: Axes
+
+    def result_type(self, *args: Op) -> TensorType:
+        x, y = args
+        return (refine(x.axes, y.axes, "take the dot product", args) | y.axes) - self.over, x.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        x, y = op.args
+        over = x.axes & self.over
+        batch, rows, columns = (x.axes & y.axes) - over, x.axes - y.axes, y.axes - x.axes
+        wide = dtypes.widened(op.dtype)
+        left = aligned(values[0], x.axes, batch + rows + over).astype(wide, copy=False)
+        right = aligned(values[1], y.axes, batch + over + columns).astype(wide, copy=False)
+        product = np.matmul(
+            left.reshape(batch.size, rows.size, over.size),
+            right.reshape(batch.size, over.size, columns.size),
+        )
+        axes = batch + rows + columns
+        return aligned(product.reshape(axes._extents), axes, op.axes).astype(op.dtype, copy=False)
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        own, other = args[position], converted(args[1 - position], dy.dtype)
+        pair = (dy, other) if position == 0 else (other, dy)
+        return Op(Dot(other.axes - own.axes), *pair)
+
+
+@constructor
+def dot(
+    x: Operand,
+    y: Operand,
+    reduction_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The sum of `x * y` over `reduction_axes`, by default all the shared axes.
+
+    The result has the remaining axes of `x`, then the others of `y`.
+    """
+    working, result = working_dtype(dtypes.as_number(common_dtype([x, y])), dtype)
+    operands = [valued(x), valued(y)]
+    refine(operands[0].axes, operands[1].axes, "take the dot product", operands)
+    over = operands[0].axes & operands[1].axes
+    if reduction_axes is not None:
+        over = pick_axes(operands[0], reduction_axes, "take the dot product over", operands)
+        pick_axes(operands[1], over, "take the dot product over", operands)
+    return converted(Op(Dot(over), *unified([x, y], working)), result)

@@ -1,0 +1,61 @@
+"""Ops that pass a value on unchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Unpack
+
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.operands import valued
+from ngraph_ir.op_graph.primitive import Primitive
+
+
+class Identity(Primitive):
+    def reference(self, op: Op, *values: Array) -> Array:
+        return values[0]
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return dy
+
+
+class StopGradient(Identity):
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return None
+
+
+class Seen(Identity):
+    """A tensor's value as it was read by the op that this one follows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Print(Identity):
+    prefix: str | None
+
+
+IDENTITY = Identity()
+
+
+def as_seen_by(reader: Op, arg: Op) -> Op:
+    """`arg` with the value that `reader` got, whatever is written to it in between."""
+    return arg if arg._storage_kind is None else Op(Seen(), arg, follows=reader)
+
+
+@constructor
+def value_of(x: Operand, **_: Unpack[Tags]) -> Op:
+    """A snapshot of `x`, which later writes do not change."""
+    return Op(IDENTITY, valued(x))
+
+
+@constructor
+def stop_gradient(x: Operand, **_: Unpack[Tags]) -> Op:
+    """`x`, with a derivative of zero."""
+    return Op(StopGradient(), valued(x))
+
+
+@constructor
+def PrintOp(x: Operand, prefix: str | None = None, **_: Unpack[Tags]) -> Op:
+    """`x`; each call that computes it also prints `prefix` and the value."""
+    return Op(Print(prefix), valued(x))

@@ -1,0 +1,211 @@
+"""Reading and writing at computed positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph import dtypes, ops
+from ngraph_ir.op_graph.axes import Axes, AxesLike, Axis, AxisPick
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, Array
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, OutOfRangeError
+from ngraph_ir.op_graph.matching import aligned, pick_axis, refine, require_within
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.arithmetic import FLOOR
+from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
+from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
+from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
+from ngraph_ir.op_graph.ops.views import Broadcast, inserted
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedIndex(Primitive):
+    """Indices into `axis`, as int64 from 0; negative ones count from the end. Others raise."""
+
+    axis: Axis
+
+    def result_type(self, *args: Op) -> TensorType:
+        return args[0].axes, INT64
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        self.check(op, values[0])
+        indices = values[0].astype(INT64)
+        return np.where(indices < 0, indices + self.axis._extent, indices)
+
+    def check(self, op: Op, indices: Array) -> None:
+        length, wide = self.axis._extent, indices.astype(FLOAT64)
+        bad = ~((wide >= -length) & (wide < length) & (wide == np.floor(wide)))
+        if bad.any():
+            index = indices[bad][0]
+            fault = "is out of range" if wide[bad][0] % 1 == 0 else "is not a whole number"
+            with op._origin():
+                raise OutOfRangeError.at_source(f"index {index} {fault} for axis {self.axis}")
+
+    def expand(self, *args: Op) -> Op | None:
+        (given,) = args
+        length = Op(Size(Axes(self.axis)))
+        indices, wide = converted(given, INT64), converted(given, FLOAT64)
+        valid = AND(GREATER_EQUAL(wide, -length), LESS(wide, length))
+        if dtypes.is_float(given.dtype):
+            valid = AND(valid, EQUAL(wide, FLOOR(wide)))
+        failed = Op(ops.reductions.Reduce("max", given.axes), NOT(valid))
+        from_start = select(LESS(indices, 0), indices + length, indices)
+        return Op(Guard(self.axis), from_start, failed, given)
+
+
+@dataclass(frozen=True, eq=False)
+class Guard(CheckedIndex):
+    """Of (checked indices, whether any is bad, the given ones): the first, or the error."""
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        self.check(op, values[2])
+        return values[0]
+
+    def expand(self, *args: Op) -> Op | None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Primitive):
+    """Of (x, valid indices): x with `axis` replaced by the indices' axes."""
+
+    axis: Axis
+
+    def result_type(self, *args: Op) -> TensorType:
+        x, indices = args
+        return taken_axes(x, self.axis, indices), x.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        x, indices = op.args
+        taken = values[0][_numpy_index(x, self.axis, indices, values[1], op.axes)]
+        return np.broadcast_to(taken, op.axes._extents)
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        x, indices = args
+        if position == 1:
+            return None
+        return Op(Scatter(self.axis, adds=True), filled(0, dy.dtype, x.axes), indices, dy)
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Primitive):
+    """Of (x, valid indices, values): x with the values added at, or written to, the indices."""
+
+    axis: Axis
+    adds: bool
+
+    def result_type(self, *args: Op) -> TensorType:
+        x, indices, values = args
+        require_within(values, taken_axes(x, self.axis, indices), "scatter", args)
+        return x.axes, x.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        x, indices, updates = op.args
+        axes = taken_axes(x, self.axis, indices)
+        where = _numpy_index(x, self.axis, indices, values[1], axes)
+        result = values[0].astype(dtypes.widened(op.dtype))
+        update = aligned(values[2], updates.axes, axes).astype(result.dtype)
+        if self.adds:
+            np.add.at(result, where, update)
+        else:
+            result[where] = update
+        return result.astype(op.dtype)
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        if position == 0:
+            return dy if self.adds else Op(self, dy, args[1], filled(0, dy.dtype))
+        return Op(Gather(self.axis), dy, args[1]) if position == 2 else None
+
+    def expand(self, *args: Op) -> Op | None:
+        x, indices, values = args
+        if not (self.adds and dtypes.is_half(x.dtype)):
+            return None
+        wide = dtypes.widened(x.dtype)
+        return converted(Op(self, converted(x, wide), indices, converted(values, wide)), x.dtype)
+
+
+def taken_axes(x: Op, axis: Axis, indices: Op) -> Axes:
+    position = x.axes.index(pick_axis(x, axis, "index along"))
+    kept = refine(x.axes - axis, indices.axes, "index", [x, indices])
+    return kept[:position] + (indices.axes - kept) + kept[position:]
+
+
+def _numpy_index(x: Op, axis: Axis, indices: Op, values: Array, axes: Axes) -> tuple[Any, ...]:
+    return tuple(
+        aligned(values, indices.axes, axes)
+        if own == axis
+        else aligned(np.arange(own._extent), Axes(own), axes)
+        for own in x.axes
+    )
+
+
+def _checked(indices: Operand, axis: Axis) -> Op:
+    op = valued(indices) if isinstance(indices, Op) else operand_as(indices, FLOAT64)
+    if op.dtype == dtypes.BOOL:
+        raise GraphError.at_source("indices cannot be bool", [op], "select by a mask with ng.where")
+    return Op(CheckedIndex(axis), op)
+
+
+@constructor
+def take(x: Op, axis: AxisPick, indices: Operand, **_: Unpack[Tags]) -> Op:
+    """`x` at `indices` along `axis`, which their axes replace. Axes that both have are matched."""
+    x = valued(x)
+    along = pick_axis(x, axis, "take along")
+    if isinstance(indices, Op):
+        taken_axes(x, along, valued(indices))  # An error names the user's own operands.
+    return Op(Gather(along), x, _checked(indices, along))
+
+
+@constructor
+def scatter_add(
+    x: Op, axis: AxesLike | str, indices: Operand, into: Op | None = None, **_: Unpack[Tags]
+) -> Op:
+    """The transpose of `take`: each element of `x` is added at its index along `axis`.
+
+    By default the sums start from zero, and `axis` replaces all the axes of `indices`.
+    Otherwise they start from `into`, and axes that it shares with `indices` are matched.
+    """
+    x = valued(x)
+    if into is None:
+        along = one_axis(axis, "scatter_add")
+        checked = _checked(indices, along)
+        first = min((x.axes.index(own) for own in x.axes & checked.axes), default=0)
+        axes = x.axes[:first] + along + (x.axes[first:] - checked.axes)
+        into = filled(0, x.dtype, axes)
+    else:
+        along = pick_axis(valued(into), axis, "scatter along")
+        checked = _checked(indices, along)
+    dtype = dtypes.as_number(dtypes.promote(into.dtype, x.dtype))
+    return Op(Scatter(along, adds=True), converted(into, dtype), checked, converted(x, dtype))
+
+
+@constructor
+def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]) -> Op:
+    """`x` with one position along `axis` replaced. It may vary along the other axes of `x`."""
+    x = valued(x)
+    along = pick_axis(x, axis, "put along")
+    checked = _checked(index, along)
+    if extra := checked.axes - (x.axes - along):
+        raise IncompatibleAxesError.at_source(
+            f"put replaces one position along {along.name!r}, but the index varies along {extra}",
+            [x, checked.args[0]],
+            "use ng.scatter_add for several positions",
+        )
+    return Op(Scatter(along, adds=False), x, checked, operand_as(value, x.dtype))
+
+
+@constructor
+def one_hot(x: Operand, axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where the position along `axis`, which comes first, equals `x`; else 0.0."""
+    op, along = valued(x), one_axis(axis, "one_hot")
+    axes = inserted(op, along, 0)
+    # Half-precision positions would repeat; in any other type each one is told apart.
+    compared = dtypes.widened(op.dtype) if dtypes.is_float(op.dtype) else INT64
+    hot = EQUAL(converted(Op(Iota(along)), compared), converted(op, compared))
+    return Op(Broadcast(axes), converted(hot, dtypes.as_dtype(dtype)))

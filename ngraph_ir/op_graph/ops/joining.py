@@ -1,0 +1,196 @@
+"""Ops that make an axis longer: joining, stacking and padding."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from ngraph_ir.op_graph.axes import Axes, AxesLike, Axis, AxisPick, DerivedAxis
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import (
+    AxisError,
+    GraphError,
+    IncompatibleAxesError,
+    did_you_mean,
+)
+from ngraph_ir.op_graph.lengths import Remainder, Span, Total
+from ngraph_ir.op_graph.matching import aligned, pick_axis, refine
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.arithmetic import MINIMUM, clip
+from ngraph_ir.op_graph.ops.indexing import take
+from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
+from ngraph_ir.op_graph.ops.operands import common_dtype, converted, operand_as, valued
+from ngraph_ir.op_graph.ops.slicing import Slice, Update, items_along
+from ngraph_ir.op_graph.ops.views import Broadcast, inserted, relabelled
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+_PAD_MODES = ("constant", "reflect", "symmetric", "edge")
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Primitive):
+    """The arguments end to end along `axis`, in the first one's axis order."""
+
+    axis: Axis
+
+    def result_type(self, *args: Op) -> TensorType:
+        first = args[0]
+        pieces = [pick_axis(x, self.axis, "join along", [x]) for x in args]
+        others = first.axes - self.axis
+        for x in args[1:]:
+            _require_same_axes(first, x, "join")
+            others = refine(others, x.axes - self.axis, "join", [first, x])
+        position = first.axes.index(self.axis)
+        joined = DerivedAxis(pieces[0], Total(), pieces)
+        return others[:position] + joined + others[position:], first.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        pieces = [aligned(v, x.axes, op.axes) for x, v in zip(op.args, values, strict=True)]
+        return np.concatenate(pieces, axis=op.axes.index(self.axis))
+
+    def vjps(self, op: Op, args: Sequence[Op], dy: Op) -> list[Op | None]:
+        gradients: list[Op | None] = []
+        start: Axis = DerivedAxis(self.axis, Total(), ())
+        for x in args:
+            piece = x.axes[x.axes.index(self.axis)]
+            gradients.append(Op(Window(start, piece), dy))
+            start = DerivedAxis(piece, Total(), [start, piece])
+        return gradients
+
+
+@dataclass(frozen=True, eq=False)
+class Window(Primitive):
+    """The stretch `piece` of the axis of that name, after as many positions as `start` has."""
+
+    start: Axis
+    piece: Axis
+
+    def result_type(self, *args: Op) -> TensorType:
+        (x,) = args
+        return Axes(self.piece if axis == self.piece else axis for axis in x.axes), x.dtype
+
+    def expand(self, *args: Op) -> Op | None:
+        (x,) = args
+        span = Span(self.start._extent, self.start._extent + self.piece._extent)
+        return Op(Slice(items_along(x.axes, Axes(self.piece), span)), x)
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        positions = self.start._extent + np.arange(self.piece._extent)
+        return values[0].take(positions, axis=op.axes.index(self.piece))
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        whole = args[0].axes[args[0].axes.index(self.piece)]
+        after = DerivedAxis(whole, Remainder(), [whole, self.start, self.piece])
+
+        def zeros(length: Axis) -> Op:
+            axes = Axes(length if axis == self.piece else axis for axis in dy.axes)
+            return filled(0, dy.dtype, axes)
+
+        return Op(Concat(self.piece), zeros(self.start), dy, zeros(after))
+
+
+def _require_same_axes(first: Op, other: Op, action: str) -> None:
+    if odd := (first.axes - other.axes) | (other.axes - first.axes):
+        raise IncompatibleAxesError.at_source(
+            f"cannot {action} tensors with different axes: only one of them has {odd}",
+            [first, other],
+            "give them the same axes with ng.broadcast or ng.rename",
+        )
+
+
+def _pieces(x_list: Iterable[Operand], action: str) -> list[Op]:
+    pieces = [valued(x) for x in x_list]
+    if not pieces:
+        raise GraphError.at_source(f"cannot {action} an empty list of tensors")
+    dtype = common_dtype(pieces)
+    return [converted(x, dtype) for x in pieces]
+
+
+@constructor
+def concat_along_axis(x_list: Iterable[Op], axis: AxisPick, **_: Unpack[Tags]) -> Op:
+    """Join along the axis of that name, whose length may differ from one input to the next."""
+    pieces = _pieces(x_list, "join")
+    return Op(Concat(pick_axis(pieces[0], axis, "join along")), *pieces)
+
+
+@constructor
+def stack(x_list: Iterable[Operand], axis: AxesLike | str, pos: int = 0, **_: Unpack[Tags]) -> Op:
+    """The inputs along a new `axis`, at position `pos` among the first input's axes."""
+    pieces = _pieces(x_list, "stack")
+    new = Axis(name=axis) if isinstance(axis, str) else one_axis(axis, "stack")
+    if new.length not in (None, len(pieces)):
+        raise IncompatibleAxesError.at_source(
+            f"cannot stack {len(pieces)} tensors along {new}",
+            hint="the axis must be as long as the list",
+        )
+    for x in pieces[1:]:
+        _require_same_axes(pieces[0], x, "stack")
+    single = DerivedAxis(new, Total(1), ())
+    joined = Op(Concat(single), *(Op(Broadcast(inserted(x, single, pos)), x) for x in pieces))
+    return relabelled(joined, [new if own == new else own for own in joined.axes])
+
+
+@constructor
+def pad(
+    x: Op,
+    paddings: Sequence[int | Sequence[int]],
+    axes: AxesLike | None = None,
+    mode: str = "constant",
+    value: Operand = 0,
+    **_: Unpack[Tags],
+) -> Op:
+    """Pad each axis by one width or `(before, after)`. The modes are NumPy's."""
+    x = valued(x)
+    if mode not in _PAD_MODES:
+        raise GraphError.at_source(
+            f"unknown padding mode {mode!r}", hint=did_you_mean(str(mode), _PAD_MODES)
+        )
+    widths = _widths(x, paddings)
+    padded = [
+        DerivedAxis(axis, Total(sum(width)), [axis]) if any(width) else axis
+        for axis, width in zip(x.axes, widths, strict=True)
+    ]
+    if mode == "constant":
+        inside = tuple(Span(before or None, -after or None) for before, after in widths)
+        border = Op(Broadcast(Axes(padded)), operand_as(value, x.dtype))
+        return relabelled(Op(Update(inside), border, x), axes)
+    for axis, longer, (before, _after) in zip(x.axes, padded, widths, strict=True):
+        if longer is not axis:
+            source = _folded(Op(Iota(longer)) - before, Op(Size(Axes(axis))), mode)
+            x = take(x, axis, source)
+    return relabelled(x, axes)
+
+
+def _folded(position: Op, length: Op, mode: str) -> Op:
+    """The position inside an axis that a position beyond its ends repeats."""
+    if mode == "edge":
+        return clip(position, 0, length - 1)
+    repeated_ends = int(mode == "symmetric")
+    period = 2 * (length - 1 + repeated_ends)
+    phase = position % period
+    return MINIMUM(phase, period - repeated_ends - phase)
+
+
+def _widths(x: Op, paddings: Any) -> list[tuple[int, int]]:
+    if not isinstance(paddings, Iterable) or len(paddings := list(paddings)) != len(x.axes):
+        raise AxisError.at_source(
+            f"cannot pad {len(x.axes)} axes by {paddings}",
+            [x],
+            "give one width or (before, after) for each axis",
+        )
+    widths = []
+    for axis, padding in zip(x.axes, paddings, strict=True):
+        pair = tuple(padding) if isinstance(padding, Iterable) else (padding, padding)
+        if len(pair) != 2 or not all(hasattr(n, "__index__") and n >= 0 for n in pair):
+            raise AxisError.at_source(
+                f"cannot pad {axis} by {padding}",
+                [x],
+                "give one width or (before, after), as integers that are not negative",
+            )
+        widths.append((operator.index(pair[0]), operator.index(pair[1])))
+    return widths

@@ -1,0 +1,250 @@
+"""Ops without arguments: constants, placeholders, state, and what axes alone decide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph import ops
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, Axis, DerivedAxis, make_axes
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_array, as_dtype, convert
+from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.lengths import Total
+from ngraph_ir.op_graph.matching import aligned
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+_LARGEST_COMPARED_BYTES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Primitive):
+    """An array, or a 0-d value that fills the axes."""
+
+    value: Array
+    axes: Axes
+
+    @property
+    def adapts_to_lengths(self) -> bool:  # type: ignore[override]
+        return self.value.ndim == 0
+
+    def result_type(self, *args: Op) -> TensorType:
+        shape = self.value.shape
+        if not shape:
+            return self.axes, self.value.dtype
+        if not fits(shape, self.axes):
+            raise IncompatibleAxesError.at_source(
+                f"a constant of shape {shape} does not fit the axes {self.axes}",
+                hint=shape_hint(shape, self.axes),
+            )
+        axes = [
+            DerivedAxis(axis, Total(length), ()) if axis.length is None else axis
+            for axis, length in zip(self.axes, shape, strict=True)
+        ]
+        return Axes._distinct(axes), self.value.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return np.broadcast_to(self.value, op.axes._extents)
+
+    def attributes(self) -> dict[str, Any]:
+        return {"value": self.value.item()} if self.value.ndim == 0 else {}
+
+    def key(self) -> Hashable:
+        # Bytes tell -0.0 from 0.0, and make NaN equal to itself.
+        small = self.value.nbytes <= _LARGEST_COMPARED_BYTES
+        content = self.value.tobytes() if small else id(self.value)
+        return content, self.value.dtype, self.axes._keys, self.axes.lengths
+
+
+class InitialValue:
+    """The first value of a tensor. A function is called once, as soon as the lengths are known."""
+
+    def __init__(self, given: Any, axes: Axes, dtype: DType) -> None:
+        self._dtype = dtype
+        self._function: Callable[[Axes], Any] | None = given if callable(given) else None
+        if self._function is None:
+            self._keep(given, axes)
+        if None not in axes.lengths:
+            self.array(axes)
+
+    def array(self, axes: Axes) -> Array:
+        """A read-only view with the shape of `axes`."""
+        if self._function is not None:
+            self._keep(self._function(axes), axes)
+            self._function = None
+        try:
+            return np.broadcast_to(self._array, axes._extents)
+        except ValueError:
+            raise IncompatibleAxesError.at_source(
+                f"an initial value of shape {self._array.shape} does not fit the axes {axes}",
+                hint=shape_hint(self._array.shape, axes),
+            ) from None
+
+    def _keep(self, given: Any, axes: Axes) -> None:
+        if isinstance(given, Op):
+            if not isinstance(given._primitive, Constant):
+                raise GraphError.at_source(
+                    "an op that gives an initial value must be a constant",
+                    [given],
+                    "pass its value, from ng.evaluate",
+                )
+            value = given._primitive.value
+            by_name = value.ndim and given.axes.is_equal_set(axes)
+            given = aligned(value, given.axes, axes) if by_name else value
+        self._array = convert(as_array(given), self._dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Storage(Primitive):
+    """A tensor that is fed or written: a placeholder, a variable, other state or scratch."""
+
+    kind: str
+    axes: Axes
+    dtype: DType
+    initial: InitialValue | None = None
+
+    adapts_to_lengths = False
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    def result_type(self, *args: Op) -> TensorType:
+        return self.axes, self.dtype
+
+    def first_value(self, axes: Axes) -> Array:
+        if self.initial is None:
+            return np.broadcast_to(np.zeros((), self.dtype), axes._extents)
+        return self.initial.array(axes)
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def key(self) -> Hashable:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Iota(Primitive):
+    """The positions along an axis."""
+
+    axis: Axis
+
+    def result_type(self, *args: Op) -> TensorType:
+        return Axes(self.axis), INT64
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return np.arange(self.axis._extent, dtype=INT64)
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Primitive):
+    """The number of elements that some axes span."""
+
+    axes: Axes
+
+    def result_type(self, *args: Op) -> TensorType:
+        return NO_AXES, INT64
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return np.array(self.axes.size, INT64)
+
+
+def fits(shape: tuple[int, ...], axes: Axes) -> bool:
+    lengths = axes.lengths
+    return len(shape) == len(lengths) and all(
+        wanted in (None, length) for wanted, length in zip(lengths, shape, strict=True)
+    )
+
+
+def shape_hint(shape: tuple[int, ...], axes: Axes) -> str:
+    """What is wrong with an array's shape, and the likely cure."""
+    if len(shape) != len(axes):
+        return f"the array has {len(shape)} dimensions, for {len(axes)} axes"
+    axis, length = next(
+        pair for pair in zip(axes, shape, strict=True) if pair[0].length not in (None, pair[1])
+    )
+    hint = f"axis {axis.name!r} has length {axis.length}, but the array has {length} there"
+    known = [wanted for wanted in axes.lengths if wanted is not None]
+    if all(shape.count(wanted) >= known.count(wanted) for wanted in known):
+        hint += f"; the array looks transposed: order its dimensions as {list(axes.names)}"
+    return hint
+
+
+def filled(value: float, dtype: DType, axes: Axes = NO_AXES) -> Op:
+    return Op(Constant(convert(np.asarray(value), dtype), axes))
+
+
+def scalar_value(op: Op) -> Any:
+    """The Python number that fills a constant, or None for any other op."""
+    primitive = op._primitive
+    if isinstance(primitive, Constant) and primitive.value.ndim == 0:
+        return primitive.value.item()
+    return None
+
+
+@constructor
+def constant(
+    const: Any, axes: AxesLike | None = None, dtype: DTypeLike | None = None, **_: Unpack[Tags]
+) -> Op:
+    """A copy of `const`. A scalar fills `axes`; without axes, an array gets fresh ones."""
+    if isinstance(const, Op):
+        raise TypeError(f"ng.constant takes numbers, not the op {const!r}")
+    value = np.asarray(convert(as_array(const), as_dtype(dtype)), order="C")
+    value.flags.writeable = False
+    return Op(Constant(value, make_axes(map(Axis, value.shape) if axes is None else axes)))
+
+
+def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: Any) -> Op:
+    axes, dtype = make_axes(axes), as_dtype(dtype)
+    initial = None if initial_value is None else InitialValue(initial_value, axes, dtype)
+    return Op(Storage(kind, axes, dtype, initial))
+
+
+@constructor
+def placeholder(
+    axes: AxesLike, dtype: DTypeLike | None = None, initial_value: Any = None, **_: Unpack[Tags]
+) -> Op:
+    """A tensor that each call supplies. `initial_value` serves where it is not a parameter."""
+    return _storage("placeholder", axes, dtype, initial_value)
+
+
+@constructor
+def variable(
+    axes: AxesLike, dtype: DTypeLike | None = None, initial_value: Any = None, **_: Unpack[Tags]
+) -> Op:
+    """Trainable state, zeros by default. Its value belongs to the transformer."""
+    return _storage("variable", axes, dtype, initial_value)
+
+
+@constructor
+def persistent_tensor(
+    axes: AxesLike, dtype: DTypeLike | None = None, initial_value: Any = None, **_: Unpack[Tags]
+) -> Op:
+    """State that is not trained, zeros by default."""
+    return _storage("persistent_tensor", axes, dtype, initial_value)
+
+
+@constructor
+def temporary(axes: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """Scratch that can be assigned, and that starts each call as zeros."""
+    return _storage("temporary", axes, dtype, None)
+
+
+def one_axis(axis: AxesLike, action: str) -> Axis:
+    """An argument that supplies a new axis, with its length."""
+    axes = make_axes(axis)
+    if len(axes) != 1:
+        raise AxisError.at_source(f"{action} takes one axis, not {axes}")
+    return axes[0]
+
+
+@constructor
+def arange(axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """0, 1, 2, ... along `axis`; int32 by default."""
+    return ops.operands.converted(Op(Iota(one_axis(axis, "arange"))), as_dtype(dtype, INT32))

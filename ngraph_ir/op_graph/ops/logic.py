@@ -1,0 +1,128 @@
+"""Comparisons, logic and selection. Inside the graph they are bool; users get 1.0 and 0.0."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import BOOL, as_dtype, as_float
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.op_graph.ops.operands import common_dtype, converted, operand_as, valued
+
+EQUAL = Elementwise("equal", np.equal, is_predicate=True)
+NOT_EQUAL = Elementwise("not_equal", np.not_equal, is_predicate=True)
+LESS = Elementwise("less", np.less, is_predicate=True)
+LESS_EQUAL = Elementwise("less_equal", np.less_equal, is_predicate=True)
+GREATER = Elementwise("greater", np.greater, is_predicate=True)
+GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal, is_predicate=True)
+AND = Elementwise("and", np.logical_and, is_predicate=True)
+OR = Elementwise("or", np.logical_or, is_predicate=True)
+NOT = Elementwise("not", np.logical_not, is_predicate=True)
+ISNAN = Elementwise(
+    "isnan", np.isnan, domain=as_float, is_predicate=True, composition=lambda x: NOT_EQUAL(x, x)
+)
+ISFINITE = Elementwise(
+    "isfinite",
+    np.isfinite,
+    domain=as_float,
+    is_predicate=True,
+    composition=lambda x: LESS(abs(x), np.inf),
+)
+SELECT = Elementwise(
+    "select",
+    np.where,
+    (
+        None,
+        lambda dy, out, condition, x, y: select(condition, dy, 0),
+        lambda dy, out, condition, x, y: select(condition, 0, dy),
+    ),
+)
+
+
+def select(condition: Op, x: Operand, y: Operand) -> Op:
+    dtype = common_dtype([x, y])
+    return Op(SELECT, condition, operand_as(x, dtype), operand_as(y, dtype))
+
+
+def _truth(x: Operand) -> Op:
+    return converted(valued(x), BOOL)
+
+
+def _indicator(predicate: Op, dtype: DTypeLike | None = None) -> Op:
+    return converted(predicate, as_dtype(dtype))
+
+
+@constructor
+def where(condition: Operand, x: Operand, y: Operand, **_: Unpack[Tags]) -> Op:
+    """`x` where `condition` is not zero, and `y` elsewhere."""
+    return select(_truth(condition), x, y)
+
+
+@constructor
+def equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x == y`, else 0.0."""
+    return _indicator(EQUAL(x, y), dtype)
+
+
+@constructor
+def not_equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x != y`, else 0.0."""
+    return _indicator(NOT_EQUAL(x, y), dtype)
+
+
+@constructor
+def less(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x < y`, else 0.0."""
+    return _indicator(LESS(x, y), dtype)
+
+
+@constructor
+def less_equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x <= y`, else 0.0."""
+    return _indicator(LESS_EQUAL(x, y), dtype)
+
+
+@constructor
+def greater(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x > y`, else 0.0."""
+    return _indicator(GREATER(x, y), dtype)
+
+
+@constructor
+def greater_equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x >= y`, else 0.0."""
+    return _indicator(GREATER_EQUAL(x, y), dtype)
+
+
+@constructor
+def logical_and(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where neither operand is zero, else 0.0."""
+    return _indicator(AND(_truth(x), _truth(y)), dtype)
+
+
+@constructor
+def logical_or(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """1.0 where either operand is not zero, else 0.0."""
+    return _indicator(OR(_truth(x), _truth(y)), dtype)
+
+
+@constructor
+def logical_not(x: Operand, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x` is zero, else 0.0."""
+    return _indicator(NOT(_truth(x)))
+
+
+@constructor
+def isnan(x: Operand, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x` is NaN, else 0.0."""
+    return _indicator(ISNAN(x))
+
+
+@constructor
+def isfinite(x: Operand, **_: Unpack[Tags]) -> Op:
+    """1.0 where `x` is neither NaN nor infinite, else 0.0."""
+    return _indicator(ISFINITE(x))

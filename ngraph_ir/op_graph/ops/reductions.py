@@ -1,0 +1,353 @@
+"""Reductions over named axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes, AxesPick
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_float, as_number
+from ngraph_ir.op_graph.errors import AxisError, GraphError
+from ngraph_ir.op_graph.matching import aligned, pick_axes
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.arithmetic import SQRT, SQUARE
+from ngraph_ir.op_graph.ops.elementwise import same_dtype
+from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
+from ngraph_ir.op_graph.ops.logic import EQUAL, NOT_EQUAL, OR, select
+from ngraph_ir.op_graph.ops.operands import converted, valued, working_dtype
+from ngraph_ir.op_graph.ops.recurrence import product_of_others
+from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Primitive):
+    """A sum, product, maximum or minimum. Only the first two are defined over an empty axis."""
+
+    kind: str
+    over: Axes
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    def result_type(self, *args: Op) -> TensorType:
+        (x,) = args
+        if self.kind in ("max", "min"):
+            _require_elements(x, self.over, self.kind)
+        return x.axes - self.over, x.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        wide = dtypes.FLOAT64 if dtypes.is_float(op.dtype) else op.dtype
+        over = positions(op.args[0], self.over)
+        return _UFUNCS[self.kind].reduce(values[0].astype(wide), over, wide).astype(op.dtype)
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        (x,) = args
+        if self.kind == "sum":
+            return dy
+        wide = dtypes.widened(dy.dtype)
+        if self.kind == "prod":
+            return dy * product_of_others(converted(x, wide), x.axes & self.over)
+        wins = EQUAL(x, op)
+        return select(wins, dy / total(converted(wins, wide), self.over), 0)
+
+    def attributes(self) -> dict[str, Any]:
+        return {"over": self.over}
+
+
+@dataclass(frozen=True, eq=False)
+class ArgReduce(Primitive):
+    """The row-major position of the first extreme element, or of the first NaN."""
+
+    kind: str
+    over: Axes
+
+    @property
+    def label(self) -> str:
+        return f"arg{self.kind}"
+
+    def result_type(self, *args: Op) -> TensorType:
+        _require_elements(args[0], self.over, self.label)
+        return args[0].axes - self.over, INT32
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        (x,) = op.args
+        over = x.axes & self.over
+        rows = aligned(values[0], x.axes, op.axes + over).reshape(*op.axes._extents, over.size)
+        find = np.argmax if self.kind == "max" else np.argmin
+        return np.asarray(find(rows.astype(dtypes.widened(x.dtype)), axis=-1), INT32)
+
+    def expand(self, *args: Op) -> Op | None:
+        (x,) = args
+        over = x.axes & self.over
+        wins = OR(EQUAL(x, Op(Reduce(self.kind, over), x)), NOT_EQUAL(x, x))
+        candidates = select(wins, converted(flat_positions(over), INT32), np.iinfo(INT32).max)
+        return Op(Reduce("min", over), candidates)
+
+
+def _require_elements(x: Op, over: Axes, what: str) -> None:
+    if 0 in (x.axes & over).lengths:
+        raise AxisError.at_source(f"cannot take the {what} over {x.axes & over}: it is empty", [x])
+
+
+def positions(x: Op, axes: Axes) -> tuple[int, ...]:
+    return tuple(x.axes.index(axis) for axis in axes)
+
+
+def flat_positions(axes: Axes) -> Op:
+    """Each element's row-major position, as int64."""
+    position = filled(0, INT64)
+    for axis in axes:
+        position = position * Op(Size(Axes(axis))) + Op(Iota(axis))
+    return position
+
+
+def total(x: Op, over: Axes) -> Op:
+    return Op(Reduce("sum", over), x) if over else x
+
+
+def _average(x: Op, over: Axes) -> Op:
+    return total(x, over) / converted(Op(Size(over)), x.dtype)
+
+
+def reduced_axes(
+    x: Op,
+    reduction_axes: AxesPick | None,
+    out_axes: AxesPick | None,
+    action: str,
+    default: Callable[[Axes], Axes] = Axes.feature_axes,
+) -> tuple[Axes, Axes]:
+    """The axes to reduce, and those of the result."""
+    if out_axes is None:
+        if reduction_axes is None:
+            over = default(x.axes)
+        else:
+            over = x.axes & pick_axes(x, reduction_axes, f"{action} over")
+        return over, x.axes - over
+    if reduction_axes is not None:
+        raise GraphError.at_source(
+            f"cannot {action}: both reduction_axes and out_axes are given", [x], "give one of them"
+        )
+    kept = pick_axes(x, out_axes, f"{action} and keep")
+    return x.axes - kept, kept
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """A public reduction: `compute(x, over)` with its dtype rule and its default axes."""
+
+    action: str
+    compute: Callable[[Op, Axes], Op]
+    domain: Callable[[DType], DType] = same_dtype
+    default: Callable[[Axes], Axes] = Axes.feature_axes
+
+    def __call__(
+        self,
+        x: Op,
+        reduction_axes: AxesPick | None,
+        out_axes: AxesPick | None,
+        dtype: DTypeLike | None,
+    ) -> Op:
+        x = valued(x)
+        over, kept = reduced_axes(x, reduction_axes, out_axes, self.action, self.default)
+        working, result = working_dtype(self.domain(x.dtype), dtype)
+        reduced = self.compute(converted(x, dtypes.widened(working)), over)
+        return broadcast_to(converted(reduced, result), kept)
+
+
+def _primitive(kind: str) -> Callable[[Op, Axes], Op]:
+    return lambda x, over: Op(Reduce(kind, over), x)
+
+
+def _arg_reduce(
+    kind: str,
+    x: Op,
+    reduction_axes: AxesPick | None,
+    out_axes: AxesPick | None,
+    dtype: DTypeLike | None,
+) -> Op:
+    x = valued(x)
+    over, kept = reduced_axes(x, reduction_axes, out_axes, f"take the arg{kind}")
+    found = Op(ArgReduce(kind, over), x)
+    return broadcast_to(converted(found, dtypes.as_dtype(dtype, INT32)), kept)
+
+
+_SUM = Reducer("sum", total, as_number)
+_PROD = Reducer("multiply", _primitive("prod"), as_number)
+_MAX = Reducer("take the max", _primitive("max"))
+_MIN = Reducer("take the min", _primitive("min"))
+_MEAN = Reducer("average", _average, as_float)
+_VARIANCE = Reducer(
+    "take the variance", lambda x, over: _average(SQUARE(x - _average(x, over)), over), as_float
+)
+_SQUARED_L2 = Reducer("sum", lambda x, over: total(SQUARE(x), over), as_number, Axes.sample_axes)
+_L1_NORM = Reducer("sum", lambda x, over: total(abs(x), over), as_number, Axes.sample_axes)
+
+
+@constructor
+def sum(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The sum over `reduction_axes`, or over all but `out_axes`; by default over the features."""
+    return _SUM(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def prod(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The product; the axes are chosen as for `sum`."""
+    return _PROD(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def max(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The largest element, or NaN if there is one; the axes are chosen as for `sum`."""
+    return _MAX(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def min(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The smallest element, or NaN if there is one; the axes are chosen as for `sum`."""
+    return _MIN(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def mean(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The average; the axes are chosen as for `sum`."""
+    return _MEAN(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def variance(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The mean squared distance from the mean (divided by n); the axes are chosen as for `sum`."""
+    return _VARIANCE(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def argmax(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The int32 position of the first largest element; row-major over several axes."""
+    return _arg_reduce("max", x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def argmin(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The int32 position of the first smallest element; row-major over several axes."""
+    return _arg_reduce("min", x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def squared_L2(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The sum of squares, by default over all axes but N."""
+    return _SQUARED_L2(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def L1_norm(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The sum of absolute values, by default over all axes but N."""
+    return _L1_NORM(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def L2_norm(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    eps: float = 1e-8,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """`sqrt(squared_L2(x) + eps)`, by default over all axes but N."""
+    norm = Reducer(
+        "sum", lambda x, over: SQRT(total(SQUARE(x), over) + eps), as_float, Axes.sample_axes
+    )
+    return norm(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def tensor_size(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The int64 count of elements that a reduction would span, by default over all axes but N."""
+    over, _kept = reduced_axes(valued(x), reduction_axes, out_axes, "count", Axes.sample_axes)
+    return converted(Op(Size(over)), dtypes.as_dtype(dtype, INT64))
+
+
+@constructor
+def batch_size(x: Op, **_: Unpack[Tags]) -> Op:
+    """The length of the axis N, as an int64 scalar."""
+    return Op(Size(pick_axes(valued(x), "N", "count")))

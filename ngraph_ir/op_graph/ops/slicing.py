@@ -1,0 +1,128 @@
+"""Slices, and their transpose: writing into a slice."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, Unpack
+
+import numpy as np
+
+from ngraph_ir.op_graph.axes import Axes, AxesLike, AxesPick, AxisPick, DerivedAxis, as_span
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import AxisError, OutOfRangeError
+from ngraph_ir.op_graph.lengths import Span
+from ngraph_ir.op_graph.matching import aligned, pick_axes, pick_axis, require_within
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.operands import valued
+from ngraph_ir.op_graph.ops.views import relabelled
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+Items: TypeAlias = tuple[int | Span, ...]
+WHOLE = Span()
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Primitive):
+    """One integer or span for each axis. An integer drops its axis."""
+
+    items: Items
+
+    def result_type(self, *args: Op) -> TensorType:
+        return sliced_axes(args[0], args[0].axes, self.items), args[0].dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return values[0][_numpy_index(self.items)]
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return Op(Update(self.items), filled(0, dy.dtype, args[0].axes), dy)
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Primitive):
+    """The first argument, with a slice replaced by the second, which is broadcast by name."""
+
+    items: Items
+
+    def result_type(self, *args: Op) -> TensorType:
+        base, value = args
+        require_within(value, sliced_axes(base, base.axes, self.items), "write a slice", args)
+        return base.axes, base.dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        result = np.array(values[0])
+        window = sliced_axes(op, op.axes, self.items)
+        result[_numpy_index(self.items)] = aligned(values[1], op.args[1].axes, window)
+        return result
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return Op(self, dy, filled(0, dy.dtype)) if position == 0 else Op(Slice(self.items), dy)
+
+
+def sliced_axes(x: Op, axes: Axes, items: Items) -> Axes:
+    kept = []
+    for axis, item in zip(axes, items, strict=True):
+        if isinstance(item, Span):
+            kept.append(axis if item == WHOLE else DerivedAxis(axis, item, [axis]))
+        elif axis.length is not None and not -axis.length <= item < axis.length:
+            raise OutOfRangeError.at_source(f"index {item} is out of range for axis {axis}", [x])
+    return Axes._distinct(kept)
+
+
+def _numpy_index(items: Items) -> tuple[Any, ...]:
+    return (*(item.as_slice() if isinstance(item, Span) else item for item in items), ...)
+
+
+def as_items(x: Op, slices: Sequence[Any]) -> Items:
+    if len(slices) != len(x.axes):
+        raise AxisError.at_source(
+            f"cannot slice {len(x.axes)} axes with {len(slices)} indices",
+            [x],
+            "give one integer or slice for each axis",
+        )
+    for item in slices:
+        if isinstance(item, bool) or not (isinstance(item, slice) or hasattr(item, "__index__")):
+            raise TypeError(
+                f"an index is an integer or a slice, not {item!r}; ng.take takes computed indices"
+            )
+    return tuple(as_span(i) if isinstance(i, slice) else operator.index(i) for i in slices)
+
+
+def complete_slices(x: Op, item: Any) -> list[Any]:
+    """What `x[item]` means: an Ellipsis, or else the end, stands for the missing slices."""
+    items = list(item) if isinstance(item, tuple) else [item]
+    gap = next((i for i, part in enumerate(items) if part is Ellipsis), len(items))
+    before, after = items[:gap], items[gap + 1 :]
+    return before + [slice(None)] * (len(x.axes) - len(before) - len(after)) + after
+
+
+def items_along(axes: Axes, chosen: Axes, item: int | Span) -> Items:
+    return tuple(item if axis in chosen else WHOLE for axis in axes)
+
+
+@constructor
+def tensor_slice(
+    x: Op, slices: Sequence[int | slice], axes: AxesLike | None = None, **_: Unpack[Tags]
+) -> Op:
+    """One integer or slice for each axis, as in NumPy. `axes` relabels the result."""
+    x = valued(x)
+    return relabelled(Op(Slice(as_items(x, list(slices))), x), axes)
+
+
+@constructor
+def slice_along_axis(x: Op, axis: AxisPick, idx: int | slice, **_: Unpack[Tags]) -> Op:
+    """An integer or a slice along one named axis."""
+    x = valued(x)
+    chosen = pick_axis(x, axis, "slice along")
+    return tensor_slice(x, [idx if own is chosen else slice(None) for own in x.axes])
+
+
+@constructor
+def flip(x: Op, axis: AxesPick, **_: Unpack[Tags]) -> Op:
+    """`x` reversed along one or several axes."""
+    x = valued(x)
+    items = items_along(x.axes, pick_axes(x, axis, "flip"), Span(step=-1))
+    return relabelled(Op(Slice(items), x), x.axes)

@@ -1,0 +1,76 @@
+"""Sorting along a named axis."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Unpack
+
+import numpy as np
+
+from ngraph_ir.op_graph.axes import Axis, AxisPick, DerivedAxis
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, widened
+from ngraph_ir.op_graph.errors import AxisError
+from ngraph_ir.op_graph.lengths import Total
+from ngraph_ir.op_graph.matching import pick_axis
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.indexing import Gather
+from ngraph_ir.op_graph.ops.operands import converted, valued
+from ngraph_ir.op_graph.ops.slicing import slice_along_axis
+from ngraph_ir.op_graph.ops.views import relabelled
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class ArgSort(Primitive):
+    """The positions that sort `axis`. NaN is the largest value, and ties keep their order."""
+
+    axis: Axis
+    descending: bool
+
+    def result_type(self, *args: Op) -> TensorType:
+        return args[0].axes, INT64
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        position, keys = op.axes.index(self.axis), values[0].astype(widened(values[0].dtype))
+        if not self.descending:
+            return np.argsort(keys, position, kind="stable")
+        backwards = np.argsort(np.flip(keys, position), position, kind="stable")
+        return keys.shape[position] - 1 - np.flip(backwards, position)
+
+
+def _order(x: Op, axis: AxisPick, descending: bool) -> tuple[Axis, Op]:
+    along = pick_axis(valued(x), axis, "sort along")
+    return along, Op(ArgSort(along, bool(descending)), x)
+
+
+@constructor
+def argsort(x: Op, axis: AxisPick, descending: bool = False, **_: Unpack[Tags]) -> Op:
+    """The int32 positions that sort `x` along `axis`. It is stable, and NaN is the largest."""
+    return converted(_order(x, axis, descending)[1], INT32)
+
+
+@constructor
+def sort(x: Op, axis: AxisPick, descending: bool = False, **_: Unpack[Tags]) -> Op:
+    """`x` sorted along `axis`. NaN is the largest."""
+    along, order = _order(x, axis, descending)
+    return Op(Gather(along), x, order)
+
+
+def top_k(x: Op, axis: AxisPick, k: int, **tags: Unpack[Tags]) -> tuple[Op, Op]:
+    """The `k` largest elements along `axis`, largest first, and their int32 positions."""
+    values = _largest(x, axis, k, **tags)
+    with values._origin():
+        return values, converted(values.args[1], INT32)
+
+
+@constructor
+def _largest(x: Op, axis: AxisPick, k: int, **_: Unpack[Tags]) -> Op:
+    along, order = _order(x, axis, descending=True)
+    k = operator.index(k)
+    if k < 0 or (along.length is not None and k > along.length):
+        raise AxisError.at_source(f"cannot take the top {k} along {along}", [x])
+    # The fixed length is checked against the slice's once the axis is bound.
+    axes = [DerivedAxis(own, Total(k), ()) if own is along else own for own in x.axes]
+    return Op(Gather(along), x, relabelled(slice_along_axis(order, along, slice(k)), axes))

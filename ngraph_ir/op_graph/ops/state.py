@@ -1,0 +1,126 @@
+"""Writes to tensors, and the ops that order them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import NO_AXES, Axes
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.matching import require_within
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.identity import IDENTITY
+from ngraph_ir.op_graph.ops.leaves import constant, shape_hint
+from ngraph_ir.op_graph.ops.operands import as_op, operand_as
+from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update, sliced_axes
+from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Primitive):
+    """Of (tensor, value): write to the tensor, or to the slice of it that `path` leads to."""
+
+    path: tuple[Items, ...]
+
+    has_value = False
+
+    def result_type(self, *args: Op) -> TensorType:
+        target, value = args
+        if target._storage_kind is None:
+            raise GraphError.at_source(
+                f"cannot assign to a {target._primitive.label}",
+                [target],
+                "assign to a variable, persistent tensor, placeholder or temporary, "
+                "or to a slice of one",
+            )
+        axes = target.axes
+        for items in self.path:
+            axes = sliced_axes(target, axes, items)
+        require_within(value, axes, "assign", args)
+        return NO_AXES, target.dtype
+
+    def written(self, axes: Axes, value: Op, old: Op | None = None) -> Op:
+        """The tensor after the write, in pure ops. Only a write to a slice needs the old value."""
+        if old is None:
+            return Op(Broadcast(axes), value)
+        enclosing = [old]
+        for items in self.path[:-1]:
+            enclosing.append(Op(Slice(items), enclosing[-1]))
+        for base, items in zip(reversed(enclosing), reversed(self.path), strict=True):
+            value = Op(Update(items), base, value)
+        return value
+
+
+class DoAll(Primitive):
+    has_value = False
+
+    def result_type(self, *args: Op) -> TensorType:
+        return NO_AXES, dtypes.FLOAT32
+
+
+@dataclass(frozen=True, eq=False)
+class Sequential(Primitive):
+    has_value: bool
+
+    def result_type(self, *args: Op) -> TensorType:
+        return args[-1].axes, args[-1].dtype
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return dy if position == len(args) - 1 else None
+
+
+@constructor
+def assign(lvalue: Op, rvalue: Any, **_: Unpack[Tags]) -> Op:
+    """Write `rvalue` to a tensor or a slice of one. Ops broadcast by name, arrays by position."""
+    target, path = as_op(lvalue), []
+    if not isinstance(rvalue, Op):
+        rvalue = _positional(rvalue, target)
+    while isinstance(target._primitive, Slice):
+        path.append(target._primitive.items)
+        target = target.args[0]
+    return Op(Assign(tuple(reversed(path))), target, operand_as(rvalue, target.dtype))
+
+
+def _positional(value: Any, target: Op) -> Op:
+    """An array as a constant on the target's trailing axes; a dimension of 1 is repeated."""
+    array = dtypes.as_array(value)
+    trailing = target.axes[len(target.axes) - array.ndim :] if array.ndim else NO_AXES
+    if array.ndim > len(target.axes):
+        raise IncompatibleAxesError.at_source(
+            f"cannot assign an array of shape {array.shape}",
+            [target],
+            shape_hint(array.shape, target.axes),
+        )
+    axes = Axes(axis for axis, length in zip(trailing, array.shape, strict=True) if length != 1)
+    return constant(array.squeeze(), axes, target.dtype)
+
+
+@constructor
+def fill(x: Op, scalar: Operand, **_: Unpack[Tags]) -> Op:
+    """Write one value to every element of a tensor, or of a slice of one."""
+    if scalar.axes if isinstance(scalar, Op) else dtypes.as_array(scalar).ndim:
+        raise GraphError.at_source("fill takes a scalar", hint="write a tensor with ng.assign")
+    return assign(x, scalar)
+
+
+@constructor
+def set_item(tensor: Op, item: Any, value: Any, **_: Unpack[Tags]) -> Op:
+    """`assign(tensor[item], value)`."""
+    return assign(tensor[item], value)
+
+
+@constructor
+def doall(ops: Iterable[Operand], **_: Unpack[Tags]) -> Op:
+    """Run all of `ops`, in no order. It has no value."""
+    return Op(DoAll(), *map(as_op, ops))
+
+
+@constructor
+def sequential(ops: Iterable[Operand], **_: Unpack[Tags]) -> Op:
+    """Run `ops` in order. The value is the last one's; a tensor is read where it is listed."""
+    steps = [op if op._storage_kind is None else Op(IDENTITY, op) for op in map(as_op, ops)]
+    return Op(Sequential(steps[-1]._primitive.has_value), *steps) if steps else Op(DoAll())

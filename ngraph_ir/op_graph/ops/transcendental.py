@@ -1,0 +1,152 @@
+"""Exponentials, logarithms, powers and trigonometry."""
+
+from __future__ import annotations
+
+import math
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph import ops
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import as_float
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.op_graph.ops.identity import as_seen_by
+from ngraph_ir.op_graph.ops.leaves import scalar_value
+from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER, select
+
+LOG_FLOOR = -50
+
+
+def _power_by_base(dy: Op, out: Op, x: Op, y: Op) -> Op | None:
+    # y * x**(y - 1), where 0 * 0**-1 must not make a NaN.
+    exponent = scalar_value(y)
+    if exponent is None:
+        return dy * (y * select(AND(EQUAL(x, 0), EQUAL(y, 0)), 1, x) ** (y - 1))
+    return dy * (exponent * x ** (exponent - 1.0)) if exponent else None
+
+
+def _power_by_exponent(dy: Op, out: Op, x: Op, y: Op) -> Op:
+    return dy * (out * LOG(select(EQUAL(x, 0), 1, x * 1.0)))
+
+
+def _safelog_by_x(dy: Op, out: Op, x: Op, limit: Op) -> Op:
+    above = GREATER(out, limit)
+    return select(above, dy / select(above, x, 1), 0)
+
+
+def _log_from_logits(y: Op) -> Op | None:
+    """log(y) without passing through y, if that comes straight from softmax or sigmoid."""
+    if y._primitive is ops.activations.SIGMOID:
+        return -ops.activations.SOFTPLUS(-as_seen_by(y, y.args[0]))
+    if isinstance(y._primitive, ops.softmax.Softmax):
+        return Op(ops.softmax.LogSoftmax(y._primitive.over), as_seen_by(y, y.args[0]))
+    return None
+
+
+def _safelog_from_logits(y: Op, limit: Op) -> Op | None:
+    direct = _log_from_logits(y)
+    return None if direct is None else FLOORED(direct, limit)
+
+
+def _complement_from_logits(y: Op, limit: Op) -> Op | None:
+    if y._primitive is not ops.activations.SIGMOID:
+        return None
+    return FLOORED(-ops.activations.SOFTPLUS(as_seen_by(y, y.args[0])), limit)
+
+
+EXP = Elementwise("exp", np.exp, (lambda dy, out, x: dy * out,), as_float)
+EXPM1 = Elementwise("expm1", np.expm1, (lambda dy, out, x: dy * EXP(x),), as_float)
+LOG = Elementwise("log", np.log, (lambda dy, out, x: dy / x,), as_float, stabilise=_log_from_logits)
+LOG1P = Elementwise("log1p", np.log1p, (lambda dy, out, x: dy / (x + 1.0),), as_float)
+SIN = Elementwise("sin", np.sin, (lambda dy, out, x: dy * COS(x),), as_float)
+COS: Elementwise = Elementwise("cos", np.cos, (lambda dy, out, x: -dy * SIN(x),), as_float)
+TANH = Elementwise("tanh", np.tanh, (lambda dy, out, x: dy * (1 - out * out),), as_float)
+ERF = Elementwise(
+    "erf",
+    np.vectorize(math.erf, otypes=[float]),
+    (lambda dy, out, x: dy * (EXP(-x * x) * (2 / math.sqrt(math.pi))),),
+    as_float,
+)
+POWER = Elementwise("power", np.power, (_power_by_base, _power_by_exponent), as_float)
+SAFELOG = Elementwise(
+    "safelog",
+    lambda x, limit: np.maximum(np.log(np.maximum(x, 0)), limit),
+    (_safelog_by_x, None),
+    as_float,
+    composition=lambda x, limit: MAXIMUM(LOG(MAXIMUM(x, 0)), limit),
+    stabilise=_safelog_from_logits,
+)
+SAFELOG_COMPLEMENT = Elementwise(
+    "safelog_complement",
+    lambda x, limit: SAFELOG.evaluate(1 - x, limit),
+    (lambda dy, out, x, limit: -_safelog_by_x(dy, out, 1 - x, limit), None),
+    as_float,
+    composition=lambda x, limit: SAFELOG(1 - x, limit),
+    stabilise=_complement_from_logits,
+)
+# A floor that limits the value and lets the whole gradient through.
+FLOORED = Elementwise("floored", np.maximum, (lambda dy, *_: dy, None), composition=MAXIMUM)
+
+
+@constructor
+def log(x: Operand, **_: Unpack[Tags]) -> Op:
+    """The natural logarithm. That of a softmax or a sigmoid is worked out from the logits."""
+    return LOG(x)
+
+
+@constructor
+def safelog(x: Operand, limit: float = LOG_FLOOR, **_: Unpack[Tags]) -> Op:
+    """`log(x)`, floored at `limit`. From logits, the floor does not zero the gradient."""
+    return SAFELOG(x, limit)
+
+
+@constructor
+def exp(x: Operand, **_: Unpack[Tags]) -> Op:
+    """`e ** x`."""
+    return EXP(x)
+
+
+@constructor
+def expm1(x: Operand, **_: Unpack[Tags]) -> Op:
+    """`exp(x) - 1`, accurate near 0."""
+    return EXPM1(x)
+
+
+@constructor
+def log1p(x: Operand, **_: Unpack[Tags]) -> Op:
+    """`log(1 + x)`, accurate near 0."""
+    return LOG1P(x)
+
+
+@constructor
+def sin(x: Operand, **_: Unpack[Tags]) -> Op:
+    """The sine of radians."""
+    return SIN(x)
+
+
+@constructor
+def cos(x: Operand, **_: Unpack[Tags]) -> Op:
+    """The cosine of radians."""
+    return COS(x)
+
+
+@constructor
+def tanh(x: Operand, **_: Unpack[Tags]) -> Op:
+    """The hyperbolic tangent."""
+    return TANH(x)
+
+
+@constructor
+def erf(x: Operand, **_: Unpack[Tags]) -> Op:
+    """The error function."""
+    return ERF(x)
+
+
+@constructor
+def power(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """`x ** y`, in floating point."""
+    return POWER(x, y, dtype=dtype)

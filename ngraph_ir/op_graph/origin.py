@@ -1,0 +1,32 @@
+"""What new ops inherit from the code that builds them: a source line and metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from ngraph_ir.op_graph.source import SourceLine, caller_line
+
+
+class Origin:
+    """Ops built inside `with Origin(line, metadata):` carry that line and metadata."""
+
+    __slots__ = ("_token", "line", "metadata")
+
+    def __init__(self, line: SourceLine, metadata: Mapping[str, Any]) -> None:
+        self.line = line
+        self.metadata = metadata
+
+    def __enter__(self) -> None:
+        self._token = active_origin.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        active_origin.reset(self._token)
+
+
+active_origin: ContextVar[Origin | None] = ContextVar("ngraph_ir.origin", default=None)
+
+
+def current_origin() -> Origin:
+    return active_origin.get() or Origin(caller_line(), {})

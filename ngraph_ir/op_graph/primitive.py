@@ -1,0 +1,91 @@
+"""What an op computes: its axis rule, its reference value and its derivative."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.dtypes import Array, DType
+
+if TYPE_CHECKING:
+    from ngraph_ir.op_graph.op import Op
+
+TensorType: TypeAlias = tuple[Axes, DType]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Primitive:
+    """One kind of op with its attributes, as a frozen dataclass.
+
+    Attributes name axes but never hold a length that was read from one, because lengths may be
+    unset or change until a computation is made. `result_type` runs again once they are bound.
+    """
+
+    has_value = True
+    # False where the op stands for data whose shape is already settled.
+    adapts_to_lengths = True
+
+    @property
+    def label(self) -> str:
+        return type(self).__name__.lower()
+
+    def result_type(self, *args: Op) -> TensorType:
+        """The result's axes and dtype; raises if the arguments do not fit."""
+        return args[0].axes, args[0].dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        """The value, by NumPy. Each array is laid out as its own op's axes."""
+        raise NotImplementedError(f"{self.label} is removed before a graph runs")
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        """What `dy` adds to the gradient of `args[position]`, or None for nothing.
+
+        The caller sums over extra axes, broadcasts along missing ones and converts the dtype.
+        It must be linear in `dy`: forward mode is derived by transposing it.
+        """
+        return None
+
+    def vjps(self, op: Op, args: Sequence[Op], dy: Op) -> list[Op | None] | None:
+        """Instead of `vjp`, for a primitive whose arguments' gradients share their work."""
+        return None
+
+    def stable_form(self, op: Op) -> Op | None:
+        """A better-conditioned op for the value and the gradient, that bypasses `args[0]`."""
+        return None
+
+    def expand(self, *args: Op) -> Op | None:
+        """The same value from simpler primitives, or None if back ends implement this one."""
+        return None
+
+    def attributes(self) -> dict[str, Any]:
+        return self.__dict__
+
+    def key(self) -> Hashable:
+        """Equal for primitives that compute the same thing from the same arguments."""
+        return type(self), *map(_attribute_key, self.__dict__.values())
+
+    def with_axes(self, replace: Callable[[Axis], Axis]) -> Self:
+        """A copy in which every axis among the attributes is replaced."""
+        changes = {
+            name: _map_axes(value, replace)
+            for name, value in self.__dict__.items()
+            if isinstance(value, Axis | Axes)
+        }
+        return dataclasses.replace(self, **changes) if changes else self
+
+
+def _map_axes(value: Axis | Axes, replace: Callable[[Axis], Axis]) -> Axis | Axes:
+    if isinstance(value, Axis):
+        return replace(value)
+    return Axes([replace(axis) for axis in value]) if value else value
+
+
+def _attribute_key(value: Any) -> Hashable:
+    # Axes compare by name alone, which is not enough here.
+    if isinstance(value, Axis):
+        return value._key, value.length
+    if isinstance(value, Axes):
+        return value._keys, value.lengths
+    return value

@@ -1,0 +1,88 @@
+"""The transformer: it owns state, and compiles computations that share it."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ngraph_ir.op_graph.axes import make_axes
+from ngraph_ir.op_graph.dtypes import UINT64, Array
+from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import persistent_tensor
+from ngraph_ir.transformers.computation import Computation
+from ngraph_ir.transformers.feeding import Parameter
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.signature import Signature
+from ngraph_ir.transformers.state import StateStore, changed_tensors
+
+
+class Transformer(ABC):
+    """`seed` decides every random draw; by default it comes from `np.random` when first needed."""
+
+    transformer_name: ClassVar[str]
+
+    def __init__(self, *, seed: int | None = None) -> None:
+        self._seed = None if seed is None else operator.index(seed) % 2**64
+        self._key: Op | None = None
+        self._state = StateStore()
+        # Computations share the state, so their calls take turns.
+        self._lock = threading.RLock()
+
+    def computation(self, results: Any, *parameters: Op | str) -> Computation:
+        """Compile a function from `parameters` to `results`."""
+        return self.add_computation(Signature(results, parameters))
+
+    def add_computation(self, computation: Signature) -> Computation:
+        """Compile what `ng.computation` describes."""
+        if not isinstance(computation, Signature):
+            raise TypeError(f"expected ng.computation(results, *parameters), not {computation!r}")
+        return Computation(self, computation)
+
+    def get(self, variable: Op) -> Array:
+        """A copy of the current value of a variable or persistent tensor."""
+        with self._lock:
+            return self._array(variable).copy()
+
+    def set(self, variable: Op, value: Any) -> None:
+        """Overwrite a variable or persistent tensor with a scalar or an array of its shape."""
+        with self._lock:
+            array = self._array(variable)
+            axes = {axis.name: n for axis, n in zip(variable.axes, array.shape, strict=True)}
+            array[...] = Parameter(variable, make_axes(axes)).accept(value)
+        changed_tensors.add(variable)
+
+    def initialize(self) -> None:  # noqa: B027
+        """Optional: state is initialised as soon as a computation needs it."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what is held on devices. On the host, computations stay callable."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
+        """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
+
+    def _array(self, tensor: Op) -> Array:
+        if not (isinstance(tensor, Op) and tensor._is_state):
+            raise GraphError(f"only variables and persistent tensors are stored, not {tensor!r}")
+        array = self._state.existing(tensor)
+        return self._state.array(tensor, tensor) if array is None else array
+
+    def _random_key(self) -> Op:
+        """The generator's state, which each call that draws moves on."""
+        if self._key is None:
+            seed = np.random.randint(2**64, dtype=UINT64) if self._seed is None else self._seed
+            self._key = persistent_tensor((), UINT64, np.array(seed, UINT64))
+        return self._key

@@ -1,0 +1,108 @@
+"""From the values of a call to arrays of the right dtype and shape."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, convert
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, did_you_mean
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import fits, shape_hint
+
+_PLAIN_SCALARS = frozenset({float, int, np.float32, np.float64})
+
+
+class Parameter:
+    """A tensor that a call supplies. `axes` are its axes when the computation was made."""
+
+    def __init__(self, op: Op, axes: Axes) -> None:
+        self.op = op
+        self.axes = axes
+        self.shape = axes.lengths
+        self.is_open = None in self.shape
+        self._dtype = op.dtype
+        self._is_float_scalar = not axes and op.dtype in (FLOAT32, FLOAT64)
+
+    @property
+    def label(self) -> str:
+        return f"the {self.op._primitive.label} {self.op._describe()}"
+
+    def accept(self, value: Any) -> Array:
+        """`value` as an array, copied only if it must be. A scalar for open lengths stays 0-d."""
+        if type(value) is np.ndarray and value.dtype is self._dtype:
+            if value.shape == self.shape:
+                return value
+        elif self._is_float_scalar and type(value) in _PLAIN_SCALARS and abs(value) < 1e38:
+            return np.array(value, self._dtype)
+        try:
+            array = as_array(value)
+        except (TypeError, ValueError) as error:
+            raise GraphError(f"cannot feed {self.label}: {error}") from None
+        if array.ndim and not fits(array.shape, self.axes):
+            raise IncompatibleAxesError(
+                f"cannot feed an array of shape {array.shape} to {self.label}\n"
+                f"  hint: {shape_hint(array.shape, self.axes)}"
+            )
+        if array.dtype != self._dtype:
+            array = convert(array, self._dtype)
+        return array if array.ndim or self.is_open else np.broadcast_to(array, self.axes._extents)
+
+
+def local_names(ops: Sequence[Op]) -> dict[str, Op]:
+    """The names that were asked for, made unique among `ops` alone: x, x_1, x_2, ..."""
+    asked = {op._asked_name for op in ops}
+    names: dict[str, Op] = {}
+    for op in ops:
+        if op._asked_name is not None:
+            name, repeats = op._asked_name, 0
+            while name in names or (repeats and name in asked):
+                repeats += 1
+                name = f"{op._asked_name}_{repeats}"
+            names[name] = op
+    return names
+
+
+def by_op(feed_dict: Mapping[Op | str, Any], candidates: Sequence[Op]) -> dict[Op, Any]:
+    """`feed_dict` with names replaced by the candidates that they stand for."""
+    if not isinstance(feed_dict, Mapping):
+        raise TypeError(f"feed_dict maps ops or names to values; got {type(feed_dict).__name__}")
+    local = local_names(candidates) if any(type(key) is not Op for key in feed_dict) else {}
+    values: dict[Op, Any] = {}
+    for key, value in feed_dict.items():
+        op = key if isinstance(key, Op) else local.get(key)
+        if op is None:
+            op = next((each for each in candidates if each._name == key), None)
+        if op is None:
+            hint = did_you_mean(str(key), local)
+            raise GraphError(f"feed_dict names {key!r}, which is not a parameter\n  hint: {hint}")
+        if op in values:
+            raise GraphError(f"feed_dict gives two values for {op._describe()}")
+        values[op] = value
+    return values
+
+
+def in_order(
+    parameters: Sequence[Parameter], values: Sequence[Any], feed_dict: Mapping[Op | str, Any] | None
+) -> Sequence[Any]:
+    """One value for each parameter, from whichever way they were given."""
+    if feed_dict is None:
+        if len(values) != len(parameters):
+            wanted = "".join(f"\n  {parameter.label}" for parameter in parameters)
+            raise GraphError(
+                f"the computation takes {len(parameters)} values, but got {len(values)}{wanted}"
+            )
+        return values
+    if values:
+        raise GraphError("give the values by position or in feed_dict, not both")
+    fed = by_op(feed_dict, [parameter.op for parameter in parameters])
+    for parameter in parameters:
+        if parameter.op not in fed:
+            raise GraphError(f"feed_dict has no value for {parameter.label}")
+    ordered = [fed.pop(parameter.op) for parameter in parameters]
+    if fed:
+        raise GraphError(f"feed_dict has {next(iter(fed))._describe()}, which is not a parameter")
+    return ordered

@@ -1,0 +1,63 @@
+"""The reference transformer: it interprets the graph as written, one NumPy call after another."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.memory import allocate, out_of_memory
+from ngraph_ir.transformers.passes.graph import Graph, Input
+from ngraph_ir.transformers.program import Program
+
+__all__ = ["NumPyTransformer"]
+
+
+class NumPyTransformer(Transformer):
+    """Slow and plain: the oracle for the other back ends."""
+
+    transformer_name = "numpy"
+
+    def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
+        return _Interpreter(graph, state)
+
+
+class _Interpreter(Program):
+    def __init__(self, graph: Graph, state: Sequence[Array]) -> None:
+        super().__init__()
+        self._graph = graph
+        self._state = state
+        self._steps = [op for op in graph.ops() if not isinstance(op._primitive, Input)]
+        self._uses = Counter([*graph.outputs, *(arg for op in self._steps for arg in op.args)])
+        self.stats.kernels = len(self._steps)
+
+    def run(self, arguments: Sequence[Array]) -> list[Array]:
+        graph, uses = self._graph, self._uses.copy()
+        values = dict(zip(graph.arguments + graph.state, [*arguments, *self._state], strict=True))
+        with np.errstate(all="ignore"):
+            for op in self._steps:
+                values[op] = _compute(op, [values[arg] for arg in op.args])
+                for arg in op.args:
+                    uses[arg] -= 1
+                    if not uses[arg]:
+                        del values[arg]
+        # A value may be a view of state, so all are copied before any state changes.
+        outputs = [allocate(op) for op in graph.outputs]
+        for output, op in zip(outputs, graph.outputs, strict=True):
+            output[...] = values[op]
+        for position, value in zip(graph.updates, outputs[len(graph.results) :], strict=True):
+            self._state[position][...] = value
+        return outputs[: len(graph.results)]
+
+
+def _compute(op: Op, values: list[Array]) -> Array:
+    if op.axes.size * op.dtype.itemsize >= 2**62:
+        raise out_of_memory(op)
+    try:
+        return np.asarray(op._primitive.reference(op, *values))
+    except MemoryError:
+        raise out_of_memory(op) from None

@@ -1,0 +1,220 @@
+"""Rewrites that keep every value, NaN, infinity and signed zero included."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
+from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.op_graph.ops.leaves import Constant, Size, filled, scalar_value
+from ngraph_ir.op_graph.ops.logic import SELECT
+from ngraph_ir.op_graph.ops.operands import Cast, converted
+from ngraph_ir.op_graph.ops.reductions import Reduce, total
+from ngraph_ir.op_graph.ops.reshaping import Merge, Split
+from ngraph_ir.op_graph.ops.slicing import Slice, Update
+from ngraph_ir.op_graph.ops.transcendental import POWER
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.transformers.passes.graph import Graph, Input
+from ngraph_ir.transformers.passes.rewriting import rewrite, rule
+
+# A folded constant may have this many elements, or as many as its largest argument.
+_FOLDED_SIZE = 1024
+
+
+def _unbroadcast(op: Op) -> Op:
+    return op.args[0] if isinstance(op._primitive, Broadcast) else op
+
+
+def _fill_value(op: Op) -> Any:
+    return scalar_value(_unbroadcast(op))
+
+
+@rule(Primitive)
+def empty_result(op: Op) -> Op | None:
+    """A tensor without elements needs no work."""
+    is_settled = isinstance(op._primitive, Input) or _fill_value(op) is not None
+    return filled(0, op.dtype) if 0 in op.axes.lengths and not is_settled else None
+
+
+@rule(Constant)
+def fill_as_broadcast(op: Op) -> Op | None:
+    """A constant with one value -> a broadcast scalar, which other rules see through."""
+    assert isinstance(op._primitive, Constant)
+    value = op._primitive.value
+    return Op(Constant(value.reshape(()), op.axes[:0])) if op.axes and value.size == 1 else None
+
+
+@rule(Primitive)
+def fold_constants(op: Op) -> Op | None:
+    """f(constants) -> a constant, unless that would take more memory."""
+    if not (op.args or isinstance(op._primitive, Size)) or isinstance(op._primitive, Broadcast):
+        return None
+    if not all(arg.is_constant for arg in op.args):
+        return None
+    if op.axes.size > max([_FOLDED_SIZE, *(arg.axes.size for arg in op.args)]):
+        return None
+    with np.errstate(all="ignore"):
+        value = op._primitive.reference(op, *(arg._primitive.reference(arg) for arg in op.args))
+    return Op(Constant(np.asarray(value, order="C"), op.axes))
+
+
+@rule(Broadcast, Relabel)
+def needless_view(op: Op) -> Op | None:
+    """A view that changes nothing goes, and so does the first of two of a kind."""
+    (x,) = op.args
+    if x.axes == op.axes:
+        return x
+    return Op(op._primitive, x.args[0]) if type(x._primitive) is type(op._primitive) else None
+
+
+@rule(Slice, Update)
+def whole_slice(op: Op) -> Op | None:
+    """x[:] -> x, and x with all of it replaced by y -> y."""
+    assert isinstance(op._primitive, Slice | Update)
+    for item, length in zip(op._primitive.items, op.args[0].axes._extents, strict=True):
+        if isinstance(item, int) or item.positions(length) != range(length):
+            return None
+    return op.args[-1]
+
+
+@rule(Slice, Relabel, Merge, Split)
+def view_of_fill(op: Op) -> Op | None:
+    """Any view of one repeated value is that value."""
+    source = _unbroadcast(op.args[0])
+    return None if source.axes else source
+
+
+@rule(Elementwise, Cast)
+def broadcast_last(op: Op) -> Op | None:
+    """f(broadcast(x), y) -> broadcast(f(x, y)), so that each value is computed once."""
+    args = tuple([_unbroadcast(arg) for arg in op.args])
+    return None if args == op.args else Op(op._primitive, *args)
+
+
+@rule(Cast)
+def cast_twice(op: Op) -> Op | None:
+    """cast(cast(x, a), b) -> cast(x, b), if `a` holds every value of x and so changes nothing."""
+    (middle,) = op.args
+    if not isinstance(middle._primitive, Cast):
+        return None
+    (x,) = middle.args
+    same_kind = dtypes.is_float(x.dtype) == dtypes.is_float(middle.dtype)
+    is_lossless = same_kind and dtypes.promote(x.dtype, middle.dtype) == middle.dtype
+    return converted(x, op.dtype) if is_lossless or x.dtype == dtypes.BOOL else None
+
+
+@rule(ADD, SUBTRACT)
+def add_zero(op: Op) -> Op | None:
+    """x + -0.0 -> x and x - 0.0 -> x. Not x + 0.0, which turns -0.0 into 0.0."""
+    adds = op._primitive is ADD
+    for x, y in (op.args, op.args[::-1]) if adds else (op.args,):
+        zero = scalar_value(y)
+        if zero == 0 and (not dtypes.is_float(op.dtype) or (math.copysign(1, zero) < 0) == adds):
+            return x
+    return None
+
+
+@rule(MULTIPLY)
+def times_constant(op: Op) -> Op | None:
+    """x * 1 -> x and x * -1 -> -x. x * 0 -> 0 for integers only: NaN * 0 is NaN."""
+    for x, y in (op.args, op.args[::-1]):
+        factor = scalar_value(y)
+        if factor in (1, -1):
+            return x if factor == 1 else -x
+        if factor == 0 and not dtypes.is_float(op.dtype):
+            return y
+    return None
+
+
+@rule(DIVIDE)
+def divide_by_power_of_two(op: Op) -> Op | None:
+    """x / c -> x * (1 / c), where 1 / c is exact in every float type."""
+    divisor = scalar_value(op.args[1])
+    if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-14 <= abs(divisor) <= 2**14:
+        return None
+    return op.args[0] * (1 / divisor)
+
+
+@rule(NEGATIVE)
+def negate_twice(op: Op) -> Op | None:
+    """-(-x) -> x."""
+    return op.args[0].args[0] if op.args[0]._primitive is NEGATIVE else None
+
+
+@rule(POWER)
+def small_power(op: Op) -> Op | None:
+    """x ** 0, 1, 2, 3 or -1 -> products. Not x ** 0.5: sqrt differs at -0.0 and -inf."""
+    x, exponent = op.args[0], scalar_value(op.args[1])
+    if exponent not in (-1, 0, 1, 2, 3):
+        return None
+    wide = converted(x, dtypes.widened(x.dtype))
+    factors = [1 / wide] if exponent == -1 else [wide] * int(exponent)
+    return converted(math.prod(factors, start=filled(1, wide.dtype)), x.dtype)
+
+
+@rule(SELECT)
+def known_selection(op: Op) -> Op | None:
+    """select(True, x, y) -> x, select(False, x, y) -> y and select(c, x, x) -> x."""
+    condition, x, y = op.args
+    known = scalar_value(condition)
+    return x if known or x is y else None if known is None else y
+
+
+@rule(Reduce)
+def trivial_reduction(op: Op) -> Op | None:
+    """Over no axes it is x. Over an empty axis a sum is 0, and a product 1."""
+    assert isinstance(op._primitive, Reduce)
+    (x,) = op.args
+    if 0 in x.axes.lengths:
+        return filled(op._primitive.kind == "prod", op.dtype)
+    return x if len(x.axes) == len(op.axes) else None
+
+
+@rule(Dot)
+def dot_without_reuse(op: Op) -> Op | None:
+    """A product that is not matrix by matrix -> sum(x * y), which fuses with its operands."""
+    x, y = op.args
+    over = x.axes - op.axes
+    if min((x.axes - y.axes).size, (y.axes - x.axes).size, over.size) > 1:
+        return None
+    wide = dtypes.widened(op.dtype)
+    return converted(total(converted(x, wide) * converted(y, wide), over), op.dtype)
+
+
+@rule(Primitive)
+def expand(op: Op) -> Op | None:
+    """An op that back ends do not implement -> its definition."""
+    return op._primitive.expand(*op.args)
+
+
+RULES = (
+    empty_result,
+    fill_as_broadcast,
+    needless_view,
+    whole_slice,
+    view_of_fill,
+    broadcast_last,
+    fold_constants,
+    cast_twice,
+    add_zero,
+    times_constant,
+    divide_by_power_of_two,
+    negate_twice,
+    small_power,
+    known_selection,
+    trivial_reduction,
+    dot_without_reuse,
+    expand,
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    """Simplify, fold constants, expand composed ops and merge common subexpressions."""
+    return rewrite(graph, RULES)

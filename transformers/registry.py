@@ -1,0 +1,71 @@
+"""Transformers by name, from the entry-point group `ngraph_ir.transformers`."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.transformers.base import Transformer
+
+_ENTRY_POINT_GROUP = "ngraph_ir.transformers"
+_BUILT_IN = {
+    "cpu": "ngraph_ir.transformers.cpu:CPUTransformer",
+    "numpy": "ngraph_ir.transformers.numpy:NumPyTransformer",
+}
+_DEFAULT = "cpu"
+
+_factory: Callable[[], Transformer] | None = None
+
+
+class TransformerFactory:
+    """Makes a new transformer of one kind, with the same options, each time it is called."""
+
+    def __init__(
+        self, name: str, kind: Callable[..., Transformer], options: dict[str, Any]
+    ) -> None:
+        inspect.signature(kind).bind(**options)
+        self.name = name
+        self._kind = kind
+        self._options = options
+
+    def __call__(self) -> Transformer:
+        return self._kind(**self._options)
+
+    def __repr__(self) -> str:
+        return f"TransformerFactory({self.name!r})"
+
+
+def _installed() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=_ENTRY_POINT_GROUP)} | _BUILT_IN
+
+
+def transformer_choices() -> list[str]:
+    """The names that `make_transformer_factory` takes."""
+    return sorted(_installed())
+
+
+def make_transformer_factory(name: str, **kwargs: Any) -> TransformerFactory:
+    """A factory for the transformer of that name, which gets `kwargs`."""
+    known = _BUILT_IN if name in _BUILT_IN else _installed()
+    if name not in known:
+        hint = did_you_mean(str(name), sorted(known))
+        raise ValueError(f"there is no transformer {name!r}\n  hint: {hint}")
+    return TransformerFactory(name, pkgutil.resolve_name(known[name]), kwargs)
+
+
+def set_transformer_factory(factory: Callable[[], Transformer] | None) -> None:
+    """Choose what `make_transformer` builds; None restores the default."""
+    global _factory
+    if not (factory is None or callable(factory)):
+        raise TypeError(f"expected a factory from make_transformer_factory, not {factory!r}")
+    _factory = factory
+
+
+def make_transformer() -> Transformer:
+    """A new transformer from the chosen factory; by default a `cpu` one."""
+    return (_factory or make_transformer_factory(_DEFAULT))()

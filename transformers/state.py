@@ -1,0 +1,54 @@
+"""The values of variables and persistent tensors, which belong to a transformer."""
+
+from __future__ import annotations
+
+import weakref
+
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import IncompatibleAxesError
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.transformers.memory import allocate
+
+# Tensors that some transformer has changed, so that their initial values are no longer theirs.
+changed_tensors: weakref.WeakSet[Op] = weakref.WeakSet()
+
+
+class StateStore:
+    """One row-major array for each tensor. It never moves, so programs can hold its address."""
+
+    def __init__(self) -> None:
+        self._arrays: weakref.WeakKeyDictionary[Op, Array] = weakref.WeakKeyDictionary()
+
+    def existing(self, tensor: Op) -> Array | None:
+        return self._arrays.get(tensor)
+
+    def snapshot(self, tensor: Op) -> Array | None:
+        """A copy of the value, or None if the tensor is not initialised yet."""
+        array = self._arrays.get(tensor)
+        return None if array is None else array.copy()
+
+    def restore(self, tensor: Op, snapshot: Array | None) -> None:
+        assert isinstance(tensor._primitive, Storage)
+        if (array := self._arrays.get(tensor)) is not None:
+            axes = Axes(map(Axis, array.shape))
+            array[...] = tensor._primitive.first_value(axes) if snapshot is None else snapshot
+
+    def array(self, tensor: Op, bound: Op) -> Array:
+        """The value of `tensor`, initialised on first use. `bound` has its axes, with lengths."""
+        assert isinstance(tensor._primitive, Storage)
+        array = self._arrays.get(tensor)
+        with tensor._origin():
+            if array is None:
+                array = allocate(bound)
+                array[...] = tensor._primitive.first_value(bound.axes)
+                self._arrays[tensor] = array
+            elif array.shape != bound.axes.lengths:
+                raise IncompatibleAxesError.at_source(
+                    f"this transformer holds the {tensor._primitive.label} with shape "
+                    f"{array.shape}, but here it has the axes {bound.axes}",
+                    [tensor],
+                    "state keeps its shape; use another tensor or another transformer",
+                )
+        return array
