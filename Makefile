@@ -1,0 +1,40 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+# Options for `make bench`, such as ARGS="mlp --json results.json".
+ARGS ?=
+
+MAKEFLAGS += --no-print-directory
+.PHONY: demo test test-slow lint bench
+# Two installs into one environment must not overlap.
+.NOTPARALLEL:
+
+demo: .venv/.has-examples
+	.venv/bin/python examples/digits_mlp.py
+
+test: .venv/.has-test
+	.venv/bin/pytest -n auto
+
+test-slow: .venv/.has-test
+	.venv/bin/pytest -m slow
+
+lint: .venv/.has-lint
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# The peers are large, so they have an environment of their own.
+bench: .venv-bench/.has-bench
+	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+
+.venv/bin/pip .venv-bench/bin/pip:
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+# A stamp file records that the extra of its name is installed.
+.venv/.has-%: pyproject.toml | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+.venv-bench/.has-%: pyproject.toml | .venv-bench/bin/pip
+	.venv-bench/bin/pip install --quiet --editable '.[$*]'
+	@touch $@

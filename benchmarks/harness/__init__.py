@@ -1,0 +1,1 @@
+"""Runs workloads in several engines, compares their results and times them."""

@@ -1,0 +1,40 @@
+"""The engines that a workload may be written for."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+OURS = "ngraph_ir"
+TRANSFORMER_VARIABLE = "BENCH_TRANSFORMER"
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`builder` names a workload's function for it; `reset` runs before each case is built."""
+
+    builder: str
+    reset: Callable[[], None] = lambda: None
+
+
+def choose_transformer() -> None:
+    from ngraph_ir import transformers
+
+    if name := os.environ.get(TRANSFORMER_VARIABLE):
+        transformers.set_transformer_factory(transformers.make_transformer_factory(name))
+
+
+def _forget_compiled_torch_code() -> None:
+    """Otherwise a call would first test the guards of earlier sizes."""
+    import torch
+
+    torch.compiler.reset()
+
+
+ENGINES = {
+    OURS: Engine("with_ngraph_ir", choose_transformer),
+    "torch": Engine("with_torch"),
+    "torch.compile": Engine("with_torch_compile", _forget_compiled_torch_code),
+    "jax": Engine("with_jax"),
+    "numpy": Engine("with_numpy"),
+}
+DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax"]

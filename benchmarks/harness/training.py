@@ -1,0 +1,103 @@
+"""One step of plain SGD in each engine, given a loss. A training workload writes only its loss.
+
+The weights are updated in place and the loss is returned. What is compared is the loss and each
+weight's change, since a wrong gradient would hardly show in the weights themselves.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from harness.workload import Results, Step
+
+# The peers' losses are called as `loss(weights, *batch)`.
+Loss = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    weights: list[np.ndarray]
+    batch: list[np.ndarray]
+    learning_rate: float
+
+    def results(self, loss: Any, trained: Iterable[Any]) -> Results:
+        pairs = enumerate(zip(self.weights, trained, strict=True))
+        changes = {f"change in weight {i}": np.asarray(new) - old for i, (old, new) in pairs}
+        return {"loss": np.asarray(loss), **changes}
+
+
+def ngraph_ir_sgd(problem: Problem, loss: Any, weights: list[Any], inputs: Sequence[Any]) -> Step:
+    """`weights` and `inputs` are the variables and placeholders, in the problem's order."""
+    import ngraph_ir as ng
+
+    pairs = zip(weights, ng.deriv(loss, weights), strict=True)
+    update = ng.doall([ng.assign(w, w - problem.learning_rate * g) for w, g in pairs])
+    transformer = ng.transformers.make_transformer()
+    step = transformer.computation(ng.sequential([update, loss]), *inputs)
+    batch = problem.batch
+    return Step(
+        lambda: step(*batch), lambda value: problem.results(value, map(transformer.get, weights))
+    )
+
+
+def torch_sgd(problem: Problem, loss: Loss) -> Step:
+    """`autograd.grad` and one `foreach` update do the work of `optim.SGD` with less overhead."""
+    import torch
+
+    weights = [torch.tensor(array, requires_grad=True) for array in problem.weights]
+    storage = [weight.detach() for weight in weights]
+    batch = [torch.tensor(array) for array in problem.batch]
+
+    def step() -> Any:
+        value = loss(weights, *batch)
+        gradients = torch.autograd.grad(value, weights)
+        torch._foreach_add_(storage, gradients, alpha=-problem.learning_rate)
+        return value
+
+    return Step(step, lambda value: problem.results(value.detach(), storage))
+
+
+def torch_compile_sgd(problem: Problem, loss: Loss) -> Step:
+    """The forward pass, the backward pass and the update are one compiled graph."""
+    import torch
+
+    weights = [torch.tensor(array) for array in problem.weights]
+    batch = [torch.tensor(array) for array in problem.batch]
+    rate = problem.learning_rate
+
+    @torch.compile(fullgraph=True, dynamic=False)
+    def step(weights: list[Any], batch: list[Any]) -> Any:
+        gradients, value = torch.func.grad_and_value(loss)(weights, *batch)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.sub_(gradient.detach(), alpha=rate)
+        return value.detach()
+
+    return Step(lambda: step(weights, batch), lambda value: problem.results(value, weights))
+
+
+def jax_sgd(problem: Problem, loss: Loss) -> Step:
+    """One jitted function, which reuses the buffers of the weights."""
+    import jax
+    import jax.numpy as jnp
+
+    weights = [jnp.array(array) for array in problem.weights]
+    batch = [jnp.array(array) for array in problem.batch]
+
+    def update(weights: list[Any], *batch: Any) -> tuple[Any, list[Any]]:
+        value, gradients = jax.value_and_grad(loss)(weights, *batch)
+        pairs = zip(weights, gradients, strict=True)
+        return value, [w - problem.learning_rate * g for w, g in pairs]
+
+    compiled = jax.jit(update, donate_argnums=0)
+
+    def step() -> Any:
+        nonlocal weights
+        value, weights = compiled(weights, *batch)
+        return value
+
+    # The outputs of one call become ready together.
+    return Step(
+        step, lambda value: problem.results(value, weights), lambda value: value.block_until_ready()
+    )

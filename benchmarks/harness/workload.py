@@ -1,0 +1,81 @@
+"""What a workload is. It is a Python file that defines:
+
+- `SIZES`: a dict from the name of each size to keyword arguments for `make_data`.
+- `make_data(rng, **size)`: the inputs and initial state, as NumPy arrays. Every engine gets the
+  same data.
+- `with_<engine>(data)`, giving a `Step`, for each engine that can run it (see `engines.py`).
+  Each imports its own engine, so that no process loads another's threads.
+"""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+WORKLOADS = {
+    path.stem: path for path in sorted((Path(__file__).parents[1] / "workloads").glob("*.py"))
+}
+
+Results = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Step:
+    """`run` is timed; `results` turns its output and the state into the values to compare.
+
+    An asynchronous engine gives `wait`, which blocks until an output of `run` is ready.
+    """
+
+    run: Callable[[], Any]
+    results: Callable[[Any], Mapping[str, Any]]
+    wait: Callable[[Any], object] | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """A workload at one size."""
+
+    path: Path
+    size: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.path.stem}:{self.size}"
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return _load(self.path)["SIZES"][self.size]
+
+    def defines(self, builder: str) -> bool:
+        return builder in _load(self.path)
+
+    def build(self, builder: str) -> Step:
+        workload = _load(self.path)
+        return workload[builder](workload["make_data"](np.random.default_rng(0), **self.parameters))
+
+
+@cache
+def _load(path: Path) -> dict[str, Any]:
+    spec = importlib.util.spec_from_file_location(f"workload_{path.stem}", path)
+    assert spec and spec.loader
+    # `torch.compile` looks up a function's module by name.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)
+
+
+def select_cases(selector: str) -> list[Case]:
+    """The cases that `WORKLOAD` or `WORKLOAD:SIZE` names. A workload may be given as a path."""
+    name, _, size = selector.partition(":")
+    path = WORKLOADS.get(name, Path(name).resolve())
+    if not (path.suffix == ".py" and path.is_file()):
+        raise ValueError(f"there is no workload {name!r}; there are {', '.join(WORKLOADS)}")
+    sizes = _load(path)["SIZES"]
+    if size and size not in sizes:
+        raise ValueError(f"{name} has no size {size!r}; it has {', '.join(sizes)}")
+    return [Case(path, chosen) for chosen in ([size] if size else sizes)]

@@ -1,0 +1,113 @@
+"""Measurements of ngraph_ir that each need a new process. Prints the result as JSON."""
+
+import gc
+import json
+import resource
+import sys
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import ngraph_ir as ng
+from harness.engines import choose_transformer
+
+MEMORY_SAMPLES = 10
+
+
+def scalar_call(kind: str) -> list[float]:
+    """Seconds per call, in each of several runs."""
+    x, y = ng.placeholder(()), ng.placeholder(())
+    f = ng.transformers.make_transformer().computation(x * y + 1, x, y)
+    scalar = {"Python": float, "NumPy": np.float32}[kind]
+    names = {"f": f, "a": scalar(2), "b": scalar(3)}
+    assert f(names["a"], names["b"]) == 7
+    calls = 20_000
+    return [total / calls for total in timeit.repeat("f(a, b)", globals=names, number=calls)]
+
+
+def _chain(library: ModuleType, x: Any, choices: list[int]) -> Any:
+    """One op for each choice. Values stay near 1, and rounding errors die out."""
+    links = [library.tanh, lambda y: y * 0.75, lambda y: y + x, library.sin, lambda y: 0.5 - y]
+    y = x
+    for choice in choices:
+        y = links[choice](y)
+    return y
+
+
+def chain_compile(kind: str, length: int) -> float:
+    """Seconds to build, differentiate and compile a chain of ops."""
+    choices = {
+        "repeating": np.arange(length) % 5,
+        "irregular": np.random.default_rng(0).integers(5, size=length),
+    }[kind].tolist()
+    # One-time costs would flatter the ratio of a long chain to a short one.
+    ng.evaluate(ng.exp(ng.variable({"feature": 3})))
+    gc.collect()
+
+    started = perf_counter()
+    x = ng.placeholder({"feature": 16})
+    y = _chain(ng, x, choices)
+    gradient = ng.deriv(ng.sum(y), x)
+    f = ng.transformers.make_transformer().computation([y, gradient], x)
+    seconds = perf_counter() - started
+
+    values = np.linspace(-1, 1, 16)
+    # A step along the imaginary axis gives the derivative beside the value.
+    expected = _chain(np, values + 1e-20j, choices)
+    np.testing.assert_allclose(f(values), [expected.real, expected.imag * 1e20], 1e-4, 1e-4)
+    return seconds
+
+
+def _training_step(width: int, rate: float) -> Callable[[], object]:
+    x = ng.placeholder({"N": 4, "feature": width})
+    weights = ng.variable({"feature": width, "output": 8}, initial_value=0.01)
+    loss = ng.mean(ng.square(ng.tanh(ng.dot(x, weights)) - 0.5), out_axes=())
+    update = ng.assign(weights, weights - rate * ng.deriv(loss, weights))
+    step = ng.transformers.make_transformer().computation([loss, update], x)
+    batch = np.ones((4, width), np.float32)
+    return lambda: step(batch)
+
+
+def _resident_bytes() -> int:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def _resident_while(action: Callable[[int], object], count: int) -> list[int]:
+    """Resident bytes after a warm-up, and then at even intervals over `count` more actions."""
+    interval = count // MEMORY_SAMPLES
+    warm_up = interval // 10
+    for index in range(warm_up):
+        action(index)
+    samples = [_resident_bytes()]
+    for done in range(1, count + 1):
+        action(warm_up + done)
+        if done % interval == 0:
+            samples.append(_resident_bytes())
+    return samples
+
+
+def call_memory(count: int) -> list[int]:
+    step = _training_step(8, 0.01)
+    return _resident_while(lambda _: step(), count)
+
+
+def graph_memory(kind: str, count: int) -> list[int]:
+    """Each graph is built, compiled on a new transformer, run and dropped."""
+    build = {
+        "equal": lambda _: _training_step(8, 0.01),
+        "different constants": lambda index: _training_step(8, 0.01 + index * 1e-6),
+        "different shapes": lambda index: _training_step(8 + index, 0.01),
+    }[kind]
+    return _resident_while(lambda index: build(index)(), count)
+
+
+if __name__ == "__main__":
+    choose_transformer()
+    probes = {f.__name__: f for f in (scalar_call, chain_compile, call_memory, graph_memory)}
+    print(json.dumps(probes[sys.argv[1]](*json.loads(sys.argv[2]))))
