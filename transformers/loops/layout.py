@@ -1,0 +1,108 @@
+"""Chooses each group's loop order, and with it the strides of the buffers that it writes.
+
+Inputs, results and state are row-major. Every other buffer follows the loops of its writer,
+which follow the buffers whose strides are already settled.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ngraph_ir.transformers.loops.expressions import Buffer, Index, Var, row_major
+from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
+
+# A contraction's innermost loop fills vectors of about this many elements.
+_TYPICAL_LANES = 16
+
+Strides = dict[Var, int]
+
+
+def choose_layouts(groups: Sequence[Group]) -> None:
+    for group in groups:
+        if group.kind in (Kind.GUARD, Kind.JOIN):
+            continue
+        group.order = _loop_order(group)
+        for statement in group.statements:
+            if statement.buffer is not None and statement.buffer.strides is None:
+                _follow_loops(statement.buffer, statement.index, group.order)
+
+
+def _follow_loops(buffer: Buffer, index: Sequence[Index], order: Sequence[Var]) -> None:
+    depth = {var: level for level, var in enumerate(order)}
+    depths = [max((depth.get(var, -1) for var, _ in dim.terms), default=-1) for dim in index]  # type: ignore[arg-type]
+    dims = sorted(range(len(index)), key=depths.__getitem__)
+    strides = dict(zip(dims, row_major([buffer.shape[dim] for dim in dims]), strict=True))
+    buffer.strides = tuple(strides[dim] for dim in range(len(index)))
+
+
+def _strides(buffer: Buffer | None, index: Sequence[Index]) -> Strides:
+    if buffer is None or buffer.strides is None:
+        return {}
+    return {var: abs(step) for var, step in buffer.address(index).terms if isinstance(var, Var)}
+
+
+def _settled_accesses(statements: Iterable[Statement], group: Group) -> list[Strides]:
+    """Stores come first, since a scattered write costs more than a gathered read."""
+    stores, loads = [], []
+    for statement in statements:
+        stores.append(_strides(statement.buffer, statement.index))
+        if statement.kind is not Kind.CONTRACT:
+            outside = [x for x in statement.loads if not _is_made_in(x.buffer, group)]
+            loads += [_strides(load.buffer, load.index) for load in outside]
+    return [strides for strides in stores + loads if strides]
+
+
+def _is_made_in(buffer: Buffer | None, group: Group) -> bool:
+    return buffer is not None and buffer.producer is not None and buffer.producer.group is group
+
+
+def _points(loops: Iterable[Var]) -> int:
+    return math.prod(var.extent for var in loops)
+
+
+def _minor(strides: Strides) -> Var:
+    return min(strides, key=strides.__getitem__)
+
+
+def _loop_order(group: Group) -> tuple[Var, ...]:
+    first = group.statements[0]
+    natural = list(dict.fromkeys(var for s in group.statements for var in s.loops + s.serial))
+    accesses = _settled_accesses(group.statements, group)
+    votes = Counter[Var]()
+    for strides in accesses:
+        votes[_minor(strides)] += _points(strides)
+    model = max(accesses, key=lambda s: (_points(s), votes[_minor(s)]), default={})
+    if group.kind is Kind.CONTRACT:
+        outer = list(first.loops)
+        if len(model) < len(outer):
+            minor = _contraction_minor(first, votes)
+            model = {minor: 1}
+        operands = [_strides(value.buffer, value.index) for value in first.values]
+        inner = sorted(first.serial, key=lambda var: -sum(s.get(var, 0) for s in operands))
+        return (*_ordered_like(outer, model), *inner)
+    return tuple(_ordered_like(natural, model))
+
+
+def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
+    """The model's loops take its order, inside those that it lacks unless they come later."""
+    modelled = iter(sorted((var for var in loops if var in model), key=lambda var: -model[var]))
+    if len(model) == 1:
+        return [var for var in loops if var not in model] + list(modelled)
+    return [next(modelled) if var in model else var for var in loops]
+
+
+def _contraction_minor(product: Statement, votes: Counter[Var]) -> Var:
+    """The result's axis to put in vectors: it should fill them, and be contiguous in its operand."""
+    x, y = (_strides(value.buffer, value.index) for value in product.values)
+
+    def cost(var: Var) -> float:
+        own, other = (x, y) if var in x else (y, x)
+        waste = math.ceil(var.extent / _TYPICAL_LANES) * _TYPICAL_LANES / var.extent
+        reuse = _points(row for row in product.loops if row in other and row not in own)
+        # Transposing an element costs about as much as this many multiplications by it.
+        packing = 0 if own.get(var, 1) == 1 else 8
+        return waste * (1 + packing / reuse) * (0.99 if votes[var] else 1) + 100 * (var in other)
+
+    return min(reversed(product.loops), key=cost)

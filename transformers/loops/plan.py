@@ -1,0 +1,161 @@
+"""The device-independent result of compiling: kernels in order, and where their operands live."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers.loops.arena import ArenaPlanner
+from ngraph_ir.transformers.loops.assembly import assemble
+from ngraph_ir.transformers.loops.expressions import Buffer, Index, Var, load, position
+from ngraph_ir.transformers.loops.fusion import alone, fuse
+from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.layout import choose_layouts
+from ngraph_ir.transformers.loops.lowering import Lowered, lower
+from ngraph_ir.transformers.loops.scheduling import in_place_updates, readers_of, schedule
+from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
+from ngraph_ir.transformers.passes.graph import Graph
+
+
+class Place(NamedTuple):
+    """Bytes into one of a plan's blocks of memory: "arena", "argument", "state", "result" or
+    "constant", each kind numbered from 0."""
+
+    space: str
+    number: int
+    offset: int = 0
+
+    def __str__(self) -> str:
+        block = self.space if self.space == "arena" else f"{self.space}{self.number}"
+        return f"{block}+{self.offset}" if self.offset else block
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    operands: list[Place]
+    ops: list[Op]
+
+
+class Check(NamedTuple):
+    """Ends the call if the byte at `flag` is set; `op` then explains from its raw `indices`."""
+
+    op: Op
+    flag: Place
+    indices: Place
+
+
+@dataclass
+class Plan:
+    graph: Graph
+    steps: list[Launch | Check]
+    constants: list[Array]
+    arena_bytes: int
+    # The op with the largest buffer in the arena, to name if that cannot be allocated.
+    largest: Op | None
+
+    def launches(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
+    def __str__(self) -> str:
+        return "\n".join([f"arena: {self.arena_bytes} bytes", *self._step_texts()])
+
+    def _step_texts(self) -> Iterator[str]:
+        for step in self.steps:
+            if isinstance(step, Check):
+                yield f"\ncheck {step.flag}  # {step.op._line}"
+                continue
+            operands = ", ".join(f"p{n}={place}" for n, place in enumerate(step.operands))
+            lines = ", ".join(dict.fromkeys(str(op._line) for op in step.ops))
+            yield f"\n{step.kernel.kind.value}({operands})  # {lines}\n{step.kernel}"
+
+
+def make_plan(graph: Graph) -> Plan:
+    """Lower, fuse, order, lay out and place a simplified graph."""
+    lowered = lower(graph)
+    groups = schedule(fuse(lowered.statements))
+    choose_layouts(groups)
+    return _Planner(lowered, groups).plan(graph)
+
+
+class _Planner:
+    def __init__(self, lowered: Lowered, groups: list[Group]) -> None:
+        readers = readers_of(groups)
+        self._in_place = in_place_updates(groups, readers)
+        self._kept = {*readers, *lowered.results, *lowered.updates.values()}
+        # Buffers that share memory are represented by the first of them.
+        self._owners: dict[Buffer, Buffer] = {}
+        for buffer, donor in self._in_place.items():
+            self._owners[buffer] = self._owner(donor)
+        self._places: dict[Buffer, Place] = {}
+        for space, buffers in [
+            ("argument", lowered.arguments),
+            ("state", lowered.state),
+            ("result", lowered.results),
+        ]:
+            self._places |= {self._owner(b): Place(space, n) for n, b in enumerate(buffers)}
+        self._groups = [group for group in groups if self._has_work(group)]
+        for state, new in lowered.updates.items():
+            if self._owner(new) is not state and state.size:
+                self._groups.append(_copy_back(new, state))
+                self._kept.add(state)
+        self._constants: list[Array] = []
+
+    def plan(self, graph: Graph) -> Plan:
+        uses = [self._uses(group) for group in self._groups]
+        last_use = {self._owner(b): step for step, (_, used) in enumerate(uses) for b, _ in used}
+        arena, in_arena = ArenaPlanner(), []
+        steps: list[Launch | Check] = []
+        for step, (group, (kernel, used)) in enumerate(zip(self._groups, uses, strict=True)):
+            owners = list(dict.fromkeys(self._owner(buffer) for buffer, _ in used))
+            for buffer in owners:
+                if buffer in self._places:
+                    continue
+                if buffer.data is None:
+                    self._places[buffer] = Place("arena", 0, arena.allocate(buffer.nbytes))
+                    in_arena.append(buffer)
+                else:
+                    self._places[buffer] = Place("constant", len(self._constants))
+                    self._constants.append(buffer.data)
+            places = [self._place(buffer, offset) for buffer, offset in used]
+            ops = [statement.op for statement in group.statements]
+            steps.append(Check(ops[0], *places) if kernel is None else Launch(kernel, places, ops))
+            for buffer in owners:
+                if last_use[buffer] == step and self._places[buffer].space == "arena":
+                    arena.free(self._places[buffer].offset, buffer.nbytes)
+        largest = max(in_arena, key=lambda buffer: buffer.nbytes, default=None)
+        return Plan(graph, steps, self._constants, arena.size, largest.op if largest else None)
+
+    def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, int]]]:
+        if group.kind is Kind.GUARD:
+            return None, [(value.buffer, 0) for value in group.statements[0].values if value.buffer]
+        return assemble(group, self._kept, self._in_place)
+
+    def _has_work(self, group: Group) -> bool:
+        if group.kind in (Kind.JOIN, Kind.GUARD):
+            return group.kind is Kind.GUARD
+        first = group.statements[0]
+        if first.copies_donor and first.buffer in self._in_place:
+            return False
+        written = [s.buffer for s in group.statements if s.buffer in self._kept]
+        return any(buffer.size for buffer in written if buffer)
+
+    def _owner(self, buffer: Buffer) -> Buffer:
+        return self._owners.get(buffer, buffer)
+
+    def _place(self, buffer: Buffer, elements: int) -> Place:
+        place = self._places[self._owner(buffer)]
+        return place._replace(offset=place.offset + elements * buffer.dtype.itemsize)
+
+
+def _copy_back(new: Buffer, state: Buffer) -> Group:
+    """Writes state whose old value was still needed when the new one was computed."""
+    flat = Var("element", state.size)
+    # The new value is row-major, so its last dimension can run over all of it.
+    index = (*[Index()] * (len(new.shape) - 1), position(flat))[: len(new.shape)]
+    loops = (flat,) if state.size > 1 else ()
+    group = alone(Statement(Kind.MAP, new.op, state, (position(flat),), (load(new, index),), loops))
+    group.order = loops
+    return group
