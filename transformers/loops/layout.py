@@ -94,7 +94,7 @@ def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
 
 
 def _contraction_minor(product: Statement, votes: Counter[Var]) -> Var:
-    """The result's axis to put in vectors: it should fill them, and be contiguous in its operand."""
+    """The result's axis for vectors: it should fill them, and be contiguous in its operand."""
     x, y = (_strides(value.buffer, value.index) for value in product.values)
 
     def cost(var: Var) -> float:

@@ -21,8 +21,8 @@ from ngraph_ir.transformers.passes.graph import Graph
 
 
 class Place(NamedTuple):
-    """Bytes into one of a plan's blocks of memory: "arena", "argument", "state", "result" or
-    "constant", each kind numbered from 0."""
+    """Bytes into one of a plan's blocks of memory: "arena", "argument", "state", "result",
+    "constant" or "pointer", each kind numbered from 0."""
 
     space: str
     number: int
@@ -47,10 +47,49 @@ class Check(NamedTuple):
     indices: Place
 
 
+class Label:
+    """A position among the steps, to jump to."""
+
+
+class Jump(NamedTuple):
+    """Goes to `label`, unless there is a byte at `unless` and it is set."""
+
+    label: Label
+    unless: Place | None = None
+
+
+class Count(NamedTuple):
+    """Stores an int64."""
+
+    counter: Place
+    start: int
+
+
+class Next(NamedTuple):
+    """Adds `step` to the counter, and goes to `label` unless it then equals `stop`."""
+
+    counter: Place
+    step: int
+    stop: int
+    label: Label
+
+
+class Point(NamedTuple):
+    """Makes the block "pointer" `number` begin at `target`, plus `counter * stride` bytes."""
+
+    number: int
+    target: Place
+    counter: Place | None = None
+    stride: int = 0
+
+
+Step = Launch | Check | Label | Jump | Count | Next | Point
+
+
 @dataclass
 class Plan:
     graph: Graph
-    steps: list[Launch | Check]
+    steps: list[Step]
     constants: list[Array]
     arena_bytes: int
     # The op with the largest buffer in the arena, to name if that cannot be allocated.
@@ -63,13 +102,27 @@ class Plan:
         return "\n".join([f"arena: {self.arena_bytes} bytes", *self._step_texts()])
 
     def _step_texts(self) -> Iterator[str]:
+        labels = [step for step in self.steps if isinstance(step, Label)]
+        names = {label: f"label{number}" for number, label in enumerate(labels)}
         for step in self.steps:
-            if isinstance(step, Check):
-                yield f"\ncheck {step.flag}  # {step.op._line}"
-                continue
-            operands = ", ".join(f"p{n}={place}" for n, place in enumerate(step.operands))
-            lines = ", ".join(dict.fromkeys(str(op._line) for op in step.ops))
-            yield f"\n{step.kernel.kind.value}({operands})  # {lines}\n{step.kernel}"
+            match step:
+                case Launch(kernel, places, ops):
+                    operands = ", ".join(f"p{n}={place}" for n, place in enumerate(places))
+                    lines = ", ".join(dict.fromkeys(str(op._line) for op in ops))
+                    yield f"\n{kernel.kind.value}({operands})  # {lines}\n{kernel}"
+                case Check(op, flag, _):
+                    yield f"\ncheck {flag}  # {op._line}"
+                case Label():
+                    yield f"\n{names[step]}:"
+                case Jump(label, unless):
+                    yield f"go to {names[label]}" + (f" unless {unless}" if unless else "")
+                case Count(counter, start):
+                    yield f"[{counter}] = {start}"
+                case Next(counter, by, stop, label):
+                    yield f"[{counter}] += {by}; go to {names[label]} unless it is {stop}"
+                case Point(number, target, counter, stride):
+                    moved = f" + {stride}*[{counter}]" if counter else ""
+                    yield f"pointer{number} = {target}{moved}"
 
 
 def make_plan(graph: Graph) -> Plan:
@@ -107,7 +160,7 @@ class _Planner:
         uses = [self._uses(group) for group in self._groups]
         last_use = {self._owner(b): step for step, (_, used) in enumerate(uses) for b, _ in used}
         arena, in_arena = ArenaPlanner(), []
-        steps: list[Launch | Check] = []
+        steps: list[Step] = []
         for step, (group, (kernel, used)) in enumerate(zip(self._groups, uses, strict=True)):
             owners = list(dict.fromkeys(self._owner(buffer) for buffer, _ in used))
             for buffer in owners:
