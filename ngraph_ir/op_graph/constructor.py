@@ -23,7 +23,7 @@ class Tags(TypedDict, total=False):
 
 def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
     """Names the op that `build` returns, and tags every op that it makes on the way."""
-    code = build.__code__
+    code, public_name = build.__code__, build.__name__.lstrip("_")
     keywords = (*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], "name", "metadata")
 
     @functools.wraps(build)
@@ -31,7 +31,7 @@ def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
         for keyword in kwargs:
             if keyword not in keywords:
                 raise TypeError(
-                    f"{build.__name__}() got an unexpected keyword argument {keyword!r}; "
+                    f"{public_name}() got an unexpected keyword argument {keyword!r}; "
                     + did_you_mean(keyword, keywords)
                 )
         name, metadata = kwargs.pop("name", None), kwargs.pop("metadata", None)

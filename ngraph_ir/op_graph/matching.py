@@ -20,6 +20,8 @@ def meet(a: Axis, b: Axis, action: str, operands: Sequence[Op]) -> Axis:
     if a.length is None:
         return b
     if a.length != b.length:
+        if operands and any(axis is b for axis in operands[0].axes):
+            a, b = b, a  # The message follows the order of the operands.
         hint = "if they are different axes, give one a new name with ng.rename"
         if 1 in (a.length, b.length):
             hint = "a length of 1 does not stretch; drop that axis with ng.slice_along_axis"

@@ -17,7 +17,7 @@ from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, OutOfRa
 from ngraph_ir.op_graph.matching import aligned, pick_axis, refine, require_within
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import FLOOR
-from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
+from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
 from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, inserted
@@ -42,8 +42,9 @@ class CheckedIndex(Primitive):
         length, wide = self.axis._extent, indices.astype(FLOAT64)
         bad = ~((wide >= -length) & (wide < length) & (wide == np.floor(wide)))
         if bad.any():
-            index = indices[bad][0]
-            fault = "is out of range" if wide[bad][0] % 1 == 0 else "is not a whole number"
+            is_whole = float(wide[bad][0]).is_integer()
+            index = int(indices[bad][0]) if is_whole else indices[bad][0]
+            fault = "is out of range" if is_whole else "is not a whole number"
             with op._origin():
                 raise OutOfRangeError.at_source(f"index {index} {fault} for axis {self.axis}")
 
@@ -149,7 +150,11 @@ def _checked(indices: Operand, axis: Axis) -> Op:
     op = valued(indices) if isinstance(indices, Op) else operand_as(indices, FLOAT64)
     if op.dtype == dtypes.BOOL:
         raise GraphError.at_source("indices cannot be bool", [op], "select by a mask with ng.where")
-    return Op(CheckedIndex(axis), op)
+    checking = CheckedIndex(axis)
+    checked = Op(checking, op)
+    if isinstance(op._primitive, Constant) and axis.length is not None and 0 not in op.axes.lengths:
+        checking.check(checked, op._primitive.value)
+    return checked
 
 
 @constructor

@@ -161,6 +161,8 @@ def pad(
         return relabelled(Op(Update(inside), border, x), axes)
     for axis, longer, (before, _after) in zip(x.axes, padded, widths, strict=True):
         if longer is not axis:
+            if axis.length == 0:
+                raise AxisError.at_source(f"cannot pad {axis} in mode {mode!r}: it is empty", [x])
             source = _folded(Op(Iota(longer)) - before, Op(Size(Axes(axis))), mode)
             x = take(x, axis, source)
     return relabelled(x, axes)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Unpack
 
 from ngraph_ir.op_graph.axes import AxesPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.dtypes import as_float, promote, widened
 from ngraph_ir.op_graph.errors import UnmatchedAxesError
 from ngraph_ir.op_graph.matching import joint_axes
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops import reductions
-from ngraph_ir.op_graph.ops.operands import valued
+from ngraph_ir.op_graph.ops.operands import common_dtype, converted, operand_as, valued
 from ngraph_ir.op_graph.ops.transcendental import LOG_FLOOR, SAFELOG_COMPLEMENT, safelog
 
 
@@ -26,9 +28,33 @@ def _require_nested(y: Op, t: Op) -> None:
     joint_axes("take the cross entropy", [y, t])
 
 
-def _summed(terms: Op, usebits: bool, out_axes: AxesPick | None) -> Op:
-    nats = reductions.sum(terms, out_axes=out_axes)
-    return nats / math.log(2) if usebits else nats
+def _multi_terms(y: Op, t: Op) -> Op:
+    return t * safelog(y)
+
+
+def _binary_terms(y: Op, t: Op) -> Op:
+    return t * safelog(y) + (1 - t) * SAFELOG_COMPLEMENT(y, LOG_FLOOR)
+
+
+def _loss(
+    terms: Callable[[Op, Op], Op],
+    y: Op,
+    t: Operand,
+    finish: Callable[[Op], Op] = lambda terms: terms,
+) -> Op:
+    """The target is widened, so 16-bit terms are weighted and summed in float32."""
+    y = valued(y)
+    _require_nested(y, valued(t))
+    dtype = promote(as_float(y.dtype), common_dtype([y, t]))
+    return converted(-finish(terms(y, operand_as(t, widened(dtype)))), dtype)
+
+
+def _summed(usebits: bool, out_axes: AxesPick | None) -> Callable[[Op], Op]:
+    def finish(terms: Op) -> Op:
+        nats = reductions.sum(terms, out_axes=out_axes)
+        return nats / math.log(2) if usebits else nats
+
+    return finish
 
 
 @constructor
@@ -36,15 +62,13 @@ def cross_entropy_multi(
     y: Op, t: Operand, usebits: bool = False, out_axes: AxesPick | None = None, **_: Unpack[Tags]
 ) -> Op:
     """`-sum(t * safelog(y))`, by default over the features; from the logits if `y` is a softmax."""
-    _require_nested(valued(y), valued(t))
-    return -_summed(t * safelog(y), usebits, out_axes)
+    return _loss(_multi_terms, y, t, _summed(usebits, out_axes))
 
 
 @constructor
 def cross_entropy_binary_inner(y: Op, t: Operand, **_: Unpack[Tags]) -> Op:
     """`-(t * safelog(y) + (1 - t) * safelog(1 - y))`; from the logits if `y` is a sigmoid."""
-    _require_nested(valued(y), valued(t))
-    return -(t * safelog(y) + (1 - t) * SAFELOG_COMPLEMENT(y, LOG_FLOOR))
+    return _loss(_binary_terms, y, t)
 
 
 @constructor
@@ -52,4 +76,4 @@ def cross_entropy_binary(
     y: Op, t: Operand, usebits: bool = False, out_axes: AxesPick | None = None, **_: Unpack[Tags]
 ) -> Op:
     """The sum of `cross_entropy_binary_inner`, by default over the features."""
-    return _summed(cross_entropy_binary_inner(y, t), usebits, out_axes)
+    return _loss(_binary_terms, y, t, _summed(usebits, out_axes))

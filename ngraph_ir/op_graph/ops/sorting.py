@@ -60,13 +60,13 @@ def sort(x: Op, axis: AxisPick, descending: bool = False, **_: Unpack[Tags]) -> 
 
 def top_k(x: Op, axis: AxisPick, k: int, **tags: Unpack[Tags]) -> tuple[Op, Op]:
     """The `k` largest elements along `axis`, largest first, and their int32 positions."""
-    values = _largest(x, axis, k, **tags)
+    values = _top_k(x, axis, k, **tags)
     with values._origin():
         return values, converted(values.args[1], INT32)
 
 
 @constructor
-def _largest(x: Op, axis: AxisPick, k: int, **_: Unpack[Tags]) -> Op:
+def _top_k(x: Op, axis: AxisPick, k: int, **_: Unpack[Tags]) -> Op:
     along, order = _order(x, axis, descending=True)
     k = operator.index(k)
     if k < 0 or (along.length is not None and k > along.length):
