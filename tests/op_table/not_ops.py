@@ -1,0 +1,12 @@
+"""The public functions of `ng` that have no record, because they compute no tensor of their own."""
+
+NOT_OPS = {
+    # Axes
+    *("make_axes", "make_axis", "slice_axis"),
+    # Writes, which have no value
+    *("assign", "doall", "fill", "set_item"),
+    # From graphs to graphs
+    *("as_op", "deriv", "jvp", "substitute"),
+    # Running
+    *("computation", "evaluate"),
+}
