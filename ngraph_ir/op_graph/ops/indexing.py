@@ -26,9 +26,10 @@ from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
 @dataclass(frozen=True, eq=False)
 class CheckedIndex(Primitive):
-    """Indices into `axis`, as int64 from 0; negative ones count from the end. Others raise."""
+    """Indices into `axis`, as int64 from 0, or an error. If it `wraps`, -1 is the last."""
 
     axis: Axis
+    wraps: bool = True
 
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, INT64
@@ -40,7 +41,7 @@ class CheckedIndex(Primitive):
 
     def check(self, op: Op, indices: Array) -> None:
         length, wide = self.axis._extent, indices.astype(FLOAT64)
-        bad = ~((wide >= -length) & (wide < length) & (wide == np.floor(wide)))
+        bad = ~((wide >= -length * self.wraps) & (wide < length) & (wide == np.floor(wide)))
         if bad.any():
             is_whole = float(wide[bad][0]).is_integer()
             index = int(indices[bad][0]) if is_whole else indices[bad][0]
@@ -52,12 +53,12 @@ class CheckedIndex(Primitive):
         (given,) = args
         length = Op(Size(Axes(self.axis)))
         indices, wide = converted(given, INT64), converted(given, FLOAT64)
-        valid = AND(GREATER_EQUAL(wide, -length), LESS(wide, length))
+        valid = AND(GREATER_EQUAL(wide, -length if self.wraps else 0), LESS(wide, length))
         if dtypes.is_float(given.dtype):
             valid = AND(valid, EQUAL(wide, FLOOR(wide)))
         failed = Op(ops.reductions.Reduce("max", given.axes), NOT(valid))
         from_start = select(LESS(indices, 0), indices + length, indices)
-        return Op(Guard(self.axis), from_start, failed, given)
+        return Op(Guard(self.axis, self.wraps), from_start, failed, given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +147,11 @@ def _numpy_index(x: Op, axis: Axis, indices: Op, values: Array, axes: Axes) -> t
     )
 
 
-def _checked(indices: Operand, axis: Axis) -> Op:
+def checked_indices(indices: Operand, axis: Axis, wraps: bool = True) -> Op:
     op = valued(indices) if isinstance(indices, Op) else operand_as(indices, FLOAT64)
     if op.dtype == dtypes.BOOL:
         raise GraphError.at_source("indices cannot be bool", [op], "select by a mask with ng.where")
-    checking = CheckedIndex(axis)
+    checking = CheckedIndex(axis, wraps)
     checked = Op(checking, op)
     if isinstance(op._primitive, Constant) and axis.length is not None and 0 not in op.axes.lengths:
         checking.check(checked, op._primitive.value)
@@ -164,7 +165,7 @@ def take(x: Op, axis: AxisPick, indices: Operand, **_: Unpack[Tags]) -> Op:
     along = pick_axis(x, axis, "take along")
     if isinstance(indices, Op):
         taken_axes(x, along, valued(indices))  # An error names the user's own operands.
-    return Op(Gather(along), x, _checked(indices, along))
+    return Op(Gather(along), x, checked_indices(indices, along))
 
 
 @constructor
@@ -179,13 +180,13 @@ def scatter_add(
     x = valued(x)
     if into is None:
         along = one_axis(axis, "scatter_add")
-        checked = _checked(indices, along)
+        checked = checked_indices(indices, along)
         first = min((x.axes.index(own) for own in x.axes & checked.axes), default=0)
         axes = x.axes[:first] + along + (x.axes[first:] - checked.axes)
         into = filled(0, x.dtype, axes)
     else:
         along = pick_axis(valued(into), axis, "scatter along")
-        checked = _checked(indices, along)
+        checked = checked_indices(indices, along)
     dtype = dtypes.as_number(dtypes.promote(into.dtype, x.dtype))
     return Op(Scatter(along, adds=True), converted(into, dtype), checked, converted(x, dtype))
 
@@ -195,7 +196,7 @@ def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]
     """`x` with one position along `axis` replaced. It may vary along the other axes of `x`."""
     x = valued(x)
     along = pick_axis(x, axis, "put along")
-    checked = _checked(index, along)
+    checked = checked_indices(index, along)
     if extra := checked.axes - (x.axes - along):
         raise IncompatibleAxesError.at_source(
             f"put replaces one position along {along.name!r}, but the index varies along {extra}",

@@ -61,7 +61,7 @@ def _mixed(z: Op) -> Op:
     return XOR(z, SHIFT_RIGHT(z, 31))
 
 
-def _unit_interval(axes: Axes, dtype: DType) -> Op:
+def unit_interval(axes: Axes, dtype: DType) -> Op:
     """Uniform on [0, 1), on the finest even grid that `dtype` holds exactly."""
     digits = dtypes.SIGNIFICAND_BITS[dtype]
     whole = SHIFT_RIGHT(Op(RandomBits(axes)), 64 - digits)
@@ -91,7 +91,7 @@ def uniform(
 ) -> Op:
     """A fresh draw from [low, high) in each call. `x` supplies only the axes."""
     axes, result, (start, end) = _arguments(x, dtype, low, high)
-    draw = converted(start + (end - start) * _unit_interval(axes, result), result)
+    draw = converted(start + (end - start) * unit_interval(axes, result), result)
     # Rounding can reach the open end; such a draw wraps round to the other.
     first, last = converted(start, result), converted(end, result)
     inside = select(EQUAL(draw, last), first, draw)
@@ -109,6 +109,6 @@ def normal(
     """A fresh Gaussian draw in each call. `x` supplies only the axes."""
     axes, result, (mean, deviation) = _arguments(x, dtype, loc, scale)
     wide = dtypes.widened(result)
-    radius = SQRT(-2 * LOG(1 - _unit_interval(axes, wide)))
-    standard = radius * COS(2 * math.pi * _unit_interval(axes, wide))
+    radius = SQRT(-2 * LOG(1 - unit_interval(axes, wide)))
+    standard = radius * COS(2 * math.pi * unit_interval(axes, wide))
     return stop_gradient(broadcast_to(converted(mean + deviation * standard, result), axes))

@@ -1,0 +1,76 @@
+"""Random masks, choices and orders."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import AxesLike, AxesPick, AxisPick, make_axes
+from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.errors import AxisError, GraphError
+from ngraph_ir.op_graph.matching import pick_axes, require_within
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
+from ngraph_ir.op_graph.ops.identity import stop_gradient
+from ngraph_ir.op_graph.ops.logic import GREATER_EQUAL, ISFINITE, LESS, select
+from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, operand_as, valued
+from ngraph_ir.op_graph.ops.random import RandomBits, unit_interval
+from ngraph_ir.op_graph.ops.reductions import Reduce, argmax
+from ngraph_ir.op_graph.ops.sorting import argsort
+from ngraph_ir.op_graph.ops.transcendental import LOG
+from ngraph_ir.op_graph.ops.views import broadcast_to
+
+
+@constructor
+def dropout(x: Op, rate: Operand = 0.5, axes: AxesPick | None = None, **_: Unpack[Tags]) -> Op:
+    """Each element zeroed with the chance `rate`, or else divided by `1 - rate`.
+
+    There is a fresh draw in each call for each position along `axes`, by default all of them.
+    """
+    x = valued(x)
+    varying = x.axes if axes is None else x.axes & pick_axes(x, axes, "drop along")
+
+    def dropped(x: Op) -> Op:
+        chance = stop_gradient(operand_as(rate, x.dtype))
+        require_within(chance, x.axes, "apply dropout", [x, chance])
+        if not isinstance(rate, Op):
+            if not 0 <= rate <= 1:
+                raise GraphError.at_source(f"a dropout rate lies between 0 and 1, not {rate}")
+            if rate == 0:
+                return x
+        kept = GREATER_EQUAL(unit_interval(varying, dtypes.FLOAT32), chance)
+        scale = select(LESS(chance, 1), 1 / (1 - chance), 0)
+        return broadcast_to(select(kept, x * scale, 0), x.axes)
+
+    return in_float32_at_least(x, dropped)
+
+
+@constructor
+def categorical(logits: Op, axis: AxesPick | None = None, **_: Unpack[Tags]) -> Op:
+    """An int32 position along `axis`, drawn with the chances `softmax(logits)` in each call.
+
+    By default it is drawn over the feature axes. A logit of -inf is never drawn.
+    """
+    logits = valued(logits)
+    over = logits.axes.feature_axes() if axis is None else pick_axes(logits, axis, "draw along")
+    dtype = dtypes.widened(dtypes.as_float(logits.dtype))
+    # The largest logit after Gumbel noise has this distribution. A draw of 0 would give -inf.
+    least = 2.0 ** -(dtypes.SIGNIFICAND_BITS[dtype] + 1)
+    noise = -LOG(-LOG(MAXIMUM(unit_interval(logits.axes, dtype), least)))
+    wide = converted(logits, dtype)
+    # Beside large logits the noise would be rounded away.
+    largest = Op(Reduce("max", over), wide)
+    return argmax(wide - select(ISFINITE(largest), largest, 0) + noise, over)
+
+
+@constructor
+def permutation(x: Op | AxesLike, axis: AxisPick | None = None, **_: Unpack[Tags]) -> Op:
+    """The int32 positions along an axis, in a fresh random order in each call.
+
+    `x` supplies only the axes. With several, `axis` says which is permuted, and each position along
+    the others gets its own order. `ng.take` shuffles a tensor by the result.
+    """
+    axes = x.axes if isinstance(x, Op) else make_axes(x)
+    if axis is None and len(axes) != 1:
+        raise AxisError.at_source(f"cannot tell which of {axes} to permute", hint="pass axis=")
+    return argsort(Op(RandomBits(axes)), axes[0] if axis is None else axis)

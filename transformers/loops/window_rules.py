@@ -1,0 +1,76 @@
+"""Lowering of the strided views and the mosaics that convolution and pooling expand to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.strided import Mosaic, Strided, Walk
+from ngraph_ir.transformers.loops.expressions import (
+    Expr,
+    Index,
+    Substitution,
+    Var,
+    combine,
+    loops_over,
+    position,
+    positions,
+    var_of,
+)
+from ngraph_ir.transformers.loops.lowering import Lowering, lowers, new_buffer
+from ngraph_ir.transformers.loops.statements import Kind, Statement
+
+# The loop over two opposite borders.
+_SIDE = object()
+
+_Region = tuple[tuple[Index, ...], tuple[Var, ...]]
+
+
+def _index(walk: Walk) -> Index:
+    return combine([(position(var_of(axis)), step) for axis, step in walk.steps], walk.start)
+
+
+@lowers(Strided)
+def _strided(lowering: Lowering, op: Op, primitive: Strided) -> Expr:
+    (x,) = op.args
+    source = lowering.cheap(x) if op.axes.size > x.axes.size else lowering.values[x]
+    index = map(_index, primitive.walks())
+    return Substitution(dict(zip(map(var_of, x.axes), index, strict=True)))(source)
+
+
+@lowers(Mosaic)
+def _mosaic(lowering: Lowering, op: Op, primitive: Mosaic) -> Expr:
+    buffer, pieces = new_buffer(op), primitive.pieces(op)
+
+    def write(value: Op, region: _Region, after: Sequence[Statement] = ()) -> Statement:
+        index, loops = region
+        statement = Statement(Kind.MAP, op, buffer, index, (lowering.values[value],), loops)
+        statement.after, statement.is_solitary = tuple(after), value is op.args[0]
+        return lowering.emit(statement)
+
+    background, borders = [], []
+    if sum(piece.axes.size for piece, _ in pieces) < op.axes.size:
+        bounds = [walk.bounds() for walk in pieces[0][1]]
+        extents = [walk.axes.size for walk in pieces[0][1]]
+        if len(pieces) == 1 and extents == [high - low for low, high in bounds]:
+            borders = list(_around(op, bounds))
+        else:
+            background = [write(op.args[0], (positions(op.axes), loops_over(op.axes)))]
+    for piece, walks in pieces:
+        write(piece, (tuple(map(_index, walks)), loops_over(piece.axes)), background)
+    for border in borders:
+        write(op.args[0], border)
+    return lowering.complete(buffer)
+
+
+def _around(op: Op, box: Sequence[tuple[int, int]]) -> Iterator[_Region]:
+    """Regions that cover what lies outside a box. Opposite sides of one width make one region."""
+    index = list(positions(op.axes))
+    for dim, (axis, (low, high)) in enumerate(zip(op.axes, box, strict=True)):
+        sides = [(0, low, 1), (high, axis._extent - high, 1)]
+        for start, width, copies in [(0, low, 2)] if low == axis._extent - high else sides:
+            across, side = position(Var(axis._key, width)), position(Var(_SIDE, copies))
+            slab = (*index[:dim], combine([(side, high), (across, 1)], start), *index[dim + 1 :])
+            if width:
+                yield slab, tuple(var for at in slab for var, _ in at.terms if isinstance(var, Var))
+        index[dim] = position(Var(axis._key, high - low)).scaled(1, low)
