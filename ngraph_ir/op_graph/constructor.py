@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypedDict
 
 from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.origin import Origin, active_origin, current_origin
 
@@ -45,4 +46,4 @@ def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
                 op = Op(ops.identity.IDENTITY, op)
         return op if name is None else op.named(name)
 
-    return construct
+    return intercepted(construct)

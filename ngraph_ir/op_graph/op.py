@@ -152,7 +152,7 @@ class Op:
     def __bool__(self) -> NoReturn:
         raise TypeError(
             f"{self!r} has no truth value until it is computed; "
-            "select with ng.where, or look at its value with ng.evaluate"
+            "branch with ng.cond, select with ng.where, or look at its value with ng.evaluate"
         )
 
     def __iter__(self) -> Iterator[NoReturn]:

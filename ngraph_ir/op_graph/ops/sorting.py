@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.axes import Axis, AxisPick, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, widened
 from ngraph_ir.op_graph.errors import AxisError
+from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
@@ -58,6 +59,7 @@ def sort(x: Op, axis: AxisPick, descending: bool = False, **_: Unpack[Tags]) -> 
     return Op(Gather(along), x, order)
 
 
+@intercepted
 def top_k(x: Op, axis: AxisPick, k: int, **tags: Unpack[Tags]) -> tuple[Op, Op]:
     """The `k` largest elements along `axis`, largest first, and their int32 positions."""
     values = _top_k(x, axis, k, **tags)
