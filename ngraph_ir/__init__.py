@@ -1,6 +1,6 @@
 """A tensor compiler whose IR has named axes. Use it as `import ngraph_ir as ng`."""
 
-from ngraph_ir import op_graph, testing, transformers
+from ngraph_ir import nn, op_graph, testing, transformers
 from ngraph_ir.autodiff import deriv, jvp
 from ngraph_ir.op_graph.axes import Axes, Axis, FlattenedAxis, make_axes, make_axis, slice_axis
 from ngraph_ir.op_graph.errors import (
@@ -194,6 +194,7 @@ __all__ = [
     "mod",
     "multiply",
     "negative",
+    "nn",
     "normal",
     "not_equal",
     "one_hot",

@@ -1,0 +1,88 @@
+"""Activation functions. Wherever a layer takes one, any function of an op will do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import ngraph_ir as ng
+
+Transform: TypeAlias = "Callable[[ng.Op], ng.Op] | None"
+
+
+def activated(transform: Transform, x: ng.Op) -> ng.Op:
+    if isinstance(transform, type):
+        raise TypeError(f"an activation is an instance: write {transform.__name__}()")
+    return x if transform is None else transform(x)
+
+
+class Identity:
+    """`x`."""
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return x
+
+
+class Tanh:
+    """`tanh(x)`."""
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return ng.tanh(x)
+
+
+class Logistic:
+    """`1 / (1 + exp(-x))`."""
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return ng.sigmoid(x)
+
+
+class Softmax:
+    """The softmax over the feature axes."""
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return ng.softmax(x)
+
+
+@dataclass(eq=False)
+class Rectlin:
+    """`x` above zero and `slope * x` below. The derivative at 0 is 0."""
+
+    slope: float = 0
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return ng.relu(x) - self.slope * ng.relu(-x) if self.slope else ng.relu(x)
+
+
+@dataclass(eq=False)
+class Rectlinclip(Rectlin):
+    """`Rectlin`, but at most `cutoff`."""
+
+    cutoff: float = 20.0
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        y = super().__call__(x)
+        return ng.where(y >= self.cutoff, self.cutoff, y)
+
+
+@dataclass(eq=False)
+class Explin:
+    """`x` above zero and `alpha * (exp(x) - 1)` below."""
+
+    alpha: float = 1.0
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        # A large `x` must not reach the exponential, whose overflow would spoil the gradient.
+        positive = x > 0
+        return ng.where(positive, x, self.alpha * ng.expm1(ng.where(positive, 0, x)))
+
+
+@dataclass(eq=False)
+class Normalizer:
+    """`x / divisor`."""
+
+    divisor: float = 128.0
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return x / self.divisor
