@@ -45,6 +45,7 @@ class Computation:
         started = time.perf_counter()
         self.transformer = transformer
         self._lock = transformer._lock
+        self._signature = signature
         self._pack = signature.pack
         self._pure = pure = purify(signature.results, signature.parameters, transformer._random_key)
         self._parameters = list(map(Parameter, signature.parameters, pure.parameter_axes))

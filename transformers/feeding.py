@@ -52,18 +52,26 @@ class Parameter:
         return array if array.ndim or self.is_open else np.broadcast_to(array, self.axes._extents)
 
 
-def local_names(ops: Sequence[Op]) -> dict[str, Op]:
-    """The names that were asked for, made unique among `ops` alone: x, x_1, x_2, ..."""
-    asked = {op._asked_name for op in ops}
-    names: dict[str, Op] = {}
-    for op in ops:
-        if op._asked_name is not None:
-            name, repeats = op._asked_name, 0
-            while name in names or (repeats and name in asked):
-                repeats += 1
-                name = f"{op._asked_name}_{repeats}"
-            names[name] = op
+def unique_names(wanted: Sequence[str]) -> list[str]:
+    """Repeats get a suffix: x, x_1, x_2, ..."""
+    taken = set(wanted)
+    repeats: dict[str, int] = {}
+    names = []
+    for stem in wanted:
+        name = stem
+        while stem in repeats and name in taken:
+            repeats[stem] += 1
+            name = f"{stem}_{repeats[stem]}"
+        repeats.setdefault(stem, 0)
+        taken.add(name)
+        names.append(name)
     return names
+
+
+def local_names(ops: Sequence[Op]) -> dict[str, Op]:
+    """The names that were asked for, made unique among `ops` alone."""
+    asked = {op: op._asked_name for op in ops if op._asked_name is not None}
+    return dict(zip(unique_names(list(asked.values())), asked, strict=True))
 
 
 def by_op(feed_dict: Mapping[Op | str, Any], candidates: Sequence[Op]) -> dict[Op, Any]:

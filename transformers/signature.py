@@ -20,23 +20,20 @@ class Signature:
     def __init__(self, results: Any, parameters: Iterable[Op | str]) -> None:
         self.results: list[Op] = []
         self._valued = 0
-        self.pack = self._packer(results)
+        self.tree = _as_tree(results)
+        self.pack = self._packer(self.tree)
         self.parameters = tuple(self._parameters(list(parameters)))
 
     def _packer(self, results: Any) -> Packer:
-        if isinstance(results, set | frozenset):
-            results = {op: op for op in sorted(results, key=lambda op: as_op(op)._serial)}
-        if isinstance(results, Mapping):
+        if isinstance(results, dict):
             packers = {key: self._packer(each) for key, each in results.items()}
             return lambda values: {key: pack(values) for key, pack in packers.items()}
-        if isinstance(results, str):
-            raise TypeError(f"results are ops, not the name {results!r}; pass {{name: op}}")
-        if not isinstance(results, Op) and isinstance(results, Iterable):
+        if isinstance(results, tuple):
             parts = [self._packer(each) for each in results]
             return lambda values: tuple([pack(values) for pack in parts])
         if results is not None:
-            self.results.append(as_op(results))
-            if self.results[-1]._primitive.has_value:
+            self.results.append(results)
+            if results._primitive.has_value:
                 self._valued += 1
                 return itemgetter(self._valued - 1)
         return lambda values: None
@@ -61,6 +58,19 @@ class Signature:
                 raise GraphError(f"the parameter {parameter._describe()} is listed twice")
             listed.add(parameter)
             yield parameter
+
+
+def _as_tree(results: Any) -> Any:
+    """`results` as dicts and tuples of ops and None."""
+    if isinstance(results, set | frozenset):
+        results = {op: op for op in sorted(results, key=lambda op: as_op(op)._serial)}
+    if isinstance(results, Mapping):
+        return {key: _as_tree(each) for key, each in results.items()}
+    if isinstance(results, str):
+        raise TypeError(f"results are ops, not the name {results!r}; pass {{name: op}}")
+    if not isinstance(results, Op) and isinstance(results, Iterable):
+        return tuple([_as_tree(each) for each in results])
+    return None if results is None else as_op(results)
 
 
 def computation(results: Any, *parameters: Op | str) -> Signature:

@@ -36,6 +36,12 @@ AxesPick: TypeAlias = "AxesLike | str"
 _serials = itertools.count()
 
 
+class GeneratedName(str):
+    """The name of an axis that was given none. It means nothing outside this process."""
+
+    __slots__ = ()
+
+
 class Axis:
     """A named dimension. Equality and hash use the name only; the length may be unset."""
 
@@ -45,7 +51,9 @@ class Axis:
     def __init__(
         self, length: int | None = None, name: str | None = None, docstring: str | None = None
     ) -> None:
-        self._name = f"axis_{next(_serials)}" if name is None else _checked_name(name)
+        if name is None:
+            name = GeneratedName(f"axis_{next(_serials)}")
+        self._name = _checked_name(name)
         self._length = _checked_length(length, self._name)
         self.docstring = docstring
 

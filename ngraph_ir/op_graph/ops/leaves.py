@@ -72,6 +72,13 @@ class InitialValue:
         if None not in axes.lengths:
             self.array(axes)
 
+    @classmethod
+    def holding(cls, array: Array) -> InitialValue:
+        """Takes `array` as it is, without a copy."""
+        made = cls.__new__(cls)
+        made._dtype, made._function, made._array = array.dtype, None, array
+        return made
+
     def array(self, axes: Axes) -> Array:
         """A read-only view with the shape of `axes`."""
         if self._function is not None:
