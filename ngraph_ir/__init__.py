@@ -34,6 +34,7 @@ from ngraph_ir.op_graph.ops.arithmetic import (
     subtract,
 )
 from ngraph_ir.op_graph.ops.contraction import dot
+from ngraph_ir.op_graph.ops.convolution import conv, conv_transpose
 from ngraph_ir.op_graph.ops.identity import PrintOp, stop_gradient, value_of
 from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, take
 from ngraph_ir.op_graph.ops.joining import concat_along_axis, pad, stack
@@ -64,7 +65,10 @@ from ngraph_ir.op_graph.ops.losses import (
     cross_entropy_binary_inner,
     cross_entropy_multi,
 )
+from ngraph_ir.op_graph.ops.nonzero import nonzero
 from ngraph_ir.op_graph.ops.operands import as_op, cast
+from ngraph_ir.op_graph.ops.pooling import pool
+from ngraph_ir.op_graph.ops.positional import convolution, deconvolution, lookuptable, pooling
 from ngraph_ir.op_graph.ops.random import normal, uniform
 from ngraph_ir.op_graph.ops.recurrence import cumsum
 from ngraph_ir.op_graph.ops.reductions import (
@@ -83,6 +87,8 @@ from ngraph_ir.op_graph.ops.reductions import (
     variance,
 )
 from ngraph_ir.op_graph.ops.reshaping import flatten, flatten_at, merge_axes, split_axis, unflatten
+from ngraph_ir.op_graph.ops.resizing import resize
+from ngraph_ir.op_graph.ops.sampling import categorical, dropout, permutation
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis, tensor_slice
 from ngraph_ir.op_graph.ops.softmax import log_softmax, logsumexp, softmax
 from ngraph_ir.op_graph.ops.sorting import argsort, sort, top_k
@@ -141,20 +147,26 @@ __all__ = [
     "cast",
     "cast_axes",
     "cast_role",
+    "categorical",
     "ceil",
     "clip",
     "computation",
     "concat_along_axis",
     "constant",
+    "conv",
+    "conv_transpose",
+    "convolution",
     "cos",
     "cross_entropy_binary",
     "cross_entropy_binary_inner",
     "cross_entropy_multi",
     "cumsum",
+    "deconvolution",
     "deriv",
     "divide",
     "doall",
     "dot",
+    "dropout",
     "equal",
     "erf",
     "evaluate",
@@ -182,6 +194,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logsumexp",
+    "lookuptable",
     "make_axes",
     "make_axis",
     "map_roles",
@@ -195,19 +208,24 @@ __all__ = [
     "multiply",
     "negative",
     "nn",
+    "nonzero",
     "normal",
     "not_equal",
     "one_hot",
     "op_graph",
     "pad",
+    "permutation",
     "persistent_tensor",
     "placeholder",
+    "pool",
+    "pooling",
     "power",
     "prod",
     "put",
     "reciprocal",
     "relu",
     "rename",
+    "resize",
     "round",
     "rsqrt",
     "safelog",

@@ -30,7 +30,7 @@ def nonzero(
     They are cut, or padded with `fill`, to `length`: an integer, an Axis that replaces `axis`, or
     by default the length of `axis`. The count is of all of them, also those that were cut.
     """
-    positions = _positions(x, axis, length, fill, **tags)
+    positions = _nonzero(x, axis, length, fill, **tags)
     with positions._origin():
         return positions, total(_flags(x), Axes(pick_axis(x, axis, "search along")))
 
@@ -40,9 +40,7 @@ def _flags(x: Op) -> Op:
 
 
 @constructor
-def _positions(
-    x: Op, axis: AxisPick, length: int | Axis | None, fill: int, **_: Unpack[Tags]
-) -> Op:
+def _nonzero(x: Op, axis: AxisPick, length: int | Axis | None, fill: int, **_: Unpack[Tags]) -> Op:
     flags = _flags(x)
     along = pick_axis(x, axis, "search along")
     found = along if length is None else length

@@ -59,7 +59,9 @@ RECORDS = [
     OpRecord(
         "nonzero",
         [
-            Sample(["A B"], "A B", lambda x: listed(x, x.shape[1], -1), lambda op, x: op(x, "B")[0]),
+            Sample(
+                ["A B"], "A B", lambda x: listed(x, x.shape[1], -1), lambda op, x: op(x, "B")[0]
+            ),
             Sample(
                 [Tensor("A B", 0, 1, np.uint8)],
                 "A B",
