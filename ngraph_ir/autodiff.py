@@ -132,7 +132,7 @@ def _require_tensor(op: Any, role: str) -> Op:
 
 
 @constructor
-def _gradient(dependent: Op, independent: Op, error: Operand | None, **_: Unpack[Tags]) -> Op:
+def _deriv(dependent: Op, independent: Op, error: Operand | None, **_: Unpack[Tags]) -> Op:
     backward = _backward_pass(_require_tensor(dependent, "dependent"), error)
     gradient = backward.gradient(_require_tensor(independent, "independent"))
     # The pass shares its ops between results, so each caller gets one of its own.
@@ -159,8 +159,8 @@ def deriv(
     Calls on one dependent and error share one backward pass.
     """
     if isinstance(independent, Op) or not isinstance(independent, Iterable):
-        return _gradient(dependent, independent, error, **tags)
-    return [_gradient(dependent, each, error, **tags) for each in independent]
+        return _deriv(dependent, independent, error, **tags)
+    return [_deriv(dependent, each, error, **tags) for each in independent]
 
 
 @constructor

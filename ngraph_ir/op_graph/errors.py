@@ -19,7 +19,7 @@ class GraphError(ValueError):
         """The error for the op that is being built, with its line and its operands."""
         line = current_origin().line
         lines = [problem, f"{line}  {line.text}".rstrip()]
-        lines += [f"operand: {op._describe()}" for op in operands]
+        lines += [f"operand: {op._as_given(line)._describe()}" for op in operands]
         if hint:
             lines.append(f"hint: {hint}")
         return cls("\n  ".join(lines))

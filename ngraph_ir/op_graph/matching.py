@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, AxisPick, make_axes
+from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, AxisPick, FlattenedAxis, make_axes
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import AxisError, IncompatibleAxesError, did_you_mean
 
@@ -19,6 +19,8 @@ def meet(a: Axis, b: Axis, action: str, operands: Sequence[Op]) -> Axis:
         return a
     if a.length is None:
         return b
+    if isinstance(a, FlattenedAxis) and isinstance(b, FlattenedAxis) and a == b:
+        refine(a.axes, b.axes, action, operands)
     if a.length != b.length:
         if operands and any(axis is b for axis in operands[0].axes):
             a, b = b, a  # The message follows the order of the operands.

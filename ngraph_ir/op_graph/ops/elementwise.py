@@ -12,7 +12,13 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph.dtypes import BOOL, Array, DType, is_half, widened
 from ngraph_ir.op_graph.matching import aligned, joint_axes
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.operands import common_dtype, converted, unified, working_dtype
+from ngraph_ir.op_graph.ops.operands import (
+    common_dtype,
+    comparable,
+    converted,
+    unified,
+    working_dtype,
+)
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
 # (dy, the result, *the arguments) -> dy times one argument's partial derivative
@@ -42,6 +48,8 @@ class Elementwise(Primitive):
 
     def __call__(self, *operands: Operand, dtype: DTypeLike | None = None) -> Op:
         """Promote the operands, and apply the function."""
+        if self.is_predicate:
+            operands = comparable(operands)
         working, result = working_dtype(self.domain(common_dtype(operands)), dtype)
         op = Op(self, *unified(operands, working))
         return op if self.is_predicate else converted(op, result)

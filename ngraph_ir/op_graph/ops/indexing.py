@@ -179,6 +179,8 @@ def scatter_add(
     """
     x = valued(x)
     if into is None:
+        if isinstance(axis, str):
+            axis = pick_axis(x, axis, "scatter along")
         along = one_axis(axis, "scatter_add")
         checked = checked_indices(indices, along)
         first = min((x.axes.index(own) for own in x.axes & checked.axes), default=0)

@@ -24,7 +24,7 @@ from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MINIMUM, clip
 from ngraph_ir.op_graph.ops.indexing import take
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
-from ngraph_ir.op_graph.ops.operands import common_dtype, converted, operand_as, valued
+from ngraph_ir.op_graph.ops.operands import common_dtype, operand_as, valued
 from ngraph_ir.op_graph.ops.slicing import Slice, Update, items_along
 from ngraph_ir.op_graph.ops.views import Broadcast, inserted, relabelled
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -104,11 +104,11 @@ def _require_same_axes(first: Op, other: Op, action: str) -> None:
 
 
 def _pieces(x_list: Iterable[Operand], action: str) -> list[Op]:
-    pieces = [valued(x) for x in x_list]
+    pieces = list(x_list)
     if not pieces:
         raise GraphError.at_source(f"cannot {action} an empty list of tensors")
     dtype = common_dtype(pieces)
-    return [converted(x, dtype) for x in pieces]
+    return [operand_as(x, dtype) for x in pieces]
 
 
 @constructor
@@ -130,6 +130,7 @@ def stack(x_list: Iterable[Operand], axis: AxesLike | str, pos: int = 0, **_: Un
         )
     for x in pieces[1:]:
         _require_same_axes(pieces[0], x, "stack")
+        refine(pieces[0].axes, x.axes, "stack", [pieces[0], x])
     single = DerivedAxis(new, Total(1), ())
     joined = Op(Concat(single), *(Op(Broadcast(inserted(x, single, pos)), x) for x in pieces))
     return relabelled(joined, [new if own == new else own for own in joined.axes])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -100,6 +101,16 @@ def common_dtype(operands: Sequence[Operand]) -> DType:
             is_float = isinstance(_number(x), float)
             dtype = dtypes.as_float(dtype) if is_float else dtypes.as_number(dtype)
     return dtype
+
+
+def comparable(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+    """A literal beyond an integer type's range compares as infinity does, as in `bytes < 256`."""
+    low, high = dtypes.extremes(common_dtype(operands))
+
+    def replaced(number: float) -> float:
+        return math.inf if number > high else -math.inf if number < low else number
+
+    return tuple([x if isinstance(x, Op) else replaced(_number(x)) for x in operands])
 
 
 def working_dtype(natural: DType, asked: DTypeLike | None) -> tuple[DType, DType]:

@@ -18,7 +18,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.joining import pad
 from ngraph_ir.op_graph.ops.leaves import Iota, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL
-from ngraph_ir.op_graph.ops.operands import converted, valued, working_dtype
+from ngraph_ir.op_graph.ops.operands import converted, unified, valued, working_dtype
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis
 from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
@@ -83,4 +83,5 @@ def cumsum(x: Op, axis: AxisPick, dtype: DTypeLike | None = None, **_: Unpack[Ta
     x = valued(x)
     working, result = working_dtype(dtypes.as_number(x.dtype), dtype)
     along = pick_axis(x, axis, "sum along")
-    return converted(Op(Recurrence(along), converted(x, working), filled(1, working)), result)
+    (terms,) = unified([x], working)
+    return converted(Op(Recurrence(along), terms, filled(1, terms.dtype)), result)

@@ -25,7 +25,7 @@ from ngraph_ir.op_graph.matching import aligned, pick_axes, pick_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import one_axis
 from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.ops.views import Broadcast, spelt_out
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
 
@@ -118,8 +118,10 @@ def _merge_flattened(x: Op, axes: Axes) -> Op:
     return x
 
 
-def _regrouped(x: Op, axes: Axes) -> Op:
-    """By name if `axes` groups the components of `x` in another way, or else row-major."""
+def _regrouped(x: Op, groups: AxesPick) -> Op:
+    """By name if `groups` groups the components of `x` in another way, or else row-major."""
+    known = Axes(list(dict.fromkeys([*x.axes, *_components(x.axes)])))
+    axes = spelt_out(groups, lambda name: known[known.index(name)])
     if set(_components(x.axes)) == set(_components(axes)):
         merged = _merge_flattened(_split_flattened(x, x.axes, axes), axes)
         return Op(Broadcast(axes), merged)
@@ -128,12 +130,10 @@ def _regrouped(x: Op, axes: Axes) -> Op:
 
 
 @constructor
-def flatten(x: Op, axes: AxesLike | None = None, **_: Unpack[Tags]) -> Op:
+def flatten(x: Op, axes: AxesPick | None = None, **_: Unpack[Tags]) -> Op:
     """`x` with its axes grouped as in `axes`; by default into one FlattenedAxis."""
     x = valued(x)
-    return (
-        Op(Merge(x.axes, x.axes.flatten()), x) if axes is None else _regrouped(x, make_axes(axes))
-    )
+    return Op(Merge(x.axes, x.axes.flatten()), x) if axes is None else _regrouped(x, axes)
 
 
 @constructor
@@ -148,14 +148,16 @@ def flatten_at(x: Op, idx: int, **_: Unpack[Tags]) -> Op:
 
 
 @constructor
-def unflatten(x: Op, axes: AxesLike | None = None, **_: Unpack[Tags]) -> Op:
+def unflatten(x: Op, axes: AxesPick | None = None, **_: Unpack[Tags]) -> Op:
     """Undo one level of flattening, or regroup `x` as `axes`."""
     x = valued(x)
     if axes is not None:
-        return _regrouped(x, make_axes(axes))
+        return _regrouped(x, axes)
     for axis in x.axes:
-        if isinstance(axis, FlattenedAxis):
-            x = Op(Split(axis, axis.axes), x)
+        # A flipped or relabelled axis is no FlattenedAxis, but is still named after one.
+        namesake = axis._namesake if isinstance(axis, DerivedAxis) else axis
+        if isinstance(namesake, FlattenedAxis):
+            x = Op(Split(axis, namesake.axes), x)
     return x
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, Unpack
 
@@ -84,7 +84,8 @@ def as_items(x: Op, slices: Sequence[Any]) -> Items:
             "give one integer or slice for each axis",
         )
     for item in slices:
-        if isinstance(item, bool) or not (isinstance(item, slice) or hasattr(item, "__index__")):
+        is_integer = hasattr(item, "__index__") and not getattr(item, "ndim", 0)
+        if isinstance(item, bool) or not (isinstance(item, slice) or is_integer):
             raise TypeError(
                 f"an index is an integer or a slice, not {item!r}; ng.take takes computed indices"
             )
@@ -109,7 +110,8 @@ def tensor_slice(
 ) -> Op:
     """One integer or slice for each axis, as in NumPy. `axes` relabels the result."""
     x = valued(x)
-    return relabelled(Op(Slice(as_items(x, list(slices))), x), axes)
+    listed = list(slices) if isinstance(slices, Iterable) else [slices]
+    return relabelled(Op(Slice(as_items(x, listed)), x), axes)
 
 
 @constructor

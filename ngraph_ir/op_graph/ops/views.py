@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -88,8 +88,22 @@ def broadcast_to(x: Op, axes: Axes) -> Op:
     return x if x.axes is axes or x.axes == axes else Op(Broadcast(axes), x)
 
 
-def relabelled(x: Op, axes: AxesLike | None) -> Op:
-    return x if axes is None else Op(Relabel(make_axes(axes)), x)
+def spelt_out(axes: AxesPick, axis_named: Callable[[str], Axis]) -> Axes:
+    """An `axes` argument in which plain names may stand for axes, in nested groups too."""
+    if isinstance(axes, str):
+        return Axes(axis_named(axes))
+    if isinstance(axes, Axes | Mapping) or not isinstance(axes, Iterable):
+        return make_axes(axes)
+    groups = [(item, spelt_out(item, axis_named)) for item in axes]
+    return Axes(group[0] if isinstance(item, str | Axis) else group for item, group in groups)
+
+
+def _new_axis(name: str) -> Axis:
+    return Axis(name=name)
+
+
+def relabelled(x: Op, axes: AxesPick | None) -> Op:
+    return x if axes is None else Op(Relabel(spelt_out(axes, _new_axis)), x)
 
 
 def with_names(x: Op, namesakes: Sequence[AxisPick]) -> Op:
@@ -98,9 +112,11 @@ def with_names(x: Op, namesakes: Sequence[AxisPick]) -> Op:
 
 
 @constructor
-def broadcast(x: Operand, axes: AxesLike, **_: Unpack[Tags]) -> Op:
+def broadcast(x: Operand, axes: AxesPick, **_: Unpack[Tags]) -> Op:
     """`x` repeated over `axes`, a superset of its own in any order."""
-    return Op(Broadcast(make_axes(axes)), valued(x))
+    op = valued(x)
+    target = spelt_out(axes, lambda name: pick_axis(op, name, "find the length of"))
+    return Op(Broadcast(target), op)
 
 
 @constructor
@@ -136,17 +152,24 @@ def inserted(x: Op, axis: Axis, position: int) -> Axes:
 
 
 @constructor
-def cast_axes(x: Op, axes: AxesLike, **_: Unpack[Tags]) -> Op:
+def cast_axes(x: Op, axes: AxesPick, **_: Unpack[Tags]) -> Op:
     """`x` under other axes of the same lengths, by position."""
     return relabelled(valued(x), axes)
 
 
 @constructor
-def cast_role(x: Op, axes: AxesLike, **_: Unpack[Tags]) -> Op:
+def cast_role(x: Op, axes: AxesPick, **_: Unpack[Tags]) -> Op:
     """`x` with the names of `axes`, by position; it keeps its lengths."""
-    x, names = valued(x), make_axes(axes)
+    x, names = valued(x), spelt_out(axes, _new_axis)
     _require_rank(x, names)
     return with_names(x, names)
+
+
+def _renamings(x: Op, names: Mapping[AxisPick, AxisPick]) -> list[tuple[Axis, AxisPick]]:
+    is_mapping = isinstance(names, Mapping)
+    if not (is_mapping and all(isinstance(new, str | Axis) for new in names.values())):
+        raise TypeError(f"axes are renamed by {{old: new}}, with names or axes, not {names!r}")
+    return [(pick_axis(x, old, "rename"), new) for old, new in names.items()]
 
 
 @constructor
@@ -154,8 +177,7 @@ def rename(x: Op, names: Mapping[AxisPick, AxisPick], **_: Unpack[Tags]) -> Op:
     """`x` with some axes renamed, as `{old: new}`. A new Axis must have the old one's length."""
     x = valued(x)
     axes = list(x.axes)
-    for pick, new in names.items():
-        old = pick_axis(x, pick, "rename")
+    for old, new in _renamings(x, names):
         if isinstance(new, Axis):
             meet(old, new, f"rename {old.name!r} to {new.name!r}", [x])
         axes[x.axes.index(old)] = new if isinstance(new, Axis) else renamed_axis(old, new)
@@ -167,6 +189,6 @@ def map_roles(x: Op, axes_map: Mapping[AxisPick, AxisPick], **_: Unpack[Tags]) -
     """`x` with some axes renamed, as `{old: new}`. Only the names are taken from an Axis."""
     x = valued(x)
     namesakes: list[AxisPick] = list(x.axes)
-    for old, new in axes_map.items():
-        namesakes[x.axes.index(pick_axis(x, old, "rename"))] = new
+    for old, new in _renamings(x, axes_map):
+        namesakes[x.axes.index(old)] = new
     return with_names(x, namesakes)
