@@ -214,3 +214,26 @@ def test_heads_split_and_merge_on_an_unset_length(transformer):
 def test_scatter_add_may_permute_an_axis_of_its_own(transformer, x):
     order = ng.constant([2, 0, 1], {"B": 3})
     check(transformer, x, {ng.scatter_add(ng.take(x, "B", order), "B", order): lambda a: a})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "indices"),
+    [
+        ("int64", [3, -4, 2**62, -(2**63)]),
+        ("uint64", [2**64 - 1]),
+        ("float32", [0.5, np.nan, 1e30]),
+    ],
+)
+def test_a_bad_index_at_run_time_raises_and_does_no_harm(transformer, x, dtype, indices):
+    index = ng.placeholder(x.axes[0], dtype)
+    for result in (
+        ng.take(x, "B", index),
+        ng.put(x, "B", index, 1),
+        ng.scatter_add(x[:, 0], "B", index, into=x),
+    ):
+        computation = transformer.computation(result, x, index)
+        before = computation(GRID, [0, 2])
+        for bad in indices:
+            with pytest.raises(IndexError, match="for axis B=3"):
+                computation(GRID, np.array([0, bad], dtype))
+        np.testing.assert_array_equal(computation(GRID, [0, 2]), before)

@@ -11,6 +11,8 @@ from .record import FLOATS, Match, Specials
 
 # Longer than a vector and odd, for the axes that most samples have; the others stay short.
 ODD = {"A": 19, "B": 37, "D": 3, "N": 5, "REC": 2}
+# Longer than four vectors too, so that an unrolled loop runs and leaves a remainder.
+LONG = {**ODD, "A": 37, "B": 70}
 SHORT = {"A": 3, "B": 4, "D": 2, "N": 2, "REC": 2}
 
 
@@ -20,7 +22,7 @@ class Case:
     def __init__(self, record, sample, dtype, lengths, *, permuted=(), unset=False, op=None):
         self.record, self.sample, self.dtype = record, sample, np.dtype(dtype)
         self.lengths = self.usable(lengths)
-        axes = {
+        self.axes = axes = {
             name: ng.make_axis(None if unset and name not in sample.lengths else length, name)
             for name, length in self.lengths.items()
         }
@@ -41,6 +43,12 @@ class Case:
     def usable(self, lengths):
         floors = {name: max(lengths[name], 1) for name in self.sample.nonempty.split()}
         return {**lengths, **floors, **self.sample.lengths}
+
+    def resize(self, lengths):
+        """Assigns other lengths to the axes of the finished graph."""
+        self.lengths = self.usable(lengths)
+        for name, axis in self.axes.items():
+            axis.length = self.lengths[name]
 
     @property
     def expected_axes(self):
@@ -64,17 +72,18 @@ class Case:
         values = self.values(rng)
         free = [i for i, tensor in enumerate(self.sample.tensors) if tensor.dtype is None]
         if self.record.specials is Specials.PAIRED:
-            specials = _specials(self.dtype)
+            specials = special_values_of(self.dtype)
             pairs = np.array(list(itertools.product(range(len(specials)), repeat=2)))
             for column, position in enumerate(free):
-                assert values[position].size >= len(pairs)
                 picks = pairs[:, column] if column < 2 else rng.permutation(pairs[:, 0])
                 values[position] = specials[np.resize(picks, values[position].shape)]
             return values
-        specials = _specials(self.dtype)[:5]
+        specials = special_values_of(self.dtype)[:5]
+        if self.dtype in (np.int64, np.uint64) and self.record.takes(self.dtype) == np.float32:
+            specials = specials >> 8  # Sums of their squares must stay finite.
         for position in free:
             # About half of the rows and of the columns get none, and others get several.
-            chosen = rng.random(values[position].shape) < 0.03
+            chosen = rng.random(values[position].shape) < 1 / max(values[position].shape, default=2)
             values[position][chosen] = rng.choice(specials, chosen.sum())
         return values
 
@@ -101,7 +110,8 @@ class Case:
         assert actual.shape == expected.shape, where
         for length, got in zip(self.result.axes.lengths, actual.shape, strict=True):
             assert length in (None, got), where
-        assert_matches(self.sample.observe(actual), expected, self.record.match, where)
+        terms = max((length for value in values for length in value.shape), default=0)
+        assert_matches(self.sample.observe(actual), expected, self.record.match, terms, where)
 
 
 def compile_cases(transformer, cases):
@@ -122,7 +132,7 @@ def reordered(array, names, wanted):
     return array.transpose([names.index(name) for name in wanted])
 
 
-def assert_matches(actual, expected, match, where):
+def assert_matches(actual, expected, match, terms, where):
     if expected.dtype not in FLOATS:
         np.testing.assert_array_equal(actual, expected, where)
         return
@@ -134,8 +144,8 @@ def assert_matches(actual, expected, match, where):
         rtol = float(stored.eps) + 4 * float(computed.eps)
         atol = 2 * float(stored.smallest_subnormal)
     if match is Match.SUMMED:
-        # The terms of the samples' sums add up to at most about 100 in magnitude.
-        rtol, atol = rtol + 16 * float(computed.eps), 100 * float(computed.eps)
+        # A sum has about as many terms as the longest axis, each about 3 in magnitude.
+        rtol, atol = rtol + 16 * float(computed.eps), max(100, 3 * terms) * float(computed.eps)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=where)
     if match in (Match.BITS, Match.ROUNDED):
@@ -151,6 +161,8 @@ def _wide(array):
 
 def _draw(rng, tensor, lengths, dtype):
     shape = [lengths[name] for name in tensor.axes.split()]
+    if tensor.draw:
+        return np.array(tensor.draw(rng, shape, dtype)).astype(dtype)
     if tensor.indexes:
         length = lengths[tensor.indexes]
         return np.array(rng.integers(0 if dtype.kind == "u" else -length, length, shape), dtype)
@@ -162,7 +174,7 @@ def _draw(rng, tensor, lengths, dtype):
     return np.array(rng.integers(low, int(tensor.high), shape, endpoint=True), dtype)
 
 
-def _specials(dtype):
+def special_values_of(dtype):
     """The first five can go into a sum or a product in any order."""
     if dtype.kind == "b":
         return np.array([False, True])

@@ -54,6 +54,8 @@ class Tensor:
     dtype: type | None = None
     # Holds positions along this axis, from either end, in place of values between the bounds.
     indexes: str | None = None
+    # `draw(rng, shape, dtype)` gives the values, where bounds cannot describe them.
+    draw: Callable | None = None
 
 
 def joint(*orders):

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from .harness import ODD, SHORT, Case, compile_cases
+import ngraph_ir as ng
+
+from .harness import LONG, ODD, SHORT, Case, compile_cases
 from .record import Specials
 
 ONES = dict.fromkeys(ODD, 1)
@@ -16,26 +18,28 @@ MORE_LENGTHS = [
     {**SHORT, "D": 0},
     {**SHORT, "A": 16, "B": 32},
 ]
+LARGE = {**ODD, "A": 130, "B": 517}
 
 
 def check_once(transformer, cases, rng):
     compile_cases(transformer, cases)([case.values(rng) for case in cases])
 
 
-def test_every_dtype_on_ordinary_and_special_values(transformer, record, rng):
-    cases = [Case(record, record.samples[0], dtype, ODD) for dtype in record.dtypes]
+def check_every_dtype(transformer, record, samples, rng):
+    cases = [Case(record, sample, dtype, LONG) for sample in samples for dtype in record.dtypes]
     check = compile_cases(transformer, cases)
     check([case.values(rng) for case in cases])
     if record.specials is not Specials.NONE:
         check([case.special_values(rng) for case in cases])
 
 
+def test_every_dtype_on_ordinary_and_special_values(transformer, record, rng):
+    check_every_dtype(transformer, record, record.samples[:1], rng)
+
+
 @pytest.mark.slow
 def test_every_sample_in_every_dtype(transformer, record, rng):
-    cases = [
-        Case(record, sample, dtype, ODD) for sample in record.samples[1:] for dtype in record.dtypes
-    ]
-    check_once(transformer, cases, rng)
+    check_every_dtype(transformer, record, record.samples[1:], rng)
 
 
 def test_permuted_axis_orders(transformer, record, rng):
@@ -73,3 +77,49 @@ def test_unset_lengths_are_bound_by_each_call(transformer, record, rng):
         check = compile_cases(transformer, [case])
         for lengths in (ODD, *EDGE_LENGTHS, ODD):
             check([case.values(rng, lengths)])
+
+
+def test_lengths_may_be_assigned_after_the_op_is_built(transformer, record, rng):
+    cases = [Case(record, sample, np.float32, SHORT) for sample in record.samples]
+    for case in cases:
+        case.resize(ODD)
+    check_once(transformer, cases, rng)
+
+
+def test_constant_operands(transformer, record, rng):
+    """These are folded, where they are short."""
+    cases = [Case(record, sample, np.float32, SHORT) for sample in record.samples]
+    values = [case.values(rng) for case in cases]
+    results = [
+        ng.substitute(
+            case.result,
+            {x: ng.constant(a, x.axes, x.dtype) for x, a in zip(case.inputs, own, strict=True)},
+        )
+        for case, own in zip(cases, values, strict=True)
+    ]
+    for case, actual, own in zip(cases, transformer.computation(results)(), values, strict=True):
+        case.check(actual, own)
+
+
+@pytest.mark.slow
+def test_operands_that_are_strided_views(transformer, record, rng):
+    for sample in record.samples:
+        case = Case(record, sample, np.float32, ODD)
+        values = case.values(rng)
+        doubled = [
+            ng.placeholder({axis.name: 2 * axis.length for axis in x.axes}, x.dtype)
+            for x in case.inputs
+        ]
+        steps = [(slice(None, None, -2),) * len(x.axes) for x in doubled]
+        fed = [np.ones(x.axes.lengths, x.dtype) for x in doubled]
+        for array, step, value in zip(fed, steps, values, strict=True):
+            array[step] = value
+        views = {x: big[step] for x, big, step in zip(case.inputs, doubled, steps, strict=True)}
+        case.check(
+            transformer.computation(ng.substitute(case.result, views), *doubled)(*fed), values
+        )
+
+
+@pytest.mark.slow
+def test_lengths_that_threads_share(transformer, record, rng):
+    check_once(transformer, [Case(record, s, np.float32, LARGE) for s in record.samples], rng)

@@ -6,6 +6,7 @@ from scipy import special
 import ngraph_ir as ng
 
 from ..record import (
+    FLOATS,
     BadInput,
     Match,
     OpRecord,
@@ -33,13 +34,13 @@ BAD_REDUCTIONS = [
 
 
 def reduction(
-    name, reduce, takes=same, match=Match.SUMMED, *, over_rec=False, bounds=(), empty=True, **rules
+    name, reduce, takes=same, match=Match.SUMMED, *, over_rec=False, draw=None, empty=True, **rules
 ):
     """`reduce(array, positions)`. With `over_rec`, only N is left by default."""
 
     def sample(layout, axes, reference, call, **more):
         nonempty = "" if empty else " ".join(set(layout.split()) - set(axes.split()))
-        return Sample([Tensor(layout, *bounds)], axes, reference, call, nonempty=nonempty, **more)
+        return Sample([Tensor(layout, draw=draw)], axes, reference, call, nonempty=nonempty, **more)
 
     samples = [
         sample("A B", "A", lambda x: reduce(x, (1,)), lambda op, x: op(x, "B")),
@@ -76,6 +77,12 @@ def total(x, over):
     return np.sum(x, over, x.dtype)
 
 
+def factors(rng, shape, dtype):
+    """Their product is neither tiny nor, even when it wraps round, zero."""
+    sizes = np.exp(rng.uniform(-0.1, 0.1, shape)) if dtype in FLOATS else rng.choice([1, 3], shape)
+    return sizes * rng.choice([-1, 1], shape)
+
+
 def count(x, over):
     return np.prod([x.shape[position] for position in over])
 
@@ -89,9 +96,7 @@ def variance(x, over):
 
 
 def l2_norm(x, over):
-    squares = total(x * x, over)
-    # The root comes last, so the sum of 64-bit integers' squares can overflow float32.
-    return np.where(squares > np.finfo(np.float32).max, np.inf, np.sqrt(squares + 1e-8))
+    return np.sqrt(total(x * x, over) + 1e-8)
 
 
 def logsumexp(x, over):
@@ -172,7 +177,7 @@ def summed_loss(name, terms, activation, activate):
 
 RECORDS = [
     reduction("sum", total, number),
-    reduction("prod", lambda x, over: np.prod(x, over, x.dtype), number, bounds=(-2, 2)),
+    reduction("prod", lambda x, over: np.prod(x, over, x.dtype), number, draw=factors),
     reduction("max", np.max, match=Match.VALUE, empty=False),
     reduction("min", np.min, match=Match.VALUE, empty=False),
     reduction("mean", mean, floating),
