@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import make_axes
+from ngraph_ir.op_graph.axes import Axes, DerivedAxis
 from ngraph_ir.op_graph.dtypes import UINT64, Array
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import persistent_tensor
+from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.feeding import Parameter
 from ngraph_ir.transformers.passes.graph import Graph
@@ -53,9 +55,15 @@ class Transformer(ABC):
     def set(self, variable: Op, value: Any) -> None:
         """Overwrite a variable or persistent tensor with a scalar or an array of its shape."""
         with self._lock:
-            array = self._array(variable)
-            axes = {axis.name: n for axis, n in zip(variable.axes, array.shape, strict=True)}
-            array[...] = Parameter(variable, make_axes(axes)).accept(value)
+            held = self._state.existing(_stored(variable))
+            axes = variable.axes if held is None else _with_lengths(variable.axes, held.shape)
+            array = Parameter(variable, axes).accept(value)
+            if held is None:
+                # The value decides the lengths that are unset, as it would in a call.
+                axes = _with_lengths(axes, array.shape) if array.ndim else axes
+                bound = rebuilt(variable, (), lambda axis: axes[axes.index(axis)])
+                held = self._state.array(variable, bound)
+            held[...] = array
         changed_tensors.add(variable)
 
     def initialize(self) -> None:  # noqa: B027
@@ -75,9 +83,7 @@ class Transformer(ABC):
         """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
 
     def _array(self, tensor: Op) -> Array:
-        if not (isinstance(tensor, Op) and tensor._is_state):
-            raise GraphError(f"only variables and persistent tensors are stored, not {tensor!r}")
-        array = self._state.existing(tensor)
+        array = self._state.existing(_stored(tensor))
         return self._state.array(tensor, tensor) if array is None else array
 
     def _random_key(self) -> Op:
@@ -86,3 +92,13 @@ class Transformer(ABC):
             seed = np.random.randint(2**64, dtype=UINT64) if self._seed is None else self._seed
             self._key = persistent_tensor((), UINT64, np.array(seed, UINT64))
         return self._key
+
+
+def _stored(tensor: Op) -> Op:
+    if not (isinstance(tensor, Op) and tensor._is_state):
+        raise GraphError(f"only variables and persistent tensors are stored, not {tensor!r}")
+    return tensor
+
+
+def _with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
+    return Axes(DerivedAxis(axis, Total(n), ()) for axis, n in zip(axes, shape, strict=True))

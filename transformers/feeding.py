@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ class Parameter:
         try:
             array = as_array(value)
         except (TypeError, ValueError) as error:
-            raise GraphError(f"cannot feed {self.label}: {error}") from None
+            hint = "\n  hint: pass a dict as feed_dict=" if isinstance(value, Mapping) else ""
+            raise GraphError(f"cannot feed {self.label}: {error}{hint}") from None
         if array.ndim and not fits(array.shape, self.axes):
             raise IncompatibleAxesError(
                 f"cannot feed an array of shape {array.shape} to {self.label}\n"
@@ -78,7 +80,9 @@ def by_op(feed_dict: Mapping[Op | str, Any], candidates: Sequence[Op]) -> dict[O
     """`feed_dict` with names replaced by the candidates that they stand for."""
     if not isinstance(feed_dict, Mapping):
         raise TypeError(f"feed_dict maps ops or names to values; got {type(feed_dict).__name__}")
-    local = local_names(candidates) if any(type(key) is not Op for key in feed_dict) else {}
+    has_names = any(type(key) is not Op for key in feed_dict)
+    # In order of creation, a name means the same however the parameters are listed.
+    local = local_names(sorted(candidates, key=attrgetter("_serial"))) if has_names else {}
     values: dict[Op, Any] = {}
     for key, value in feed_dict.items():
         op = key if isinstance(key, Op) else local.get(key)
@@ -101,7 +105,8 @@ def in_order(
         if len(values) != len(parameters):
             wanted = "".join(f"\n  {parameter.label}" for parameter in parameters)
             raise GraphError(
-                f"the computation takes {len(parameters)} values, but got {len(values)}{wanted}"
+                f"the computation takes one value for each parameter: {len(parameters)}, "
+                f"not {len(values)}{wanted}"
             )
         return values
     if values:

@@ -38,24 +38,26 @@ class TransformerFactory:
         return f"TransformerFactory({self.name!r})"
 
 
-def _installed() -> dict[str, str]:
+def _plug_ins() -> dict[str, Callable[[], Any]]:
+    """A function that imports each one. Only the one that is asked for is imported."""
     from importlib.metadata import entry_points
 
-    return {point.name: point.value for point in entry_points(group=_ENTRY_POINT_GROUP)} | _BUILT_IN
+    return {point.name: point.load for point in entry_points(group=_ENTRY_POINT_GROUP)}
 
 
 def transformer_choices() -> list[str]:
     """The names that `make_transformer_factory` takes."""
-    return sorted(_installed())
+    return sorted({*_BUILT_IN, *_plug_ins()})
 
 
 def make_transformer_factory(name: str, **kwargs: Any) -> TransformerFactory:
     """A factory for the transformer of that name, which gets `kwargs`."""
-    known = _BUILT_IN if name in _BUILT_IN else _installed()
-    if name not in known:
-        hint = did_you_mean(str(name), sorted(known))
+    if name in _BUILT_IN:
+        return TransformerFactory(name, pkgutil.resolve_name(_BUILT_IN[name]), kwargs)
+    if (load := _plug_ins().get(name)) is None:
+        hint = did_you_mean(str(name), transformer_choices())
         raise ValueError(f"there is no transformer {name!r}\n  hint: {hint}")
-    return TransformerFactory(name, pkgutil.resolve_name(known[name]), kwargs)
+    return TransformerFactory(name, load(), kwargs)
 
 
 def set_transformer_factory(factory: Callable[[], Transformer] | None) -> None:

@@ -115,10 +115,24 @@ class Axis:
         Axis._epoch = object()
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Axis) and self._key == other._key)
+        if not isinstance(other, Axis):
+            return NotImplemented
+        return self is other or self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+    def __add__(self, other: AxesLike) -> Axes:
+        return Axes(self) + other
+
+    def __sub__(self, other: AxesPick) -> Axes:
+        return Axes(self) - other
+
+    def __and__(self, other: AxesPick) -> Axes:
+        return Axes(self) & other
+
+    def __or__(self, other: AxesLike) -> Axes:
+        return Axes(self) | other
 
     def __str__(self) -> str:
         return f"{self.name}={'?' if self.length is None else self.length}"
@@ -274,6 +288,8 @@ class Axes(Sequence[Axis]):
 
     def index(self, axis: AxisPick) -> int:  # type: ignore[override]
         """The position of an axis, given as an Axis or by name."""
+        if not isinstance(axis, Axis | str):
+            raise _not_an_axis(axis)
         position = self._position(axis)
         if position is None:
             name = axis if isinstance(axis, str) else axis.name
@@ -340,12 +356,12 @@ class Axes(Sequence[Axis]):
     def __add__(self, other: AxesLike) -> Axes:
         return Axes(self._axes + make_axes(other)._axes)
 
-    def __sub__(self, other: AxesLike) -> Axes:
-        keys = make_axes(other)._keys
+    def __sub__(self, other: AxesPick) -> Axes:
+        keys = _picked_keys(other)
         return Axes._distinct([axis for axis in self._axes if axis._key not in keys])
 
-    def __and__(self, other: AxesLike) -> Axes:
-        keys = make_axes(other)._keys
+    def __and__(self, other: AxesPick) -> Axes:
+        keys = _picked_keys(other)
         return Axes._distinct([axis for axis in self._axes if axis._key in keys])
 
     def __or__(self, other: AxesLike) -> Axes:
@@ -366,21 +382,24 @@ class Axes(Sequence[Axis]):
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Axes):
             return self._axes == other._axes
-        if isinstance(other, Axis):
-            return self._axes == (other,)
-        return isinstance(other, list | tuple) and self._axes == tuple(other)
+        if not isinstance(other, Axis | list | tuple):
+            return NotImplemented
+        try:
+            return self._axes == Axes(other)._axes
+        except AxisError:
+            return False
 
     def __hash__(self) -> int:
         return hash(self._axes)
 
     @overload
-    def __getitem__(self, item: int) -> Axis: ...
+    def __getitem__(self, item: int | str) -> Axis: ...
     @overload
     def __getitem__(self, item: slice) -> Axes: ...
-    def __getitem__(self, item: int | slice) -> Axis | Axes:
+    def __getitem__(self, item: int | str | slice) -> Axis | Axes:
         if isinstance(item, slice):
             return Axes._distinct(self._axes[item])
-        return self._axes[item]
+        return self._axes[self.index(item) if isinstance(item, str) else item]
 
     def __contains__(self, axis: object) -> bool:
         return isinstance(axis, Axis | str) and self._position(axis) is not None
@@ -415,6 +434,8 @@ def make_axes(axes: AxesLike = ()) -> Axes:
 
 def slice_axis(axis: Axis, s: slice) -> Axis:
     """An axis with the same name, and the length of the slice."""
+    if not isinstance(s, slice):
+        raise TypeError(f"slice_axis takes a slice, not {s!r}")
     span = as_span(s)
     return axis if span == Span() else DerivedAxis(axis, span, [axis])
 
@@ -431,6 +452,16 @@ def renamed_axis(axis: Axis, namesake: AxisPick) -> Axis:
     return DerivedAxis(
         Axis(name=namesake) if isinstance(namesake, str) else namesake, Total(), [axis]
     )
+
+
+def _picked_keys(picks: AxesPick) -> tuple[Hashable, ...]:
+    if type(picks) is Axes:
+        return picks._keys
+    if isinstance(picks, str):
+        return (picks,)
+    if isinstance(picks, Mapping) or not isinstance(picks, Iterable):
+        return make_axes(picks)._keys
+    return tuple([pick if isinstance(pick, str) else Axes([pick])[0]._key for pick in picks])
 
 
 def _nested(item: object) -> FlattenedAxis:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -33,6 +34,8 @@ SIGNIFICAND_BITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
 _CANONICAL = {dtype: dtype for dtype in SHORT_NAMES}
 _HALF = frozenset({FLOAT16, BFLOAT16})
 _FLOAT = _HALF | {FLOAT32, FLOAT64}
+_BRIEF = reprlib.Repr()
+_BRIEF.maxother = 100
 
 
 def as_dtype(dtype: DTypeLike | None, default: DType = FLOAT32) -> DType:
@@ -96,7 +99,8 @@ def extremes(dtype: DType) -> tuple[float, float]:
 def convert(values: Array, dtype: DType) -> Array:
     """`astype`, except that floats saturate at an integer type's limits, and NaN gives 0."""
     with np.errstate(all="ignore"):
-        if not (is_float(values.dtype) and is_integer(dtype)):
+        # By kind, so that either byte order counts.
+        if not (is_integer(dtype) and (values.dtype.kind == "f" or values.dtype == BFLOAT16)):
             return values.astype(dtype)
         low, high = (dtype.type(limit) for limit in extremes(dtype))
         wide = np.nan_to_num(values.astype(FLOAT64))
@@ -109,5 +113,5 @@ def as_array(value: object) -> Array:
         value = np.from_dlpack(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
-        raise ValueError(f"expected real numbers, not {type(value).__name__} of {array.dtype}")
+        raise ValueError(f"expected real numbers, not {_BRIEF.repr(value)}")
     return array

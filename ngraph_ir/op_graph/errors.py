@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
 from ngraph_ir.op_graph.origin import current_origin
+from ngraph_ir.op_graph.source import SourceLine
 
 if TYPE_CHECKING:
     from ngraph_ir.op_graph.op import Op
@@ -19,7 +20,10 @@ class GraphError(ValueError):
         """The error for the op that is being built, with its line and its operands."""
         line = current_origin().line
         lines = [problem, f"{line}  {line.text}".rstrip()]
-        lines += [f"operand: {op._as_given(line)._describe()}" for op in operands]
+        given = [_as_given(op, line) for op in operands]
+        # A literal is already to be seen in the line.
+        shown = [op for op in given if op.axes or op._line is not line] or given
+        lines += [f"operand: {op._describe()}" for op in shown]
         if hint:
             lines.append(f"hint: {hint}")
         return cls("\n  ".join(lines))
@@ -39,6 +43,17 @@ class UnmatchedAxesError(IncompatibleAxesError):
 
 class OutOfRangeError(GraphError, IndexError):
     """An index lies outside its axis."""
+
+
+def _as_given(op: Op, line: SourceLine) -> Op:
+    """The user's own op, behind the conversions that the constructor at `line` has added."""
+    # All the ops of one constructor call share one SourceLine object.
+    while op._line is line and op._asked_name is None:
+        sources = [arg for arg in op.args if arg.axes]
+        if len(sources) != 1 or sources[0].axes is not op.axes:
+            break
+        op = sources[0]
+    return op
 
 
 def did_you_mean(name: str, among: Iterable[str]) -> str:

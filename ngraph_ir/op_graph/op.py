@@ -16,7 +16,6 @@ from ngraph_ir.op_graph.dtypes import SHORT_NAMES
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import Origin, current_origin
 from ngraph_ir.op_graph.primitive import Primitive
-from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.op_graph.walk import post_order
 
 if TYPE_CHECKING:
@@ -140,13 +139,6 @@ class Op:
     def _type_text(self) -> str:
         return f"{SHORT_NAMES[self.dtype]}{self.axes}" if self._primitive.has_value else "no value"
 
-    def _as_given(self, line: SourceLine) -> Op:
-        """The operand that `line` passed, before the conversions that it made."""
-        op = self
-        while isinstance(op._primitive, ops.operands.Cast) and op._line == line:
-            op = op.args[0]
-        return op
-
     def _describe(self) -> str:
         name = f"{self._asked_name!r} " if self._asked_name else ""
         return f"{name}{self._type_text()}, made at {self._line}"
@@ -168,6 +160,12 @@ class Op:
 
     def __getitem__(self, item: Any) -> Op:
         return ops.slicing.tensor_slice(self, ops.slicing.complete_slices(self, item))
+
+    def __setitem__(self, item: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "an op cannot be changed in place; ng.put gives a changed copy, "
+            "and ng.set_item builds a write to a variable"
+        )
 
     def __neg__(self) -> Op:
         return ops.arithmetic.negative(self)

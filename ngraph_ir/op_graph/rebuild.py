@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis, FlattenedAxis
 from ngraph_ir.op_graph.errors import IncompatibleAxesError
@@ -73,7 +73,7 @@ def rebuilt(
 
 
 def substitute(results: Results, replacements: Mapping[Op, Operand]) -> Results:
-    """Rebuild `results` (an op, or a list, tuple or dict of ops) with some ops replaced.
+    """Rebuild `results` (an op, or nested lists, tuples and dicts of ops) with some ops replaced.
 
     Variables and whatever else does not depend on a replaced op are shared, not copied.
     A replacement has the same axis names as the op that it replaces, but may have other lengths.
@@ -113,12 +113,20 @@ def substitute(results: Results, replacements: Mapping[Op, Operand]) -> Results:
                 done[op] = op
         return done[root]
 
+    return _mapped(copy_of, results)
+
+
+def _mapped(function: Callable[[Op], Op], results: Any) -> Any:
     if isinstance(results, Op):
-        return cast(Results, copy_of(results))
+        return function(results)
     if isinstance(results, Mapping):
-        return cast(Results, {key: copy_of(op) for key, op in results.items()})
-    copies = [copy_of(op) for op in cast(Iterable[Op], results)]
-    return cast(Results, tuple(copies) if isinstance(results, tuple) else copies)
+        return {key: _mapped(function, each) for key, each in results.items()}
+    if results is None:
+        return None
+    if isinstance(results, str) or not isinstance(results, Iterable):
+        raise TypeError(f"substitute rebuilds ops, not {results!r}")
+    copies = [_mapped(function, each) for each in results]
+    return tuple(copies) if isinstance(results, tuple) else copies
 
 
 def _stand_in(old: Op, replacement: Operand) -> Op:

@@ -83,12 +83,12 @@ def _point(px: Op, x: Any) -> Array:
 @contextmanager
 def _repeatable(*computations: Computation | None) -> Iterator[Callable[[], None]]:
     """Gives a function that resets state and random draws, and calls it once more at the end."""
-    saved = [
-        (each.transformer._state, tensor, each.transformer._state.snapshot(tensor))
-        for each in computations
-        if each is not None
-        for tensor in each._pure.tensors
-    ]
+    saved = []
+    for each in filter(None, computations):
+        # Every write is undone, so `ng.evaluate` has no changed value to warn of.
+        each._unreported_writes = []
+        store = each.transformer._state
+        saved += [(store, tensor, store.snapshot(tensor)) for tensor in each._pure.tensors]
 
     def reset() -> None:
         for store, tensor, snapshot in saved:

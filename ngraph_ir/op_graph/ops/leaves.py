@@ -15,7 +15,7 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_array, as_dtype, convert
 from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Total
-from ngraph_ir.op_graph.matching import aligned
+from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
@@ -69,8 +69,8 @@ class InitialValue:
         self._function: Callable[[Axes], Any] | None = given if callable(given) else None
         if self._function is None:
             self._keep(given, axes)
-        if None not in axes.lengths:
-            self.array(axes)
+        elif None not in axes.lengths:
+            self._call(axes)
 
     @classmethod
     def holding(cls, array: Array) -> InitialValue:
@@ -81,16 +81,23 @@ class InitialValue:
 
     def array(self, axes: Axes) -> Array:
         """A read-only view with the shape of `axes`."""
+        self._call(axes)
+        self._require_fit(axes)
+        return np.broadcast_to(self._array, axes._extents)
+
+    def _call(self, axes: Axes) -> None:
         if self._function is not None:
             self._keep(self._function(axes), axes)
             self._function = None
-        try:
-            return np.broadcast_to(self._array, axes._extents)
-        except ValueError:
+
+    def _require_fit(self, axes: Axes) -> None:
+        shape = self._array.shape
+        trailing = zip(reversed(shape), reversed(axes.lengths), strict=False)
+        if len(shape) > len(axes) or any(n != 1 and m not in (None, n) for n, m in trailing):
             raise IncompatibleAxesError.at_source(
-                f"an initial value of shape {self._array.shape} does not fit the axes {axes}",
-                hint=shape_hint(self._array.shape, axes),
-            ) from None
+                f"an initial value of shape {shape} does not fit the axes {axes}",
+                hint=shape_hint(shape, axes),
+            )
 
     def _keep(self, given: Any, axes: Axes) -> None:
         if isinstance(given, Op):
@@ -101,9 +108,12 @@ class InitialValue:
                     "pass its value, from ng.evaluate",
                 )
             value = given._primitive.value
-            by_name = value.ndim and given.axes.is_equal_set(axes)
-            given = aligned(value, given.axes, axes) if by_name else value
+            if given.axes.is_equal_set(axes):
+                refine(axes, given.axes, "use this initial value", [given])
+                value = aligned(value, given.axes, axes) if value.ndim else value
+            given = value
         self._array = convert(as_array(given), self._dtype)
+        self._require_fit(axes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ def as_op(x: Any) -> Op:
     """`x` if it is an op, or else a constant."""
     if isinstance(x, Op):
         return x
-    _refuse_bool(x)
+    refuse_bool(x)
     return constant(x)
 
 
@@ -141,7 +141,7 @@ def in_float32_at_least(x: Op, compute: Callable[[Op], Op]) -> Op:
 def _number(x: Any) -> int | float:
     if type(x) is float or type(x) is int:
         return x
-    _refuse_bool(x)
+    refuse_bool(x)
     is_numeric = isinstance(x, int | float | np.generic | np.ndarray)
     if is_numeric and (array := dtypes.as_array(x)).ndim == 0:
         return float(array) if dtypes.is_float(array.dtype) else int(array)
@@ -151,7 +151,7 @@ def _number(x: Any) -> int | float:
     )
 
 
-def _refuse_bool(x: object) -> None:
+def refuse_bool(x: object) -> None:
     if isinstance(x, bool | np.bool_):
         raise TypeError(
             f"{x} is not an operand: == and != compare ops by identity; "

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+import numpy as np
+
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes
 from ngraph_ir.op_graph.constructor import Tags, constructor
@@ -14,9 +16,9 @@ from ngraph_ir.op_graph.matching import require_within
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.leaves import constant, shape_hint
-from ngraph_ir.op_graph.ops.operands import as_op, operand_as
+from ngraph_ir.op_graph.ops.operands import as_op, operand_as, refuse_bool
 from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update, sliced_axes
-from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, relabelled
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
 
@@ -32,16 +34,20 @@ class Assign(Primitive):
         target, value = args
         if target._storage_kind is None:
             raise GraphError.at_source(
-                f"cannot assign to a {target._primitive.label}",
+                f"cannot assign to this {target._primitive.label}",
                 [target],
                 "assign to a variable, persistent tensor, placeholder or temporary, "
                 "or to a slice of one",
             )
+        require_within(value, self.window(target), "assign", args)
+        return NO_AXES, target.dtype
+
+    def window(self, target: Op) -> Axes:
+        """The axes of what is written."""
         axes = target.axes
         for items in self.path:
             axes = sliced_axes(target, axes, items)
-        require_within(value, axes, "assign", args)
-        return NO_AXES, target.dtype
+        return axes
 
     def written(self, axes: Axes, value: Op, old: Op | None = None) -> Op:
         """The tensor after the write, in pure ops. Only a write to a slice needs the old value."""
@@ -76,13 +82,28 @@ class Sequential(Primitive):
 @constructor
 def assign(lvalue: Op, rvalue: Any, **_: Unpack[Tags]) -> Op:
     """Write `rvalue` to a tensor or a slice of one. Ops broadcast by name, arrays by position."""
-    target, path = as_op(lvalue), []
-    if not isinstance(rvalue, Op):
-        rvalue = _positional(rvalue, target)
-    while isinstance(target._primitive, Slice):
-        path.append(target._primitive.items)
+    refuse_bool(rvalue)
+    target = window = as_op(lvalue)
+    value = operand_as(
+        rvalue if isinstance(rvalue, Op) else _positional(rvalue, window), window.dtype
+    )
+    path: list[Items] = []
+    is_relabelled = False
+    while isinstance(target._primitive, Slice) or _is_relabelled_slice(target):
+        if isinstance(target._primitive, Slice):
+            path.insert(0, target._primitive.items)
+        else:
+            is_relabelled = True
         target = target.args[0]
-    return Op(Assign(tuple(reversed(path))), target, operand_as(rvalue, target.dtype))
+    write = Assign(tuple(path))
+    if is_relabelled:
+        require_within(value, window.axes, "assign", [window, value])
+        value = relabelled(Op(Broadcast(window.axes), value), write.window(target))
+    return Op(write, target, value)
+
+
+def _is_relabelled_slice(op: Op) -> bool:
+    return isinstance(op._primitive, Relabel) and isinstance(op.args[0]._primitive, Slice)
 
 
 def _positional(value: Any, target: Op) -> Op:
@@ -104,7 +125,8 @@ def fill(x: Op, scalar: Operand, **_: Unpack[Tags]) -> Op:
     """Write one value to every element of a tensor, or of a slice of one."""
     if scalar.axes if isinstance(scalar, Op) else dtypes.as_array(scalar).ndim:
         raise GraphError.at_source("fill takes a scalar", hint="write a tensor with ng.assign")
-    return assign(x, scalar)
+    is_truth = isinstance(scalar, bool | np.bool_) and as_op(x).dtype == dtypes.BOOL
+    return assign(x, np.asarray(scalar) if is_truth else scalar)
 
 
 @constructor
