@@ -3,6 +3,10 @@
 from ngraph_ir import nn, op_graph, testing, transformers
 from ngraph_ir.autodiff import deriv, jvp
 from ngraph_ir.op_graph.axes import Axes, Axis, FlattenedAxis, make_axes, make_axis, slice_axis
+from ngraph_ir.op_graph.control.checkpoint import checkpoint
+from ngraph_ir.op_graph.control.cond import cond
+from ngraph_ir.op_graph.control.scan import scan
+from ngraph_ir.op_graph.control.while_loop import while_loop
 from ngraph_ir.op_graph.errors import (
     AxisError,
     GraphError,
@@ -149,9 +153,11 @@ __all__ = [
     "cast_role",
     "categorical",
     "ceil",
+    "checkpoint",
     "clip",
     "computation",
     "concat_along_axis",
+    "cond",
     "constant",
     "conv",
     "conv_transpose",
@@ -229,6 +235,7 @@ __all__ = [
     "round",
     "rsqrt",
     "safelog",
+    "scan",
     "scatter_add",
     "sequential",
     "set_item",
@@ -264,4 +271,5 @@ __all__ = [
     "variable",
     "variance",
     "where",
+    "while_loop",
 ]

@@ -2,97 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack, overload
 
 from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.backward import Gradients, as_gradient_of, zero_gradient
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.identity import IDENTITY, as_seen_by
+from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.leaves import filled
-from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
+from ngraph_ir.op_graph.ops.operands import operand_as, valued
 from ngraph_ir.op_graph.ops.reductions import total
-from ngraph_ir.op_graph.ops.views import broadcast_to
-from ngraph_ir.op_graph.walk import post_order
 
 __all__ = ["deriv", "jvp"]
 
 
 class BackwardPass:
-    """The gradients of one op, each built once and only when it is needed."""
+    """The gradients of one op."""
 
-    def __init__(self, dependent: Op, error: Op, never_bypass: Container[Op] = ()) -> None:
+    def __init__(self, dependent: Op, error: Op) -> None:
         self._dependent = dependent
-        self._error = error
-        self._never_bypass = never_bypass
-        self._stable_forms: dict[Op, Op] = {}
-        self._users: dict[Op, list[tuple[Op, int]]] = {}
-        for op in reversed(post_order([dependent], self._inputs)):
-            for position, arg in enumerate(self._inputs(op)):
-                self._users.setdefault(arg, []).append((op, position))
-        self._bypassed = {op.args[0] for op in self._stable_forms}
         # Every gradient is computed from the seed, which orders `dependent` before it.
-        seed = Op(IDENTITY, _as_gradient_of(dependent, error), follows=dependent)
-        self._gradients: dict[Op, Op | None] = {dependent: seed}
-        self._rules: dict[Op, tuple[list[Op], list[Op | None] | None]] = {}
+        seed = Op(IDENTITY, as_gradient_of(dependent, error), follows=dependent)
+        self._gradients = Gradients([(dependent, seed)])
 
     def gradient(self, independent: Op) -> Op:
-        if independent in self._bypassed:
-            return BackwardPass(self._dependent, self._error, {independent}).gradient(independent)
-        if independent in self._users:
-            for op in post_order([independent], self._unfinished_users):
-                if op not in self._gradients:
-                    self._gradients[op] = self._accumulate(op)
-        found = self._gradients.get(independent)
+        found = self._gradients.of(independent)
         if found is not None:
             return found
-        zeros = filled(0, dtypes.as_float(independent.dtype), independent.axes)
-        return Op(IDENTITY, zeros, follows=self._dependent)
-
-    def _inputs(self, op: Op) -> tuple[Op, ...]:
-        """Where the gradient of `op` flows to."""
-        if op.args and op not in self._stable_forms and op.args[0] not in self._never_bypass:
-            with op._origin():
-                if (stable := op._primitive.stable_form(op)) is not None:
-                    self._stable_forms[op] = stable
-        return (self._stable_forms[op],) if op in self._stable_forms else op.args
-
-    def _unfinished_users(self, op: Op) -> Iterator[Op]:
-        return (user for user, _ in self._users.get(op, ()) if user not in self._gradients)
-
-    def _accumulate(self, op: Op) -> Op | None:
-        terms = []
-        for user, position in self._users.get(op, ()):
-            if (dy := self._gradients[user]) is not None:
-                with user._origin():
-                    if (term := self._term(user, dy, position)) is not None:
-                        terms.append(_as_gradient_of(op, term))
-        if len(terms) < 2:
-            return terms[0] if terms else None
-        with op._origin():
-            wide = [converted(term, dtypes.widened(term.dtype)) for term in terms]
-            return converted(sum(wide[1:], wide[0]), terms[0].dtype)
-
-    def _term(self, user: Op, dy: Op, position: int) -> Op | None:
-        if user in self._stable_forms:
-            return dy
-        if user not in self._rules:
-            args = [as_seen_by(user, arg) for arg in user.args]
-            self._rules[user] = args, user._primitive.vjps(user, args, dy)
-        args, all_terms = self._rules[user]
-        if all_terms is None:
-            return user._primitive.vjp(user, args, dy, position)
-        return all_terms[position]
-
-
-def _as_gradient_of(op: Op, term: Op) -> Op:
-    """`term` with the axes of `op`, in its floating-point type."""
-    dtype = dtypes.as_float(op.dtype)
-    if term.axes is not op.axes and (extra := term.axes - op.axes):
-        term = total(converted(term, dtypes.widened(dtypes.promote(term.dtype, dtype))), extra)
-    return broadcast_to(converted(term, dtype), op.axes)
+        return Op(IDENTITY, zero_gradient(independent), follows=self._dependent)
 
 
 def _seed(role: str, given: Operand, like: Op) -> Op:

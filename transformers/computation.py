@@ -77,9 +77,8 @@ class Computation:
                 changed_tensors.update(self._unreported_writes)
                 self._unreported_writes = []
             results = bound.program.run(arrays)
-        if prefixes := self._pure.prefixes:
-            for prefix, value in zip(prefixes, results[-len(prefixes) :], strict=True):
-                print(*([] if prefix is None else [prefix]), value)
+        if self._pure.prefixes:
+            self._pure.show(results)
         return self._pack(results)
 
     @property

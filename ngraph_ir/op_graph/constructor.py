@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ParamSpec, TypedDict
 
 from ngraph_ir.op_graph import ops
@@ -22,6 +22,15 @@ class Tags(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
 
 
+def require_keywords(function: str, given: Iterable[str], known: Collection[str]) -> None:
+    for keyword in given:
+        if keyword not in known:
+            raise TypeError(
+                f"{function}() got an unexpected keyword argument {keyword!r}; "
+                + did_you_mean(keyword, known)
+            )
+
+
 def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
     """Names the op that `build` returns, and tags every op that it makes on the way."""
     code, public_name = build.__code__, build.__name__.lstrip("_")
@@ -29,12 +38,8 @@ def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
 
     @functools.wraps(build)
     def construct(*args: Any, **kwargs: Any) -> Op:
-        for keyword in kwargs:
-            if keyword not in keywords:
-                raise TypeError(
-                    f"{public_name}() got an unexpected keyword argument {keyword!r}; "
-                    + did_you_mean(keyword, keywords)
-                )
+        if kwargs:
+            require_keywords(public_name, kwargs, keywords)
         name, metadata = kwargs.pop("name", None), kwargs.pop("metadata", None)
         if name is None and metadata is None and active_origin.get() is not None:
             return build(*args, **kwargs)

@@ -10,6 +10,7 @@ from ngraph_ir.op_graph.errors import IncompatibleAxesError
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.operands import converted, operand_as
 from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.walk import post_order
 
 Results = TypeVar("Results")
@@ -68,6 +69,14 @@ def rebuilt(
     with op._origin():
         primitive = op._primitive if axis_map is None else op._primitive.with_axes(axis_map)
         copy = Op(primitive, *args, follows=follows)
+    copy._asked_name = op._asked_name
+    return copy
+
+
+def rebuilt_as(op: Op, primitive: Primitive, args: Sequence[Op]) -> Op:
+    """An op with the line, the metadata and the name of `op`."""
+    with op._origin():
+        copy = Op(primitive, *args)
     copy._asked_name = op._asked_name
     return copy
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
+from ngraph_ir.op_graph.control.body import with_nested
+from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.errors import AxisError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
@@ -34,18 +36,20 @@ def require_decidable(graph: Graph, parameter_axes: Sequence[Axes]) -> None:
     if any(isinstance(axis, DerivedAxis) for axis in unset):
         return  # A derived length can settle those that it follows from; the call will tell.
     decided = AxisMap(lambda axis: axis, [(axis, Axis(1, axis.name)) for axis in unset])
-    for op in graph.ops():
-        if not op.args:
+    for op in with_nested(graph.ops()):
+        if not op.args or isinstance(op._primitive, Scan):
             _require_set(op, [decided(axis) for axis in _mentioned_axes(op)])
 
 
 def require_lengths(graph: Graph) -> None:
-    for op in graph.ops():
-        _require_set(op, op.axes if op.args else _mentioned_axes(op))
+    for op in with_nested(graph.ops()):
+        _require_set(op, _mentioned_axes(op))
 
 
-def _mentioned_axes(leaf: Op) -> Sequence[Axis]:
-    return leaf.axes or getattr(leaf._primitive, "axes", ())
+def _mentioned_axes(op: Op) -> Sequence[Axis]:
+    if isinstance(op._primitive, Scan):
+        return [op._primitive.axis]
+    return op.axes or getattr(op._primitive, "axes", ())
 
 
 def _require_set(op: Op, axes: Sequence[Axis]) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant, Storage
@@ -83,15 +85,30 @@ class Graph:
             {position: replace(op) for position, op in self.updates.items()},
         )
 
+    def with_outputs(self, outputs: Sequence[Op]) -> Graph:
+        count = len(self.results)
+        updates = dict(zip(self.updates, outputs[count:], strict=True))
+        return Graph(self.arguments, self.state, tuple(outputs[:count]), updates)
+
     def __str__(self) -> str:
-        ops = self.ops()
-        names = {op: f"%{number}" for number, op in enumerate(ops)}
-        lines = []
-        for op in ops:
-            parts = [names[arg] for arg in op.args]
-            parts += [f"{key}={value}" for key, value in op._primitive.attributes().items()]
-            asked = f" {op._asked_name!r}" if op._asked_name else ""
-            call = f"{op._primitive.label}({', '.join(parts)})"
-            lines.append(f"{names[op]}: {op._type_text()} = {call}  # {op._line}{asked}")
+        names: dict[Op, str] = {}
+        lines = list(_definitions(self.ops(), names, itertools.count()))
         lines += [f"{names[self.state[i]]} <- {names[op]}" for i, op in self.updates.items()]
         return "\n".join([*lines, f"return {', '.join(names[op] for op in self.results)}".strip()])
+
+
+def _definitions(ops: Iterable[Op], names: dict[Op, str], numbers: Iterator[int]) -> Iterator[str]:
+    """One line for each op, and its bodies indented below it. New names are added to `names`."""
+    for op in ops:
+        names[op] = f"%{next(numbers)}"
+        parts = [names[arg] for arg in op.args]
+        parts += [f"{key}={value}" for key, value in op._primitive.attributes().items()]
+        asked = f" {op._asked_name!r}" if op._asked_name else ""
+        typed = "" if isinstance(op._primitive, Region) else f": {op._type_text()}"
+        call = f"{op._primitive.label}({', '.join(parts)})"
+        yield f"{names[op]}{typed} = {call}  # {op._line}{asked}"
+        if isinstance(op._primitive, Region):
+            for role, body in op._primitive.bodies.items():
+                yield f"  {role}:"
+                yield from (f"    {line}" for line in _definitions(body.ops, names, numbers))
+                yield f"    yield {', '.join(names[result] for result in body.results)}"

@@ -4,32 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.control.body import Body, Parameter, Region, escaped
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.effects import EffectResolver, Source
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity, Print, Seen
+from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.leaves import Storage
-from ngraph_ir.op_graph.ops.random import RandomBits, next_key
+from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, next_key, stream_at
 from ngraph_ir.op_graph.ops.state import Assign, Sequential
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
-from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
-from ngraph_ir.transformers.passes.ordering import Version, WriteOrder
-
-# What a value is looked up by. A tensor itself stands for its value from before the call.
-Source: TypeAlias = Op | Version
+from ngraph_ir.transformers.passes.pruning import prune
 
 
 @dataclass(frozen=True)
 class Purified:
-    """`graph.results` are the values that were asked for, and then one for each of `prefixes`."""
+    """`graph.results` are the values that were asked for, and then two for each of `prefixes`."""
 
     graph: Graph
     tensors: tuple[Op, ...]
     parameter_axes: tuple[Axes, ...]
     prefixes: tuple[str | None, ...]
+
+    def show(self, results: Sequence[Array]) -> None:
+        """Prints what the call's print ops have asked for."""
+        printed = results[len(results) - 2 * len(self.prefixes) :]
+        for prefix, mask, values in zip(self.prefixes, printed[::2], printed[1::2], strict=True):
+            for value in values[mask]:
+                print(*([] if prefix is None else [prefix]), value)
 
 
 def purify(
@@ -39,103 +44,64 @@ def purify(
     return _Purifier(results, parameters, random_key).purified
 
 
-class _Purifier:
+class _Purifier(EffectResolver):
     def __init__(
         self, results: Sequence[Op], parameters: Sequence[Op], random_key: Callable[[], Op]
     ) -> None:
-        live = Op.ordered_ops(results)
-        self._order = WriteOrder(results, set(live))
+        super().__init__(results)
         self._random_key = random_key
         self._axes = AxisMap(lambda axis: Axis(axis.length, axis.name))
-        self._values: dict[Source, Op | None] = {}
         self._state: dict[Op, Op] = {}
-        self._prints: list[tuple[str | None, Op]] = []
         self._draws = 0
+        self._has_regions = False
 
         placeholders = [op for op in parameters if op.is_placeholder]
         arguments = [self._input(op, position) for position, op in enumerate(placeholders)]
         self._values.update(zip(placeholders, arguments, strict=True))
         self._build([op for op in parameters if op._is_state])
-        self._build([op for op in results if op._storage_kind is None])
-        final = {tensor: self._final(tensor) for tensor in self._order.writes}
-        returned = [final.get(op, op) for op in results if op._primitive.has_value]
-        written = {t: source for t, source in final.items() if t._is_state and source is not t}
-        self._build([*returned, *written, *written.values()])
+        returned, final = self._resolve(results)
+        written = {tensor: version for tensor, version in final.items() if tensor._is_state}
+        self._build([*written, *written.values()])
 
-        updates = {tensor: self._value(source) for tensor, source in written.items()}
+        updates = {tensor: self._value(version) for tensor, version in written.items()}
         if self._draws:
             updates[random_key()] = next_key(self._state[random_key()])
         graph = Graph(
             tuple(arguments),
             tuple(self._state.values()),
-            (*map(self._value, returned), *(value for _, value in self._prints)),
+            (*returned, *(op for each in self.prints for op in (each.mask, each.values))),
             {position: updates[t] for position, t in enumerate(self._state) if t in updates},
         )
         self.purified = Purified(
-            graph,
+            prune(graph) if self._has_regions else graph,
             tuple(self._state),
             tuple(self._value(op).axes for op in parameters),
-            tuple(prefix for prefix, _ in self._prints),
+            tuple(each.prefix for each in self.prints),
         )
 
-    def _final(self, tensor: Op) -> Source:
-        performed = [write for write in self._order.writes[tensor] if write in self._values]
-        return self._order.after(performed) or tensor
+    def _axes_of(self, tensor: Op) -> Axes:
+        return Axes(map(self._axes, tensor.axes))
 
-    def _build(self, roots: Sequence[Source]) -> None:
-        needs: dict[Source, Sequence[Source]] = {}
-
-        def sources(source: Source) -> Sequence[Source]:
-            return () if source in self._values else needs.setdefault(source, self._needs(source))
-
-        for source in post_order(roots, sources):
-            if source in self._values:
-                continue
-            op = source.write if isinstance(source, Version) else source
-            with op._origin():
-                if any(need not in self._values for need in needs[source]):
-                    raise GraphError.at_source(
-                        "the sequentials contradict each other: this op is ordered after itself"
-                    )
-                self._values[source] = self._pure(source, needs[source])
-
-    def _needs(self, source: Source) -> Sequence[Source]:
-        if isinstance(source, Version):
-            write = source.write
-            assert isinstance(write._primitive, Assign)
-            return [write, source.previous or write.args[0]] if write._primitive.path else [write]
-        primitive = source._primitive
-        reader = source._follows if isinstance(primitive, Seen) else source
-        assert reader is not None
-        args = source.args[1:] if isinstance(primitive, Assign) else source.args
-        return [self._order.seen_by(reader, arg) or arg for arg in args]
-
-    def _pure(self, source: Source, needs: Sequence[Source]) -> Op | None:
-        if isinstance(source, Version):
-            assign, tensor = source.write._primitive, source.write.args[0]
-            assert isinstance(assign, Assign)
-            axes = Axes(map(self._axes, tensor.axes))
-            return assign.written(axes, *map(self._value, needs))
-        primitive = source._primitive
+    def _copy(self, op: Op, needs: Sequence[Source]) -> Op | None:
+        primitive = op._primitive
         if isinstance(primitive, Storage):
-            return self._tensor(source, primitive)
-        if isinstance(primitive, Print):
-            self._prints.append((primitive.prefix, self._value(needs[0])))
+            return self._tensor(op, primitive)
         if isinstance(primitive, Identity | Sequential | Assign):
             value = self._values[needs[-1]]
             if value is not None and value._asked_name is None:
-                value._asked_name = source._asked_name
+                value._asked_name = op._asked_name
             return value
         if not primitive.has_value:
             return None
-        if isinstance(primitive, RandomBits):
+        if isinstance(primitive, RandomBits | RandomStream):
             self._build([self._random_key()])
             self._draws += 1
-            key = self._value(self._random_key())
-            return primitive.with_axes(self._axes).drawn(key, self._draws)
-        copy = rebuilt(source, [self._value(need) for need in needs], self._axes)
-        stable = primitive.stable_form(copy)
-        return copy if stable is None else stable
+            stream = stream_at(self._value(self._random_key()), self._draws)
+            return primitive.with_axes(self._axes).drawn(stream)
+        if isinstance(primitive, Parameter):
+            raise escaped(op)
+        self._has_regions |= isinstance(primitive, Region)
+        return _plain(op, [self._value(need) for need in needs], self._axes)
 
     def _tensor(self, tensor: Op, storage: Storage) -> Op:
         if tensor._is_state:
@@ -145,16 +111,28 @@ class _Purifier:
                 f"the computation needs the placeholder {tensor._describe()}, which is not among "
                 "its parameters\n  hint: list it as a parameter, or give it an initial_value"
             )
-        return Op(Initial(storage, Axes(map(self._axes, tensor.axes))))
+        return Op(Initial(storage, self._axes_of(tensor)))
 
     def _input(self, tensor: Op, position: int) -> Op:
-        axes = Axes(map(self._axes, tensor.axes))
         with tensor._origin():
-            copy = Op(Input(position, tensor._is_state, axes, tensor.dtype))
+            copy = Op(Input(position, tensor._is_state, self._axes_of(tensor), tensor.dtype))
         copy._asked_name = tensor._asked_name
         return copy
 
-    def _value(self, source: Source) -> Op:
-        value = self._values[source]
-        assert value is not None
-        return value
+
+def _plain(op: Op, args: list[Op], axes: AxisMap) -> Op:
+    """A copy in its stable form. Its bodies lose the ops that only derivatives care about."""
+
+    def in_body(inner: Op, inner_args: list[Op]) -> Op:
+        is_marker = isinstance(inner._primitive, Identity)
+        return inner_args[-1] if is_marker else _plain(inner, inner_args, axes)
+
+    def plain_body(body: Body) -> Body:
+        return body.mapped(in_body)
+
+    with op._origin():
+        if isinstance(op._primitive, Region):
+            return Op(op._primitive.with_own_axes(axes).with_bodies(plain_body), *args)
+        copy = rebuilt(op, args, axes)
+        stable = op._primitive.stable_form(copy)
+    return copy if stable is None else stable

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
@@ -54,7 +55,9 @@ def fill_as_broadcast(op: Op) -> Op | None:
 @rule(Primitive)
 def fold_constants(op: Op) -> Op | None:
     """f(constants) -> a constant, unless that would take more memory."""
-    if not (op.args or isinstance(op._primitive, Size)) or isinstance(op._primitive, Broadcast):
+    if isinstance(op._primitive, Broadcast | Region):
+        return None
+    if not (op.args or isinstance(op._primitive, Size)):
         return None
     if not all(arg.is_constant for arg in op.args):
         return None

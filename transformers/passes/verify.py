@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ngraph_ir.op_graph.control.body import Parameter, bodies_of, with_nested
 from ngraph_ir.op_graph.dtypes import BOOL, INT64, DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.contraction import Dot
@@ -33,6 +34,10 @@ def verified(graph: Graph, after: str) -> Graph:
 def verify(graph: Graph, after: str) -> None:
     inputs = {*graph.arguments, *graph.state}
     faults = [(op, _fault(op, inputs)) for op in graph.ops()]
+    for region in with_nested(graph.ops()):
+        for body in bodies_of(region):
+            parameters = set(body.parameters)
+            faults += [(op, _fault(op, parameters)) for op in body.ops]
     for position, op in graph.updates.items():
         if _signature(op) != _signature(graph.state[position]):
             faults.append((op, "it does not have the type of the state that it updates"))
@@ -49,7 +54,7 @@ def _fault(op: Op, inputs: set[Op]) -> str | None:
     primitive = op._primitive
     if op._storage_kind or op._follows is not None or not primitive.has_value:
         return "it is not pure"
-    if isinstance(primitive, Input) and op not in inputs:
+    if isinstance(primitive, Input | Parameter) and op not in inputs:
         return "it is not one of the graph's inputs"
     if None in op.axes.lengths:
         return "a length is not bound"

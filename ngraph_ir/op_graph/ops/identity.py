@@ -30,9 +30,28 @@ class Seen(Identity):
     """A tensor's value as it was read by the op that this one follows."""
 
 
+class Reread(Identity):
+    """Of (tensor, its value after some writes): the second, but the gradient goes to the first."""
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return values[1]
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return None if position else dy
+
+
 @dataclass(frozen=True, eq=False)
 class Print(Identity):
     prefix: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class PrintEach(Primitive):
+    """Of (mask, values): what loops and branches print. The mask has the leading axes."""
+
+    prefix: str | None
+
+    has_value = False
 
 
 IDENTITY = Identity()

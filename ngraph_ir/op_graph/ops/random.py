@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, AxesLike, make_axes
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, make_axes
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import UINT64, DType
 from ngraph_ir.op_graph.errors import GraphError
@@ -46,9 +46,26 @@ class RandomBits(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         return self.axes, UINT64
 
-    def drawn(self, key: Op, place: int) -> Op:
-        stream = _mixed(_mixed(key) + (place + 1) * _INCREMENT % 2**64)
-        return _mixed(stream + converted(flat_positions(self.axes), UINT64) * _INCREMENT)
+    def drawn(self, stream: Op) -> Op:
+        return element_of(stream, flat_positions(self.axes))
+
+
+class RandomStream(Primitive):
+    """The stream of one draw, as an argument of the loop or the branch that makes the draw."""
+
+    def result_type(self, *args: Op) -> TensorType:
+        return NO_AXES, UINT64
+
+    def drawn(self, stream: Op) -> Op:
+        return stream
+
+
+def stream_at(key: Op, place: int) -> Op:
+    return _mixed(_mixed(key) + (place + 1) * _INCREMENT % 2**64)
+
+
+def element_of(stream: Op, position: Op) -> Op:
+    return _mixed(stream + converted(position, UINT64) * _INCREMENT)
 
 
 def next_key(key: Op) -> Op:

@@ -30,6 +30,10 @@ class Assign(Primitive):
 
     has_value = False
 
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.path)
+
     def result_type(self, *args: Op) -> TensorType:
         target, value = args
         if target._storage_kind is None:
@@ -59,6 +63,17 @@ class Assign(Primitive):
         for base, items in zip(reversed(enclosing), reversed(self.path), strict=True):
             value = Op(Update(items), base, value)
         return value
+
+
+class AssignWhere(Assign):
+    """Of (tensor, mask, value): what a loop or a branch has written, and to which elements."""
+
+    @property
+    def is_partial(self) -> bool:
+        return True
+
+    def result_type(self, *args: Op) -> TensorType:
+        return super().result_type(args[0], args[2])
 
 
 class DoAll(Primitive):

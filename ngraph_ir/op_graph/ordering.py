@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -34,15 +34,18 @@ class Version:
 class WriteOrder:
     """`live` holds the ops that are computed; the others are only ordered before a derivative."""
 
-    def __init__(self, roots: Sequence[Op], live: Container[Op]) -> None:
+    def __init__(
+        self, roots: Sequence[Op], live: Container[Op], predecessors: Callable[[Op], Sequence[Op]]
+    ) -> None:
         self._live = live
+        self._predecessors = predecessors
         self._inside: defaultdict[Op, int] = defaultdict(int)
         self._passed: defaultdict[Op, int] = defaultdict(int)
         self._uncomputed_slots = 0
         self._versions: dict[tuple[Op, Version | None], Version] = {}
         self._chains: dict[Op, list[Version | None]] = {}
         self.writes: dict[Op, list[Op]] = {}
-        ops = post_order(roots, Op._predecessors)
+        ops = post_order(roots, predecessors)
         for op in ops:
             if isinstance(op._primitive, Assign):
                 self.writes.setdefault(op.args[0], []).append(op)
@@ -64,7 +67,7 @@ class WriteOrder:
     def after(self, writes: Iterable[Op], version: Version | None = None) -> Version | None:
         for write in writes:
             assert isinstance(write._primitive, Assign)
-            previous = version if write._primitive.path else None
+            previous = version if write._primitive.is_partial else None
             version = self._versions.setdefault((write, previous), Version(write, previous))
         return version
 
@@ -80,7 +83,7 @@ class WriteOrder:
         writing: set[Op] = set()
         count = 0
         for op in ops:
-            if isinstance(op._primitive, Assign) or not writing.isdisjoint(op._predecessors()):
+            if isinstance(op._primitive, Assign) or not writing.isdisjoint(self._predecessors(op)):
                 writing.add(op)
                 if isinstance(op._primitive, Sequential):
                     first_slots[op] = count
@@ -99,7 +102,7 @@ class WriteOrder:
         slots = {op: ((1 << len(op.args)) - 1) << first for op, first in first_slots.items()}
         member: defaultdict[Op, int] = defaultdict(int)
         for op in reversed(ops):
-            for earlier in op._predecessors():
+            for earlier in self._predecessors(op):
                 inside[earlier] = _union(inside[earlier], inside[op])
                 member[earlier] = _union(member[earlier], member[op])
             if op in slots:
@@ -112,7 +115,7 @@ class WriteOrder:
             # A tensor is not read where it is mentioned, so it passes nothing on to its readers.
             if op._storage_kind is None and not op.is_constant:
                 mask = member[op] & ~inside[op] | slots.get(op, 0)
-                for earlier in op._predecessors():
+                for earlier in self._predecessors(op):
                     mask = _union(mask, passed[earlier])
                 passed[op] = mask
 

@@ -1,0 +1,1 @@
+"""Loops and branches: ops that hold closed, pure graphs as their bodies."""

@@ -1,0 +1,155 @@
+"""The trees of ops that loops and branches take and give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ngraph_ir.op_graph import dtypes, trees
+from ngraph_ir.op_graph.constructor import Tags, require_keywords
+from ngraph_ir.op_graph.control.body import parameter_like
+from ngraph_ir.op_graph.control.scope import Scope
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.matching import refine
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.operands import converted, valued
+from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.origin import Origin, current_origin
+
+Extra = TypeVar("Extra")
+
+
+class Tree:
+    """A tree taken apart. Errors call it `role`."""
+
+    def __init__(self, tree: Any, role: str) -> None:
+        self._role = role
+        self.leaves, self._structure = trees.flatten(tree)
+
+    def paths(self) -> list[str]:
+        return trees.paths(self._structure, self._role)
+
+    def path(self, position: int) -> str:
+        return self.paths()[position]
+
+    def leaves_of(self, other: Any, label: str, model: str) -> list[Any]:
+        return trees.flatten_like(self._structure, other, label, model)
+
+    def holding(self, leaves: Sequence[Any]) -> Any:
+        return self._structure.unflatten(leaves)
+
+    def op(self, position: int, leaf: Any) -> Op:
+        """A leaf as an op. An integer is int32, and other numbers are float32."""
+        if isinstance(leaf, Op):
+            return leaf
+        if not is_number(leaf):
+            raise TypeError(
+                f"{self.path(position)} must be an op or a number, not {type(leaf).__name__}; "
+                "ng.constant(array, axes) gives an array the axes to be matched by"
+            )
+        if isinstance(leaf, np.generic):
+            return filled(leaf.item(), dtypes.as_dtype(leaf.dtype))
+        if isinstance(leaf, int):
+            return filled(leaf, dtypes.INT32 if -(2**31) <= leaf < 2**31 else dtypes.INT64)
+        return filled(leaf, dtypes.FLOAT32)
+
+    def ops(self) -> list[Op]:
+        return [self.op(position, leaf) for position, leaf in enumerate(self.leaves)]
+
+
+def is_number(leaf: Any) -> bool:
+    return isinstance(leaf, int | float | np.number | np.bool_)
+
+
+def number_beside(number: Any, other: Op) -> Op:
+    """A number in the type of `other`, unless that would drop its fraction."""
+    is_lost = isinstance(number, float | np.floating) and not dtypes.is_float(other.dtype)
+    return filled(number, dtypes.FLOAT32 if is_lost else other.dtype)
+
+
+def as_predicate(value: Any, role: str) -> Op:
+    op = valued(value)
+    if op.axes:
+        raise GraphError.at_source(
+            f"{role} must be a scalar, but has the axes {op.axes}",
+            [op],
+            "reduce it, as in ng.max(x, out_axes=()), or select elements with ng.where",
+        )
+    return converted(op, dtypes.BOOL)
+
+
+def tagging(function: Callable[..., Any], tags: Tags) -> Origin:
+    """The context to build a region in. User functions run outside it, and keep their lines."""
+    require_keywords(function.__name__, tags, Tags.__annotations__)
+    outer = current_origin()
+    return Origin(outer.line, {**outer.metadata, **(tags.get("metadata") or {})})
+
+
+def named(results: Sequence[Op], tags: Tags) -> list[Op]:
+    """`name=` goes to the first result."""
+    name = tags.get("name")
+    return [results[0].named(name), *results[1:]] if results and name is not None else [*results]
+
+
+class Carry:
+    """What a loop passes from trip to trip."""
+
+    def __init__(self, init: Any) -> None:
+        self.tree = Tree(init, "carry")
+        self.initial = [valued(op) for op in self.tree.ops()]
+        self._paths = self.tree.paths()
+
+    def trace(
+        self, trip: Op, call: Callable[[Any], tuple[Any, Extra]]
+    ) -> tuple[Scope, list[Op], list[Op], Extra]:
+        """Calls the body on stand-ins. Gives its scope, those, their next values, and the rest.
+
+        A carry that starts as a number takes on the axes and the dtype that the body gives it,
+        and the body is then called again.
+        """
+        # A wider type reaches at least one more leaf in each round, or it will never settle.
+        rounds_left = len(self.initial) + 1
+        while True:
+            scope = Scope(trip)
+            parameters = [parameter_like(op) for op in self.initial]
+            returned, extra = call(self.tree.holding(parameters))
+            leaves = self.tree.leaves_of(returned, "the new carry", "init")
+            nexts = [
+                number_beside(leaf, old) if is_number(leaf) else valued(self.tree.op(i, leaf))
+                for i, (leaf, old) in enumerate(zip(leaves, parameters, strict=True))
+            ]
+            widened = [self._widened(position, new) for position, new in enumerate(nexts)]
+            if widened == self.initial or not rounds_left:
+                checked = [self._checked(position, new) for position, new in enumerate(nexts)]
+                return scope, parameters, checked, extra
+            self.initial, rounds_left = widened, rounds_left - 1
+
+    def _widened(self, position: int, new: Op) -> Op:
+        old, leaf = self.initial[position], self.tree.leaves[position]
+        dtype = dtypes.promote(old.dtype, new.dtype)
+        if not is_number(leaf) or (dtype == old.dtype and new.axes.is_sub_set(old.axes)):
+            return old
+        return filled(leaf, dtype, new.axes | old.axes)
+
+    def _checked(self, position: int, new: Op) -> Op:
+        old, path = self.initial[position], self._paths[position]
+        if extra := new.axes - old.axes:
+            raise IncompatibleAxesError.at_source(
+                f"{path} must keep its axes from trip to trip, but gains {extra}",
+                [old, new],
+                "give the initial value these axes with ng.broadcast, or ng.rename them back",
+            )
+        refine(old.axes, new.axes, f"pass {path} to the next trip", [old, new])
+        if is_number(self.tree.leaves[position]):
+            new = converted(new, old.dtype)
+        elif new.dtype != old.dtype:
+            raise GraphError.at_source(
+                f"{path} must keep its dtype from trip to trip, but turns from {old.dtype} "
+                f"into {new.dtype}",
+                [old, new],
+                "convert one of them with ng.cast",
+            )
+        return broadcast_to(new, old.axes)

@@ -1,0 +1,66 @@
+"""A function whose derivative computes its inner values again, so that they need not be kept."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from ngraph_ir.op_graph.backward import pullback
+from ngraph_ir.op_graph.constructor import Tags
+from ngraph_ir.op_graph.control.body import Body, Region, outputs, outputs_for
+from ngraph_ir.op_graph.control.carries import Tree, named, tagging
+from ngraph_ir.op_graph.control.scope import Scope
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.interception import intercepted
+from ngraph_ir.op_graph.op import Op
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint(Region):
+    """Runs the body once. One that `recomputes` shares no work with the ops around it."""
+
+    body: Body
+    recomputes: bool
+
+    def run(self, op: Op, values: Sequence[Array]) -> list[Array]:
+        return self.body.evaluate(values)
+
+    def pull_back(self, op: Op, args: Sequence[Op], dys: dict[int, Op]) -> list[Op | None]:
+        parameters, gradients = pullback(self.body, list(dys))
+        body = Body(parameters, tuple(dx for dx in gradients if dx is not None))
+        return outputs_for(Op(Checkpoint(body, recomputes=True), *args, *dys.values()), gradients)
+
+
+def checkpoint(function: Callable[..., Any], *args: Any, **tags: Unpack[Tags]) -> Any:
+    """`function`, except that derivatives compute its inner values again instead of keeping them.
+
+    Its random draws are repeated, and its writes and prints are not. With `args`, it is called
+    at once.
+    """
+    if not callable(function):
+        raise TypeError(f"ng.checkpoint takes a function that builds ops, not {function!r}")
+
+    @functools.wraps(function, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        return _call(function, args, kwargs, tags)
+
+    return checkpointed(*args) if args else checkpointed
+
+
+@intercepted
+def _call(function: Callable[..., Any], args: Any, kwargs: Any, tags: Tags) -> Any:
+    origin, scope = tagging(checkpoint, tags), Scope()
+    tree = Tree(function(*args, **kwargs), "result")
+    with origin:
+        roots = [leaf for leaf in tree.leaves if isinstance(leaf, Op)]
+        closed = scope.close([], roots)
+        arguments = scope.captured | scope.threaded
+        body = Body(
+            tuple(arguments), (*closed.values, *scope.threads_after(closed), *closed.printed)
+        )
+        region = Op(Checkpoint(body, recomputes=False), *arguments.values())
+        results = scope.with_effects(roots, outputs(region, range(len(body.results))))
+    made = iter(named(results, tags))
+    return tree.holding([next(made) if isinstance(leaf, Op) else leaf for leaf in tree.leaves])

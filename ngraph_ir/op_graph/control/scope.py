@@ -1,0 +1,153 @@
+"""Closes the ops that a user's function has built into a pure body.
+
+Ops from before the call are captured as arguments. A tensor that is written is threaded through
+the body with a mask of the written elements, and assigned once, outside. A draw gets its stream
+as an argument, so running the body again, as derivatives do, repeats it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.control.body import Parameter, escaped, parameter_like
+from ngraph_ir.op_graph.dtypes import BOOL
+from ngraph_ir.op_graph.effects import EffectResolver, Source
+from ngraph_ir.op_graph.op import Op, serials
+from ngraph_ir.op_graph.ops.identity import Print, PrintEach, Reread, Seen
+from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
+from ngraph_ir.op_graph.ops.logic import OR
+from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, element_of
+from ngraph_ir.op_graph.ops.state import Assign, AssignWhere, Sequential, doall
+from ngraph_ir.op_graph.ordering import Version
+from ngraph_ir.op_graph.rebuild import rebuilt
+
+
+class Closed(NamedTuple):
+    """`after` has the last value of each threaded parameter that the body changes.
+
+    `printed` has a mask and a value for each print.
+    """
+
+    values: list[Op]
+    after: dict[Op, Op]
+    printed: list[Op]
+
+
+class Scope:
+    """Made before the function is called. In a loop, `trip` is the parameter that counts trips.
+
+    `captured` and `threaded` map parameters to their arguments.
+    """
+
+    def __init__(self, trip: Op | None = None) -> None:
+        self.captured: dict[Op, Op] = {}
+        self.threaded: dict[Op, Op] = {}
+        self._first_serial = next(serials)
+        self._trip = trip
+        self._stand_ins: dict[Op, Op] = {}
+        self._threads: dict[Op, tuple[Op, Op]] = {}
+        self._prefixes: list[str | None] = []
+
+    def close(self, parameters: Sequence[Op], roots: Sequence[Op]) -> Closed:
+        closer = _Closer(self, parameters, roots)
+        self._prefixes += [each.prefix for each in closer.prints]
+        return closer.closed
+
+    def threads_after(self, closed: Closed) -> list[Op]:
+        return [closed.after.get(parameter, parameter) for parameter in self.threaded]
+
+    def with_effects(self, roots: Sequence[Op], outputs: Sequence[Op]) -> list[Op]:
+        """What the caller gets for each root. Computing any of them performs the effects.
+
+        `outputs` are the region's: for the roots with values, the threads, and what is printed.
+        """
+        remaining = iter(outputs)
+        values = [next(remaining) if root._primitive.has_value else None for root in roots]
+        steps = []
+        for tensor in self._threads:
+            value, mask = next(remaining), next(remaining)
+            steps.append(Op(AssignWhere(()), tensor, mask, value))
+        steps += [Op(PrintEach(each), next(remaining), next(remaining)) for each in self._prefixes]
+        effects = doall(steps)
+        if steps:
+            values = [None if x is None else Op(Sequential(True), effects, x) for x in values]
+        return [effects if value is None else value for value in values]
+
+    def is_outside(self, op: Op) -> bool:
+        if not op._primitive.has_value:
+            return False  # A write happens where it is listed, wherever it was made.
+        if isinstance(op._primitive, Seen):
+            assert op._follows is not None
+            return op._follows._serial < self._first_serial
+        return op._serial < self._first_serial or (op.is_constant and scalar_value(op) is None)
+
+    def capture(self, op: Op) -> Op:
+        if op not in self._stand_ins:
+            self._stand_ins[op] = parameter_like(op)
+            self._stand_ins[op]._asked_name = op._asked_name
+            self.captured[self._stand_ins[op]] = op
+        return self._stand_ins[op]
+
+    def thread(self, tensor: Op) -> tuple[Op, Op]:
+        """The parameters for a written tensor's value and for its mask."""
+        if tensor not in self._threads:
+            starts = tensor, filled(0, BOOL, tensor.axes)
+            self._threads[tensor] = parameter_like(starts[0]), parameter_like(starts[1])
+            self.threaded.update(zip(self._threads[tensor], starts, strict=True))
+        return self._threads[tensor]
+
+    def new_stream(self) -> Op:
+        stream = self.capture(Op(RandomStream()))
+        return stream if self._trip is None else element_of(stream, self._trip)
+
+
+class _Closer(EffectResolver):
+    def __init__(self, scope: Scope, parameters: Sequence[Op], roots: Sequence[Op]) -> None:
+        self._scope = scope
+        self._parameters = set(parameters)
+        self._masks: dict[Version, Op] = {}
+        super().__init__(roots)
+        values, final = self._resolve(roots)
+        self._build(list(final.values()))
+        after: dict[Op, Op] = {}
+        for tensor, version in final.items():
+            value, mask = self._scope.thread(tensor)
+            after |= {value: self._value(version), mask: self._masks[version]}
+        printed = [op for each in self.prints for op in (each.mask, each.values)]
+        self.closed = Closed(values, after, printed)
+
+    def _is_given(self, op: Op) -> bool:
+        return op not in self._parameters and self._scope.is_outside(op)
+
+    def _axes_of(self, tensor: Op) -> Axes:
+        return tensor.axes
+
+    def _copy(self, op: Op, needs: Sequence[Source]) -> Op | None:
+        scope, primitive = self._scope, op._primitive
+        if op in self._parameters:
+            return op
+        if op in self._order.writes:
+            return Op(Reread(), scope.capture(op), scope.thread(op)[0])
+        if op._storage_kind is not None or scope.is_outside(op):
+            return scope.capture(op)
+        if isinstance(primitive, Parameter):
+            raise escaped(op)
+        if isinstance(primitive, RandomBits | RandomStream):
+            return primitive.drawn(scope.new_stream())
+        if isinstance(primitive, Sequential | Assign | Seen | Print):
+            return self._values[needs[-1]]
+        return rebuilt(op, [self._value(need) for need in needs]) if primitive.has_value else None
+
+    def _written(self, version: Version, needs: Sequence[Source]) -> Op:
+        assign, tensor = version.write._primitive, version.write.args[0]
+        assert isinstance(assign, Assign)
+        _, untouched = self._scope.thread(tensor)
+        mask = self._masks[version.previous] if version.previous else untouched
+        if isinstance(assign, AssignWhere):
+            self._masks[version] = OR(mask, self._value(version.write.args[1]))
+        else:
+            old = mask if assign.is_partial else None
+            self._masks[version] = assign.written(tensor.axes, filled(1, BOOL), old)
+        return Op(Reread(), self._scope.capture(tensor), super()._written(version, needs))

@@ -1,0 +1,131 @@
+"""A loop that runs as long as a condition holds."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import NO_AXES, Axis
+from ngraph_ir.op_graph.backward import pullback
+from ngraph_ir.op_graph.constructor import Tags
+from ngraph_ir.op_graph.control.body import Body, Parameter, Region, copied, outputs, parameter_like
+from ngraph_ir.op_graph.control.carries import Carry, Tree, as_predicate, named, tagging
+from ngraph_ir.op_graph.control.cond import cond
+from ngraph_ir.op_graph.control.scan import require_steady, scan
+from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.interception import intercepted
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.logic import AND, LESS
+from ngraph_ir.op_graph.ops.state import sequential
+
+
+@dataclass(frozen=True, eq=False)
+class While(Region):
+    """Of (initial carries, values that every trip shares). The first carry says whether to go on.
+
+    The body itself clears it after `max_trips`.
+    """
+
+    body: Body
+    carries: int
+    max_trips: int | None
+
+    @property
+    def carried(self) -> int:
+        return self.carries
+
+    def check(self, args: Sequence[Op]) -> None:
+        super().check(args)
+        require_steady(self.body, self.carries)
+
+    def run(self, op: Op, values: Sequence[Array]) -> list[Array]:
+        carries = list(values[: self.carries])
+        while carries[0]:
+            carries = self.body.evaluate([*carries, *values[self.carries :]])
+        return carries
+
+    def keeping(self, parameters: Sequence[int], results: Sequence[int]) -> Self:
+        return dataclasses.replace(self, carries=len(results))
+
+    def pull_back(self, op: Op, args: Sequence[Op], dys: dict[int, Op]) -> list[Op | None]:
+        """That of a scan over the bound, whose trips do nothing once the condition has failed."""
+        if self.max_trips is None:
+            if not any(dtypes.is_float(args[position].dtype) for position in dys):
+                return [None] * len(args)
+            raise _unbounded("differentiate", "the derivative", ", or use ng.stop_gradient")
+        given = [parameter_like(arg) for arg in args]
+        shared = given[self.carries :]
+        finals = _bounded(
+            lambda state: self.body.applied([*state, *shared]),
+            given[: self.carries],
+            self.max_trips,
+        )
+        parameters, gradients = pullback(Body(tuple(given), tuple(finals)), list(dys))
+        done = dict(zip(parameters, [*args, *dys.values()], strict=True))
+        return [None if dx is None else copied([dx], done)[0] for dx in gradients]
+
+
+def _unbounded(action: str, reason: str, other_way: str) -> GraphError:
+    return GraphError.at_source(
+        f"cannot {action} a while_loop without a bound on its trips: {reason} needs the values "
+        "of every trip, whose memory is planned beforehand",
+        hint=f"pass max_trips={other_way}",
+    )
+
+
+def _bounded(advance: Callable[[list[Any]], list[Any]], start: list[Any], trips: int) -> Any:
+    def step(state: list[Any], _: None) -> tuple[Any, None]:
+        return cond(state[0], advance, list, state), None
+
+    return scan(step, start, None, Axis(trips, "trip"))[0]
+
+
+@intercepted
+def while_loop(
+    cond_fn: Callable[[Any], Any],
+    body_fn: Callable[[Any], Any],
+    init: Any,
+    max_trips: int | None = None,
+    **tags: Unpack[Tags],
+) -> Any:
+    """Runs `carry = body_fn(carry)` while the scalar `cond_fn(carry)` is not zero.
+
+    `init` is an op, or nested tuples, lists and dicts of them. With `max_trips` the loop stops
+    after that many trips at the latest, and can be differentiated.
+    """
+    origin = tagging(while_loop, tags)
+    bound = None if max_trips is None else operator.index(max_trips)
+    if bound is not None and bound < 0:
+        raise GraphError.at_source(f"max_trips cannot be negative, as {bound} is")
+    carry, trip = Carry(init), Op(Parameter(NO_AXES, INT64))
+    scope, parameters, following, _ = carry.trace(trip, lambda carried: (body_fn(carried), None))
+
+    def tested(carried: Any) -> list[Any]:
+        """The condition, which sees the writes that the carry has made, and the carry."""
+        goes_on = as_predicate(cond_fn(carried), "the condition of while_loop")
+        return [sequential([*Tree(carried, "carry").ops(), goes_on]), carried]
+
+    again, _ = tested(carry.tree.holding(following))
+    first, start = tested(carry.tree.holding(carry.initial))
+    with origin:
+        if bound is not None:
+            again = AND(again, LESS(trip + 1, bound))
+            first = AND(first, LESS(filled(0, INT64), bound))
+        closed = scope.close([trip, *parameters], [again, trip + 1, *following])
+        if closed.printed:
+            if bound is None:
+                raise _unbounded("print inside", "printing comes after the call, and", "")
+            _, final = _bounded(lambda state: tested(body_fn(state[1])), [first, start], bound)
+            return carry.tree.holding(named(Tree(final, "carry").leaves, tags))
+        carried = (parameter_like(first), trip, *parameters, *scope.threaded)
+        body = Body((*carried, *scope.captured), (*closed.values, *scope.threads_after(closed)))
+        args = [first, filled(0, INT64), *carry.initial, *scope.threaded.values()]
+        region = Op(While(body, len(carried), bound), *args, *scope.captured.values())
+        results = scope.with_effects(following, outputs(region, range(2, len(carried))))
+    return carry.tree.holding(named(results, tags))
