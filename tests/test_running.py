@@ -189,6 +189,7 @@ FED_FORMS = {
     "longdouble": GRID.astype(np.longdouble),
     "bfloat16": GRID.astype(ml_dtypes.bfloat16),
     "uint8": GRID.astype(np.uint8),
+    "objects": GRID.astype(int).astype(object),
     "subclass": GRID.view(np.recarray),
     "lists": GRID.tolist(),
     "tuple of rows": tuple(GRID),
@@ -245,7 +246,8 @@ class TestFedValues:
 
     def test_a_scalar_too_large_for_its_type_is_infinite(self, transformer):
         (x,) = scalars("x")
-        assert transformer.computation(x, x)(1e300) == np.inf
+        same = transformer.computation(x, x)
+        assert (same(1e300), same(2**200), same(2**70)) == (np.inf, np.inf, 2.0**70)
 
     @pytest.mark.parametrize(
         "value",
@@ -353,6 +355,10 @@ class TestEvaluate:
         x, y = scalars("x", "y")
         assert ng.evaluate({"difference": x - y}, {"x": 10, y: 1}) == {"difference": 9}
         assert ng.evaluate(ng.constant(2) * 3) == 6
+
+    def test_an_input_that_a_derivative_does_not_read_can_still_be_named(self, transformer_factory):
+        x = ng.placeholder({"T": None}, name="x")
+        assert ng.evaluate(ng.deriv(ng.mean(x), x), {"x": [7, 8]}).tolist() == [0.5, 0.5]
 
     def test_it_names_what_is_missing_or_unknown(self, transformer_factory):
         x, y = scalars("input", "y")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.feeding import by_op
 from ngraph_ir.transformers.registry import make_transformer
@@ -25,12 +26,14 @@ def evaluate(
     state that another has changed, since they would silently show its initial value.
     """
     signature = Signature(results, ())
-    tensors = [op for op in Op.ordered_ops(signature.results) if op.is_placeholder or op._is_state]
-    fed = by_op({} if feed_dict is None else feed_dict, tensors)
+    # A derivative may not read its dependent's inputs, but they can be named all the same.
+    mentioned = post_order(signature.results, Op._predecessors)
+    feedable = [op for op in mentioned if op.is_placeholder or op._is_state]
+    fed = by_op({} if feed_dict is None else feed_dict, feedable)
     signature.parameters = Signature(None, fed).parameters
     if transformer is not None:
         return transformer.add_computation(signature)(*fed.values())
-    for tensor in tensors:
+    for tensor in Op.ordered_ops(signature.results):
         if tensor in changed_tensors and tensor not in fed:
             raise GraphError(
                 f"a transformer has changed the {tensor._primitive.label} {tensor._describe()}, "

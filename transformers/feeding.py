@@ -41,7 +41,7 @@ class Parameter:
             return np.array(value, self._dtype)
         try:
             array = as_array(value)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             hint = "\n  hint: pass a dict as feed_dict=" if isinstance(value, Mapping) else ""
             raise GraphError(f"cannot feed {self.label}: {error}{hint}") from None
         if array.ndim and not fits(array.shape, self.axes):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from functools import cache
+from numbers import Real
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -112,6 +113,9 @@ def as_array(value: object) -> Array:
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value)
     array = np.asarray(value)
+    if array.dtype == object and all(isinstance(item, Real) for item in array.flat):
+        array = np.array(array.tolist())
+        array = array.astype(FLOAT64) if array.dtype == object else array
     if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
         raise ValueError(f"expected real numbers, not {_BRIEF.repr(value)}")
     return array
