@@ -120,6 +120,7 @@ from ngraph_ir.op_graph.ops.views import (
 )
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.signature import computation
 
@@ -132,10 +133,12 @@ __all__ = [
     "IncompatibleAxesError",
     "L1_norm",
     "L2_norm",
+    "LoadedGraph",
     "Op",
     "OrderedSet",
     "OutOfRangeError",
     "PrintOp",
+    "SavedFileError",
     "UnmatchedAxesError",
     "absolute",
     "add",
@@ -193,6 +196,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "load",
     "log",
     "log1p",
     "log_softmax",
@@ -235,6 +239,7 @@ __all__ = [
     "round",
     "rsqrt",
     "safelog",
+    "save",
     "scan",
     "scatter_add",
     "sequential",

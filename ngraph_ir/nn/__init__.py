@@ -11,6 +11,7 @@ from ngraph_ir.nn.activations import (
     Tanh,
 )
 from ngraph_ir.nn.axes import ax
+from ngraph_ir.nn.binding import make_bound_computation
 from ngraph_ir.nn.containers import Activation, Preprocess, Sequential
 from ngraph_ir.nn.dropout import Dropout
 from ngraph_ir.nn.initializers import (
@@ -21,6 +22,7 @@ from ngraph_ir.nn.initializers import (
     UniformInit,
     XavierInit,
 )
+from ngraph_ir.nn.iterators import ArrayIterator, SequentialArrayIterator
 from ngraph_ir.nn.layer import Layer
 from ngraph_ir.nn.linear import Affine, Bias, Linear
 from ngraph_ir.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
@@ -33,6 +35,7 @@ from ngraph_ir.nn.optimizers import (
     LearningRateOptimizer,
     RMSProp,
 )
+from ngraph_ir.saving.saver import Saver
 
 __all__ = [
     "Activation",
@@ -40,6 +43,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Affine",
+    "ArrayIterator",
     "BatchNorm",
     "Bias",
     "CommonSGDOptimizer",
@@ -63,10 +67,13 @@ __all__ = [
     "RMSProp",
     "Rectlin",
     "Rectlinclip",
+    "Saver",
     "Sequential",
+    "SequentialArrayIterator",
     "Softmax",
     "Tanh",
     "UniformInit",
     "XavierInit",
     "ax",
+    "make_bound_computation",
 ]

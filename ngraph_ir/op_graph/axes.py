@@ -15,7 +15,6 @@ from ngraph_ir.op_graph.errors import (
     did_you_mean,
 )
 from ngraph_ir.op_graph.lengths import LengthRule, Product, Span, Total
-from ngraph_ir.op_graph.walk import post_order
 
 __all__ = [
     "Axes",
@@ -166,9 +165,13 @@ class DerivedAxis(Axis):
 
     @property
     def length(self) -> int | None:
-        if self._computed_in is not Axis._epoch:
-            for axis in post_order([self], DerivedAxis._outdated_sources):
-                axis._update()
+        # Not `post_order`, which would take axes of one name for one axis.
+        pending = [self] if self._computed_in is not Axis._epoch else []
+        while pending:
+            if outdated := pending[-1]._outdated_sources():
+                pending += outdated
+            else:
+                pending.pop()._update()
         return self._length
 
     @length.setter

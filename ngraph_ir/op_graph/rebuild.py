@@ -35,7 +35,7 @@ class AxisMap:
             top = pending[-1]
             if id(top) in self._pairs:
                 pending.pop()
-            elif missing := [part for part in _parts(top) if id(part) not in self._pairs]:
+            elif missing := [part for part in axis_parts(top) if id(part) not in self._pairs]:
                 pending += missing
             else:
                 self._pairs[id(top)] = top, self._replacement(top)
@@ -44,7 +44,7 @@ class AxisMap:
     def _replacement(self, axis: Axis) -> Axis:
         if not isinstance(axis, DerivedAxis):
             return self._replace_plain(axis)
-        old = _parts(axis)
+        old = axis_parts(axis)
         new = [self._pairs[id(part)][1] for part in old]
         if old and all(a is b for a, b in zip(old, new, strict=True)):
             return axis
@@ -53,7 +53,7 @@ class AxisMap:
         return DerivedAxis(new[0], axis._rule, new[1:])
 
 
-def _parts(axis: Axis) -> tuple[Axis, ...]:
+def axis_parts(axis: Axis) -> tuple[Axis, ...]:
     if isinstance(axis, FlattenedAxis):
         return axis._sources
     return (axis._namesake, *axis._sources) if isinstance(axis, DerivedAxis) else ()

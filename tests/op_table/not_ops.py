@@ -7,6 +7,8 @@ NOT_OPS = {
     *("assign", "doall", "fill", "set_item"),
     # From graphs to graphs
     *("as_op", "deriv", "jvp", "substitute"),
+    # Files
+    *("load", "save"),
     # Running
     *("computation", "evaluate"),
 }

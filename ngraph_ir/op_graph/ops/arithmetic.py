@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import Array, as_float, as_number, is_float
+from ngraph_ir.op_graph.dtypes import as_float, as_number, is_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.logic import EQUAL, GREATER, LESS, select
@@ -21,14 +20,12 @@ def _if_winner(wins: Op, dy: Op, x: Op, y: Op) -> Op:
     return select(wins, dy, select(EQUAL(x, y), dy * 0.5, 0))
 
 
-def _rounding(name: str, evaluate: Callable[[Array], Array]) -> Callable[[Operand], Op]:
-    function = Elementwise(name, evaluate)
+class _Rounding(Elementwise):
+    """It leaves integers as they are."""
 
-    def apply(x: Operand) -> Op:
-        op = valued(x)
-        return function(op) if is_float(op.dtype) else op
-
-    return apply
+    def __call__(self, *operands: Operand, dtype: DTypeLike | None = None) -> Op:
+        op = valued(operands[0])
+        return super().__call__(op, dtype=dtype) if is_float(op.dtype) else op
 
 
 ADD = Elementwise("add", np.add, (lambda dy, *_: dy, lambda dy, *_: dy))
@@ -83,9 +80,9 @@ RSQRT = Elementwise(
     as_float,
     composition=lambda x: 1 / SQRT(x),
 )
-FLOOR = _rounding("floor", np.floor)
-CEIL = _rounding("ceil", np.ceil)
-ROUND = _rounding("round", np.rint)
+FLOOR = _Rounding("floor", np.floor)
+CEIL = _Rounding("ceil", np.ceil)
+ROUND = _Rounding("round", np.rint)
 
 
 @constructor

@@ -1,0 +1,168 @@
+"""How each kind of attribute is written as JSON, and checked as it is read back."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.dtypes import SHORT_NAMES, Array, DType
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.saving.errors import UnknownNameError
+
+if TYPE_CHECKING:
+    from ngraph_ir.saving.reader import Reader
+    from ngraph_ir.saving.writer import Writer
+
+T = TypeVar("T")
+
+# Of results, of metadata, of flattened axes and of bodies within bodies.
+MAX_NESTING = 32
+
+
+class UnstorableError(Exception):
+    """Says what the format has no room for."""
+
+
+class Codec(NamedTuple):
+    write: Callable[[Writer, Any], Any]
+    read: Callable[[Reader, Any], Any]
+
+
+def expect(stored: Any, kind: type[T]) -> T:
+    if type(stored) is not kind:
+        raise ValueError(f"expected {kind.__name__}, not {stored!r:.40}")
+    return stored
+
+
+def look_up(known: Mapping[str, T], stored: Any, what: str) -> T:
+    if expect(stored, str) not in known:
+        raise UnknownNameError(f"the {what} {stored!r:.80}")
+    return known[stored]
+
+
+def _plain(kind: type) -> Codec:
+    return Codec(lambda _, value: kind(value), lambda _, stored: expect(stored, kind))
+
+
+def choice(what: str, *same: str, **values: Any) -> Codec:
+    """One of some values, each under its stored name."""
+    by_name = {**{name: name for name in same}, **values}
+    names = {value: name for name, value in by_name.items()}
+    return Codec(lambda _, value: names[value], lambda _, stored: look_up(by_name, stored, what))
+
+
+def optional(codec: Codec) -> Codec:
+    return Codec(
+        lambda writer, value: None if value is None else codec.write(writer, value),
+        lambda reader, stored: None if stored is None else codec.read(reader, stored),
+    )
+
+
+def either(kind: type, codec: Codec, otherwise: Codec) -> Codec:
+    """`codec` for a value of `kind`, which is also of that kind in JSON."""
+    return Codec(
+        lambda writer, x: (codec if isinstance(x, kind) else otherwise).write(writer, x),
+        lambda reader, x: (codec if isinstance(x, kind) else otherwise).read(reader, x),
+    )
+
+
+def tuple_of(codec: Codec, build: Callable[[list[Any]], Any] = tuple) -> Codec:
+    return Codec(
+        lambda writer, values: [codec.write(writer, value) for value in values],
+        lambda reader, stored: build([codec.read(reader, each) for each in expect(stored, list)]),
+    )
+
+
+def record(build: Callable[..., Any], **fields: Codec) -> Codec:
+    """A dataclass. `fields` are matched to its own by position, not by name."""
+
+    def write(writer: Writer, value: Any) -> dict[str, Any]:
+        values = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        pairs = zip(fields.items(), values, strict=True)
+        return {name: codec.write(writer, each) for (name, codec), each in pairs}
+
+    def read(reader: Reader, stored: Any) -> Any:
+        for name in expect(stored, dict):
+            look_up(fields, name, "attribute")
+        return build(*(codec.read(reader, stored[name]) for name, codec in fields.items()))
+
+    return Codec(write, read)
+
+
+BOOL, INT, FLOAT, TEXT = _plain(bool), _plain(int), _plain(float), _plain(str)
+DTYPE = choice("dtype", **{dtype.name: dtype for dtype in SHORT_NAMES})
+AXIS = Codec(lambda writer, axis: writer.axis(axis), lambda reader, stored: reader.axis(stored))
+AXES = tuple_of(AXIS, Axes)
+OP = Codec(lambda writer, op: writer.op(op), lambda reader, stored: reader.op(stored))
+OPS = tuple_of(OP)
+
+
+def _bits(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")
+
+
+def _write_array(writer: Writer, array: Array) -> Any:
+    if array.ndim or writer.has_tensor(array):
+        return writer.tensor(array)
+    return {"dtype": DTYPE.write(writer, array.dtype), "bits": int(array.view(_bits(array.dtype)))}
+
+
+def _read_array(reader: Reader, stored: Any) -> Array:
+    if isinstance(stored, str):
+        return reader.file.tensor(stored)
+    dtype = DTYPE.read(reader, stored["dtype"])
+    scalar = np.array(expect(stored["bits"], int), _bits(dtype)).view(dtype)
+    scalar.flags.writeable = False
+    return scalar
+
+
+# The key of a tensor; or for a scalar its bits, which keep NaN and -0.0 exactly.
+ARRAY = Codec(_write_array, _read_array)
+
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+def _write_value(writer: Writer, value: Any, depth: int = 0) -> Any:
+    if depth > MAX_NESTING:
+        raise UnstorableError(f"it is nested more than {MAX_NESTING} deep")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    for tag, kind, codec in (("op", Op, OP), ("axis", Axis, AXIS), ("axes", Axes, AXES)):
+        if isinstance(value, kind):
+            return {tag: codec.write(writer, value)}
+    if isinstance(value, Mapping):
+        pairs = [[_write_value(writer, each, depth + 1) for each in pair] for pair in value.items()]
+        return {"dict": pairs}
+    for tag, collection in _COLLECTIONS.items():
+        if isinstance(value, collection):
+            return {tag: [_write_value(writer, each, depth + 1) for each in value]}
+    raise UnstorableError(f"a value of type {type(value).__name__} cannot be stored")
+
+
+def _read_value(reader: Reader, stored: Any, depth: int = 0) -> Any:
+    if depth > MAX_NESTING:
+        raise ValueError(f"a value is nested more than {MAX_NESTING} deep")
+    if not isinstance(stored, dict | list):
+        return stored
+    ((tag, content),) = expect(stored, dict).items()
+    if tag == "float":
+        return float(expect(content, str))
+    if tag == "dict":
+        pairs = ([_read_value(reader, each, depth + 1) for each in pair] for pair in content)
+        return dict(pairs)
+    if tag in _COLLECTIONS:
+        return _COLLECTIONS[tag](_read_value(reader, each, depth + 1) for each in content)
+    return look_up({"op": OP, "axis": AXIS, "axes": AXES}, tag, "value type").read(reader, content)
+
+
+# What users choose freely: metadata, and the structure of results.
+VALUE = Codec(_write_value, _read_value)

@@ -1,0 +1,91 @@
+"""From a file's JSON and tensors to new ops and axes. Each op's axis rule runs again."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from typing import Any, TypeVar
+
+from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.origin import Origin
+from ngraph_ir.op_graph.source import SourceLine
+from ngraph_ir.saving.codecs import AXES, INT, OP, OPS, TEXT, VALUE, expect, optional
+from ngraph_ir.saving.container import OpenFile
+from ngraph_ir.saving.errors import decoding
+from ngraph_ir.saving.limits import excess
+from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
+
+T = TypeVar("T")
+
+_OPTIONAL_INT, _OPTIONAL_OP, _OPTIONAL_TEXT = optional(INT), optional(OP), optional(TEXT)
+
+
+class Reader:
+    """`ops` holds every op of the file, dependencies first."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self.file = file
+        self.ops: list[Op] = []
+        self._axes: list[Axis] = []
+        # Fresh names, so that an unnamed axis matches nothing that this process has made.
+        self._generated_names: defaultdict[int, str] = defaultdict(lambda: Axis().name)
+        self._metadata: dict[int, dict[str, Any]] = {}
+        with decoding(file.path, "the graph"):
+            self._lines = [self._line(*line) for line in file.graph["lines"]]
+            for stored in file.graph["axes"]:
+                self._axes.append(self._new_axis(stored))
+            for stored in file.graph["ops"]:
+                self.ops.append(self._new_op(stored))
+
+    def axis(self, number: Any) -> Axis:
+        return _earlier(self._axes, number, "axis")
+
+    def op(self, number: Any) -> Op:
+        return _earlier(self.ops, number, "op")
+
+    def _line(self, name: str, number: int) -> SourceLine:
+        # Nothing can lie under a file, so no error message quotes a line of some other source.
+        path = os.path.join(os.path.abspath(self.file.path), os.path.basename(name))
+        return SourceLine(path, expect(number, int))
+
+    def _new_axis(self, stored: dict[str, Any]) -> Axis:
+        axis: Axis
+        if "flattened" in stored:
+            axis = FlattenedAxis(AXES.read(self, stored["flattened"]))
+        elif "rule" in stored:
+            sources = [self.axis(number) for number in stored["of"]]
+            rule = LENGTH_RULES.read(self, stored)
+            axis = DerivedAxis(self.axis(stored["named_after"]), rule, sources)
+        else:
+            is_named = "name" in stored
+            name = expect(stored["name"], str) if is_named else None
+            length = _OPTIONAL_INT.read(self, stored["length"])
+            axis = Axis(length, name if is_named else self._generated_names[stored["unnamed"]])
+        if fault := excess(axis):
+            raise ValueError(fault)
+        axis.docstring = _OPTIONAL_TEXT.read(self, stored.get("docstring"))
+        return axis
+
+    def _new_op(self, stored: dict[str, Any]) -> Op:
+        line = _earlier(self._lines, stored["line"], "line")
+        with Origin(line, self._metadata_of(stored["metadata"]) if "metadata" in stored else {}):
+            op = Op(
+                PRIMITIVES.read(self, stored),
+                *OPS.read(self, stored.get("args", [])),
+                follows=_OPTIONAL_OP.read(self, stored.get("follows")),
+            )
+        return op.named(stored["name"]) if "name" in stored else op
+
+    def _metadata_of(self, number: int) -> dict[str, Any]:
+        # Read on first use, since it may refer to earlier ops.
+        if number not in self._metadata:
+            stored = _earlier(self.file.graph["metadata"], number, "metadata")
+            self._metadata[number] = expect(VALUE.read(self, stored), dict)
+        return self._metadata[number]
+
+
+def _earlier(entries: list[T], number: Any, what: str) -> T:
+    if not 0 <= expect(number, int) < len(entries):
+        raise ValueError(f"it refers to {what} {number} before defining it")
+    return entries[number]

@@ -1,0 +1,105 @@
+"""`ng.save`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import InitialValue, Storage, fits
+from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.saving.codecs import OPS, VALUE, UnstorableError
+from ngraph_ir.saving.container import write_file
+from ngraph_ir.saving.state import named_state, signature_of, snapshot
+from ngraph_ir.saving.writer import Writer
+from ngraph_ir.transformers.base import Transformer
+
+
+def save(
+    path: str | os.PathLike[str],
+    graph: Any,
+    transformer: Transformer | None = None,
+    *,
+    initial_values: bool = True,
+) -> None:
+    """Write a graph, with the state that `transformer` holds for it, to one safetensors file.
+
+    `graph` is an op, a list or dict of ops, `ng.computation(...)`, a compiled computation or a
+    loaded graph; the last two bring their own transformer. With `initial_values=False`, the
+    current values of the state take the place of its initial ones, and the file is smaller.
+    """
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"ng.save takes the path first, then the graph; got {type(path).__name__}")
+    if transformer is None:
+        transformer = getattr(graph, "transformer", None)
+    signature = signature_of(graph)
+    ops = _in_order_of_making([*signature.results, *signature.parameters])
+    state = named_state(ops)
+    values, random_key = snapshot(transformer, state.values())
+
+    writer = Writer()
+    keys = {
+        t: writer.tensor(values[t], f"state/{name}") for name, t in state.items() if t in values
+    }
+    tensors = [op for op in ops if op._storage_kind]
+    writer.add_ops(ops, {op: _as_stored(op, values.get(op), initial_values) for op in tensors})
+    try:
+        results = VALUE.write(writer, signature.tree)
+    except UnstorableError as error:
+        raise GraphError(f"cannot save the structure of the results: {error}") from None
+    document = {
+        **writer.lists,
+        "results": results,
+        "parameters": OPS.write(writer, signature.parameters),
+        "state": [[writer.op(tensor), key] for tensor, key in keys.items()],
+        "random_key": random_key,
+    }
+    write_file(os.fsdecode(path), document, writer.tensors)
+
+
+def _in_order_of_making(roots: list[Op]) -> list[Op]:
+    """Loaded ops are made in this order too, so repeated names get the same numbers."""
+    ops = post_order(roots, _needs)
+    return post_order(sorted(ops, key=attrgetter("_serial")), _needs)
+
+
+def _needs(op: Op) -> tuple[Op, ...]:
+    return op._predecessors()
+
+
+def _as_stored(tensor: Op, value: Array | None, keeps_initial: bool) -> Primitive:
+    """The tensor's primitive, with an initial value that is an array and is not stored twice."""
+    storage = tensor._primitive
+    assert isinstance(storage, Storage)
+    with tensor._origin():
+        if value is not None and not fits(value.shape, tensor.axes):
+            raise IncompatibleAxesError.at_source(
+                f"cannot save: the transformer holds this tensor with the shape {value.shape}",
+                [tensor],
+                "give its axes the lengths that they had when it was first used",
+            )
+        if storage.initial is not None and storage.initial._function is not None:
+            if None in tensor.axes.lengths:
+                raise GraphError.at_source(
+                    "cannot save an initial value that is a function of lengths that are not set",
+                    [tensor],
+                    "set the lengths, or call the computation once before saving",
+                )
+            storage.first_value(tensor.axes)
+    if value is None or (keeps_initial and not _starts_as(storage, value)):
+        return storage
+    return dataclasses.replace(storage, initial=InitialValue.holding(value))
+
+
+def _starts_as(storage: Storage, value: Array) -> bool:
+    if storage.initial is None:
+        return False
+    bits = f"u{value.itemsize}"
+    return np.array_equal(storage.initial._array.view(bits), value.view(bits))
