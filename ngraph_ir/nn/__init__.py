@@ -10,10 +10,15 @@ from ngraph_ir.nn.activations import (
     Softmax,
     Tanh,
 )
+from ngraph_ir.nn.attention import KeyValueCache, MultiHeadAttention
 from ngraph_ir.nn.axes import ax
+from ngraph_ir.nn.bidirectional import BiRNN
 from ngraph_ir.nn.binding import make_bound_computation
+from ngraph_ir.nn.cells import RNNCell, unroll
 from ngraph_ir.nn.containers import Activation, Preprocess, Sequential
-from ngraph_ir.nn.dropout import Dropout
+from ngraph_ir.nn.convolution import Convolution, Deconvolution, Pooling
+from ngraph_ir.nn.dropout import Dropout, ElementDropout
+from ngraph_ir.nn.embedding import Embedding, LookupTable
 from ngraph_ir.nn.initializers import (
     ConstantInit,
     GaussianInit,
@@ -25,6 +30,7 @@ from ngraph_ir.nn.initializers import (
 from ngraph_ir.nn.iterators import ArrayIterator, SequentialArrayIterator
 from ngraph_ir.nn.layer import Layer
 from ngraph_ir.nn.linear import Affine, Bias, Linear
+from ngraph_ir.nn.losses import cross_entropy
 from ngraph_ir.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from ngraph_ir.nn.optimizers import (
     Adagrad,
@@ -35,9 +41,12 @@ from ngraph_ir.nn.optimizers import (
     LearningRateOptimizer,
     RMSProp,
 )
+from ngraph_ir.nn.recurrent import GRU, LSTM, Recurrent
 from ngraph_ir.saving.saver import Saver
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "Activation",
     "Adagrad",
     "Adam",
@@ -45,10 +54,15 @@ __all__ = [
     "Affine",
     "ArrayIterator",
     "BatchNorm",
+    "BiRNN",
     "Bias",
     "CommonSGDOptimizer",
     "ConstantInit",
+    "Convolution",
+    "Deconvolution",
     "Dropout",
+    "ElementDropout",
+    "Embedding",
     "Explin",
     "GaussianInit",
     "GlorotInit",
@@ -56,17 +70,23 @@ __all__ = [
     "GroupNorm",
     "Identity",
     "KaimingInit",
+    "KeyValueCache",
     "Layer",
     "LayerNorm",
     "LearningRateOptimizer",
     "Linear",
     "Logistic",
+    "LookupTable",
+    "MultiHeadAttention",
     "Normalizer",
+    "Pooling",
     "Preprocess",
     "RMSNorm",
     "RMSProp",
+    "RNNCell",
     "Rectlin",
     "Rectlinclip",
+    "Recurrent",
     "Saver",
     "Sequential",
     "SequentialArrayIterator",
@@ -75,5 +95,7 @@ __all__ = [
     "UniformInit",
     "XavierInit",
     "ax",
+    "cross_entropy",
     "make_bound_computation",
+    "unroll",
 ]

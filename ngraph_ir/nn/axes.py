@@ -33,3 +33,14 @@ def own_axes(x: ng.Op, picks: AxesPick, needed_by: object) -> ng.Axes:
     """The axes of `x` that `picks` names, in the order of `x`."""
     items = [picks] if isinstance(picks, str | ng.Axis) else picks
     return x.axes & [own_axis(x, pick, needed_by) for pick in items]
+
+
+def as_axis(given: int | ng.Axis, name: str, taken: Iterable[ng.Axis] = ()) -> ng.Axis:
+    """An argument that is an Axis, or only a length."""
+    return given if isinstance(given, ng.Axis) else spare_axis(make_axis(given), name, taken)
+
+
+def in_order(x: ng.Op, axes: Iterable[AxisPick]) -> ng.Op:
+    """`x` with those of `axes` that it has first, in that order."""
+    first = ng.make_axes([x.axes[x.axes.index(axis)] for axis in axes if axis in x.axes])
+    return x if x.axes[: len(first)] == first else ng.axes_with_order(x, first | x.axes)

@@ -26,3 +26,14 @@ class Dropout(Layer):
             return self.keep * x
         self.mask = like_input(ng.uniform(x.axes.sample_axes()) < self.keep, x)
         return self.mask * x
+
+
+class ElementDropout(Layer):
+    """`ng.dropout` in training, with a draw for each element, and the identity in inference."""
+
+    def __init__(self, keep: float = 0.5, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.keep = checked_keep(keep)
+
+    def __call__(self, x: ng.Op) -> ng.Op:
+        return x if self.inference_mode or self.keep == 1 else ng.dropout(x, 1 - self.keep)

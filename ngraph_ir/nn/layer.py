@@ -144,16 +144,15 @@ class Layer:
         stored as float32. If `init` is an op but not a constant, the layer shares that op.
         """
         axes = ng.make_axes(axes)
-        is_shared = isinstance(init, ng.Op) and not init.is_constant
         if name not in self._tensors:
             call = cast(_Call, _current_call.get())
             make = ng.variable if trainable else ng.persistent_tensor
             first = for_weight(init, axes, outputs)
             path = f"{call.path}/{name}"
-            made = init if is_shared else make(axes, storage_dtype(dtype), first, name=path)
+            made = init if is_shared(init) else make(axes, storage_dtype(dtype), first, name=path)
             call.add(self._tensors, name, made)
         tensor = self._tensors[name]
-        if is_shared:
+        if is_shared(init):
             tensor = _matched(tensor, axes)
         if not _agree(tensor.axes, axes):
             raise ng.IncompatibleAxesError.at_source(
@@ -169,6 +168,13 @@ class Layer:
         """A variable to combine with `x`, so that 16-bit inputs give 16-bit results."""
         weight = self.variable(name, axes, init, outputs=outputs, dtype=x.dtype)
         return like_input(weight, x)
+
+    def _carried(self, name: str, axes: ng.Axes, x: ng.Op) -> ng.Op:
+        """State that one call leaves for the next, zeros at first. Each batch size has its own."""
+        held = self._tensors.get(name)
+        if held is not None and not _agree(held.axes.batch_axes(), axes.batch_axes()):
+            name = f"{name}_{axes.batch_axes().size}"
+        return self.variable(name, axes, dtype=x.dtype, trainable=False)
 
     def _fresh_axis(self, length: int) -> ng.Axis:
         """A uniquely named axis, the same in every call."""
@@ -193,6 +199,10 @@ class Layer:
     @functools.cached_property
     def _fresh_axes(self) -> dict[int, ng.Axis]:
         return {}
+
+
+def is_shared(init: Init) -> bool:
+    return isinstance(init, ng.Op) and not init.is_constant
 
 
 def _matched(tensor: ng.Op, axes: ng.Axes) -> ng.Op:

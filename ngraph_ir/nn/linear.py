@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ngraph_ir as ng
 from ngraph_ir.nn.activations import Transform, activated
-from ngraph_ir.nn.axes import own_axes, spare_axis
+from ngraph_ir.nn.axes import in_order, own_axes, spare_axis
 from ngraph_ir.nn.layer import Forwarded, Init, Layer, Owned
 from ngraph_ir.nn.normalization import BatchNorm, batch_norm_layer, channel_or_features
 from ngraph_ir.op_graph.axes import AxesLike, AxesPick
@@ -49,9 +49,7 @@ class Linear(Layer):
         for axis in outputs:
             taken = [*x.axes, *outputs, *rows]
             rows.append(spare_axis(axis, "out", taken) if axis in inputs else axis)
-        y = ng.dot(self._weight("W", rows + inputs, self.init, x, rows), x, inputs)
-        if y.axes[: len(rows)] != rows:
-            y = ng.axes_with_order(y, rows + (x.axes - inputs))
+        y = in_order(ng.dot(self._weight("W", rows + inputs, self.init, x, rows), x, inputs), rows)
         return y if outputs == rows else ng.cast_axes(y, outputs + y.axes[len(rows) :])
 
     def _output_axes(self) -> ng.Axes:
@@ -98,9 +96,6 @@ class Finished(Layer):
         self.bias: Bias | None = None
         self._ending()
 
-    def _finished(self, y: ng.Op) -> ng.Op:
-        return activated(self.activation, self._shifted(y))
-
     def _shifted(self, y: ng.Op) -> ng.Op:
         return activated(self._ending(), y)
 
@@ -144,4 +139,4 @@ class Affine(Finished):
         self.linear = Linear(weight_init, nout, axes)
 
     def __call__(self, x: ng.Op) -> ng.Op:
-        return self._finished(self.linear(x))
+        return activated(self.activation, self._shifted(self.linear(x)))

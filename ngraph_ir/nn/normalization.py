@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 
 import ngraph_ir as ng
-from ngraph_ir.nn.axes import own_axes, own_axis, spare_axis
+from ngraph_ir.nn.axes import in_order, own_axes, own_axis, spare_axis
 from ngraph_ir.nn.layer import Init, Layer, Owned
 from ngraph_ir.nn.precision import like_input, widened
 from ngraph_ir.op_graph.axes import AxesPick, AxisPick
@@ -40,7 +40,7 @@ class _Normalization(Layer):
 
 
 def _as_result(y: ng.Op, x: ng.Op) -> ng.Op:
-    return like_input(y if y.axes == x.axes else ng.axes_with_order(y, x.axes), x)
+    return like_input(in_order(y, x.axes), x)
 
 
 class BatchNorm(_Normalization):

@@ -7,9 +7,7 @@ from numpy.testing import assert_allclose
 import ngraph_ir as ng
 from ngraph_ir import nn
 
-
-def draw(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
+from .support import draw, sigmoid
 
 
 def test_linear_contracts_the_features_and_puts_its_outputs_first(transformer):
@@ -109,7 +107,7 @@ def test_initializers_scale_by_input_and_output_sizes(init, mean, deviation, bou
 
 
 X = np.array([-2.0, 0.0, 0.5, 3.0, 200.0])
-SIGMOID = 1 / (1 + np.exp(-X))
+SIGMOID = sigmoid(X)
 ACTIVATIONS = [
     (nn.Identity(), X, [1] * 5),
     (None, X, [1] * 5),
@@ -151,3 +149,13 @@ def test_dropout_shares_one_fresh_mask_over_the_batch_and_scales_in_inference(tr
     assert_allclose(dropped, 2 * value * mask, rtol=1e-6)
     assert_allclose(scaled, 1.6 * value, rtol=1e-6)
     assert (run(value)[1] != mask).any()
+
+
+def test_element_dropout_draws_for_each_element_and_keeps_the_mean(transformer):
+    x, layer = ng.placeholder({"N": 2, "F": 4000}), nn.ElementDropout(keep=0.8)
+    np.random.seed(0)
+    dropped = transformer.computation(layer(x), x)(1)
+    assert set(dropped.ravel()) == {0, 1.25} and abs(dropped.mean() - 1) < 0.03
+    assert (dropped[0] != dropped[1]).any()
+    with nn.Layer.inference_mode_on():
+        assert layer(x) is x

@@ -159,13 +159,16 @@ def checked_indices(indices: Operand, axis: Axis, wraps: bool = True) -> Op:
 
 
 @constructor
-def take(x: Op, axis: AxisPick, indices: Operand, **_: Unpack[Tags]) -> Op:
-    """`x` at `indices` along `axis`, which their axes replace. Axes that both have are matched."""
+def take(x: Op, axis: AxisPick, indices: Operand, wraps: bool = True, **_: Unpack[Tags]) -> Op:
+    """`x` at `indices` along `axis`, which their axes replace. Axes that both have are matched.
+
+    A negative index counts from the end if `wraps`, and is otherwise out of range.
+    """
     x = valued(x)
     along = pick_axis(x, axis, "take along")
     if isinstance(indices, Op):
         taken_axes(x, along, valued(indices))  # An error names the user's own operands.
-    return Op(Gather(along), x, checked_indices(indices, along))
+    return Op(Gather(along), x, checked_indices(indices, along, wraps))
 
 
 @constructor

@@ -1,0 +1,44 @@
+"""Losses on integer labels."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+import ngraph_ir as ng
+from ngraph_ir.nn.axes import own_axis
+from ngraph_ir.nn.precision import widened
+from ngraph_ir.op_graph.axes import AxisPick
+from ngraph_ir.op_graph.constructor import Tags, constructor
+
+
+@constructor
+def cross_entropy(
+    logits: ng.Op,
+    labels: ng.Op,
+    axis: AxisPick | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    **_: Unpack[Tags],
+) -> ng.Op:
+    """`-log(softmax(logits))` at each label, with the axes of `labels`.
+
+    `axis` holds the classes; by default it is the one that `labels` lacks. A label that equals
+    `ignore_index` costs 0, and any other outside the axis is an error when it is computed.
+    """
+    lacking = logits.axes - labels.axes
+    classes = lacking if axis is None else ng.make_axes(own_axis(logits, axis, "cross_entropy"))
+    if len(classes) != 1 or lacking != classes or labels.axes - logits.axes:
+        raise ng.UnmatchedAxesError.at_source(
+            "the logits must have the axes of the labels, and one more for the classes",
+            [logits, labels],
+            "labels are class numbers; ng.cross_entropy_multi takes one-hot targets",
+        )
+    if not 0 <= label_smoothing <= 1:
+        raise ng.GraphError.at_source(f"label_smoothing is from 0 to 1, not {label_smoothing}")
+    surprise = -ng.log_softmax(widened(logits), classes)
+    ignored = None if ignore_index is None else ng.equal(ng.cast(labels, "int64"), ignore_index)
+    counted = labels if ignored is None else ng.where(ignored, 0, labels)
+    loss = ng.take(surprise, classes[0], counted, wraps=False)
+    if label_smoothing:
+        loss = (1 - label_smoothing) * loss + label_smoothing * ng.mean(surprise, classes)
+    return ng.axes_with_order(loss if ignored is None else ng.where(ignored, 0, loss), labels.axes)
