@@ -52,7 +52,7 @@ def schedule(groups: Sequence[Group]) -> list[Group]:
             users[earlier].append(group)
             blockers[group] += 1
         donors = {d for s in group.statements if (d := _wanted_donor(s.buffer))}
-        awaited: set[object] = {other for donor in donors for other in readers[donor]} - {group}
+        awaited: set[object] = {g for donor in donors for g in readers[donor] if g is not group}
         if checks and any(map(_is_state, donors)):
             awaited.add(_CHECKS)
         open_wishes[group] = len(awaited)

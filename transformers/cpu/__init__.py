@@ -1,0 +1,41 @@
+"""The native transformer: kernels compiled by LLVM for this processor, run on a thread pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.cpu.program import NativeProgram
+from ngraph_ir.transformers.cpu.targets import choose_target
+from ngraph_ir.transformers.cpu.threads import thread_count
+from ngraph_ir.transformers.cpu.workspace import Workspace
+from ngraph_ir.transformers.loops.plan import make_plan
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.simplify import simplify
+from ngraph_ir.transformers.passes.verify import verified
+from ngraph_ir.transformers.program import Program
+
+__all__ = ["CPUTransformer"]
+
+
+class CPUTransformer(Transformer):
+    """By default it uses every core that it may, and the best instruction set that they have."""
+
+    transformer_name = "cpu"
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        threads: int | None = None,
+        instruction_set: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed)
+        self._threads = thread_count(threads)
+        self._target = choose_target(instruction_set)
+        self._workspace = Workspace()
+
+    def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
+        plan = make_plan(verified(simplify(graph), "simplification"))
+        return NativeProgram(plan, state, self._target, self._threads, self._workspace)

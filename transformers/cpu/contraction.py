@@ -1,0 +1,185 @@
+"""Code for contractions: every matrix product and convolution, with what is fused after it.
+
+An item is one register tile. The tiles that a call has in one panel share its packing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ngraph_ir.transformers.cpu import access, elementwise
+from ngraph_ir.transformers.cpu.access import Lanes
+from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
+from ngraph_ir.transformers.cpu.packing import pack, vectors_at
+from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.tiling import choose_tiling
+from ngraph_ir.transformers.cpu.values import Position, Value
+from ngraph_ir.transformers.cpu.vectorising import lane_count
+from ngraph_ir.transformers.loops.kernels import Kernel
+
+# A block of a panel, and the unfinished sums of its tiles, stay in the second-level cache.
+_PANEL_BYTES, _SUMS_BYTES = 256 * 1024, 128 * 1024
+# A long sum is added up in blocks, which also bounds its rounding error.
+_MAX_BLOCK_STEPS = 1024
+# Rows whose every step is on a new cache line crowd into few cache sets, so blocks are shorter.
+_STRIDED_BLOCK_STEPS = 256
+# So many tiles make the cost of packing their panel small.
+_GRAIN = 24
+
+
+def generate_contraction(entry: Entry, kernel: Kernel) -> Work:
+    return _Contraction(entry, kernel).generate()
+
+
+class _Contraction:
+    def __init__(self, entry: Entry, kernel: Kernel) -> None:
+        self._entry, self._fn, self._kernel = entry, entry.fn, kernel
+        self._root = Scope(entry, kernel)
+        self._product = next(n for n, i in enumerate(kernel.instructions) if i.name == "product")
+        self._dtype = kernel.instructions[self._product].dtype
+        self._tiling = tiling = choose_tiling(kernel, entry.fn.target, self._product)
+        self._epilogue = [n for n in kernel.needed_by(kernel.sweeps[0]) if n != self._product]
+        self._blocks = self._depth_blocks()
+
+        self._row_bytes = tiling.width * self._dtype.itemsize
+        self._tile_bytes = tiling.height * self._row_bytes
+        self._tiles_at_once = tiling.tiles_per_panel
+        if self._blocks.items > 1:
+            self._tiles_at_once = min(self._tiles_at_once, _SUMS_BYTES // self._tile_bytes)
+        self._panel = entry.reserve(self._blocks.steps * self._row_bytes * tiling.is_packed)
+        kept_tiles = self._tiles_at_once if self._blocks.items > 1 else 1
+        self._sums = entry.reserve(kept_tiles * self._tile_bytes)
+
+    def _depth_blocks(self) -> Division:
+        tiling = self._tiling
+        if not tiling.depth:
+            return Division(())
+        last = tiling.depth[-1]
+        steps = min(_MAX_BLOCK_STEPS, _PANEL_BYTES // (tiling.width * self._dtype.itemsize))
+        if abs(self._kernel.instructions[tiling.by_row].detail.strides[last.number]) >= 16:
+            steps = _STRIDED_BLOCK_STEPS
+        blocks = Division.of(tiling.depth, steps)
+        if blocks.chunk is None or blocks.cut < len(tiling.depth) - 1:
+            return blocks
+        # Packing may transpose whole squares.
+        return blocks._replace(chunk=ceil_div(blocks.chunk, tiling.lanes) * tiling.lanes)
+
+    def generate(self) -> Work:
+        fn, tiling, end = self._fn, self._tiling, self._entry.end
+        self._root.hoist(self._epilogue)
+        tiles, across = tiling.tiles_per_panel, ceil_div(tiling.column.extent, tiling.width)
+        item = fn.variable(self._entry.begin)
+        with fn.repeat() as again:
+            panel, first = item.value / tiles, item.value % tiles
+            count = (end - item.value).at_most(tiles - first).at_most(self._tiles_at_once)
+            start = panel % across * tiling.width
+            scope = decoded(self._root, tiling.other_panels, panel / across)
+            for columns in self._panel_widths(start):
+                self._do_panel(scope, start, columns, first, count)
+            item.value += count
+            again.append(item.value < end)
+        per_point = sum(
+            elementwise.cycles(self._kernel.instructions[n].name) for n in self._epilogue
+        )
+        items = tiling.panels * tiles
+        cycles = tiling.cycles + items * per_point * tiling.height * tiling.width / tiling.lanes
+        grain = min(tiles, _GRAIN) if tiling.is_packed else 1
+        return Work(items, cycles, self._entry.scratch_bytes, grain)
+
+    def _panel_widths(self, start: Value) -> Iterator[int]:
+        """The last panel may be narrower, and then has code of its own."""
+        extent, width = self._tiling.column.extent, self._tiling.width
+        if extent <= width or extent % width == 0:
+            yield min(extent, width)
+            return
+        with self._fn.when(start + width <= extent):
+            yield width
+        with self._fn.when(start + width > extent):
+            yield extent % width
+
+    def _do_panel(
+        self, scope: Scope, start: Value, columns: int, first: Value, count: Value
+    ) -> None:
+        fn, tiling, blocks = self._fn, self._tiling, self._blocks
+        down = ceil_div(tiling.row.extent, tiling.height)
+        with fn.loop(0, blocks.items) as block:
+            if tiling.is_packed:
+                at_start = scope.at(tiling.column.number, start)
+                pack(at_start, tiling, blocks, block, columns, self._panel)
+            with fn.loop(0, count) as done:
+                tile = first + done
+                rows = decoded(scope, tiling.other_rows, tile / down)
+                # The last tile moves back to fit, and its first rows are then not stored again.
+                wanted = tile % down * tiling.height
+                top = wanted.at_most(tiling.row.extent - tiling.height)
+                corner = self._at_row(rows, top).at(tiling.column.number, start)
+                sums = self._sums.offset(done * self._tile_bytes if blocks.items > 1 else 0)
+                self._keep(self._multiply(corner, block, columns), sums, block)
+                with fn.when(block >= blocks.items - 1):
+                    self._finish(rows, sums, top, wanted - top, start, columns)
+
+    def _at_row(self, scope: Scope, index: Position) -> Scope:
+        row = self._tiling.row
+        return scope.at(row.number, index) if row.extent > 1 else scope.child()
+
+    def _multiply(self, corner: Scope, block: Position, columns: int) -> list[list[Value]]:
+        fn, tiling, dtype = self._fn, self._tiling, self._dtype
+        _, source_dtype, _, detail = self._kernel.instructions[tiling.by_row]
+        stride = detail.strides[tiling.row.number] if tiling.row.extent > 1 else 0
+        vectors, zero = ceil_div(columns, tiling.lanes), fn.constant(0, dtype, tiling.lanes)
+        vector_bytes = tiling.lanes * dtype.itemsize
+        sums = [[fn.variable(zero) for _ in range(vectors)] for _ in range(tiling.height)]
+        cursor = fn.variable(self._panel)
+        for point in self._blocks.over(corner, block):
+            if tiling.is_packed:
+                starts = [cursor.value.offset(n * vector_bytes) for n in range(vectors)]
+                factors = [fn.load(at, dtype, tiling.lanes) for at in starts]
+                cursor.value = cursor.value.offset(vectors * vector_bytes)
+            else:
+                factors = list(vectors_at(point.address(tiling.by_column), point, tiling, columns))
+            source = point.address(tiling.by_row)
+            for number, row in enumerate(sums):
+                at = source.offset(number * stride * source_dtype.itemsize)
+                x = access.load(at, source_dtype, 0, Lanes()).spread(tiling.lanes)
+                for total, y in zip(row, factors, strict=True):
+                    total.value = _multiply_add(x, y, total.value)
+        fn.finish(cursor)
+        return [[fn.finish(total) for total in row] for row in sums]
+
+    def _keep(self, tile: list[list[Value]], sums: Value, block: Position) -> None:
+        fn, vector_bytes = self._fn, self._tiling.lanes * self._dtype.itemsize
+        cells = [
+            (sums.offset(row * self._row_bytes + column * vector_bytes), value)
+            for row, values in enumerate(tile)
+            for column, value in enumerate(values)
+        ]
+        with fn.when(block <= 0):
+            for at, value in cells:
+                fn.store(at, value)
+        if self._blocks.items > 1:
+            with fn.when(block > 0):
+                for at, value in cells:
+                    fn.store(at, value + fn.load(at, value.dtype, value.lanes))
+
+    def _finish(
+        self, rows: Scope, sums: Value, top: Value, skipped: Value, start: Value, columns: int
+    ) -> None:
+        fn, tiling, dtype = self._fn, self._tiling, self._dtype
+        lanes = lane_count(self._kernel, fn.target, tiling.column.number, self._epilogue)
+        across = tiling.column._replace(extent=columns, lanes=max(2, min(lanes, tiling.width)))
+        across = across._replace(lanes=1 << (across.lanes.bit_length() - 1))
+        with fn.loop(skipped, tiling.height) as row:
+            scope = self._at_row(rows, top + row)
+            scope.hoist(self._epilogue)
+            for point in across.over(scope, start):
+                column = point.indices[across.number] - start
+                at = sums.offset(row * self._row_bytes + column * dtype.itemsize)
+                point.values[self._product] = access.load(at, dtype, 1, point.lanes)
+                for number in self._epilogue:
+                    if number not in point.values:
+                        point.evaluate(number)
+
+
+def _multiply_add(x: Value, y: Value, total: Value) -> Value:
+    return x.apply("fmuladd", y, total) if x.is_float else x * y + total

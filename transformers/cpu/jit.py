@@ -1,0 +1,65 @@
+"""From LLVM IR to machine code that this process can call."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ngraph_ir.transformers.cpu import object_cache
+from ngraph_ir.transformers.cpu.targets import Target
+
+_library_numbers = itertools.count()
+
+
+class Library:
+    """Loaded code, which is freed with this object. `was_stored` says the disk cache had it."""
+
+    def __init__(self, source: str, target: Target, symbols: Sequence[str]) -> None:
+        key = f"{llvm.llvm_version_info} {llvm.get_process_triple()} {target}\n{source}"
+        code = object_cache.load(key)
+        self.was_stored = code is not None
+        if code is None:
+            code = _emit(source, target, "emit_object")
+            object_cache.save(key, code)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        self._tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
+        self.addresses: list[int] = [self._tracker[symbol] for symbol in symbols]
+
+
+def assembly(source: str, target: Target) -> str:
+    return _emit(source, target, "emit_assembly")
+
+
+def _emit(source: str, target: Target, method: str) -> Any:
+    # A context keeps every constant that it has seen, so each module has its own.
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        machine = _machine(target)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return getattr(machine, method)(module)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    _initialise()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _linker() -> Any:
+    _initialise()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()

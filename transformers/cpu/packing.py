@@ -1,0 +1,79 @@
+"""Copies a contraction's columns into a panel: for each step of the sum, one row of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.transformers.cpu import access
+from ngraph_ir.transformers.cpu.access import Lanes
+from ngraph_ir.transformers.cpu.nests import Division, ceil_div
+from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.tiling import Tiling
+from ngraph_ir.transformers.cpu.values import Position, Value
+
+
+def vectors_at(start: Value, scope: Scope, tiling: Tiling, columns: int) -> Iterator[Value]:
+    """The operand's next `columns` elements, where they lie."""
+    _, dtype, _, detail = scope.kernel.instructions[tiling.by_column]
+    stride = detail.strides[tiling.column.number]
+    for first in range(0, columns, tiling.lanes):
+        at = start.offset(first * stride * dtype.itemsize)
+        yield _load(at, scope, tiling, stride, min(tiling.lanes, columns - first))
+
+
+def _load(start: Value, scope: Scope, tiling: Tiling, stride: int, active: int) -> Value:
+    dtype = scope.kernel.instructions[tiling.by_column].dtype
+    value = access.load(start, dtype, stride, Lanes(tiling.lanes, active))
+    if 1 < value.lanes < tiling.lanes:
+        return value.shuffle([min(lane, value.lanes - 1) for lane in range(tiling.lanes)])
+    return value.spread(tiling.lanes)
+
+
+def pack(
+    scope: Scope, tiling: Tiling, blocks: Division, block: Position, columns: int, panel: Value
+) -> None:
+    fn = scope.fn
+    _, dtype, _, detail = scope.kernel.instructions[tiling.by_column]
+    vector_bytes = tiling.lanes * widened(dtype).itemsize
+    row_bytes = ceil_div(columns, tiling.lanes) * vector_bytes
+    stride = detail.strides[tiling.column.number]
+    cursor = fn.variable(panel)
+    if stride in (0, 1) or not blocks.loops or detail.strides[blocks.loops[-1].number] != 1:
+        for point in blocks.over(scope, block):
+            start = point.address(tiling.by_column)
+            for number, vector in enumerate(vectors_at(start, scope, tiling, columns)):
+                fn.store(cursor.value.offset(number * vector_bytes), vector)
+            cursor.value = cursor.value.offset(row_bytes)
+        fn.finish(cursor)
+        return
+
+    def transpose(start: Value, steps: int, vector: Position, count: int) -> None:
+        start = start.offset(vector * (tiling.lanes * stride * dtype.itemsize))
+        starts = [start.offset(column * stride * dtype.itemsize) for column in range(count)]
+        square = [_load(at, scope, tiling, 1, steps) for at in starts]
+        target = cursor.value.offset(vector * vector_bytes)
+        for step, row in enumerate(_transposed(square, tiling.lanes)[:steps]):
+            fn.store(target.offset(step * row_bytes), row)
+
+    in_squares = (*blocks.loops[:-1], blocks.loops[-1]._replace(lanes=tiling.lanes))
+    whole, rest = divmod(columns, tiling.lanes)
+    for point in blocks._replace(loops=in_squares).over(scope, block):
+        start, steps = point.address(tiling.by_column), point.lanes.active
+        if whole:
+            with fn.loop(0, whole) as square:
+                transpose(start, steps, square, tiling.lanes)
+        if rest:
+            transpose(start, steps, whole, rest)
+        cursor.value = cursor.value.offset(steps * row_bytes)
+    fn.finish(cursor)
+
+
+def _transposed(rows: list[Value], size: int) -> list[Value]:
+    """Interleaving the first half of the rows with the second, log2(size) times, transposes."""
+    rows = rows + [rows[0].fn.constant(0, rows[0].dtype, size)] * (size - len(rows))
+    half = size // 2
+    picks = [[first + n // 2 + n % 2 * size for n in range(size)] for first in (0, half)]
+    for _ in range(size.bit_length() - 1):
+        rows = [rows[n].shuffle(pick, rows[n + half]) for n in range(half) for pick in picks]
+    return rows

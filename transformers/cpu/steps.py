@@ -1,0 +1,87 @@
+"""Encodes a plan as the table of steps that the native runtime reads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ngraph_ir.transformers.cpu.compiler import CompiledKernel
+from ngraph_ir.transformers.cpu.entry import Work
+from ngraph_ir.transformers.cpu.runtime import Opcode
+from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.plan import (
+    Check,
+    Count,
+    Jump,
+    Label,
+    Launch,
+    Next,
+    Place,
+    Plan,
+    Point,
+    Step,
+)
+
+# Less work than this is not worth handing to another thread.
+_CYCLES_PER_THREAD = 6000
+# Several chunks for each thread let one that is ahead take over from one that is behind.
+_MAX_CHUNKS_PER_THREAD, _CYCLES_PER_CHUNK = 4, 50_000
+# A block of zeros, which stands in for a flag or a counter that a step does without.
+ZEROS = Place("zeros", 0)
+
+
+class StepTable:
+    """`slots` numbers the blocks of memory: the arena, the arguments, the results, the rest."""
+
+    def __init__(self, plan: Plan, code: Mapping[Kernel, CompiledKernel], threads: int) -> None:
+        self._code, self._threads = code, threads
+        blocks = [("arena", 0)]
+        blocks += [("argument", number) for number in range(len(plan.graph.arguments))]
+        blocks += [("result", number) for number in range(len(plan.graph.results))]
+        self.slots = {block: slot for slot, block in enumerate(blocks)}
+        self.checks: dict[int, Check] = {}
+        self.is_parallel = False
+        words: list[int | Label] = []
+        offsets: dict[Label, int] = {}
+        for step in plan.steps:
+            if isinstance(step, Label):
+                offsets[step] = 8 * len(words)
+                continue
+            if isinstance(step, Check):
+                self.checks[8 * len(words)] = step
+            opcode, *fields = self._encoded(step)
+            words += [opcode, 8 * (len(fields) + 2), *fields]
+        self.words = [offsets[word] if isinstance(word, Label) else word for word in words]
+
+    def place(self, place: Place) -> tuple[int, int]:
+        return self.slots.setdefault((place.space, place.number), len(self.slots)), place.offset
+
+    def _encoded(self, step: Step) -> list[int | Label]:
+        match step:
+            case Launch(kernel, operands, _):
+                code = self._code[kernel]
+                chunks = _chunks(code.work, self._threads)
+                self.is_parallel |= chunks > 1
+                places = [word for operand in operands for word in self.place(operand)]
+                return [Opcode.LAUNCH, *code.library.addresses, code.work.items, chunks, *places]
+            case Check(_, flag, indices):
+                self.place(indices)
+                return [Opcode.CHECK, *self.place(flag)]
+            case Jump(label, unless):
+                return [Opcode.JUMP, label, *self.place(unless or ZEROS)]
+            case Count(counter, start):
+                return [Opcode.COUNT, *self.place(counter), start]
+            case Next(counter, by, stop, label):
+                return [Opcode.NEXT, *self.place(counter), by, stop, label]
+            case Point(number, target, counter, stride):
+                slot, _ = self.place(Place("pointer", number))
+                moved = *self.place(counter or ZEROS), stride
+                return [Opcode.POINT, slot, *self.place(target), *moved]
+        raise AssertionError(f"{step} has no encoding")
+
+
+def _chunks(work: Work, threads: int) -> int:
+    used = min(threads, work.items, int(work.cycles / _CYCLES_PER_THREAD))
+    if used <= 1:
+        return 1
+    most = min(work.items // work.grain, int(work.cycles / _CYCLES_PER_CHUNK)) // used
+    return used * max(1, min(most, _MAX_CHUNKS_PER_THREAD))

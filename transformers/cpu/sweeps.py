@@ -1,0 +1,198 @@
+"""Code for elementwise kernels, reductions, recurrences and scattered sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, DType, extremes, widened
+from ngraph_ir.transformers.cpu import elementwise
+from ngraph_ir.transformers.cpu.builder import Variable
+from ngraph_ir.transformers.cpu.conversions import convert, from_memory, stored_dtype, to_memory
+from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.nests import Division, Loop, ceil_div
+from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.values import Position, Value
+from ngraph_ir.transformers.cpu.vectorising import estimated_cycles, lane_count, vector_loop
+from ngraph_ir.transformers.loops.kernels import Kernel
+
+# An item is long enough that finding its place costs little.
+_ITEM_CYCLES = 1000
+# A float32 sum takes at most this many terms before it is added to a float64 total.
+_SHORT_SUM = 128
+
+
+def generate_sweeps(entry: Entry, kernel: Kernel) -> Work:
+    return _Sweeps(entry, kernel).generate()
+
+
+class _Sweeps:
+    def __init__(self, entry: Entry, kernel: Kernel) -> None:
+        self._entry, self._fn, self._kernel = entry, entry.fn, kernel
+        self._root = Scope(entry, kernel)
+        self._all = range(len(kernel.instructions))
+        target, outer = entry.fn.target, len(kernel.outer)
+        self._vector = vector = vector_loop(kernel, target)
+        self._lanes = 1 if vector is None else lane_count(kernel, target, vector, self._all)
+        self._cycles = estimated_cycles(kernel, target, vector)
+        self._is_across = vector is not None and vector >= outer
+
+        def loops(numbers: range) -> list[Loop]:
+            ordered = sorted(numbers, key=lambda number: number == vector)
+            return [Loop(n, kernel.extents[n], self._lanes if n == vector else 1) for n in ordered]
+
+        rows = loops(range(outer))
+        row_cycles = self._cycles / math.prod(loop.steps for loop in rows)
+        self._rows = Division.of(rows, max(1, _ITEM_CYCLES / row_cycles))
+        inner = loops(range(outer, len(kernel.extents)))
+        self._parts = kernel.outer[0] if kernel.in_parts else 1
+        steps = math.prod(loop.steps for loop in inner) // self._parts
+        is_cut = kernel.in_parts or any(map(self._is_float32_sum, self._all))
+        self._inner = Division.of(inner, max(1, min(steps, _SHORT_SUM)) if is_cut else math.inf)
+
+        slots = ceil_div(self._inner.items, self._parts) * self._inner.steps
+        self._held = {
+            number: entry.reserve(slots * self._slot_bytes(number))
+            for number in self._all
+            if kernel.instructions[number].name == "hold" and self._repeats(number)
+        }
+
+    def generate(self) -> Work:
+        self._root.hoist(self._all)
+        with self._fn.loop(self._entry.begin, self._entry.end) as item:
+            for row in self._rows.over(self._root, item, self._all):
+                for effects in self._kernel.sweeps:
+                    self._sweep(row, effects)
+        return Work(self._rows.items, self._cycles, self._entry.scratch_bytes)
+
+    def _repeats(self, number: int) -> bool:
+        """Whether it happens in the inner loops."""
+        in_inner = self._root.masks[number] >> len(self._kernel.outer)
+        return bool(in_inner) or self._kernel.instructions[number].name == "reduce"
+
+    def _is_float32_sum(self, number: int) -> bool:
+        name, dtype, _, detail = self._kernel.instructions[number]
+        return (name, dtype, detail) == ("reduce", FLOAT32, "add")
+
+    def _slot_bytes(self, number: int) -> int:
+        return self._lanes * widened(self._kernel.instructions[number].dtype).itemsize
+
+    def _sweep(self, row: Scope, effects: Sequence[int]) -> None:
+        fn, instructions = self._fn, self._kernel.instructions
+        needed = [number for number in self._kernel.needed_by(effects) if number not in row.values]
+        repeated = [number for number in needed if self._repeats(number)]
+        for number in needed:
+            if not self._repeats(number):
+                row.evaluate(number)
+        if not repeated:
+            return
+        sums = {
+            number: _Reduction(row, number, self._lanes if self._is_across else None)
+            for number in repeated
+            if instructions[number].name == "reduce"
+        }
+        running = {
+            number: fn.variable(
+                fn.constant(0, instructions[number].dtype, self._width(row, number))
+            )
+            for number in repeated
+            if instructions[number].name == "recur"
+        }
+        cascaded = [sums[n] for n in sums if self._is_float32_sum(n) and self._inner.items > 1]
+        for reduction in cascaded:
+            reduction.begin_cascade()
+        step = fn.variable(0)
+        with fn.loop(*self._inner_items(row)) as item:
+            for point in self._inner.over(row, item, repeated):
+                for number in repeated:
+                    if number in sums:
+                        sums[number].add(point)
+                    elif number in running:
+                        _recur(point, number, running[number], step.value)
+                    elif number in self._held:
+                        self._hold(point, number, step.value, number in effects)
+                    elif number not in point.values:
+                        point.evaluate(number)
+                step.value += 1
+            for reduction in cascaded:
+                reduction.cascade()
+        for variable in (step, *running.values()):
+            fn.finish(variable)
+        row.values.update({number: reduction.result() for number, reduction in sums.items()})
+
+    def _width(self, row: Scope, number: int) -> int:
+        return row.lanes_of(number).width
+
+    def _inner_items(self, row: Scope) -> tuple[Position, Position]:
+        if not self._kernel.in_parts:
+            return 0, self._inner.items
+        part, items = self._fn.index(row.indices[0]), self._inner.items
+        return part * items / self._parts, (part + 1) * items / self._parts
+
+    def _hold(self, point: Scope, number: int, step: Value, is_first_use: bool) -> None:
+        slot = self._held[number].offset(step * self._slot_bytes(number))
+        dtype, lanes = widened(self._kernel.instructions[number].dtype), self._width(point, number)
+        if is_first_use:
+            point.evaluate(number)
+            self._fn.store(slot, to_memory(point.values[number], dtype).spread(lanes))
+        else:
+            point.values[number] = from_memory(
+                self._fn.load(slot, stored_dtype(dtype), lanes), dtype
+            )
+
+
+def _recur(point: Scope, number: int, running: Variable, step: Value) -> None:
+    _, dtype, args, _ = point.kernel.instructions[number]
+    term, factor = (point.values[arg] for arg in args)
+    carried = running.value
+    if factor.known != 1:
+        carried = elementwise.apply("multiply", dtype, factor, carried)
+    # The first factor has no part in the result, even if it is infinite.
+    value = step.equals(0).select(term, elementwise.apply("add", dtype, term, carried))
+    point.values[number] = running.value = value.spread(running.value.lanes)
+
+
+class _Reduction:
+    """A running result in each lane. If it runs `across` so many lanes, they are joined last."""
+
+    def __init__(self, row: Scope, number: int, across: int | None) -> None:
+        _, self._dtype, (self._source,), self._function = row.kernel.instructions[number]
+        self._fn, self._is_across = row.fn, across is not None
+        lanes = across or row.lanes_of(number).width
+        self._neutral = row.fn.constant(_neutral(self._function, self._dtype), self._dtype, lanes)
+        self._running = row.fn.variable(self._neutral)
+        self._total: Variable | None = None
+
+    def begin_cascade(self) -> None:
+        self._total = self._fn.variable(self._fn.constant(0, FLOAT64, self._neutral.lanes))
+
+    def cascade(self) -> None:
+        assert self._total is not None
+        self._total.value += convert(self._running.value, FLOAT64)
+        self._running.value = self._neutral
+
+    def add(self, point: Scope) -> None:
+        value, (count, active) = point.values[self._source], point.lanes
+        lanes = self._neutral.lanes
+        if self._is_across and active < lanes:
+            count = max(count, 2)
+            filler = self._fn.constant(self._neutral.known or 0, self._dtype, count)
+            picks = [lane if lane < active else count for lane in range(lanes)]
+            value = value.spread(count).shuffle(picks, filler)
+        self._running.value = self._combined(self._running.value, value)
+
+    def result(self) -> Value:
+        value = self._fn.finish(self._running)
+        value = self._fn.finish(self._total) if self._total else value
+        while self._is_across and value.lanes > 1:
+            half = value.lanes // 2
+            value = self._combined(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
+        return convert(value, self._dtype)
+
+    def _combined(self, x: Value, y: Value) -> Value:
+        return elementwise.apply(self._function, self._dtype, x, y)
+
+
+def _neutral(function: str, dtype: DType) -> float:
+    lowest, highest = extremes(dtype)
+    return {"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[function]

@@ -1,0 +1,113 @@
+"""Chooses how a contraction is cut into register tiles.
+
+A tile is some rows by some vectors of columns. At each step of the sum, one operand gives a
+number for each row, and the other a number for each column; the latter is read from a panel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ngraph_ir.op_graph.dtypes import DType, is_half
+from ngraph_ir.transformers.cpu.access import access_cycles
+from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
+from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.loops.kernels import Access, Kernel
+
+_MAX_VECTORS, _MAX_ROWS = 4, 16
+# Fewer independent sums than this leave the multipliers idle.
+_FMA_LATENCY = 8
+# With more tiles than this to a panel, a compact copy of it pays for itself.
+_MAX_TILES_UNPACKED = 3
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """`by_row` and `by_column` are the two loads. `other_rows` are the further loops that share
+    a panel, and `other_panels` those that do not."""
+
+    by_row: int
+    by_column: int
+    row: Loop
+    column: Loop
+    other_rows: tuple[Loop, ...]
+    other_panels: tuple[Loop, ...]
+    depth: tuple[Loop, ...]
+    height: int
+    width: int
+    lanes: int
+    is_packed: bool
+    cycles: float
+
+    @property
+    def tiles_per_panel(self) -> int:
+        return _points(self.other_rows) * ceil_div(self.row.extent, self.height)
+
+    @property
+    def panels(self) -> int:
+        return _points(self.other_panels) * ceil_div(self.column.extent, self.width)
+
+
+def choose_tiling(kernel: Kernel, target: Target, product: int) -> Tiling:
+    _, dtype, loads, _ = kernel.instructions[product]
+    options = [
+        tiling
+        for by_row, by_column in (loads, loads[::-1])
+        for column in reversed(range(len(kernel.outer)))
+        if not kernel.instructions[by_row].detail.strides[column]
+        for tiling in _tilings(kernel, target, dtype, by_row, by_column, column)
+    ]
+    return min(options, key=lambda tiling: tiling.cycles)
+
+
+def _points(loops: tuple[Loop, ...]) -> int:
+    return math.prod(loop.extent for loop in loops)
+
+
+def _tilings(
+    kernel: Kernel, target: Target, dtype: DType, by_row: int, by_column: int, column_number: int
+) -> Iterator[Tiling]:
+    right = kernel.instructions[by_column].detail.strides
+    loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
+    outer, column = loops[: len(kernel.outer)], loops[column_number]
+    rows = [loop for loop in outer if loop != column and not right[loop.number]]
+    panels = tuple(loop for loop in outer if loop != column and right[loop.number])
+    lanes = target.vector_bytes // max(dtype.itemsize, 4)
+    lanes = min(lanes, max(4, 1 << (column.extent - 1).bit_length()))
+    stride = right[column.number]
+    depth = tuple(loops[len(outer) :])
+    if stride not in (0, 1):
+        depth = tuple(sorted(depth, key=lambda loop: right[loop.number] == 1))
+    is_transposed = bool(depth) and right[depth[-1].number] == 1 and stride not in (0, 1)
+    steps, vectors = _points(depth), ceil_div(column.extent, lanes)
+    is_narrow = is_half(kernel.instructions[by_column].dtype)
+    packing = 3 + (4 if is_transposed else access_cycles(stride, lanes, False) - 1)
+    finishing = sum(
+        access_cycles(each.detail.strides[column.number], lanes, each.name == "store") + 1
+        for number, each in enumerate(kernel.instructions)
+        if isinstance(each.detail, Access) and number not in (by_row, by_column)
+    )
+
+    for row in reversed(rows or [Loop(len(loops), 1)]):
+        others = tuple(loop for loop in rows if loop != row)
+        for wide in range(min(vectors, _MAX_VECTORS), 0, -1):
+            tallest = min((target.registers - wide - 1) // wide, _MAX_ROWS, row.extent)
+            for count in range(ceil_div(row.extent, tallest), ceil_div(row.extent, tallest) + 3):
+                height = ceil_div(row.extent, count)
+                tiles = _points(others) * ceil_div(row.extent, height)
+                whole, rest = divmod(vectors, wide)
+                step = whole * _step_cycles(height, wide) + bool(rest) * _step_cycles(height, rest)
+                is_compact = bool(depth) and 0 <= right[depth[-1].number] <= wide * lanes
+                is_packed = stride != 1 or is_narrow
+                is_packed |= tiles > _MAX_TILES_UNPACKED and not is_compact
+                cycles = steps * (tiles * step + vectors * packing * is_packed)
+                cycles += tiles * vectors * height * finishing
+                shape = others, panels, depth, height, wide * lanes, lanes, is_packed
+                yield Tiling(by_row, by_column, row, column, *shape, cycles * _points(panels))
+
+
+def _step_cycles(height: int, vectors: int) -> float:
+    """Multiplications set the pace; each load takes a little from them."""
+    return max(height * vectors, _FMA_LATENCY) + 0.15 * (height + vectors) + 0.5

@@ -1,0 +1,76 @@
+"""Which loop of a kernel fills the vectors, and how many lanes they get."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.transformers.cpu import elementwise
+from ngraph_ir.transformers.cpu.access import Lanes, access_cycles
+from ngraph_ir.transformers.cpu.nests import ceil_div
+from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.loops.kernels import Access, Kernel
+from ngraph_ir.transformers.loops.statements import Kind
+
+# Several registers side by side hide the latency of a long chain, at a price in compile time.
+_MAX_REGISTERS_PER_VALUE, _MAX_UNROLLED_CYCLES = 4, 800
+_HORIZONTAL_CYCLES = 12
+
+
+def estimated_cycles(kernel: Kernel, target: Target, vector: int | None) -> float:
+    lanes, masks, total = target.vector_bytes // 4, kernel.loops_used(), 0.0
+    steps = [ceil_div(n, lanes) if loop == vector else n for loop, n in enumerate(kernel.extents)]
+    inner = ((1 << len(kernel.inner)) - 1) << len(kernel.outer)
+
+    def varies(number: int) -> bool:
+        return vector is not None and bool(masks[number] >> vector & 1)
+
+    def count(mask: int) -> int:
+        # The part loop divides the inner loops, and so adds no work.
+        return math.prod(n for loop, n in enumerate(steps) if (mask & ~kernel.in_parts) >> loop & 1)
+
+    for number, (name, dtype, args, detail) in enumerate(kernel.instructions):
+        mask, each = masks[number], float(elementwise.cycles(name))
+        if name == "reduce":
+            is_across = vector is not None and vector >= len(kernel.outer)
+            total += count(mask) * _HORIZONTAL_CYCLES * is_across
+            mask |= inner
+        elif isinstance(detail, Access) and name != "index" and vector is not None:
+            is_computed = any(map(varies, args[len(args) - len(detail.scales) :]))
+            stride = None if is_computed else detail.strides[vector]
+            each = access_cycles(stride, min(lanes, kernel.extents[vector]), name != "load")
+        total += count(mask) * each * (2 if dtype.itemsize == 8 and varies(number) else 1)
+    return total
+
+
+def vector_loop(kernel: Kernel, target: Target) -> int | None:
+    """The inner loops qualify only if they may run in any order."""
+    last = len(kernel.extents if kernel.kind is Kind.MAP else kernel.outer)
+    candidates = [*reversed(range(kernel.in_parts, last)), None]
+    return min(candidates, key=lambda loop: estimated_cycles(kernel, target, loop))
+
+
+def lane_count(kernel: Kernel, target: Target, vector: int, numbers: Sequence[int]) -> int:
+    """As many as the registers allow for the instructions `numbers`."""
+    masks, instructions = kernel.loops_used(), kernel.instructions
+    varying = [n for n in numbers if masks[n] >> vector & 1 or instructions[n].name == "reduce"]
+    last_use = {arg: n for n in varying for arg in instructions[n].args}
+    live: dict[int, int] = {}
+    peak = cycles = 0
+    for number in varying:
+        name, dtype, args, _ = instructions[number]
+        size, cost = max(widened(dtype).itemsize, 4), elementwise.cycles(name)
+        live[number] = size
+        peak = max(peak, sum(live.values()) + (2 * size if cost > 1 else 0))
+        cycles += cost
+        for done in (number, *args):
+            if last_use.get(done, number) == number and instructions[done].name != "reduce":
+                live.pop(done, None)
+    lanes = _MAX_REGISTERS_PER_VALUE * target.vector_bytes // 4
+    while lanes > target.vector_bytes // 4 and (
+        peak * lanes > target.registers * target.vector_bytes
+        or cycles * lanes * 4 > _MAX_UNROLLED_CYCLES * target.vector_bytes
+    ):
+        lanes //= 2
+    return min(lanes, Lanes.holding(kernel.extents[vector]).width)
