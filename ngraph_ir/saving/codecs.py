@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Of results, of metadata, of flattened axes and of bodies within bodies.
+# Of results, of metadata and of flattened axes.
 MAX_NESTING = 32
 
 

@@ -11,6 +11,7 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage, fits
+from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.saving.codecs import OPS, VALUE, expect
 from ngraph_ir.saving.container import open_file
 from ngraph_ir.saving.errors import decoding
@@ -89,7 +90,9 @@ def load(path: str | os.PathLike[str], transformer: Transformer | None = None) -
     if transformer is None:
         transformer = make_transformer()
     install(transformer, values, random_key)
-    return LoadedGraph(signature, reader.ops, transformer)
+    # The ops of loop bodies have no value outside them, so they cannot be looked up.
+    outer = set(post_order([*signature.results, *signature.parameters], Op._predecessors))
+    return LoadedGraph(signature, [op for op in reader.ops if op in outer], transformer)
 
 
 def _needs_setting(tensor: Op, value: Array) -> bool:

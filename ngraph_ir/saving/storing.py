@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir.op_graph.control.body import bodies_of
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.op import Op
@@ -70,8 +71,9 @@ def _in_order_of_making(roots: list[Op]) -> list[Op]:
     return post_order(sorted(ops, key=attrgetter("_serial")), _needs)
 
 
-def _needs(op: Op) -> tuple[Op, ...]:
-    return op._predecessors()
+def _needs(op: Op) -> list[Op]:
+    inner = [each for body in bodies_of(op) for each in (*body.parameters, *body.results)]
+    return [*op._predecessors(), *inner]
 
 
 def _as_stored(tensor: Op, value: Array | None, keeps_initial: bool) -> Primitive:

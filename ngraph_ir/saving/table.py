@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ngraph_ir.op_graph import lengths
+from ngraph_ir.op_graph.control import body, checkpoint, cond, scan, while_loop
 from ngraph_ir.op_graph.ops import (
     activations,
     arithmetic,
@@ -45,6 +46,7 @@ from ngraph_ir.saving.codecs import (
     DTYPE,
     FLOAT,
     INT,
+    OPS,
     TEXT,
     Codec,
     UnstorableError,
@@ -102,6 +104,7 @@ _PADDING = either(
 _STEPS = {"stride": INT, "dilation": INT, "padding": _PADDING, "rounds_up": BOOL}
 _SLIDE = record(windows.Slide, **_STEPS)
 _WINDOWS = {"inputs": AXES, "taps": AXES, "slides": tuple_of(_SLIDE)}
+_BODY = record(body.Body, parameters=OPS, results=OPS)
 _INITIAL = Codec(
     lambda writer, initial: ARRAY.write(writer, initial._array),
     lambda reader, stored: leaves.InitialValue.holding(ARRAY.read(reader, stored)),
@@ -188,6 +191,7 @@ PRIMITIVES = Table(
         "iota": Entry(leaves.Iota, axis=AXIS),
         "size": Entry(leaves.Size, axes=AXES),
         "random_bits": Entry(random.RandomBits, axes=AXES),
+        "random_stream": Entry(random.RandomStream),
         # Along axes
         "dot": Entry(contraction.Dot, over=AXES),
         "reduce": Entry(
@@ -229,8 +233,20 @@ PRIMITIVES = Table(
         "stop_gradient": Entry(identity.StopGradient),
         "seen": Entry(identity.Seen),
         "print": Entry(identity.Print, prefix=optional(TEXT)),
+        "print_each": Entry(identity.PrintEach, prefix=optional(TEXT)),
+        "reread": Entry(identity.Reread),
+        "assign_where": Entry(state.AssignWhere, path=tuple_of(_ITEMS)),
         "assign": Entry(state.Assign, path=tuple_of(_ITEMS)),
         "doall": Entry(state.DoAll),
         "sequential": Entry(state.Sequential, has_value=BOOL),
+        # Loops and branches
+        "scan": Entry(
+            scan.Scan, body=_BODY, axis=AXIS, carries=INT, sequences=INT, sums=INT, reverse=BOOL
+        ),
+        "cond": Entry(cond.Cond, if_true=_BODY, if_false=_BODY),
+        "while": Entry(while_loop.While, body=_BODY, carries=INT, max_trips=optional(INT)),
+        "checkpoint": Entry(checkpoint.Checkpoint, body=_BODY, recomputes=BOOL),
+        "parameter": Entry(body.Parameter, axes=AXES, dtype=DTYPE),
+        "output": Entry(body.Output, position=INT),
     },
 )

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import ngraph_ir as ng
 
-from .editing import contents
+from .editing import contents, seeded
 
 
 def test_results_keep_their_structure(round_trip):
@@ -160,6 +160,29 @@ def test_gradients_still_see_the_values_from_before_a_write(round_trip):
     cost = w * w
     late = ng.sequential([cost, ng.assign(w, 10), ng.deriv(cost, w)])
     assert round_trip(late)() == 6
+
+
+def test_loops_that_write_draw_and_print(round_trip, capsys):
+    x = ng.placeholder({"T": None}, name="x")
+    count = ng.variable((), name="count")
+
+    def step(total, term):
+        noisy = ng.PrintOp(term + ng.uniform(term), "trip").named("inner")
+        counted = ng.cond(
+            term > 0, lambda: ng.sequential([ng.assign(count, count + 1), 1]), lambda: 0
+        )
+        return total + noisy * counted, noisy
+
+    original = seeded(5).computation(ng.scan(step, ng.constant(0), x, "T"), x)
+    original([1, -1])
+    loaded = round_trip(original)
+    capsys.readouterr()
+    expected, printed = original([1, 2, -3]), capsys.readouterr().out
+    np.testing.assert_equal(loaded([1, 2, -3]), expected)
+    assert capsys.readouterr().out == printed != ""
+    assert loaded.transformer.get(loaded.variables["count"]) == 3
+    with pytest.raises(ValueError, match="there is no op 'inner'"):
+        loaded.tensor("inner")
 
 
 def test_saving_a_loaded_graph_gives_the_same_document(round_trip, reference, path):

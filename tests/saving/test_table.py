@@ -16,8 +16,11 @@ from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
 
 from .editing import seeded
 
-# Base classes, and primitives that only the compiler's private copy of a graph holds.
-NEVER_IN_A_USERS_GRAPH = {"Primitive", "Elementwise", "Guard", "Strided", "Mosaic"}
+# Base classes, and primitives that only differentiation or the compiler's own copy holds.
+NEVER_IN_A_USERS_GRAPH = {
+    *("Primitive", "Elementwise", "Region"),
+    *("Cotangents", "Guard", "Mosaic", "Strided"),
+}
 
 
 def definitions():
