@@ -4,7 +4,7 @@ PYTHON ?= python3
 ARGS ?=
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-parity lint bench
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -26,6 +26,9 @@ lint: .venv/.has-lint
 # The peers are large, so they have an environment of their own.
 bench: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+
+test-parity: .venv-bench/.has-bench
+	.venv-bench/bin/pytest tests/parity
 
 .venv/bin/pip .venv-bench/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
