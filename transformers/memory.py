@@ -10,6 +10,8 @@ from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.op import Op
 
 ALIGNMENT = 64
+# From here on, sums of byte offsets would overflow 64 bits.
+_MAX_BYTES = 2**62
 
 
 def out_of_memory(op: Op, context: str = "") -> MemoryError:
@@ -18,10 +20,15 @@ def out_of_memory(op: Op, context: str = "") -> MemoryError:
     return MemoryError(f"cannot allocate {gibibytes:,.1f} GiB for the {what}{context}")
 
 
+def require_addressable(op: Op) -> None:
+    if op.axes.size * op.dtype.itemsize >= _MAX_BYTES:
+        raise out_of_memory(op)
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """An uninitialised array that starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
-    if size >= 2**62:
+    if size >= _MAX_BYTES:
         raise MemoryError
     block = np.empty(size + ALIGNMENT, np.uint8)
     start = -block.ctypes.data % ALIGNMENT

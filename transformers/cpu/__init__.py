@@ -11,6 +11,7 @@ from ngraph_ir.transformers.cpu.targets import choose_target
 from ngraph_ir.transformers.cpu.threads import thread_count
 from ngraph_ir.transformers.cpu.workspace import Workspace
 from ngraph_ir.transformers.loops.plan import make_plan
+from ngraph_ir.transformers.memory import require_addressable
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.simplify import simplify
 from ngraph_ir.transformers.passes.verify import verified
@@ -37,5 +38,7 @@ class CPUTransformer(Transformer):
         self._workspace = Workspace()
 
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
+        for op in graph.ops():
+            require_addressable(op)
         plan = make_plan(verified(simplify(graph), "simplification"))
         return NativeProgram(plan, state, self._target, self._threads, self._workspace)

@@ -98,7 +98,8 @@ class Lowering:
         ops = graph.ops()
         uses = Counter([*graph.outputs, *(arg for op in ops for arg in set(op.args))])
         for op in ops:
-            self.values[op] = value = _RULES[type(op._primitive)](self, op, op._primitive)
+            kind = Elementwise if isinstance(op._primitive, Elementwise) else type(op._primitive)
+            self.values[op] = value = _RULES[kind](self, op, op._primitive)
             if value.size > _MAX_INLINED_SIZE or (value.size and uses[op] > 1):
                 self.store(op)
 

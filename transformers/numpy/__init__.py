@@ -10,7 +10,7 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.memory import allocate, out_of_memory
+from ngraph_ir.transformers.memory import allocate, out_of_memory, require_addressable
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.program import Program
 
@@ -55,8 +55,7 @@ class _Interpreter(Program):
 
 
 def _compute(op: Op, values: list[Array]) -> Array:
-    if op.axes.size * op.dtype.itemsize >= 2**62:
-        raise out_of_memory(op)
+    require_addressable(op)
     try:
         return np.asarray(op._primitive.reference(op, *values))
     except MemoryError:
