@@ -7,7 +7,7 @@ import numpy as np
 
 import ngraph_ir as ng
 
-from .record import FLOATS, Match, Specials
+from .record import FLOATS, INTEGERS, Match, Specials
 
 # Longer than a vector and odd, for the axes that most samples have; the others stay short.
 ODD = {"A": 19, "B": 37, "D": 3, "N": 5, "REC": 2}
@@ -79,8 +79,9 @@ class Case:
                 values[position] = specials[np.resize(picks, values[position].shape)]
             return values
         specials = special_values_of(self.dtype)[:5]
-        if self.dtype in (np.int64, np.uint64) and self.record.takes(self.dtype) == np.float32:
-            specials = specials >> 8  # Sums of their squares must stay finite.
+        if self.dtype in INTEGERS and self.record.takes(self.dtype) in FLOATS:
+            # As floats they must not cancel, and sums of their squares must stay finite.
+            specials = np.minimum(specials[specials >= 0].astype(np.uint64), 2**56)
         for position in free:
             # About half of the rows and of the columns get none, and others get several.
             chosen = rng.random(values[position].shape) < 1 / max(values[position].shape, default=2)

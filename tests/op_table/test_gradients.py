@@ -138,12 +138,12 @@ def test_first_derivatives_on_lengths_zero_and_one(transformer, record, rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
 def test_narrow_gradients_are_near_those_in_float64(transformer, record, rng, dtype):
+    reference = ng.transformers.make_transformer_factory("numpy")()
     pairs = zip(derivatives(record, dtype, ODD), derivatives(record, lengths=ODD), strict=True)
     for narrow, wide in pairs:
         point = narrow.point(rng)
         actual = narrow.compiled(transformer, narrow.gradients)(*point)
-        for got, wanted in zip(
-            actual, wide.compiled(transformer, wide.gradients)(*point), strict=True
-        ):
+        expected = wide.compiled(reference, wide.gradients)(*point)
+        for got, wanted in zip(actual, expected, strict=True):
             bound = 16 * float(ml_dtypes.finfo(dtype).eps) * np.abs(wanted).max(initial=1e-3)
             assert_all_close([got], [wanted], rtol=0, atol=bound)
