@@ -1,0 +1,48 @@
+"""What the examples share: their common options, and a training loop that shows its progress."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from rich.progress import Progress, TimeElapsedColumn
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def plot_path(text: str) -> Path:
+    """Checked before training, so that a slip does not cost the run."""
+    path = Path(text)
+    if not path.parent.is_dir() or path.suffix not in (".png", ".svg", ".pdf"):
+        raise argparse.ArgumentTypeError(f"{text} is not a .png, .svg or .pdf in an existing folder")
+    return path
+
+
+def make_parser(description: str, steps: int, plot: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--steps", type=positive, default=steps, help="training steps")
+    parser.add_argument("--plot", type=plot_path, default=plot, help="where the loss plot goes")
+    parser.add_argument("--seed", type=int, default=0, help="decides every random draw")
+    return parser
+
+
+def fit(step: Callable[[int], np.ndarray], steps: int, plot: Path) -> None:
+    """Call `step(0)`, `step(1)`, ..., each of which gives losses, and plot their means."""
+    losses = []
+    with Progress(*Progress.get_default_columns(), TimeElapsedColumn()) as progress:
+        task = progress.add_task("compiling", total=steps)
+        for iteration in range(steps):
+            losses.append(step(iteration).mean())
+            progress.update(task, advance=1, description=f"loss {np.mean(losses[-20:]):.4f}")
+    figure = Figure(layout="constrained")
+    figure.add_subplot(xlabel="step", ylabel="training loss").plot(losses, linewidth=0.8)
+    figure.savefig(plot)
+    tail = losses[-(steps // 20 + 1) :]
+    print(f"loss: {losses[0]:.3f} at first, {np.mean(tail):.3f} at last; plotted in {plot}")
