@@ -36,7 +36,7 @@ def access_cycles(stride: int | None, lanes: int, is_store: bool) -> float:
 def load(start: Value, dtype: DType, stride: int, lanes: Lanes) -> Value:
     """`start` may also be a vector of pointers, and then `stride` is not used."""
     fn, raw = start.fn, stored_dtype(dtype)
-    if start.lanes == 1 and (lanes.width == 1 or not stride):
+    if start.lanes == 1 and (lanes.active == 1 or not stride):
         value = fn.load(start, raw)
     elif start.lanes > 1 or abs(stride) > _MAX_SHUFFLED_STRIDE:
         value = _masked_load("gather", _pointers(start, raw, stride, lanes), raw, lanes.mask(start))

@@ -67,7 +67,6 @@ def _minor(strides: Strides) -> Var:
 
 
 def _loop_order(group: Group) -> tuple[Var, ...]:
-    first = group.statements[0]
     natural = list(dict.fromkeys(var for s in group.statements for var in s.loops + s.serial))
     accesses = _settled_accesses(group.statements, group)
     votes = Counter[Var]()
@@ -75,12 +74,13 @@ def _loop_order(group: Group) -> tuple[Var, ...]:
         votes[_minor(strides)] += _points(strides)
     model = max(accesses, key=lambda s: (_points(s), votes[_minor(s)]), default={})
     if group.kind is Kind.CONTRACT:
-        outer = list(first.loops)
+        product = next(s for s in group.statements if s.kind is Kind.CONTRACT)
+        outer = list(product.loops)
         if len(model) < len(outer):
-            minor = _contraction_minor(first, votes)
+            minor = _contraction_minor(product, votes)
             model = {minor: 1}
-        operands = [_strides(value.buffer, value.index) for value in first.values]
-        inner = sorted(first.serial, key=lambda var: -sum(s.get(var, 0) for s in operands))
+        operands = [_strides(value.buffer, value.index) for value in product.values]
+        inner = sorted(product.serial, key=lambda var: -sum(s.get(var, 0) for s in operands))
         return (*_ordered_like(outer, model), *inner)
     return tuple(_ordered_like(natural, model))
 
