@@ -4,7 +4,7 @@ PYTHON ?= python3
 ARGS ?=
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test test-slow test-parity lint bench
+.PHONY: demo test test-slow test-exhaustive test-parity lint bench
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -16,6 +16,10 @@ test: .venv/.has-test
 
 test-slow: .venv/.has-test
 	.venv/bin/pytest -m slow
+
+# Tries each transcendental function on every float32; about ten minutes.
+test-exhaustive: .venv/.has-test
+	.venv/bin/pytest -n auto -m exhaustive -rP
 
 lint: .venv/.has-lint
 	.venv/bin/ruff check

@@ -61,7 +61,7 @@ def rounded(x: Value, dtype: DType) -> Value:
 
 
 def cast(x: Value, dtype: DType) -> Value:
-    if x.dtype == FLOAT64 and dtype == FLOAT16:
+    if x.dtype == FLOAT64 and is_half(dtype):
         return rounded(_rounded_to_odd(x), dtype)
     return rounded(convert(x, widened(dtype)), dtype)
 
