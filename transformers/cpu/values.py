@@ -80,6 +80,8 @@ class Value:
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
         """The chosen lanes of this vector followed by `other`."""
+        if self.lanes == 1 and other is None:
+            return self.spread(len(picks))
         if len(picks) == 1:
             return self.fn.emit(self.dtype, 1, f"extractelement {self}, i32 {picks[0]}")
         order = self.fn.vector(picks, np.dtype(np.int32))
