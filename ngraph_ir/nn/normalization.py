@@ -36,7 +36,7 @@ class _Normalization(Layer):
 
     def _standardised(self, x: ng.Op, over: ng.Axes) -> ng.Op:
         centred = x - ng.mean(x, over)
-        return ng.rsqrt(ng.mean(ng.square(centred), over) + self.eps) * centred
+        return ng.rsqrt(ng.variance(x, over) + self.eps) * centred
 
 
 def _as_result(y: ng.Op, x: ng.Op) -> ng.Op:
@@ -83,7 +83,7 @@ class BatchNorm(_Normalization):
             )
         mean = ng.mean(wide, over)
         centred = wide - mean
-        variance = ng.mean(ng.square(centred), over)
+        variance = ng.variance(wide, over)
         moves = [
             ng.assign(running, self.rho * running + (1 - self.rho) * statistic)
             for running, statistic in [(gmean, mean), (gvar, variance)]

@@ -198,6 +198,7 @@ PRIMITIVES = Table(
             reductions.Reduce, kind=choice("reduction", "sum", "prod", "max", "min"), over=AXES
         ),
         "arg_reduce": Entry(reductions.ArgReduce, kind=choice("extreme", "max", "min"), over=AXES),
+        "variance": Entry(reductions.Variance, over=AXES),
         "softmax": Entry(softmax.Softmax, over=AXES),
         "log_softmax": Entry(softmax.LogSoftmax, over=AXES),
         "logsumexp": Entry(softmax.LogSumExp, over=AXES),

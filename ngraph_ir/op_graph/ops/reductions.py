@@ -99,6 +99,30 @@ class ArgReduce(Primitive):
         return Op(Reduce("min", over), candidates)
 
 
+@dataclass(frozen=True, eq=False)
+class Variance(Primitive):
+    """Its gradient leaves out the path through the mean, which adds up to zero but costs a pass."""
+
+    over: Axes
+
+    def result_type(self, *args: Op) -> TensorType:
+        return args[0].axes - self.over, args[0].dtype
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        over, wide = positions(op.args[0], self.over), values[0].astype(dtypes.FLOAT64)
+        count = np.float64((op.args[0].axes & self.over).size)
+        centred = wide - wide.sum(over, keepdims=True) / count
+        return np.asarray(np.square(centred).sum(over) / count, op.dtype)
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        (x,) = args
+        return (x - _average(x, self.over)) * (2 * dy / converted(Op(Size(self.over)), x.dtype))
+
+    def expand(self, *args: Op) -> Op | None:
+        (x,) = args
+        return _average(SQUARE(x - _average(x, self.over)), self.over)
+
+
 def _require_elements(x: Op, over: Axes, what: str) -> None:
     if 0 in (x.axes & over).lengths:
         raise AxisError.at_source(f"cannot take the {what} over {x.axes & over}: it is empty", [x])
@@ -191,9 +215,7 @@ _PROD = Reducer("multiply", _primitive("prod"), as_number)
 _MAX = Reducer("take the max", _primitive("max"))
 _MIN = Reducer("take the min", _primitive("min"))
 _MEAN = Reducer("average", _average, as_float)
-_VARIANCE = Reducer(
-    "take the variance", lambda x, over: _average(SQUARE(x - _average(x, over)), over), as_float
-)
+_VARIANCE = Reducer("take the variance", lambda x, over: Op(Variance(over), x), as_float)
 _SQUARED_L2 = Reducer("sum", lambda x, over: total(SQUARE(x), over), as_number, Axes.sample_axes)
 _L1_NORM = Reducer("sum", lambda x, over: total(abs(x), over), as_number, Axes.sample_axes)
 
