@@ -8,6 +8,7 @@ from ngraph_ir.op_graph.axes import Axes, Axis, AxisPick, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import BOOL, INT32, INT64
 from ngraph_ir.op_graph.errors import AxisError
+from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
@@ -22,6 +23,7 @@ from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
 from ngraph_ir.op_graph.ops.windows import count, sized, spare_axis
 
 
+@intercepted
 def nonzero(
     x: Op, axis: AxisPick, length: int | Axis | None = None, fill: int = -1, **tags: Unpack[Tags]
 ) -> tuple[Op, Op]:
