@@ -40,6 +40,7 @@ from ngraph_ir.transformers.loops.expressions import (
     positions,
     var_of,
 )
+from ngraph_ir.transformers.loops.repeating import is_worth_repeating
 from ngraph_ir.transformers.loops.statements import PART, Kind, Statement
 from ngraph_ir.transformers.passes.graph import Graph, Input
 
@@ -100,7 +101,8 @@ class Lowering:
         for op in ops:
             kind = Elementwise if isinstance(op._primitive, Elementwise) else type(op._primitive)
             self.values[op] = value = _RULES[kind](self, op, op._primitive)
-            if value.size > _MAX_INLINED_SIZE or (value.size and uses[op] > 1):
+            is_shared = value.size and uses[op] > 1 and not is_worth_repeating(value, op.axes.size)
+            if value.size > _MAX_INLINED_SIZE or is_shared:
                 self.store(op)
 
     def emit(self, statement: Statement) -> Statement:
@@ -340,7 +342,7 @@ def _computed(index: Expr) -> Index:
 def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Expr:
     x, indices = op.args
     along = var_of(x.axes[x.axes.index(primitive.axis)])
-    source = lowering.cheap(x)
+    source = lowering.values[x] if lowering.values[x].kind == "load" else lowering.cheap(x)
     return Substitution({along: _computed(lowering.operand(indices, op.axes.size))})(source)
 
 

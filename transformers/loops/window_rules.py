@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.strided import Mosaic, Strided, Walk
+from ngraph_ir.op_graph.ops.strided import Mosaic, Packed, Strided, Walk
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.transformers.loops.expressions import (
+    Buffer,
     Expr,
     Index,
     Substitution,
     Var,
     combine,
+    load,
     loops_over,
     position,
     positions,
@@ -38,6 +41,18 @@ def _strided(lowering: Lowering, op: Op, primitive: Strided) -> Expr:
     return Substitution(dict(zip(map(var_of, x.axes), index, strict=True)))(source)
 
 
+@lowers(Packed)
+def _packed(lowering: Lowering, op: Op, primitive: Packed) -> Expr:
+    value = lowering.values[op.args[0]]
+    source = None if value.size else value.buffer
+    if source and source.strides and (var_of(op.axes[-1]), 1) in source.address(value.index).terms:
+        return value
+    copy = lowering.define(op, Kind.MAP, value)
+    assert copy.buffer is not None
+    copy.buffer.pin()
+    return copy
+
+
 @lowers(Mosaic)
 def _mosaic(lowering: Lowering, op: Op, primitive: Mosaic) -> Expr:
     buffer, pieces = new_buffer(op), primitive.pieces(op)
@@ -60,7 +75,31 @@ def _mosaic(lowering: Lowering, op: Op, primitive: Mosaic) -> Expr:
         write(piece, (tuple(map(_index, walks)), loops_over(piece.axes)), background)
     for border in borders:
         write(op.args[0], border)
-    return lowering.complete(buffer)
+    value = lowering.complete(buffer)
+    if borders:
+        _read_from_copy(lowering, pieces[0][0], buffer, tuple(map(_index, pieces[0][1])))
+    return value
+
+
+def _read_from_copy(lowering: Lowering, x: Op, padded: Buffer, index: tuple[Index, ...]) -> None:
+    """Later users of `x` read its padded copy, so that it need not be stored as well."""
+    source = lowering.values[x].buffer
+    # An input is stored anyway, and a maximum's winners are found in the kernel that stores it.
+    if source is not None and (source.producer is None or source.producer.kind is Kind.REDUCE):
+        return
+    value = lowering.values[x] = load(padded, index)
+    while isinstance(x._primitive, Relabel | Broadcast) and x.args[0].axes.size == x.axes.size:
+        view, (x,) = x, x.args
+        if isinstance(view._primitive, Relabel):
+            renaming = zip(map(var_of, view.axes), positions(x.axes), strict=True)
+            value = Substitution(dict(renaming))(value)
+        lowering.values[x] = value
+
+
+def sliding_keys(ops: Iterable[Op]) -> set[Hashable]:
+    """What names the windows and the taps in the graph under `ops`."""
+    views = [op._primitive for op in Op.ordered_ops(ops) if isinstance(op._primitive, Strided)]
+    return {key for view in views for w in view.walks() if w.steps[1:] for key in w.axes._keys}
 
 
 def _around(op: Op, box: Sequence[tuple[int, int]]) -> Iterator[_Region]:

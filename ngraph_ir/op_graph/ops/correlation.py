@@ -16,9 +16,10 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
-from ngraph_ir.op_graph.ops.strided import Walk, read_along
+from ngraph_ir.op_graph.ops.reductions import total
+from ngraph_ir.op_graph.ops.strided import Packed, Walk, read_along
 from ngraph_ir.op_graph.ops.unfolding import folded, tap_axes, unfolded
-from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.ops.windows import (
     Slide,
     Track,
@@ -31,6 +32,8 @@ from ngraph_ir.op_graph.ops.windows import (
 )
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
+_MIN_USES_TO_PACK = 256
+_MIN_WINDOWS_PER_TAP = 8
 # For each of the three tensors, the two from which it is computed.
 _ARGUMENTS = {
     "output": ("input", "filters"),
@@ -104,6 +107,8 @@ class Correlation(Primitive):
         if 0 in x.axes.lengths + y.axes.lengths:
             return filled(0, x.dtype)
         tracks, axes = self._tracks(args), self.result_type(*args)[0]
+        if self.gives != "filters":
+            y = self._packed(x, y, axes)
         if self.gives == "input":
 
             def gather(windows: list[Op], walks: dict[Axis, Walk], terms: Axes) -> Op:
@@ -115,8 +120,29 @@ class Correlation(Primitive):
         if self.gives == "output":
             filters = Op(Relabel(self._with_taps(y.axes, taps)), y)
             return Op(Dot(self.over + taps), windows, filters)
-        sums = Op(Dot(self.over + self.sliding), windows, y)
+        sums = self._over_windows(windows, y, taps)
         return Op(Relabel(axes), Op(Broadcast(self._with_taps(axes, taps)), sums))
+
+    def _packed(self, x: Op, filters: Op, result: Axes) -> Op:
+        """Filters that are read many times are first laid out as the kernel will read them."""
+        channels = filters.axes - self.sliding
+        uses = (result - channels).size
+        is_depthwise = (channels - x.axes).size == 1
+        if channels.size == 1 or (uses < _MIN_USES_TO_PACK and not is_depthwise):
+            return filters
+        order = sorted(
+            channels, key=lambda axis: (axis._extent > 1, axis not in x.axes, axis in result)
+        )
+        return Op(Packed(), broadcast_to(filters, namesakes(filters, self.sliding) + order))
+
+    def _over_windows(self, windows: Op, dy: Op, taps: Axes) -> Op:
+        image = namesakes(dy, self.sliding)
+        if (dy.axes - windows.axes).size > 1 or image.size < _MIN_WINDOWS_PER_TAP * taps.size:
+            return Op(Dot(self.over + image), windows, dy)
+        # With no output channel it is a pass for each tap. Image by image, those stay in the cache.
+        wide = dtypes.widened(dy.dtype)
+        by_image = total(converted(windows, wide) * converted(dy, wide), image)
+        return converted(total(by_image, self.over), dy.dtype)
 
     def _with_taps(self, axes: Axes, taps: Axes) -> Axes:
         return Axes(taps[self.sliding.index(a)] if a in self.sliding else a for a in axes)

@@ -12,13 +12,14 @@ import numpy as np
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import INT32, Array, DType
+from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM, MINIMUM
 from ngraph_ir.op_graph.ops.correlation import Correlation
-from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
+from ngraph_ir.op_graph.ops.indexing import Gather
+from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT_EQUAL, OR, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
@@ -82,7 +83,7 @@ class _OverWindows(Primitive):
 
 def _positions(walk: Walk) -> Op:
     steps = (Op(Iota(axis)) * step for axis, step in walk.steps)
-    return sum(steps, filled(walk.start, dtypes.INT64))
+    return sum(steps, filled(walk.start, INT64))
 
 
 def _counter(axis: Axis) -> Op:
@@ -193,7 +194,25 @@ class ToWinners(_OverWindows):
         axes, dtype = self.result_type(*args)
         if 0 in args[0].axes.lengths:
             return filled(0, dtype)
-        return folded(args, self._tracks(), axes, dtype, gather)
+        tracks = self._tracks()
+        if all(track.stride > (track.taps - 1) * track.dilation for track in tracks):
+            return self._from_own_window(*args)
+        return folded(args, tracks, axes, dtype, gather)
+
+    def _from_own_window(self, dy: Op, winners: Op) -> Op:
+        """Where windows do not overlap, each position looks one up, which fuses with its users."""
+        taps = []
+        for track in self._tracks():
+            window = np.zeros(track.length, INT64)
+            # Where no window reads, this makes the whole tap number negative.
+            tap = np.full(track.length, -self.taps.size, INT32)
+            for number in range(track.taps):
+                windows, positions = track.inside(number)
+                window[positions], tap[positions] = range(track.windows)[windows], number
+            at = Op(Constant(window, Axes(track.axis)))
+            dy, winners = (Op(Gather(track.axis), x, at) for x in (dy, winners))
+            taps.append(Op(Constant(tap, Axes(track.axis))))
+        return select(EQUAL(winners, self._tap_numbers(taps)), dy, 0)
 
 
 def _window_sums(x: Op, taps: Axes, slides: tuple[Slide, ...], inputs: Axes) -> Op:

@@ -120,6 +120,13 @@ class Mosaic(Primitive):
         return args[0] if all(repr(scalar_value(x)) == repr(fill) for x in sources) else None
 
 
+class Packed(Primitive):
+    """The argument, in memory that is contiguous along its last axis."""
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return values[0]
+
+
 def _axes_of(walks: Sequence[Walk]) -> Axes:
     return Axes([axis for walk in walks for axis in walk.axes])
 

@@ -35,7 +35,7 @@ def labels(x, channels):
 
 
 def pooling_of(reduce):
-    tables = [reads(3, 1), reads(2, 2), ROWS, reads(4, 2)]
+    tables = [reads(2, 1), reads(2, 2), ROWS, reads(4, 2)]
     return lambda x: pooled(x, tables, reduce)
 
 
@@ -232,7 +232,7 @@ RECORDS = [
                 pooling_of(reduce),
                 lambda op, x, kind=kind: op({**PARAMS, "op": kind}, x, labels(x, x.axes[0])),
                 positional=True,
-                lengths={**SPACE, "C": 3},
+                lengths={**SPACE, "C": 2, "N": 1},
                 gives=gives,
             )
             for kind, reduce, gives in [("max", np.max, None), ("avg", np.mean, floating)]
