@@ -21,7 +21,7 @@ Strides = dict[Var, int]
 
 def choose_layouts(groups: Sequence[Group]) -> None:
     for group in groups:
-        if group.kind in (Kind.GUARD, Kind.JOIN):
+        if group.kind in (Kind.GUARD, Kind.REGION, Kind.JOIN):
             continue
         group.order = _loop_order(group)
         for statement in group.statements:

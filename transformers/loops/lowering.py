@@ -367,7 +367,7 @@ def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
 def _guard(lowering: Lowering, op: Op, primitive: Guard) -> Expr:
     checked, failed, given = op.args
     evidence = [load(lowering.row_major(arg), ()) for arg in (failed, given)]
-    guard = lowering.emit(Statement(Kind.GUARD, op, values=tuple(evidence)))
+    guard = lowering.emit(Statement(Kind.GUARD, op, values=tuple(evidence), is_check=True))
     return lowering.define(op, Kind.MAP, lowering.values[checked], after=(guard,))
 
 

@@ -126,9 +126,12 @@ class Plan:
                     yield f"pointer{number} = {target}{moved}"
 
 
-def make_plan(graph: Graph) -> Plan:
+def make_plan(graph: Graph, is_body: bool = False) -> Plan:
     """Lower, fuse, order, lay out and place a simplified graph."""
     lowered = lower(graph)
+    if is_body:  # Its state is a carry, which nobody sees after an error.
+        for statement in lowered.statements:
+            statement.is_check = False
     groups = schedule(fuse(lowered.statements))
     choose_layouts(groups)
     return _Planner(lowered, groups).plan(graph)
@@ -139,6 +142,7 @@ class _Planner:
         readers = readers_of(groups)
         self._in_place = in_place_updates(groups, readers)
         self._kept = {*readers, *lowered.results, *lowered.updates.values()}
+        self._kept.update(buffer for each in lowered.statements for buffer in each.outputs)
         # Buffers that share memory are represented by the first of them.
         self._owners: dict[Buffer, Buffer] = {}
         for buffer, donor in self._in_place.items():
@@ -175,7 +179,11 @@ class _Planner:
                     self._constants.append(buffer.data)
             places = [self._place(buffer, offset) for buffer, offset in used]
             ops = [statement.op for statement in group.statements]
-            steps.append(Check(ops[0], *places) if kernel is None else Launch(kernel, places, ops))
+            if group.kind is Kind.REGION:
+                located = {buffer: place for (buffer, _), place in zip(used, places, strict=True)}
+                steps += group.statements[0].detail.steps(located, self._constants)
+            else:
+                steps.append(Launch(kernel, places, ops) if kernel else Check(ops[0], *places))
             for buffer in owners:
                 if last_use[buffer] == step and self._places[buffer].space == "arena":
                     arena.free(self._places[buffer].offset, buffer.nbytes)
@@ -183,13 +191,15 @@ class _Planner:
         return Plan(graph, steps, self._constants, arena.size, largest.op if largest else None)
 
     def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, int]]]:
-        if group.kind is Kind.GUARD:
-            return None, [(value.buffer, 0) for value in group.statements[0].values if value.buffer]
+        if group.kind in (Kind.GUARD, Kind.REGION):
+            (statement,) = group.statements
+            read = [value.buffer for value in statement.values if value.buffer]
+            return None, [(buffer, 0) for buffer in (*read, *statement.outputs)]
         return assemble(group, self._kept, self._in_place)
 
     def _has_work(self, group: Group) -> bool:
-        if group.kind in (Kind.JOIN, Kind.GUARD):
-            return group.kind is Kind.GUARD
+        if group.kind in (Kind.JOIN, Kind.GUARD, Kind.REGION):
+            return group.kind is not Kind.JOIN
         first = group.statements[0]
         if first.copies_donor and first.buffer in self._in_place:
             return False

@@ -45,7 +45,7 @@ def schedule(groups: Sequence[Group]) -> list[Group]:
     blockers: Counter[Group] = Counter()
     wishes: dict[object, list[Group]] = defaultdict(list)
     open_wishes: Counter[Group] = Counter()
-    checks = [group for group in groups if group.kind is Kind.GUARD]
+    checks = [group for group in groups if group.is_check]
     for group in groups:
         needed = {earlier.group for s in group.statements for earlier in s.prerequisites()}
         for earlier in needed - {group}:
@@ -78,8 +78,8 @@ def schedule(groups: Sequence[Group]) -> list[Group]:
         for user in users[group]:
             blockers[user] -= 1
             offer(user)
-        checks_left -= group.kind is Kind.GUARD
-        is_last_check = group.kind is Kind.GUARD and not checks_left
+        checks_left -= group.is_check
+        is_last_check = group.is_check and not checks_left
         for waiting in wishes[group] + (wishes[_CHECKS] if is_last_check else []):
             open_wishes[waiting] -= 1
             if not open_wishes[waiting]:
@@ -93,7 +93,7 @@ def in_place_updates(
 ) -> dict[Buffer, Buffer]:
     """Maps each buffer that can safely take over its donor's memory to that donor."""
     time = {group: step for step, group in enumerate(groups)}
-    last_check = max((time[group] for group in groups if group.kind is Kind.GUARD), default=-1)
+    last_check = max((time[group] for group in groups if group.is_check), default=-1)
     granted: dict[Buffer, Buffer] = {}
     given_up: set[Buffer] = set()
     for buffer in dict.fromkeys(s.buffer for group in groups for s in group.statements if s.buffer):

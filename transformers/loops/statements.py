@@ -22,6 +22,7 @@ class Kind(Enum):
     ADD_TO = "add_to"  # buffer[index] += values[0], in order over `serial`
     SORT = "sort"  # ... = the order of values[0] along `serial`; `detail` says descending
     GUARD = "guard"  # stop if values[0] is set; values[1] holds the indices to blame
+    REGION = "region"  # a loop or a branch, `detail`, that reads `values` and writes `outputs`
     JOIN = "join"  # no work: the point at which a buffer with several writers is complete
 
 
@@ -44,6 +45,9 @@ class Statement:
     is_solitary: bool = False
     # It is needless if its buffer takes over the donor's memory.
     copies_donor: bool = False
+    outputs: tuple[Buffer, ...] = ()
+    # It may end the call with an error, and state must then be as it was.
+    is_check: bool = False
     number: int = 0
     group: Group = field(init=False)
     loads: list[Expr] = field(init=False)
@@ -82,3 +86,7 @@ class Group:
     first_reader: tuple[float, int] = (math.inf, 0)
     # The loops from the outermost to the innermost, once layouts are chosen.
     order: tuple[Var, ...] = ()
+
+    @property
+    def is_check(self) -> bool:
+        return self.statements[0].is_check

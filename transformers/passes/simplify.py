@@ -23,7 +23,8 @@ from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
-from ngraph_ir.transformers.passes.rewriting import rewrite, rule
+from ngraph_ir.transformers.passes.regions import rewrite_with_regions
+from ngraph_ir.transformers.passes.rewriting import rule
 
 # A folded constant may have this many elements, or as many as its largest argument.
 _FOLDED_SIZE = 1024
@@ -220,4 +221,4 @@ RULES = (
 
 def simplify(graph: Graph) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
-    return rewrite(graph, RULES)
+    return rewrite_with_regions(graph, RULES)

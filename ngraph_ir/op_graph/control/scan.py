@@ -21,6 +21,7 @@ from ngraph_ir.op_graph.control.body import (
     copied,
     outputs,
     parameter_like,
+    with_nested,
 )
 from ngraph_ir.op_graph.control.carries import Carry, Tree, named, tagging
 from ngraph_ir.op_graph.dtypes import INT64, Array
@@ -357,6 +358,7 @@ def _unused_axis(axis: Axis, ops: Sequence[Op]) -> Axis:
     """As long as `axis`, with a name that lets any of `ops` be stacked along it."""
     if isinstance(axis.name, GeneratedName):
         return renamed_axis(axis, Axis())
+    ops = list(with_nested(ops))
     taken = {name for op in ops for name in op.axes.names}
     taken |= {op._primitive.axis.name for op in ops if isinstance(op._primitive, Scan)}
     name = f"{axis.name}'"

@@ -83,7 +83,7 @@ def _bounded(advance: Callable[[list[Any]], list[Any]], start: list[Any], trips:
     def step(state: list[Any], _: None) -> tuple[Any, None]:
         return cond(state[0], advance, list, state), None
 
-    return scan(step, start, None, Axis(trips, "trip"))[0]
+    return scan(step, start, None, Axis(trips))[0]
 
 
 @intercepted

@@ -1,0 +1,137 @@
+"""Simplifies a graph that has loops or branches, from the innermost body outwards."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from ngraph_ir.op_graph.control.body import (
+    Body,
+    Output,
+    Parameter,
+    Region,
+    copied,
+    outputs,
+    parameter_like,
+)
+from ngraph_ir.op_graph.control.checkpoint import Checkpoint
+from ngraph_ir.op_graph.control.scan import Loop, Scan, dependents
+from ngraph_ir.op_graph.control.while_loop import While
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex
+from ngraph_ir.op_graph.ops.leaves import scalar_value
+from ngraph_ir.op_graph.ops.slicing import Slice
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
+from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
+from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.hoisting import hoisted
+from ngraph_ir.transformers.passes.pruning import pruned
+from ngraph_ir.transformers.passes.rewriting import Rule, rewrite
+
+# From a region to what replaces each of its outputs.
+Change = Callable[[Op], Sequence[Op]]
+
+
+def rewrite_with_regions(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    """Contractions leave their loops first, before `rules` take small ones apart."""
+    if not any(isinstance(op._primitive, Region) for op in graph.ops()):
+        return rewrite(graph, rules)
+    restructured = _inside_out(graph.outputs, (), _restructured)
+    return graph.with_outputs(_inside_out(restructured, rules, _finished))
+
+
+def _inside_out(roots: Sequence[Op], rules: Sequence[Rule], change: Change) -> list[Op]:
+    replacements: dict[Op, Sequence[Op]] = {}
+
+    def inner(body: Body) -> Body:
+        return Body(body.parameters, tuple(_inside_out(body.results, rules, change)))
+
+    def copy(op: Op, args: list[Op]) -> Op:
+        if isinstance(op._primitive, Output):
+            return replacements[args[0]][op._primitive.position]
+        if not isinstance(op._primitive, Region):
+            return op if tuple(args) == op.args else rebuilt(op, args)
+        with op._origin():
+            primitive, args = _specialised(op._primitive, args)
+            region = Op(primitive.with_bodies(inner), *args)
+            replacements[region] = change(region)
+        return region
+
+    results = copied(rewrite(Graph((), (), tuple(roots), {}), rules).results, {}, copy)
+    return pruned(results) if replacements else results
+
+
+def _specialised(region: Region, args: list[Op]) -> tuple[Region, list[Op]]:
+    """Numbers and broadcasts move into the bodies, and equal arguments share a parameter."""
+    old = next(iter(region.bodies.values())).parameters
+    parameters = [rebuilt_as(p, Parameter(p.axes, p.dtype), ()) for p in old]
+    inner, given, extra = list(parameters), args[len(args) - len(old) :], {}
+    stand_ins: dict[Op, Op] = {}
+    for position in range(region.carried, len(old)):
+        source = arg = given[position]
+        if isinstance(arg._primitive, Broadcast):
+            (source,) = arg.args
+        if source is arg or (isinstance(region, Scan) and region.axis in source.axes):
+            stand_in = stand_ins.setdefault(arg, parameters[position])
+        else:
+            if source not in stand_ins:
+                stand_ins[source] = parameter_like(source)
+                extra[stand_ins[source]] = source
+            stand_in = stand_ins[source]
+        if not source.axes and scalar_value(source) is not None:
+            stand_in = rebuilt(source, ())
+        inner[position] = broadcast_to(stand_in, old[position].axes)
+
+    def on_new_parameters(body: Body) -> Body:
+        return Body((*parameters, *extra), tuple(body.applied(inner)))
+
+    return region.with_bodies(on_new_parameters), [*args, *extra.values()]
+
+
+def _restructured(region: Op) -> Sequence[Op]:
+    primitive = region._primitive
+    if isinstance(primitive, Checkpoint) and not primitive.recomputes:
+        return primitive.body.applied(region.args)
+    if isinstance(primitive, Scan):
+        return hoisted(Loop.of(primitive, region.args))
+    return _all_outputs(region)
+
+
+def _finished(region: Op) -> Sequence[Op]:
+    if isinstance(region._primitive, Scan | While):
+        region = _without_invariants(region, region._primitive)
+    made = _all_outputs(region)
+    if isinstance(scan := region._primitive, Scan):
+        first: dict[Op, Op] = {}
+        for position in scan.stack_positions:
+            made[position] = first.setdefault(scan.body.results[position], made[position])
+    return made
+
+
+def _all_outputs(region: Op) -> list[Op]:
+    assert isinstance(region._primitive, Region)
+    return outputs(region, range(len(next(iter(region._primitive.bodies.values())).results)))
+
+
+def _without_invariants(region: Op, loop: Scan | While) -> Op:
+    """What is the same on every trip is computed before the first."""
+    body = loop.body
+    count = loop.carries + (loop.sequences if isinstance(loop, Scan) else 0)
+    # A while loop may make no trip, and must then neither fail nor hang.
+    risky = CheckedIndex | Region if isinstance(loop, While) else ()
+    fixed = [*body.parameters[:count], *(op for op in body.ops if isinstance(op._primitive, risky))]
+    inside = dependents(body.ops, fixed)
+
+    def moves(op: Op) -> bool:
+        is_free = not op.args or isinstance(op._primitive, Broadcast | Relabel | Slice)
+        return op not in inside and not is_free
+
+    reached = post_order(body.results, lambda op: () if moves(op) else op.args)
+    moved = {op: parameter_like(op) for op in reached if moves(op)}
+    if not moved:
+        return region
+    args = copied(moved, dict(zip(body.parameters, region.args, strict=True)))
+    results = copied(body.results, {p: p for p in body.parameters} | moved)
+    shorter = Body((*body.parameters, *moved.values()), tuple(results))
+    return Op(dataclasses.replace(loop, body=shorter), *region.args, *args)
