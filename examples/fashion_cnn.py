@@ -20,7 +20,9 @@ def read_idx(path: Path, rank: int) -> np.ndarray:
     """The bytes of an IDX file, which may be gzipped, in their shape."""
     zipped = path.with_name(f"{path.name}.gz")
     if not (zipped.is_file() or path.is_file()):
-        sys.exit(f"there is no {zipped}: install dataset-fashion-mnist, or name a folder that has it")
+        sys.exit(
+            f"there is no {zipped}: install dataset-fashion-mnist, or name a folder that has it"
+        )
     try:
         data = gzip.decompress(zipped.read_bytes()) if zipped.is_file() else path.read_bytes()
         if data[:4] != bytes([0, 0, 8, rank]):
@@ -40,7 +42,9 @@ def read_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 parser = make_parser(__doc__, steps=1500, plot="fashion_cnn_loss.png")
-parser.add_argument("folder", type=Path, nargs="?", default=DEBIAN_FOLDER, help="with the IDX files")
+parser.add_argument(
+    "folder", type=Path, nargs="?", default=DEBIAN_FOLDER, help="with the IDX files"
+)
 options = parser.parse_args()
 np.random.seed(options.seed)
 train_images, train_labels = read_split(options.folder, "train")

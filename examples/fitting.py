@@ -19,7 +19,9 @@ def plot_path(text: str) -> Path:
     """Checked before training, so that a slip does not cost the run."""
     path = Path(text)
     if not path.parent.is_dir() or path.suffix not in (".png", ".svg", ".pdf"):
-        raise argparse.ArgumentTypeError(f"{text} is not a .png, .svg or .pdf in an existing folder")
+        raise argparse.ArgumentTypeError(
+            f"{text} is not a .png, .svg or .pdf in an existing folder"
+        )
     return path
 
 
