@@ -39,6 +39,7 @@ from ngraph_ir.op_graph.ops.arithmetic import (
 )
 from ngraph_ir.op_graph.ops.contraction import dot
 from ngraph_ir.op_graph.ops.convolution import conv, conv_transpose
+from ngraph_ir.op_graph.ops.ctc import ctc
 from ngraph_ir.op_graph.ops.identity import PrintOp, stop_gradient, value_of
 from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, take
 from ngraph_ir.op_graph.ops.joining import concat_along_axis, pad, stack
@@ -169,6 +170,7 @@ __all__ = [
     "cross_entropy_binary",
     "cross_entropy_binary_inner",
     "cross_entropy_multi",
+    "ctc",
     "cumsum",
     "deconvolution",
     "deriv",

@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.ops import (
     arithmetic,
     contraction,
     correlation,
+    ctc,
     identity,
     indexing,
     joining,
@@ -120,6 +121,7 @@ LENGTH_RULES = Table(
         "span": Entry(lengths.Span, **_BOUNDS),
         "slide": Entry(windows.Slide, **_STEPS),
         "unslide": Entry(windows.Unslide, slide=_SLIDE, extra=INT),
+        "prefixes": Entry(ctc.Prefixes),
         "scaled": Entry(resizing.Scaled, factor=FLOAT),
     },
 )
