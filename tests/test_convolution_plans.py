@@ -88,3 +88,26 @@ def test_cpu_agrees_with_the_reference_at_sizes_that_take_the_faster_forms(net):
     native, reference = (make(name).computation(results, x)(values) for name in ("cpu", "numpy"))
     for actual, expected in zip(native, reference, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-10 * np.abs(expected).max())
+
+
+def test_windows_inside_a_loop(transformer):
+    frames = ng.placeholder({"REC": 3, "N": 2, "C": 3, "H": 6, "W": 5}, np.float64)
+    inner, outer = (weights(np.float64, K=3, C=3, H=taps, W=3) for taps in (2, 3))
+
+    def step(state, frame):
+        seen = ng.conv(frame, outer, IMAGE, strides=2, padding=1)
+        seen += ng.rename(ng.pool(frame, {"H": 2, "W": 2}, ceil_mode=True), {"C": "K"})
+        state = ng.tanh(seen + ng.conv(state, inner, IMAGE, padding="same"))
+        return ng.rename(state, {"K": "C"}), None
+
+    unrolled = start = ng.constant(0.5, {"N": 2, "C": 3, "H": 3, "W": 3}, np.float64)
+    for time in range(3):
+        unrolled, _ = step(unrolled, frames[time])
+    scanned, _ = ng.scan(step, start, frames, "REC")
+    values = np.random.default_rng(0).normal(size=frames.axes.lengths)
+    actual, expected = (
+        on.computation(ng.deriv(last, [frames, inner, outer], 1.0), frames)(values)
+        for on, last in [(transformer, scanned), (make("numpy"), unrolled)]
+    )
+    for got, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-12)
