@@ -1,7 +1,12 @@
 """A tensor compiler whose IR has named axes. Use it as `import ngraph_ir as ng`."""
 
-from ngraph_ir import nn, op_graph, testing, transformers
+from ngraph_ir import nn, op_graph, shaped, testing, transformers
 from ngraph_ir.autodiff import deriv, jvp
+from ngraph_ir.functional.devices import DeviceError
+from ngraph_ir.functional.gradients import grad, value_and_grad
+from ngraph_ir.functional.jit import jit
+from ngraph_ir.functional.mapping import to_device, tree_map
+from ngraph_ir.functional.tensors import Tensor, tensor
 from ngraph_ir.op_graph.axes import Axes, Axis, FlattenedAxis, make_axes, make_axis, slice_axis
 from ngraph_ir.op_graph.control.checkpoint import checkpoint
 from ngraph_ir.op_graph.control.cond import cond
@@ -121,6 +126,7 @@ from ngraph_ir.op_graph.ops.views import (
 )
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.signature import computation
@@ -129,6 +135,7 @@ __all__ = [
     "Axes",
     "Axis",
     "AxisError",
+    "DeviceError",
     "FlattenedAxis",
     "GraphError",
     "IncompatibleAxesError",
@@ -140,6 +147,8 @@ __all__ = [
     "OutOfRangeError",
     "PrintOp",
     "SavedFileError",
+    "Tensor",
+    "TreeError",
     "UnmatchedAxesError",
     "absolute",
     "add",
@@ -191,10 +200,12 @@ __all__ = [
     "floor",
     "floordivide",
     "gelu",
+    "grad",
     "greater",
     "greater_equal",
     "isfinite",
     "isnan",
+    "jit",
     "jvp",
     "less",
     "less_equal",
@@ -246,6 +257,7 @@ __all__ = [
     "scatter_add",
     "sequential",
     "set_item",
+    "shaped",
     "sigmoid",
     "sign",
     "silu",
@@ -267,13 +279,17 @@ __all__ = [
     "take",
     "tanh",
     "temporary",
+    "tensor",
     "tensor_size",
     "tensor_slice",
     "testing",
+    "to_device",
     "top_k",
     "transformers",
+    "tree_map",
     "unflatten",
     "uniform",
+    "value_and_grad",
     "value_of",
     "variable",
     "variance",

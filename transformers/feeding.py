@@ -11,6 +11,7 @@ import numpy as np
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, convert
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, did_you_mean
+from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import fits, shape_hint
 
@@ -44,6 +45,8 @@ class Parameter:
         except (TypeError, ValueError, OverflowError) as error:
             hint = "\n  hint: pass a dict as feed_dict=" if isinstance(value, Mapping) else ""
             raise GraphError(f"cannot feed {self.label}: {error}{hint}") from None
+        if isinstance(value, Op) and value.axes.is_equal_set(self.axes):
+            array = aligned(array, value.axes, self.axes)  # An `ng.tensor` goes by name.
         if array.ndim and not fits(array.shape, self.axes):
             raise IncompatibleAxesError(
                 f"cannot feed an array of shape {array.shape} to {self.label}\n"

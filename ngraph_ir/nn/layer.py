@@ -93,6 +93,8 @@ class Layer:
 
     name: str | None = None
     inference_mode = _InferenceMode()
+    # Even as a dataclass it is never copied, which would part it from its variables.
+    _is_tree_leaf = True
 
     def __init__(self, *, name: str | None = None) -> None:
         self.name = name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import threading
 from collections.abc import Iterable
@@ -34,6 +35,7 @@ def _optree() -> ModuleType:
 
     # Dicts keep their order, so that code which iterates over one sees what the caller built.
     _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
+    atexit.register(_settings.close)
     return optree
 
 
@@ -45,7 +47,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
             return leaves, structure
         with _registering:
             for kind in set(map(type, leaves)) - _seen_types:
-                if dataclasses.is_dataclass(kind):
+                if dataclasses.is_dataclass(kind) and not hasattr(kind, "_is_tree_leaf"):
                     _register(kind)
                 _seen_types.add(kind)
 
@@ -66,8 +68,8 @@ def flatten_like(structure: Structure, tree: Any, label: str, model: str) -> lis
         except ValueError:
             steps = paths(level, path)
             raise TreeError.at_source(
-                f"{label}{path} is {_outline(given)}, but {model} has "
-                f"{_outline(level.unflatten([0] * level.num_leaves))} there",
+                f"{label}{path} is {outline(given)}, but {model} has "
+                f"{outline(level.unflatten([0] * level.num_leaves))} there",
                 hint=_first_unmatched(steps, given, path, label),
             ) from None
         pending += reversed(list(zip(paths(level, path), wanted.children(), parts, strict=True)))
@@ -82,7 +84,12 @@ def _top_level(tree: Any) -> Structure | None:
     return flatten(tree)[1].one_level()
 
 
-def _outline(tree: Any) -> str:
+def is_leaf(tree: Any) -> bool:
+    return _top_level(tree) is None
+
+
+def outline(tree: Any) -> str:
+    """The top of a tree, in words."""
     kind = type(tree).__name__
     if isinstance(tree, dict):
         return f"a {kind} with the keys {list(tree)}"

@@ -11,4 +11,6 @@ NOT_OPS = {
     *("load", "save"),
     # Running
     *("computation", "evaluate"),
+    # Values, and functions of them
+    *("grad", "jit", "tensor", "to_device", "tree_map", "value_and_grad"),
 }

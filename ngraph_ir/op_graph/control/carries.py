@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ngraph_ir.op_graph import dtypes, trees
+from ngraph_ir.op_graph.axes import NO_AXES, Axes
 from ngraph_ir.op_graph.constructor import Tags, require_keywords
 from ngraph_ir.op_graph.control.body import parameter_like
 from ngraph_ir.op_graph.control.scope import Scope
@@ -15,7 +16,7 @@ from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import filled
-from ngraph_ir.op_graph.ops.operands import converted, valued
+from ngraph_ir.op_graph.ops.operands import LateNumber, converted, valued
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.origin import Origin, current_origin
 
@@ -52,22 +53,34 @@ class Tree:
             )
         if isinstance(leaf, np.generic):
             return filled(leaf.item(), dtypes.as_dtype(leaf.dtype))
-        if isinstance(leaf, int):
-            return filled(leaf, dtypes.INT32 if -(2**31) <= leaf < 2**31 else dtypes.INT64)
-        return filled(leaf, dtypes.FLOAT32)
+        if _is_float(leaf):
+            return _filled(leaf, dtypes.FLOAT32)
+        return _filled(leaf, dtypes.INT32 if -(2**31) <= leaf < 2**31 else dtypes.INT64)
 
     def ops(self) -> list[Op]:
         return [self.op(position, leaf) for position, leaf in enumerate(self.leaves)]
 
 
 def is_number(leaf: Any) -> bool:
-    return isinstance(leaf, int | float | np.number | np.bool_)
+    return isinstance(leaf, int | float | np.number | np.bool_ | LateNumber)
+
+
+def _is_float(number: Any) -> bool:
+    if isinstance(number, LateNumber):
+        return number.is_float
+    return isinstance(number, float | np.floating)
+
+
+def _filled(number: Any, dtype: dtypes.DType, axes: Axes = NO_AXES) -> Op:
+    if isinstance(number, LateNumber):
+        return broadcast_to(number.as_op(dtype), axes)
+    return filled(number, dtype, axes)
 
 
 def number_beside(number: Any, other: Op) -> Op:
     """A number in the type of `other`, unless that would drop its fraction."""
-    is_lost = isinstance(number, float | np.floating) and not dtypes.is_float(other.dtype)
-    return filled(number, dtypes.FLOAT32 if is_lost else other.dtype)
+    is_lost = _is_float(number) and not dtypes.is_float(other.dtype)
+    return _filled(number, dtypes.FLOAT32 if is_lost else other.dtype)
 
 
 def as_predicate(value: Any, role: str) -> Op:
@@ -132,7 +145,7 @@ class Carry:
         dtype = dtypes.promote(old.dtype, new.dtype)
         if not is_number(leaf) or (dtype == old.dtype and new.axes.is_sub_set(old.axes)):
             return old
-        return filled(leaf, dtype, new.axes | old.axes)
+        return _filled(leaf, dtype, new.axes | old.axes)
 
     def _checked(self, position: int, new: Op) -> Op:
         old, path = self.initial[position], self._paths[position]

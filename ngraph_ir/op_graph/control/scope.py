@@ -7,6 +7,7 @@ as an argument, so running the body again, as derivatives do, repeats it.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, element_of
 from ngraph_ir.op_graph.ops.state import Assign, AssignWhere, Sequential, doall
 from ngraph_ir.op_graph.ordering import Version
 from ngraph_ir.op_graph.rebuild import rebuilt
+
+# Writes that a body has taken over. Nothing depends on them, and yet they are not left out.
+enclosed_writes: weakref.WeakSet[Op] = weakref.WeakSet()
 
 
 class Closed(NamedTuple):
@@ -134,6 +138,8 @@ class _Closer(EffectResolver):
             return scope.capture(op)
         if isinstance(primitive, Parameter):
             raise escaped(op)
+        if not primitive.has_value:
+            enclosed_writes.add(op)
         if isinstance(primitive, RandomBits | RandomStream):
             return primitive.drawn(scope.new_stream())
         if isinstance(primitive, Sequential | Assign | Seen | Print):

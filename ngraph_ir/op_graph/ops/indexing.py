@@ -153,7 +153,9 @@ def checked_indices(indices: Operand, axis: Axis, wraps: bool = True) -> Op:
         raise GraphError.at_source("indices cannot be bool", [op], "select by a mask with ng.where")
     checking = CheckedIndex(axis, wraps)
     checked = Op(checking, op)
-    if isinstance(op._primitive, Constant) and axis.length is not None and 0 not in op.axes.lengths:
+    # The value of an `ng.tensor` is data, which a branch that is not taken need not fit.
+    is_known = type(op) is Op and axis.length is not None and 0 not in op.axes.lengths
+    if is_known and isinstance(op._primitive, Constant):
         checking.check(checked, op._primitive.value)
     return checked
 

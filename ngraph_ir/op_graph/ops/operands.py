@@ -39,6 +39,15 @@ class Cast(Primitive):
         return {}
 
 
+class LateNumber:
+    """A Python number whose value each call supplies. As an operand it is typed like a literal."""
+
+    is_float: bool
+
+    def as_op(self, dtype: DType) -> Op:
+        raise NotImplementedError
+
+
 def converted(x: Op, dtype: DType) -> Op:
     return x if x.dtype == dtype else Op(Cast(dtype), x)
 
@@ -49,6 +58,8 @@ def cast(x: Operand, dtype: DTypeLike, **_: Unpack[Tags]) -> Op:
     target = dtypes.as_dtype(dtype)
     if isinstance(x, Op):
         return converted(valued(x), target)
+    if isinstance(x, LateNumber):
+        return converted(x.as_op(dtypes.FLOAT64 if x.is_float else dtypes.INT64), target)
     return filled(_number(x), target)
 
 
@@ -57,7 +68,7 @@ def as_op(x: Any) -> Op:
     if isinstance(x, Op):
         return x
     refuse_bool(x)
-    return constant(x)
+    return x.as_op(dtypes.FLOAT32) if isinstance(x, LateNumber) else constant(x)
 
 
 def valued(x: Any) -> Op:
@@ -76,6 +87,8 @@ def operand_as(x: Operand, dtype: DType) -> Op:
     """An op or a literal, in `dtype`."""
     if isinstance(x, Op):
         return converted(valued(x), dtype)
+    if isinstance(x, LateNumber):
+        return x.as_op(dtype)
     number = _number(x)
     if isinstance(number, float):
         return filled(number, dtype)
@@ -98,7 +111,7 @@ def common_dtype(operands: Sequence[Operand]) -> DType:
     dtype = reduce(dtypes.promote, types)
     for x in operands:
         if not isinstance(x, Op):
-            is_float = isinstance(_number(x), float)
+            is_float = x.is_float if isinstance(x, LateNumber) else isinstance(_number(x), float)
             dtype = dtypes.as_float(dtype) if is_float else dtypes.as_number(dtype)
     return dtype
 
@@ -107,10 +120,11 @@ def comparable(operands: Sequence[Operand]) -> tuple[Operand, ...]:
     """A literal beyond an integer type's range compares as infinity does, as in `bytes < 256`."""
     low, high = dtypes.extremes(common_dtype(operands))
 
-    def replaced(number: float) -> float:
+    def replaced(x: Any) -> float:
+        number: Any = x if isinstance(x, LateNumber) else _number(x)
         return math.inf if number > high else -math.inf if number < low else number
 
-    return tuple([x if isinstance(x, Op) else replaced(_number(x)) for x in operands])
+    return tuple([x if isinstance(x, Op) or high == math.inf else replaced(x) for x in operands])
 
 
 def working_dtype(natural: DType, asked: DTypeLike | None) -> tuple[DType, DType]:
@@ -142,7 +156,7 @@ def _number(x: Any) -> int | float:
     if type(x) is float or type(x) is int:
         return x
     refuse_bool(x)
-    is_numeric = isinstance(x, int | float | np.generic | np.ndarray)
+    is_numeric = isinstance(x, int | float | np.generic | np.ndarray | LateNumber)
     if is_numeric and (array := dtypes.as_array(x)).ndim == 0:
         return float(array) if dtypes.is_float(array.dtype) else int(array)
     raise TypeError(

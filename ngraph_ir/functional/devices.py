@@ -1,0 +1,95 @@
+"""Where tensors live. All that touches a device's buffers goes through `Device`."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.computation import Computation
+from ngraph_ir.transformers.registry import make_transformer
+
+# A device's own storage for one tensor, with the DLPack methods. It is never written again.
+Buffer: TypeAlias = Any
+
+
+class DeviceError(GraphError):
+    """A device is misspelt or absent, or operands are on different ones."""
+
+
+class Device(ABC):
+    name: str
+
+    @abstractmethod
+    def upload(self, array: Array) -> Buffer:
+        """A buffer with the array's values. It may share the array's memory."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer) -> Array:
+        """The values on the host. They may share the buffer's memory."""
+
+    @abstractmethod
+    def view(self, op: Op, buffer: Buffer) -> Buffer:
+        """The result of a slice or a relabelling, which shares its operand's memory."""
+
+    @abstractmethod
+    def make_transformer(self) -> Transformer: ...
+
+    @abstractmethod
+    def launcher(self, computation: Computation) -> Callable[..., Sequence[Buffer]]:
+        """The computation as a function from buffers and Python numbers to buffers."""
+
+
+class Host(Device):
+    """Buffers are NumPy arrays, and `set_transformer_factory` chooses what computes on them."""
+
+    name = "cpu"
+
+    def upload(self, array: Array) -> Buffer:
+        return array
+
+    def download(self, buffer: Buffer) -> Array:
+        return buffer
+
+    def view(self, op: Op, buffer: Buffer) -> Buffer:
+        return op._primitive.reference(op, buffer)
+
+    def make_transformer(self) -> Transformer:
+        return make_transformer()
+
+    def launcher(self, computation: Computation) -> Callable[..., Sequence[Buffer]]:
+        return computation.__call__
+
+
+HOST = Host()
+
+
+def device_named(name: str) -> Device:
+    if not isinstance(name, str):
+        raise TypeError(f"a device is a string such as 'cpu' or 'gpu:1', not {name!r}")
+    if name == HOST.name:
+        return HOST
+    if re.fullmatch(r"gpu(:[0-9]+)?", name):
+        raise DeviceError.at_source(
+            f"the device {name!r} is not available: this version has no gpu transformer",
+            hint="use 'cpu'",
+        )
+    raise DeviceError.at_source(
+        f"there is no device {name!r}", hint="devices are spelt 'cpu', 'gpu' and 'gpu:1'"
+    )
+
+
+def common_device(devices: Iterable[Device]) -> Device:
+    """The one device of some tensors; the host if there are none."""
+    first, *others = dict.fromkeys(devices) or [HOST]
+    if others:
+        raise DeviceError.at_source(
+            f"the tensors are on different devices, {first.name!r} and {others[0].name!r}",
+            hint="move them to one with ng.to_device",
+        )
+    return first

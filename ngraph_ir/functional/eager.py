@@ -1,0 +1,197 @@
+"""Public ops on tensors compute at once.
+
+A call is built as a small graph, whose program `kernels` finds or compiles. If the arguments are
+plain enough to be a key, the next such call goes straight to that program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ngraph_ir.functional.devices import common_device
+from ngraph_ir.functional.evaluation import computed, is_computable
+from ngraph_ir.functional.kernels import Launch, current_kernels, stand_in
+from ngraph_ir.functional.tensors import Tensor
+from ngraph_ir.functional.tracing import Trace, active_trace, ops_in
+from ngraph_ir.functional.value_types import ValueType, axis_key, value_type
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
+from ngraph_ir.op_graph.dtypes import FLOAT64, DType
+from ngraph_ir.op_graph.errors import GraphError, OutOfRangeError
+from ngraph_ir.op_graph.op import Op, serials
+from ngraph_ir.op_graph.ops import arithmetic, leaves, logic
+from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.op_graph.ops.operands import LateNumber, converted
+from ngraph_ir.op_graph.origin import active_origin
+from ngraph_ir.op_graph.source import caller_line
+
+Build = Callable[..., Any]
+
+# These describe graphs, whatever they are given.
+_DERIVATIVES = "ngraph_ir.autodiff"
+_NEVER_EAGER = frozenset({leaves.__name__, _DERIVATIVES})
+# Here every positional float is an operand, so one shortcut serves all its values.
+_ANY_FLOAT = frozenset({arithmetic.__name__, logic.__name__})
+_SELF_DESCRIBING = (int, bool, str, range, type, type(None), type(...))
+
+
+class _Shortcut(NamedTuple):
+    launch: Launch
+    constants: list[Any]
+    types: list[ValueType]
+    is_tuple: bool
+
+
+class _Unkeyable(Exception):
+    """An argument is a graph op, or something whose meaning may change, such as a function."""
+
+
+def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What every public op does with its arguments."""
+    if (trace := active_trace.get()) is not None:
+        return trace.call(build, args, kwargs)
+    if active_origin.get() is not None:
+        return build(*args, **kwargs)
+    key: list[object] = [build]
+    buffers: list[Any] = []
+    try:
+        for arg in args:
+            if type(arg) is Tensor:
+                key.append(arg._type)
+                buffers.append(arg._buffer)
+            elif type(arg) is float and build.__module__ in _ANY_FLOAT:
+                key.append(float)
+                buffers.append(arg)
+            else:
+                key.append(_key(arg, buffers))
+        if kwargs:
+            key.append((_Shortcut, _key(kwargs, buffers)))
+    except _Unkeyable:
+        key, buffers = [], []
+    shortcut = current_kernels().calls.get(tuple(key))
+    if shortcut is None:
+        has_tensor = any(type(buffer) is not float for buffer in buffers)
+        if not has_tensor or (shortcut := _make_shortcut(build, args, kwargs)) is None:
+            return _without_shortcut(build, args, kwargs)
+        current_kernels().remember(tuple(key), shortcut)
+    launch, constants, types, is_tuple = shortcut
+    try:
+        results = launch(*buffers, *constants)
+    except OutOfRangeError as error:
+        raise _blaming_caller(error) from None
+    line = caller_line()
+    if is_tuple:
+        return tuple([Tensor(kind, each, line) for kind, each in zip(types, results, strict=True)])
+    return Tensor(types[0], results[0], line)
+
+
+def _blaming_caller(error: OutOfRangeError) -> OutOfRangeError:
+    """A cached program knows only the line that it was first compiled for."""
+    return OutOfRangeError.at_source(str(error).partition("\n")[0])
+
+
+def _key(arg: Any, buffers: list[Any]) -> object:
+    kind = type(arg)
+    if kind is Tensor:
+        buffers.append(arg._buffer)
+        return arg._type
+    if kind in _SELF_DESCRIBING or isinstance(arg, np.dtype):
+        return kind, arg
+    if kind is list or kind is tuple or kind is Axes:
+        return kind, *[_key(item, buffers) for item in arg]
+    if kind is dict:
+        return kind, *[_key(item, buffers) for item in arg.items()]
+    if kind is slice:
+        return kind, *[_key(item, []) for item in (arg.start, arg.stop, arg.step)]
+    if isinstance(arg, Axis):
+        return Axis, axis_key(arg)
+    if isinstance(arg, float | np.generic):
+        return kind, repr(arg)
+    raise _Unkeyable
+
+
+class _AnyFloat(LateNumber):
+    is_float = True
+
+    def __init__(self) -> None:
+        self.parameter = Op(Storage("placeholder", NO_AXES, FLOAT64))
+
+    def as_op(self, dtype: DType) -> Op:
+        return converted(self.parameter, dtype)
+
+
+def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Shortcut | None:
+    """Builds on placeholders, so that nothing in the program depends on the tensors' values."""
+    if "name" in kwargs or "metadata" in kwargs or build.__module__ in _NEVER_EAGER:
+        return None
+    inputs: list[Op] = []
+    devices = []
+
+    def replaced(arg: Any, is_operand: bool = False) -> Any:
+        if type(arg) is Tensor:
+            inputs.append(stand_in(arg))
+            devices.append(arg._type.device)
+            return inputs[-1]
+        if is_operand and type(arg) is float:
+            number = _AnyFloat()
+            inputs.append(number.parameter)
+            return number
+        if type(arg) is dict:
+            return dict(map(replaced, arg.items()))
+        return type(arg)(map(replaced, arg)) if type(arg) in (list, tuple) else arg
+
+    with Trace():
+        are_operands = build.__module__ in _ANY_FLOAT
+        built = build(*[replaced(arg, are_operands) for arg in args], **replaced(kwargs))
+    is_tuple = type(built) is tuple
+    results = built if is_tuple else (built,)
+    if not all(isinstance(op, Op) and op._primitive.has_value for op in results):
+        return None
+    if not {op for op in Op.ordered_ops(results) if op._storage_kind} <= set(inputs):
+        return None
+    device = common_device(devices)
+    launch, constants = current_kernels().launcher(results, inputs, device)
+    types = [value_type(op.axes, op.dtype, device) for op in results]
+    return _Shortcut(launch, constants, types, is_tuple)
+
+
+def _without_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if build.__module__ in _NEVER_EAGER:
+        if build.__module__ == _DERIVATIVES:
+            _refuse_tensor_dependent(args[0] if args else kwargs.get("dependent"))
+        return build(*args, **kwargs)
+    if not any(map(_may_hold_tensor, _flat([args, kwargs]))):
+        return build(*args, **kwargs)
+    first_serial = next(serials)
+    with Trace() as trace:
+        built = trace.call(build, args, kwargs)
+    if not is_computable(ops_in(built)):
+        return built
+    try:
+        return computed(built, first_serial)
+    except OutOfRangeError as error:
+        raise _blaming_caller(error) from None
+
+
+def _flat(arg: Any) -> Iterator[Any]:
+    if type(arg) in (list, tuple, dict):
+        for item in arg.values() if type(arg) is dict else arg:
+            yield from _flat(item)
+    else:
+        yield arg
+
+
+def _may_hold_tensor(arg: Any) -> bool:
+    plain = (*_SELF_DESCRIBING, Op, Axis, Axes, float, slice, np.generic, np.ndarray, np.dtype)
+    return type(arg) is Tensor or not isinstance(arg, plain)
+
+
+def _refuse_tensor_dependent(dependent: Any) -> None:
+    if isinstance(dependent, Tensor):
+        raise GraphError.at_source(
+            "cannot differentiate a tensor: it is a value, and keeps no record of its making",
+            [dependent],
+            "differentiate the function that computes it, with ng.grad",
+        )

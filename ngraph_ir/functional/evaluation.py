@@ -1,0 +1,82 @@
+"""Computes, at once, graphs that were built on tensors."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from ngraph_ir.functional.devices import common_device
+from ngraph_ir.functional.kernels import current_kernels
+from ngraph_ir.functional.state import require_current, shared_transformer
+from ngraph_ir.functional.tensors import Tensor
+from ngraph_ir.functional.value_types import value_type
+from ngraph_ir.op_graph import trees
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.random import RandomBits
+from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.op_graph.source import caller_line
+from ngraph_ir.op_graph.walk import post_order
+
+# Ops that depend on a placeholder or on state. Walks stop at them, so a long graph is walked once.
+_open_ops: weakref.WeakSet[Op] = weakref.WeakSet()
+# What each random op that has met a tensor drew. It is one draw, however often it is used.
+_draws: weakref.WeakKeyDictionary[Op, Tensor] = weakref.WeakKeyDictionary()
+
+
+def is_computable(results: Sequence[Op]) -> bool:
+    """Whether `results` depend on a tensor, and on nothing that a transformer must supply."""
+    ops = post_order(results, lambda op: () if op in _open_ops else op._predecessors())
+    for op in ops:
+        if isinstance(op, Tensor):
+            continue
+        if op._storage_kind or any(earlier in _open_ops for earlier in op._predecessors()):
+            _open_ops.add(op)
+    return _open_ops.isdisjoint(results) and any(isinstance(op, Tensor) for op in ops)
+
+
+def computed(tree: Any, first_serial: int, effects: Sequence[Op] = ()) -> Any:
+    """`tree` with tensors for its ops. Those from `first_serial` on were built for this call."""
+    leaves, structure = trees.flatten(tree)
+    results = [leaf for leaf in leaves if isinstance(leaf, Op)]
+    roots = [*results, *effects]
+    older = [
+        op
+        for op in Op.ordered_ops(roots)
+        if op._serial < first_serial and not isinstance(op, Tensor)
+    ]
+    if draws := {op: _draw(op) for op in older if isinstance(op._primitive, RandomBits)}:
+        roots = substitute(roots, draws)
+    values = iter(_run(roots))
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, Op):
+            leaves[position] = value = next(values)
+            if value is not None and leaf._asked_name and leaf._serial > first_serial:
+                value.name = leaf._asked_name
+    return structure.unflatten(leaves)
+
+
+def _draw(bits: Op) -> Tensor:
+    if bits not in _draws:
+        (drawn,) = _run([bits])
+        assert drawn is not None
+        _draws[bits] = drawn
+    return _draws[bits]
+
+
+def _run(results: Sequence[Op]) -> list[Tensor | None]:
+    ops = Op.ordered_ops(results)
+    device = common_device(op._type.device for op in ops if isinstance(op, Tensor))
+    if any(op._storage_kind for op in ops if not isinstance(op, Tensor)):
+        # The cache would keep the variables alive, so such a program serves one call.
+        transformer = shared_transformer(device)
+        require_current(ops, transformer)
+        buffers = device.launcher(transformer.computation(list(results)))()
+    else:
+        launch, constants = current_kernels().launcher(results, (), device)
+        buffers = launch(*constants)
+    line = caller_line()
+    return [
+        None if buffer is None else Tensor(value_type(op.axes, op.dtype, device), buffer, line)
+        for op, buffer in zip(results, buffers, strict=True)
+    ]

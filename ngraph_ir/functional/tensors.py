@@ -1,0 +1,201 @@
+"""A tensor: a value on a device, which is also a constant wherever an op is expected."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.functional.devices import HOST, Buffer, Device, device_named
+from ngraph_ir.functional.value_types import ValueType, value_type
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, DerivedAxis, make_axes
+from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.lengths import Total
+from ngraph_ir.op_graph.matching import aligned
+from ngraph_ir.op_graph.op import Op, serials
+from ngraph_ir.op_graph.ops.leaves import Constant, fits, shape_hint
+from ngraph_ir.op_graph.source import SourceLine, caller_line
+from ngraph_ir.shaped.positional import shape_axes
+
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.mod: "__rmod__",
+    np.power: "__rpow__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+}
+
+
+class Tensor(Op):
+    """Numbers with named axes, on a device. It never changes. `ng.tensor` makes one."""
+
+    __slots__ = ("_buffer", "_constant", "_type")
+
+    def __init__(self, kind: ValueType, buffer: Buffer, line: SourceLine) -> None:
+        # Every eager op ends here, so the work of `Op.__init__` is left out or put off.
+        self._type = kind
+        self._buffer = buffer
+        self._constant: Constant | None = None
+        self.axes = kind.axes
+        self.dtype = kind.dtype
+        self.args = ()
+        self.metadata = {}
+        self._line = line
+        self._serial = next(serials)
+        self._follows = self._name = self._asked_name = self._backward = None
+
+    @property
+    def _primitive(self) -> Constant:  # type: ignore[override]
+        if self._constant is None:
+            self._constant = Constant(np.asarray(self.__array__(), order="C"), self.axes)
+        return self._constant
+
+    @property
+    def device(self) -> str:
+        return self._type.device.name
+
+    def numpy(self) -> Array:
+        """A copy on the host, with dimensions in the order of `axes`."""
+        return self.__array__().copy()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.axes.size != 1:
+            raise GraphError.at_source(
+                f"a tensor of {self.axes.size} elements is not one number",
+                [self],
+                "reduce it first, as in ng.max(x, out_axes=())",
+            )
+        return self.__array__().item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        view = self._type.device.download(self._buffer).view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __array_ufunc__(  # type: ignore[override]
+        self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any
+    ) -> Any:
+        """NumPy's functions see an array. But `numpy_scalar * tensor` comes here too."""
+        first = operands[0]
+        is_scalar = isinstance(first, np.generic | np.ndarray) and first.ndim == 0
+        if is_scalar and method == "__call__" and not options and ufunc in _REFLECTED:
+            return getattr(self, _REFLECTED[ufunc])(first)
+        if any(isinstance(each, Op) for each in options.get("out", ())):
+            raise TypeError("a tensor never changes, so it cannot be the output of a ufunc")
+        arrays = [each.__array__() if isinstance(each, Tensor) else each for each in operands]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._buffer.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._buffer.__dlpack_device__()
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float | np.number | np.ndarray):
+            raise TypeError("== and != compare tensors by identity; use ng.equal, or float(x)")
+        return self is other
+
+    __hash__ = Op.__hash__
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        head = f"<tensor {self.dtype.name}{self.axes} shape={self.axes.lengths} on {self.device}:"
+        values = np.array2string(self.__array__(), separator=", ")
+        return head + ("\n" if "\n" in values else " ") + values + ">"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self.__array__(), self.axes, self.dtype, self.device)
+
+
+def tensor(
+    array: Any,
+    axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    device: str = "cpu",
+    copy: bool = True,
+) -> Tensor:
+    """The numbers of `array` on a device. float64 becomes float32 unless `dtype` asks for it.
+
+    `axes` may be plain names; without them the axes are those of `ngraph_ir.shaped`. A scalar
+    fills the axes. With `copy=False` the tensor may share the array, which must then not change.
+    """
+    target = device_named(device)
+    if isinstance(array, Tensor):
+        axes = array.axes if axes is None else axes
+        dtype = array.dtype if dtype is None else dtype
+    elif isinstance(array, Op):
+        raise TypeError(f"ng.tensor takes numbers, and {array!r} has none until it is computed")
+    values = dtypes.as_array(array)
+    wanted = shape_axes(values.shape) if axes is None else _given_axes(axes)
+    if isinstance(array, Tensor) and wanted.is_equal_set(array.axes):
+        values = aligned(values, array.axes, wanted)
+    if not values.ndim:
+        values, copy = np.broadcast_to(values, wanted._extents), True
+    element = _natural(values.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    return _uploaded(values, _with_lengths(wanted, values.shape), element, target, copy)
+
+
+def from_array(array: Any, device: Device = HOST, copy: bool = True) -> Tensor:
+    """A tensor with positional axes."""
+    values = dtypes.as_array(array)
+    return _uploaded(values, shape_axes(values.shape), _natural(values.dtype), device, copy)
+
+
+def on_device(x: Tensor, device: Device) -> Tensor:
+    if x._type.device is device:
+        return x
+    return _uploaded(x.__array__(), x.axes, x.dtype, device, copy=True)
+
+
+def _uploaded(values: Array, axes: Axes, dtype: DType, device: Device, copy: bool) -> Tensor:
+    if values.dtype != dtype:
+        values, copy = dtypes.convert(values, dtype), False
+    values = np.array(values, order="C", copy=copy or None).view(dtype)
+    return Tensor(value_type(axes, dtype, device), device.upload(values), caller_line())
+
+
+def _natural(dtype: DType) -> DType:
+    is_wide_float = dtype.kind == "f" and dtype.itemsize > 4
+    return dtypes.FLOAT32 if is_wide_float else dtypes.as_dtype(dtype)
+
+
+def _given_axes(axes: AxesPick) -> Axes:
+    if isinstance(axes, str):
+        axes = [axes]
+    if isinstance(axes, Iterable) and not isinstance(axes, Mapping | Axes):
+        axes = [Axis(name=item) if isinstance(item, str) else item for item in axes]
+    return make_axes(axes)
+
+
+def _with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
+    if not fits(shape, axes):
+        raise IncompatibleAxesError.at_source(
+            f"an array of shape {shape} does not fit the axes {axes}", hint=shape_hint(shape, axes)
+        )
+    return Axes._distinct(
+        DerivedAxis(axis, Total(length), ()) if axis.length is None else axis
+        for axis, length in zip(axes, shape, strict=True)
+    )
