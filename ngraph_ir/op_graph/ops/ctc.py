@@ -9,6 +9,7 @@ from typing import Unpack
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.control.checkpoint import checkpoint
 from ngraph_ir.op_graph.control.scan import scan
 from ngraph_ir.op_graph.dtypes import FLOAT64
 from ngraph_ir.op_graph.lengths import Total
@@ -116,7 +117,8 @@ def ctc(
 
     axes = Axes([samples, prefix])
     start = select(EQUAL(Op(Iota(prefix)), 0), 0, never)
-    paths, _ys = scan(step, (broadcast_to(start, axes), broadcast_to(never, axes)), scores, frames)
+    initial = broadcast_to(start, axes), broadcast_to(never, axes)
+    paths, _ys = scan(checkpoint(step), initial, scores, frames)
     longest = Op(Size(Axes(prefix))) - 1
     chance = Op(Gather(prefix), _either(*paths), MINIMUM(lengths, longest))
     cannot_fit = OR(GREATER(lengths, longest), LESS(chance, _NEVER / 2))
