@@ -12,7 +12,8 @@ from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
 from ngraph_ir.op_graph.ops.joining import Concat, Window
 from ngraph_ir.op_graph.ops.operands import Cast
-from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce
+from ngraph_ir.op_graph.ops.pooling import MaxPool
+from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import WHOLE, Slice, Update
 from ngraph_ir.op_graph.ops.softmax import LogSoftmax, Softmax
@@ -23,7 +24,7 @@ Contraction = Dot | Correlation
 
 _BY_NAME = (
     *(Elementwise, Cast, Dot, Correlation, Reduce, ArgReduce, Softmax, LogSoftmax),
-    *(CheckedIndex, Gather, Scatter, Concat, Window, Merge, Split),
+    *(CheckedIndex, Gather, Scatter, Concat, Window, Merge, Split, Variance, MaxPool),
 )
 _BY_POSITION = (Broadcast, Relabel, Slice, Update)
 
