@@ -49,7 +49,7 @@ def test_naming_a_result_never_renames_an_operand():
 def test_metadata_is_copied_and_reaches_the_parts_of_a_composed_op():
     tags = {"layer": "first"}
     x = ng.placeholder([A])
-    y = ng.variance(x, metadata=tags)
+    y = ng.L2_norm(x, metadata=tags)
     tags.clear()
     parts = [op for op in ng.Op.ordered_ops([y]) if op is not x]
     assert len(parts) > 1
