@@ -83,8 +83,8 @@ class Case:
             # As floats they must not cancel, and sums of their squares must stay finite.
             specials = np.minimum(specials[specials >= 0].astype(np.uint64), 2**56)
         for position in free:
-            # About half of the rows and of the columns get none, and others get several.
-            chosen = rng.random(values[position].shape) < 1 / max(values[position].shape, default=2)
+            # About a third of the longest lines get none, and others get several.
+            chosen = rng.random(values[position].shape) < 1 / max([2, *values[position].shape])
             values[position][chosen] = rng.choice(specials, chosen.sum())
         return values
 
