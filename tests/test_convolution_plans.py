@@ -111,3 +111,16 @@ def test_windows_inside_a_loop(transformer):
     )
     for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("order", ["NCHW", "CHWN"])
+def test_images_are_laid_out_channel_last_whatever_the_input_s_order(order):
+    lengths = {"N": 16, "C": 3, "H": 32, "W": 32}
+    x = ng.placeholder({name: lengths[name] for name in order})
+    y = ng.pool(normalised(convolved(x, 48)), {"H": 2, "W": 2}, "avg")
+    y = ng.pool(normalised(convolved(y, 48)), {"H": 2, "W": 2})
+    cost = ng.squared_L2(ng.dot(y, weights(Y=10, C=48, H=8, W=8)), out_axes=())
+    runs = [run for size, run in writes(ng.deriv(cost, list(cost.variables())), x) if size > 2**16]
+    # Neighbouring loops may have merged with the channel's.
+    assert runs
+    assert all(run % 48 == 0 for run in runs), runs

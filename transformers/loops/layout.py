@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from ngraph_ir.transformers.loops.expressions import Buffer, Index, Var, row_major
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
+from ngraph_ir.transformers.loops.window_rules import sliding_keys
 
 # A contraction's innermost loop fills vectors of about this many elements.
 _TYPICAL_LANES = 16
@@ -19,11 +20,49 @@ _TYPICAL_LANES = 16
 Strides = dict[Var, int]
 
 
+class _Images:
+    """Tensors that windows slide over. Their vectors should not run along a sliding axis, which is
+    padded and strided, and should run along the same axis in a value and in its gradient."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self._sliding = sliding_keys(s.op for group in groups for s in group.statements)
+        self._minors: set[Var] = set()
+
+    def _is_image(self, loops: Iterable[Var]) -> bool:
+        return any(var.key in self._sliding for var in loops)
+
+    def note(self, group: Group) -> None:
+        outer = [var for var in group.order if var in group.outer]
+        if self._is_image(outer) and outer[-1].key not in self._sliding:
+            self._minors.add(outer[-1])
+
+    def usual_minor(self, loops: Sequence[Var]) -> Var | None:
+        known = (var for var in reversed(loops) if var in self._minors)
+        return next(known, None) if self._is_image(loops) else None
+
+    def penalty(self, var: Var, own: Strides, loops: Sequence[Var]) -> float:
+        """A factor on the cost of vectors along `var`, which a product's operand `own` has."""
+        if var.key in self._sliding:
+            return 3
+        if var in self._minors and self._is_image(loops):
+            return 0.7
+        # Vectors across the samples would have the windows packed, rather than the filters.
+        return 1.2 if self._is_image(own.keys() & loops) else 1
+
+
+def _only_fills(group: Group) -> bool:
+    """The background of a buffer has no say in its layout."""
+    first = group.statements[0]
+    return first.is_solitary and not first.loads
+
+
 def choose_layouts(groups: Sequence[Group]) -> None:
-    for group in groups:
+    images = _Images(groups)
+    for group in sorted(groups, key=_only_fills):
         if group.kind in (Kind.GUARD, Kind.REGION, Kind.JOIN):
             continue
-        group.order = _loop_order(group)
+        group.order = _loop_order(group, images)
+        images.note(group)
         for statement in group.statements:
             if statement.buffer is not None and statement.buffer.strides is None:
                 _follow_loops(statement.buffer, statement.index, group.order)
@@ -66,7 +105,7 @@ def _minor(strides: Strides) -> Var:
     return min(strides, key=strides.__getitem__)
 
 
-def _loop_order(group: Group) -> tuple[Var, ...]:
+def _loop_order(group: Group, images: _Images) -> tuple[Var, ...]:
     natural = list(dict.fromkeys(var for s in group.statements for var in s.loops + s.serial))
     accesses = _settled_accesses(group.statements, group)
     votes = Counter[Var]()
@@ -77,12 +116,14 @@ def _loop_order(group: Group) -> tuple[Var, ...]:
         product = next(s for s in group.statements if s.kind is Kind.CONTRACT)
         outer = list(product.loops)
         if len(model) < len(outer):
-            minor = _contraction_minor(product, votes)
+            minor = _contraction_minor(product, votes, images)
             model = {minor: 1}
         operands = [_strides(value.buffer, value.index) for value in product.values]
         inner = sorted(product.serial, key=lambda var: -sum(s.get(var, 0) for s in operands))
         return (*_ordered_like(outer, model), *inner)
-    return tuple(_ordered_like(natural, model))
+    order = _ordered_like(natural, model)
+    minor = None if len(model) == len(natural) else images.usual_minor(natural)
+    return tuple(sorted(order, key=lambda var: var == minor))
 
 
 def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
@@ -93,7 +134,7 @@ def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
     return [next(modelled) if var in model else var for var in loops]
 
 
-def _contraction_minor(product: Statement, votes: Counter[Var]) -> Var:
+def _contraction_minor(product: Statement, votes: Counter[Var], images: _Images) -> Var:
     """The result's axis for vectors: it should fill them, and be contiguous in its operand."""
     x, y = (_strides(value.buffer, value.index) for value in product.values)
 
@@ -103,6 +144,7 @@ def _contraction_minor(product: Statement, votes: Counter[Var]) -> Var:
         reuse = _points(row for row in product.loops if row in other and row not in own)
         # Transposing an element costs about as much as this many multiplications by it.
         packing = 0 if own.get(var, 1) == 1 else 8
-        return waste * (1 + packing / reuse) * (0.99 if votes[var] else 1) + 100 * (var in other)
+        bias = images.penalty(var, own, product.loops) * (0.99 if votes[var] else 1)
+        return waste * (1 + packing / reuse) * bias + 100 * (var in other)
 
     return min(reversed(product.loops), key=cost)
