@@ -9,6 +9,7 @@ from ngraph_ir.functional.programs import TracedProgram
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.program import Stats
 
 
@@ -27,16 +28,21 @@ class Compiled:
         self._paths = parameters.paths(call)
 
     @property
+    def computation(self) -> Computation:
+        """The traced graph on flat lists of leaves, which `ng.save` and `Saver` take."""
+        return self._program.computation
+
+    @property
     def transformer(self) -> Transformer:
-        return self._program.computation.transformer
+        return self.computation.transformer
 
     @property
     def stats(self) -> Stats:
-        return self._program.computation.stats
+        return self.computation.stats
 
     def ir(self, stage: str | None = None) -> str:
         """The program as text at one stage of compilation, or by default at each in turn."""
-        return self._program.computation.ir(stage)
+        return self.computation.ir(stage)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._parameters.normalised(args, kwargs) if kwargs else (args, kwargs)

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
@@ -38,6 +40,10 @@ class Device(ABC):
         """The result of a slice or a relabelling, which shares its operand's memory."""
 
     @abstractmethod
+    def compact(self, buffer: Buffer) -> Buffer:
+        """The buffer, or a row-major copy of a view: not every reader of DLPack takes strides."""
+
+    @abstractmethod
     def make_transformer(self) -> Transformer: ...
 
     @abstractmethod
@@ -58,6 +64,9 @@ class Host(Device):
 
     def view(self, op: Op, buffer: Buffer) -> Buffer:
         return op._primitive.reference(op, buffer)
+
+    def compact(self, buffer: Buffer) -> Buffer:
+        return np.asarray(buffer, order="C")
 
     def make_transformer(self) -> Transformer:
         return make_transformer()

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 from ngraph_ir.autodiff import deriv
 from ngraph_ir.functional.arguments import Parameters
 from ngraph_ir.functional.evaluation import computed
-from ngraph_ir.functional.leaves import is_array, is_integer_number, is_number
-from ngraph_ir.functional.tensors import Tensor, from_array
+from ngraph_ir.functional.leaves import is_integer_number, is_number, with_tensors
+from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import Trace, is_building_graph, ops_in
 from ngraph_ir.op_graph import dtypes, trees
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
@@ -58,7 +58,7 @@ def _differentiated(
         given = parameters.labelled((args, kwargs))
         names = [_argument_name(choice, list(given), len(args)) for choice in choices]
         chosen = {name: _Independents(given[name], name) for name in names}
-        values = [chosen[n].tree if n in chosen else _with_tensors(given[n]) for n in given]
+        values = [chosen[n].tree if n in chosen else with_tensors(given[n]) for n in given]
         value = function(
             *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
         )
@@ -103,18 +103,11 @@ def _argument_name(choice: Choice, names: list[str], positional: int) -> str:
     )
 
 
-def _with_tensors(tree: Any) -> Any:
-    leaves, structure = trees.flatten(tree)
-    if not any(map(is_array, leaves)):
-        return tree
-    return structure.unflatten([from_array(x) if is_array(x) else x for x in leaves])
-
-
 class _Independents:
     """One argument, with an op of its own at each leaf: other uses of that value do not count."""
 
     def __init__(self, tree: Any, name: str) -> None:
-        self._leaves, self._structure = trees.flatten(_with_tensors(tree))
+        self._leaves, self._structure = trees.flatten(with_tensors(tree))
         for position, leaf in enumerate(self._leaves):
             if isinstance(leaf, Op) and not dtypes.is_float(leaf.dtype):
                 raise self._refusal(name, position, f"its dtype is {leaf.dtype}")

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from ngraph_ir.functional.arguments import Arguments, Call, Parameters
 from ngraph_ir.functional.compiled import Compiled
 from ngraph_ir.functional.devices import HOST, Device, common_device
+from ngraph_ir.functional.leaves import with_tensors
 from ngraph_ir.functional.programs import TracedProgram
 from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor
@@ -54,13 +55,13 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_building_graph():
-            return self._function(*args, **kwargs)
+            return self._inlined(args, kwargs)
         call = self._parameters.normalised(args, kwargs) if kwargs else (args, kwargs)
         arguments = Arguments(call, self._parameters)
         found = self._find(arguments)
         if found is None:
             if any(isinstance(leaf, Op) and leaf.placeholders() for leaf in arguments.leaves):
-                return self._function(*args, **kwargs)
+                return self._inlined(args, kwargs)
             found = self._trace(call, arguments)
         return found[0].run(arguments.buffers, found[1])
 
@@ -73,6 +74,9 @@ class Jitted:
         arguments = Arguments(call, self._parameters)
         program, _ = self._find(arguments) or self._trace(call, arguments)
         return Compiled(program, self._parameters, call, arguments)
+
+    def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._function(*with_tensors(args), **with_tensors(kwargs))
 
     def _find(self, arguments: Arguments) -> tuple[TracedProgram, list[Any]] | None:
         signature = _signature(arguments)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.functional.tape import TracedNumber
+from ngraph_ir.functional.tensors import from_array
+from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.op import Op
 
 
@@ -31,3 +33,10 @@ def is_array(leaf: Any) -> bool:
 
 def is_data(leaf: Any) -> bool:
     return isinstance(leaf, Op) or is_number(leaf) or is_array(leaf)
+
+
+def with_tensors(tree: Any) -> Any:
+    leaves, structure = trees.flatten(tree)
+    if not any(map(is_array, leaves)):
+        return tree
+    return structure.unflatten([from_array(x) if is_array(x) else x for x in leaves])

@@ -97,7 +97,7 @@ class Tensor(Op):
         return getattr(ufunc, method)(*arrays, **options)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._buffer.__dlpack__(**options)
+        return self._type.device.compact(self._buffer).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._buffer.__dlpack_device__()

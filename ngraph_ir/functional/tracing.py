@@ -65,12 +65,14 @@ class Trace:
         return [Op(Sequential(has_value=False), *steps, Op(DoAll(), *results))]
 
     def _dropped(self, results: Sequence[Op]) -> list[Op]:
-        seen = {*Op.ordered_ops(results), *enclosed_writes}
+        seen = set(Op.ordered_ops(results))
+
+        def is_new(op: Op) -> bool:
+            return op not in seen and op not in enclosed_writes
+
         dropped = []
-        for statement in reversed(self._statements):
-            if statement in seen:
-                continue
-            new = post_order([statement], lambda op: [arg for arg in op.args if arg not in seen])
+        for statement in filter(is_new, reversed(self._statements)):
+            new = post_order([statement], lambda op: filter(is_new, op.args))
             seen.update(new)
             if any(isinstance(op._primitive, Assign | Print | PrintEach) for op in new):
                 dropped.append(statement)

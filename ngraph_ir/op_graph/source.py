@@ -24,6 +24,7 @@ class SourceLine(NamedTuple):
 def caller_line() -> SourceLine:
     """The innermost line on the stack that is not part of this package."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ngraph_ir."):
-        frame = frame.f_back
-    return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+    while frame.f_globals.get("__name__", "").startswith("ngraph_ir.") and (back := frame.f_back):
+        frame = back
+    # Each op on tensors comes here, and a named tuple's own constructor is slow.
+    return tuple.__new__(SourceLine, (frame.f_code.co_filename, frame.f_lineno))

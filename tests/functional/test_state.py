@@ -128,6 +128,25 @@ def test_a_layer_that_is_a_dataclass_keeps_its_variables():
     assert list(layer.variables) == ["w"]
 
 
+def test_training_resumes_from_a_file_with_the_same_bits(tmp_path):
+    def build():
+        layer, optimiser, scale = nn.Linear(nn.GlorotInit(), 2), nn.Adam(0.1), random(F=3)
+        step = ng.jit(lambda x: optimiser(total(layer(ng.dropout(x) * scale) ** 2)))
+        return step.compile(x)
+
+    x, saver = random(F=3, N=8), nn.Saver()
+    first, second = build(), build()
+    first(x)
+    saver.setup_save(first.transformer, first.computation)
+    saver.save(tmp_path / "state")
+    ng.save(tmp_path / "graph", first.computation)
+    saver.setup_restore(second.transformer, second.computation, tmp_path / "state")
+    saver.restore()
+    loaded = ng.load(tmp_path / "graph")
+    for _ in range(2):
+        assert first(x).item() == second(x).item() == loaded(x=x)[0]
+
+
 def test_state_goes_when_its_layer_and_functions_do():
     layer = linear()
     function = ng.jit(layer)

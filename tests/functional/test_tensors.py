@@ -95,6 +95,8 @@ def test_dlpack_needs_no_copy_in_either_direction():
     shared = ng.tensor(OnlyDLPack(source), ["N", "F"], copy=False)
     assert shared.__dlpack_device__() == (1, 0)
     assert np.shares_memory(np.from_dlpack(shared), source)
+    backwards = np.from_dlpack(shared[::-1, 1:])
+    assert (backwards.flags.c_contiguous, backwards.tolist()) == (True, source[::-1, 1:].tolist())
     assert not np.shares_memory(np.from_dlpack(ng.tensor(OnlyDLPack(source))), source)
 
 
@@ -104,7 +106,7 @@ def test_copies(clone):
     assert (str(x.axes), x.dtype, x.numpy().tolist()) == ("[A=2, B=1]", np.float64, [[0.1], [2]])
 
 
-def test_in_a_graph_a_tensor_is_a_constant_or_a_value_that_goes_by_name(transformer, tmp_path):
+def test_in_a_graph_a_tensor_is_a_constant_or_a_value_that_goes_by_name(transformer):
     x, p = random(A=2, B=2), ng.placeholder({"B": 2, "A": 2}, name="p")
     w = ng.variable(p.axes, initial_value=x)
     y = ng.axes_with_order(x * p + w, x.axes)
