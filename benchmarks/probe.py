@@ -15,6 +15,7 @@ import numpy as np
 
 import ngraph_ir as ng
 from harness.engines import choose_transformer
+from ngraph_ir import nn
 
 MEMORY_SAMPLES = 10
 
@@ -60,6 +61,22 @@ def chain_compile(kind: str, length: int) -> float:
     # A step along the imaginary axis gives the derivative beside the value.
     expected = _chain(np, values + 1e-20j, choices)
     np.testing.assert_allclose(f(values), [expected.real, expected.imag * 1e20], 1e-4, 1e-4)
+    return seconds
+
+
+def lstm_compile(steps: int) -> float:
+    """Seconds to build, differentiate and compile an LSTM's training step."""
+    ng.evaluate(ng.exp(ng.variable({"feature": 3})))
+    gc.collect()
+
+    started = perf_counter()
+    x = ng.placeholder({"feature": 64, "REC": steps, "N": 32})
+    layer = nn.LSTM(128, nn.GlorotInit(), activation=nn.Tanh(), gate_activation=nn.Logistic())
+    loss = ng.mean(ng.square(layer(x) - 0.5), out_axes=())
+    step = ng.transformers.make_transformer().computation(nn.GradientDescentMomentum(1)(loss), x)
+    seconds = perf_counter() - started
+
+    assert step(1) > step(1)
     return seconds
 
 
@@ -109,5 +126,6 @@ def graph_memory(kind: str, count: int) -> list[int]:
 
 if __name__ == "__main__":
     choose_transformer()
-    probes = {f.__name__: f for f in (scalar_call, chain_compile, call_memory, graph_memory)}
+    functions = scalar_call, chain_compile, lstm_compile, call_memory, graph_memory
+    probes = {f.__name__: f for f in functions}
     print(json.dumps(probes[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -10,6 +10,7 @@ from harness.processes import BENCHMARKS, Launcher
 
 IMPORT_RUNS = 11
 SHORT_CHAIN, LONG_CHAIN = 10_000, 100_000
+SHORT_LOOP, LONG_LOOP, LOOP_RUNS = 10, 1_000, 3
 CALLS, GRAPHS = 100_000, 1_000
 MEBIBYTE = 2**20
 
@@ -57,6 +58,16 @@ def compile_scaling(launcher: Launcher) -> Iterator[Figure]:
         yield Figure(name, long / short, "times", 15, f"{long:.1f} s over {short:.1f} s", runs)
 
 
+def loop_scaling(launcher: Launcher) -> Iterator[Figure]:
+    runs: dict[int, list[float]] = {SHORT_LOOP: [], LONG_LOOP: []}
+    for _ in range(LOOP_RUNS):
+        for steps, seconds in runs.items():
+            seconds.append(_probe(launcher, "lstm_compile", steps))
+    short, long = map(median, runs.values())
+    name = f"build, differentiate and compile an LSTM of {LONG_LOOP:,} over {SHORT_LOOP} steps"
+    yield Figure(name, long / short, "times", 1.5, f"{long:.2f} s over {short:.2f} s", runs)
+
+
 def _growth(name: str, resident: list[int]) -> Figure:
     """A bounded cache grows early and then stops, while a leak grows in the second half too."""
     first, middle, last = (resident[i] / MEBIBYTE for i in (0, len(resident) // 2, -1))
@@ -75,5 +86,12 @@ def graph_memory(launcher: Launcher) -> Iterator[Figure]:
 
 OVERHEADS: dict[str, Callable[[Launcher], Iterator[Figure]]] = {
     measure.__name__: measure
-    for measure in (scalar_call, import_time, compile_scaling, call_memory, graph_memory)
+    for measure in (
+        scalar_call,
+        import_time,
+        compile_scaling,
+        loop_scaling,
+        call_memory,
+        graph_memory,
+    )
 }
