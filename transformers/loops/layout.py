@@ -26,26 +26,27 @@ class _Images:
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self._sliding = sliding_keys(s.op for group in groups for s in group.statements)
-        self._minors: set[Var] = set()
+        self._minors = Counter[Var]()
 
     def _is_image(self, loops: Iterable[Var]) -> bool:
         return any(var.key in self._sliding for var in loops)
 
     def note(self, group: Group) -> None:
+        """A mere copy does not count, since it follows its source."""
         outer = [var for var in group.order if var in group.outer]
-        if self._is_image(outer) and outer[-1].key not in self._sliding:
-            self._minors.add(outer[-1])
+        if group.inner and self._is_image(outer) and outer[-1].key not in self._sliding:
+            self._minors[outer[-1]] += _points(outer)
 
     def usual_minor(self, loops: Sequence[Var]) -> Var | None:
-        known = (var for var in reversed(loops) if var in self._minors)
-        return next(known, None) if self._is_image(loops) else None
+        known = [var for var in loops if var in self._minors and self._is_image(loops)]
+        return max(known, key=self._minors.__getitem__, default=None)
 
     def penalty(self, var: Var, own: Strides, loops: Sequence[Var]) -> float:
         """A factor on the cost of vectors along `var`, which a product's operand `own` has."""
         if var.key in self._sliding:
             return 3
-        if var in self._minors and self._is_image(loops):
-            return 0.7
+        if var == self.usual_minor(loops):
+            return 0.5
         # Vectors across the samples would have the windows packed, rather than the filters.
         return 1.2 if self._is_image(own.keys() & loops) else 1
 
