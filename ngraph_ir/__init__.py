@@ -102,6 +102,7 @@ from ngraph_ir.op_graph.ops.sampling import categorical, dropout, permutation
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis, tensor_slice
 from ngraph_ir.op_graph.ops.softmax import log_softmax, logsumexp, softmax
 from ngraph_ir.op_graph.ops.sorting import argsort, sort, top_k
+from ngraph_ir.op_graph.ops.sparse import sparse_placeholder
 from ngraph_ir.op_graph.ops.state import assign, doall, fill, sequential, set_item
 from ngraph_ir.op_graph.ops.transcendental import (
     cos,
@@ -267,6 +268,7 @@ __all__ = [
     "softmax",
     "softplus",
     "sort",
+    "sparse_placeholder",
     "split_axis",
     "sqrt",
     "square",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,14 @@ from cachetools import LRUCache
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.transformers.feeding import Parameter, in_order
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths, require_decidable
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.signature import Signature
+from ngraph_ir.transformers.sparse_feeding import SparseParameter
 from ngraph_ir.transformers.state import changed_tensors
 
 if TYPE_CHECKING:
@@ -48,7 +51,11 @@ class Computation:
         self._signature = signature
         self._pack = signature.pack
         self._pure = pure = purify(signature.results, signature.parameters, transformer._random_key)
-        self._parameters = list(map(Parameter, signature.parameters, pure.parameter_axes))
+        self._parameters = [
+            (SparseParameter if is_sparse(op) else Parameter)(op, axes)
+            for op, axes in zip(signature.parameters, pure.parameter_axes, strict=True)
+        ]
+        self._acceptors = [parameter.accept for parameter in self._parameters]
         self._is_open = any(parameter.is_open for parameter in self._parameters)
         self._programs: LRUCache[tuple[tuple[int, ...], ...], _Bound] = LRUCache(MAX_PROGRAMS)
         self._latest: _Bound | None = None
@@ -65,7 +72,7 @@ class Computation:
         given: Sequence[Any] = values
         if feed_dict is not None or len(values) != len(parameters):
             given = in_order(parameters, values, feed_dict)
-        arrays = list(map(Parameter.accept, parameters, given))
+        arrays = list(map(operator.call, self._acceptors, given))
         with self._lock:
             bound = self._select(arrays) if self._is_open else self._latest
             assert bound is not None
@@ -104,14 +111,14 @@ class Computation:
 
     def _select(self, arrays: list[Array]) -> _Bound:
         """The program for these arrays. Scalars among them are broadcast to its shapes."""
-        shapes = tuple([array.shape for array in arrays])
+        shapes = tuple([p.shape_of(x) for p, x in zip(self._parameters, arrays, strict=True)])
         bound = self._programs.get(shapes)
         if bound is None:
             pairs = zip(self._parameters, shapes, strict=True)
             feeds = [Fed(p.label, p.axes, shape) for p, shape in pairs if p.is_open and shape]
             bound = self._programs[shapes] = self._bind(feeds, time.perf_counter())
         for position, shape in enumerate(bound.shapes):
-            if shapes[position] != shape:
+            if shape and not shapes[position]:
                 arrays[position] = np.broadcast_to(arrays[position], shape)
         self._latest = bound
         return bound

@@ -44,17 +44,26 @@ class Parameter:
             array = as_array(value)
         except (TypeError, ValueError, OverflowError) as error:
             hint = "\n  hint: pass a dict as feed_dict=" if isinstance(value, Mapping) else ""
+            if hasattr(value, "tocsr"):
+                hint = "\n  hint: a sparse matrix feeds an ng.sparse_placeholder"
             raise GraphError(f"cannot feed {self.label}: {error}{hint}") from None
         if isinstance(value, Op) and value.axes.is_equal_set(self.axes):
             array = aligned(array, value.axes, self.axes)  # An `ng.tensor` goes by name.
-        if array.ndim and not fits(array.shape, self.axes):
-            raise IncompatibleAxesError(
-                f"cannot feed an array of shape {array.shape} to {self.label}\n"
-                f"  hint: {shape_hint(array.shape, self.axes)}"
-            )
+        if array.ndim:
+            self._require_fit(array.shape)
         if array.dtype != self._dtype:
             array = convert(array, self._dtype)
         return array if array.ndim or self.is_open else np.broadcast_to(array, self.axes._extents)
+
+    def shape_of(self, accepted: Array) -> tuple[int, ...]:
+        return accepted.shape
+
+    def _require_fit(self, shape: tuple[int, ...]) -> None:
+        if not fits(shape, self.axes):
+            raise IncompatibleAxesError(
+                f"cannot feed an array of shape {shape} to {self.label}\n"
+                f"  hint: {shape_hint(shape, self.axes)}"
+            )
 
 
 def unique_names(wanted: Sequence[str]) -> list[str]:

@@ -36,5 +36,6 @@ ENGINES = {
     "torch.compile": Engine("with_torch_compile", _forget_compiled_torch_code),
     "jax": Engine("with_jax"),
     "numpy": Engine("with_numpy"),
+    "scipy": Engine("with_scipy"),
 }
-DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax"]
+DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax", "scipy"]

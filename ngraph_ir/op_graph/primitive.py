@@ -24,6 +24,7 @@ class Primitive:
     """
 
     has_value = True
+    no_value_hint = "to read a tensor after writing it, use ng.sequential([write, tensor])"
     # False where the op stands for data whose shape is already settled.
     adapts_to_lengths = True
 

@@ -5,6 +5,8 @@ NOT_OPS = {
     *("make_axes", "make_axis", "slice_axis"),
     # Writes, which have no value
     *("assign", "doall", "fill", "set_item"),
+    # An operand of `dot` alone, which has no value either
+    "sparse_placeholder",
     # From graphs to graphs
     *("as_op", "deriv", "jvp", "substitute"),
     # Files

@@ -11,6 +11,7 @@ from ngraph_ir.transformers.cpu.contraction import generate_contraction
 from ngraph_ir.transformers.cpu.entry import SYMBOL, Entry, Work
 from ngraph_ir.transformers.cpu.jit import Library
 from ngraph_ir.transformers.cpu.sorting import generate_sort
+from ngraph_ir.transformers.cpu.sparse import generate_sparse
 from ngraph_ir.transformers.cpu.sweeps import generate_sweeps
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.kernels import Kernel
@@ -22,6 +23,7 @@ _GENERATORS = {
     Kind.RECUR: generate_sweeps,
     Kind.ADD_TO: generate_sweeps,
     Kind.CONTRACT: generate_contraction,
+    Kind.SPARSE: generate_sparse,
     Kind.SORT: generate_sort,
 }
 

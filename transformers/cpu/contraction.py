@@ -143,7 +143,7 @@ class _Contraction:
                 at = source.offset(number * stride * source_dtype.itemsize)
                 x = access.load(at, source_dtype, 0, Lanes()).spread(tiling.lanes)
                 for total, y in zip(row, factors, strict=True):
-                    total.value = _multiply_add(x, y, total.value)
+                    total.value = elementwise.multiply_add(x, y, total.value)
         fn.finish(cursor)
         return [[fn.finish(total) for total in row] for row in sums]
 
@@ -179,7 +179,3 @@ class _Contraction:
                 for number in self._epilogue:
                     if number not in point.values:
                         point.evaluate(number)
-
-
-def _multiply_add(x: Value, y: Value, total: Value) -> Value:
-    return x.apply("fmuladd", y, total) if x.is_float else x * y + total

@@ -96,6 +96,11 @@ def apply(name: str, dtype: DType, *args: Value) -> Value:
     return result if name in _EXACT else rounded(result, dtype)
 
 
+def multiply_add(x: Value, y: Value, total: Value) -> Value:
+    """A step of a sum of products, fused where the processor can."""
+    return x.apply("fmuladd", y, total) if x.is_float else x * y + total
+
+
 def cycles(name: str) -> int:
     """Roughly what one vector of it costs."""
     return _CYCLES.get(name, 16 if name in TRANSCENDENTAL else 1)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,6 +13,8 @@ import llvmlite.binding as llvm
 from ngraph_ir.transformers.cpu import object_cache
 from ngraph_ir.transformers.cpu.targets import Target
 
+# A linker keeps some memory for each library that it ever had, so linkers are replaced too.
+_LIBRARIES_PER_LINKER = 64
 _library_numbers = itertools.count()
 
 
@@ -28,8 +31,16 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)
-        self._tracker = builder.link(_linker(), f"library{next(_library_numbers)}")
-        self.addresses: list[int] = [self._tracker[symbol] for symbol in symbols]
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_PER_LINKER)
+        tracker = builder.link(linker, f"library{number}")
+        self.addresses: list[int] = [tracker[symbol] for symbol in symbols]
+        weakref.finalize(self, _unload, tracker, linker).atexit = False
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    """The linker is an argument so that it outlives its libraries."""
+    tracker.close()
 
 
 def assembly(source: str, target: Target) -> str:
@@ -53,8 +64,8 @@ def _machine(target: Target) -> Any:
     )
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(1)
+def _linker(generation: int) -> Any:
     _initialise()
     return llvm.create_lljit_compiler(use_jit_link=True)
 

@@ -71,6 +71,8 @@ class _Assembler:
         elif statement.kind is Kind.RECUR:
             wide = running_dtype(dtype)
             result = self._add("recur", wide, [self._cast(value, wide) for value in values])
+        elif statement.kind is Kind.SPARSE:
+            result = self._add("sparse_product", dtype, values, statement.detail)
         elif statement.kind is Kind.SORT:
             result = self._add("order", INT64, values, statement.detail)
         else:

@@ -35,6 +35,7 @@ class Instruction(NamedTuple):
     recur    args[0] + args[1] * its own previous value
     product  the sum over the inner loops of the loads args[0] * args[1]
     order    the positions that sort the load args[0], descending if `detail`
+    sparse_product  of the matrix and the dense rows at the two loads; `detail` has their shape
     """
 
     name: str

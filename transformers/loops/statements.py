@@ -21,6 +21,7 @@ class Kind(Enum):
     RECUR = "recur"  # ... = values[0] + values[1] * the previous element along `serial`
     ADD_TO = "add_to"  # buffer[index] += values[0], in order over `serial`
     SORT = "sort"  # ... = the order of values[0] along `serial`; `detail` says descending
+    SPARSE = "sparse"  # all of buffer = the matrix at values[0] times values[1]; see `detail`
     GUARD = "guard"  # stop if values[0] is set; values[1] holds the indices to blame
     REGION = "region"  # a loop or a branch, `detail`, that reads `values` and writes `outputs`
     JOIN = "join"  # no work: the point at which a buffer with several writers is complete

@@ -13,7 +13,9 @@ from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, next_key, stream_at
+from ngraph_ir.op_graph.ops.sparse import Addresses, address_type, is_sparse
 from ngraph_ir.op_graph.ops.state import Assign, Sequential
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
@@ -48,6 +50,8 @@ class _Purifier(EffectResolver):
     def __init__(
         self, results: Sequence[Op], parameters: Sequence[Op], random_key: Callable[[], Op]
     ) -> None:
+        for op in filter(is_sparse, results):
+            valued(op)
         super().__init__(results)
         self._random_key = random_key
         self._axes = AxisMap(lambda axis: Axis(axis.length, axis.name))
@@ -75,7 +79,7 @@ class _Purifier(EffectResolver):
         self.purified = Purified(
             prune(graph) if self._has_regions else graph,
             tuple(self._state),
-            tuple(self._value(op).axes for op in parameters),
+            tuple(map(self._axes_of, parameters)),
             tuple(each.prefix for each in self.prints),
         )
 
@@ -86,7 +90,7 @@ class _Purifier(EffectResolver):
         primitive = op._primitive
         if isinstance(primitive, Storage):
             return self._tensor(op, primitive)
-        if isinstance(primitive, Identity | Sequential | Assign):
+        if isinstance(primitive, Identity | Sequential | Assign | Addresses):
             value = self._values[needs[-1]]
             if value is not None and value._asked_name is None:
                 value._asked_name = op._asked_name
@@ -114,8 +118,9 @@ class _Purifier(EffectResolver):
         return Op(Initial(storage, self._axes_of(tensor)))
 
     def _input(self, tensor: Op, position: int) -> Op:
+        kind = address_type() if is_sparse(tensor) else (self._axes_of(tensor), tensor.dtype)
         with tensor._origin():
-            copy = Op(Input(position, tensor._is_state, self._axes_of(tensor), tensor.dtype))
+            copy = Op(Input(position, tensor._is_state, *kind))
         copy._asked_name = tensor._asked_name
         return copy
 

@@ -20,7 +20,7 @@ from ngraph_ir.op_graph.ops.reductions import Reduce, total
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.op_graph.ops.transcendental import POWER
-from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
@@ -182,6 +182,18 @@ def trivial_reduction(op: Op) -> Op | None:
 
 
 @rule(Dot)
+def dot_of_repeated_rows(op: Op) -> Op | None:
+    """dot(broadcast(x), y) -> broadcast(dot(x, y)), along the axes that y does not have."""
+    x, y = op.args
+    args = [
+        broadcast_to(source, own.axes & (source.axes | other.axes)) if source is not own else own
+        for own, source, other in ((x, _unbroadcast(x), y), (y, _unbroadcast(y), x))
+    ]
+    is_smaller = len(args[0].axes) + len(args[1].axes) < len(x.axes) + len(y.axes)
+    return Op(op._primitive, *args) if is_smaller else None
+
+
+@rule(Dot)
 def dot_without_reuse(op: Op) -> Op | None:
     """A product that is not matrix by matrix -> sum(x * y), which fuses with its operands."""
     x, y = op.args
@@ -214,6 +226,7 @@ RULES = (
     small_power,
     known_selection,
     trivial_reduction,
+    dot_of_repeated_rows,
     dot_without_reuse,
     expand,
 )

@@ -20,6 +20,7 @@ from ngraph_ir.op_graph.ops.identity import Print, PrintEach, Reread, Seen
 from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.logic import OR
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, element_of
+from ngraph_ir.op_graph.ops.sparse import Addresses
 from ngraph_ir.op_graph.ops.state import Assign, AssignWhere, Sequential, doall
 from ngraph_ir.op_graph.ordering import Version
 from ngraph_ir.op_graph.rebuild import rebuilt
@@ -82,6 +83,8 @@ class Scope:
     def is_outside(self, op: Op) -> bool:
         if not op._primitive.has_value:
             return False  # A write happens where it is listed, wherever it was made.
+        if isinstance(op._primitive, Addresses):
+            return True
         if isinstance(op._primitive, Seen):
             assert op._follows is not None
             return op._follows._serial < self._first_serial

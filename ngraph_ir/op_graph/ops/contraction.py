@@ -15,7 +15,10 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.matching import aligned, pick_axes, refine
 from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import common_dtype, converted, unified, valued, working_dtype
+from ngraph_ir.op_graph.ops.sparse import is_sparse, sparse_product
+from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
 
@@ -61,11 +64,16 @@ def dot(
 
     The result has the remaining axes of `x`, then the others of `y`.
     """
-    working, result = working_dtype(dtypes.as_number(common_dtype([x, y])), dtype)
-    operands = [valued(x), valued(y)]
+    operands = [each if is_sparse(each) else valued(each) for each in (x, y)]
+    typed = [filled(0, each.dtype) if is_sparse(each) else each for each in (x, y)]
+    working, result = working_dtype(dtypes.as_number(common_dtype(typed)), dtype)
     refine(operands[0].axes, operands[1].axes, "take the dot product", operands)
     over = operands[0].axes & operands[1].axes
     if reduction_axes is not None:
         over = pick_axes(operands[0], reduction_axes, "take the dot product over", operands)
         pick_axes(operands[1], over, "take the dot product over", operands)
+    if is_sparse(x) or is_sparse(y):
+        matrix, dense = operands if is_sparse(x) else operands[::-1]
+        product = converted(sparse_product(matrix, dense, over, working), result)
+        return broadcast_to(product, (operands[0].axes | operands[1].axes) - over)
     return converted(Op(Dot(over), *unified([x, y], working)), result)

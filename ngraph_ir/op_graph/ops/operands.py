@@ -78,7 +78,7 @@ def valued(x: Any) -> Op:
         raise GraphError.at_source(
             f"{op._primitive.label} has no value, so it cannot be an operand",
             [op],
-            "to read a tensor after writing it, use ng.sequential([write, tensor])",
+            op._primitive.no_value_hint,
         )
     return op
 

@@ -16,7 +16,7 @@ from ngraph_ir.op_graph.matching import require_within
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.leaves import constant, shape_hint
-from ngraph_ir.op_graph.ops.operands import as_op, operand_as, refuse_bool
+from ngraph_ir.op_graph.ops.operands import as_op, operand_as, refuse_bool, valued
 from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update, sliced_axes
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, relabelled
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -98,7 +98,7 @@ class Sequential(Primitive):
 def assign(lvalue: Op, rvalue: Any, **_: Unpack[Tags]) -> Op:
     """Write `rvalue` to a tensor or a slice of one. Ops broadcast by name, arrays by position."""
     refuse_bool(rvalue)
-    target = window = as_op(lvalue)
+    target = window = valued(lvalue)
     value = operand_as(
         rvalue if isinstance(rvalue, Op) else _positional(rvalue, window), window.dtype
     )

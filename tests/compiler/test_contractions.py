@@ -1,0 +1,45 @@
+"""Products at the edges of tiles, panels and blocks. Whole numbers make every result exact."""
+
+import numpy as np
+import pytest
+
+import ngraph_ir as ng
+from ngraph_ir.transformers.cpu.targets import usable_targets
+
+CASES = [
+    ("mk,kn->mn", {"m": 13, "k": 1100, "n": 131}),
+    ("mk,nk->mn", {"m": 67, "k": 1061, "n": 70}),
+    ("km,kn->mn", {"m": 700, "k": 300, "n": 65}),
+    ("km,nk->nm", {"m": 5, "k": 3, "n": 2}),
+    ("mbk,knb->mnb", {"b": 3, "m": 17, "k": 33, "n": 18}),
+    ("mjk,kpjn->pmn", {"m": 9, "j": 40, "k": 37, "n": 20, "p": 3}),
+    ("ajm,njb->amnb", {"a": 3, "j": 21, "m": 7, "n": 33, "b": 2}),
+]
+
+
+def check(formula, lengths, dtype, **options):
+    """The product is added to a variable in place, so a row stored twice would show."""
+    names = formula.replace("->", ",").split(",")
+    left, right, out = ({name: lengths[name] for name in each} for each in names)
+    x, y, total = ng.placeholder(left, dtype), ng.placeholder(right, dtype), ng.variable(out, dtype)
+    product = ng.dot(x, y, [name for name in left if name not in out])
+    transformer = ng.transformers.make_transformer_factory("cpu", **options)()
+    add = transformer.computation(ng.assign(total, total + product), x, y)
+    rng = np.random.default_rng(0)
+    values = [rng.integers(-2, 3, op.axes.lengths) for op in (x, y)]
+    add(*values)
+    add(*values)
+    expected = 2 * np.einsum(formula, *values)
+    np.testing.assert_array_equal(transformer.get(total), expected.astype(dtype))
+
+
+@pytest.mark.parametrize("instruction_set", usable_targets())
+@pytest.mark.parametrize(("formula", "lengths"), CASES)
+def test_every_layout(formula, lengths, instruction_set):
+    check(formula, lengths, "f4", instruction_set=instruction_set, threads=3)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f2", "i1", "i8"])
+@pytest.mark.parametrize(("formula", "lengths"), CASES[:2])
+def test_other_types(formula, lengths, dtype):
+    check(formula, lengths, dtype, threads=1)

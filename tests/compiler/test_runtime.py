@@ -1,0 +1,181 @@
+"""Threads, kernel caches and memory."""
+
+import gc
+import os
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ngraph_ir as ng
+from ngraph_ir.transformers.cpu import compiler, object_cache, threads
+
+VALUES = np.random.default_rng(0).standard_normal((300, 300)).astype(np.float32)
+
+
+def cpu(**options):
+    return ng.transformers.make_transformer_factory("cpu", **options)()
+
+
+def parallel_work(transformer):
+    x = ng.placeholder({"a": 300, "b": 300})
+    y = ng.softmax(ng.dot(x, ng.rename(x, {"a": "c"})) / 50, "c")
+    return transformer.computation([y, ng.sum(ng.sin(y), out_axes=())], x)
+
+
+def assert_same_bits(actual, expected):
+    assert [x.tobytes() for x in actual] == [x.tobytes() for x in expected]
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_the_count_of_threads_changes_no_bit(count):
+    f, expected = parallel_work(cpu(threads=count)), parallel_work(cpu(threads=1))(VALUES)
+    for _ in range(30):
+        assert_same_bits(f(VALUES), expected)
+
+
+def test_python_threads_share_a_pool_and_a_transformer():
+    first = cpu(threads=2)
+    functions = [parallel_work(each) for each in (first, first, cpu(threads=2))]
+    expected = functions[0](VALUES)
+    with ThreadPoolExecutor(4) as pool:
+        for results in pool.map(lambda f: f(VALUES), functions * 20):
+            assert_same_bits(results, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_a_forked_child_gets_threads_of_its_own_and_both_exit_cleanly():
+    code = """if True:
+        import os, ngraph_ir as ng
+        x = ng.placeholder({"i": 10**6})
+        factory = ng.transformers.make_transformer_factory("cpu", threads=3)
+        f = factory().computation(ng.sum(ng.cos(x)), x)
+        assert f(0) == 10**6
+        if not os.fork():
+            assert f(0) == 10**6 and len(os.listdir("/proc/self/task")) == 3
+        else:
+            assert os.wait()[1] == 0
+            f(0)
+    """
+    subprocess.run([sys.executable, "-P", "-c", code], check=True, timeout=100)
+
+
+def test_threads_follow_the_option_then_the_variable_then_the_quota(monkeypatch, tmp_path):
+    monkeypatch.setenv("NGRAPH_NUM_THREADS", "7")
+    assert (threads.thread_count(3), threads.thread_count(None)) == (3, 7)
+    monkeypatch.delenv("NGRAPH_NUM_THREADS")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(threads, "_quota", threads._quota.__wrapped__)
+    for quota, expected in [("max", 8), ("250000", 3), ("2000000", 8)]:
+        (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+        assert threads.thread_count(None) == expected
+
+
+def test_bad_options_are_refused(monkeypatch):
+    with pytest.raises(ValueError, match="threads must be a whole number from 1 to 1024, not 0"):
+        cpu(threads=0)
+    with pytest.raises(ValueError, match="no instruction set 'avx9'"):
+        cpu(instruction_set="avx9")
+    monkeypatch.setenv("NGRAPH_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match=r"NGRAPH_NUM_THREADS must .* not 'many'"):
+        cpu()
+
+
+@pytest.fixture
+def compile_afresh(monkeypatch, tmp_path):
+    """Compiles one kernel as a new process would, and says whether the disk had it."""
+    cpu().computation(ng.variable(()))
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
+
+    def was_stored(factor=3):
+        monkeypatch.setattr(compiler, "_in_use", {})
+        x = ng.placeholder({"i": 3})
+        f = cpu().computation(x * factor, x)
+        assert f(2).tolist() == [2 * factor] * 3
+        return f.stats.cache_hits == 1
+
+    return was_stored
+
+
+def test_kernels_are_kept_in_a_private_folder(compile_afresh):
+    assert (compile_afresh(), compile_afresh(), compile_afresh(5)) == (False, True, False)
+    assert object_cache.folder().stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:-1] + b"?"),
+        lambda path: path.chmod(0o666),
+    ],
+)
+def test_a_damaged_or_shared_file_is_compiled_again(compile_afresh, damage):
+    compile_afresh()
+    damage(*object_cache.folder().iterdir())
+    assert (compile_afresh(), compile_afresh()) == (False, True)
+
+
+def test_an_unusable_folder_only_costs_compiles(compile_afresh):
+    object_cache.folder().write_text("a file")
+    assert (compile_afresh(), compile_afresh()) == (False, False)
+
+
+def test_the_oldest_files_go_when_the_folder_is_too_large(compile_afresh, monkeypatch):
+    compile_afresh(3)
+    (old,) = object_cache.folder().iterdir()
+    os.utime(old, (0, 0))
+    monkeypatch.setattr(object_cache, "MAX_BYTES", old.stat().st_size * 3 // 2)
+    monkeypatch.setattr(object_cache, "_PRUNE_INTERVAL", 1)
+    compile_afresh(5)
+    assert (old.exists(), compile_afresh(5)) == (False, True)
+
+
+def test_a_computation_outlives_the_cache_and_its_graph_does_not_outlive_it():
+    x = ng.placeholder({"i": 3})
+    f = cpu().computation(x * 11.5, x)
+    compiler._recent.clear()
+    gc.collect()
+    assert f(2).tolist() == [23] * 3
+    graph = weakref.ref(x)
+    del f, x
+    gc.collect()
+    assert graph() is None
+
+
+def test_results_that_are_kept_never_change():
+    x = ng.placeholder({"i": 2**19})
+    f = cpu().computation(x + 1, x)
+    kept = [f(0), f(1)[::2], memoryview(f(2)), np.from_dlpack(f(3))]
+    for _ in range(3):
+        f(9)
+    assert [each[5] for each in kept] == [1, 2, 3, 4]
+
+
+def test_a_larger_program_moves_the_arena_under_a_smaller_one():
+    transformer = cpu()
+    x = ng.placeholder({"i": 5})
+    small = transformer.computation(ng.sort(x, "i"), x)
+    parallel_work(transformer)(VALUES)
+    assert small([3, 1, 2, 0, 4]).tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("shape", [(1, 2**24 + 5), (130, 2**17)])
+@pytest.mark.parametrize("order", ["kept summed", "summed kept"])
+def test_long_float32_sums_do_not_drift(shape, order):
+    lengths = dict(zip(["kept", "summed"], shape, strict=True))
+    x = ng.placeholder({name: lengths[name] for name in order.split()})
+    total = cpu().computation(ng.sum(x, "summed"), x)(0.1)
+    np.testing.assert_allclose(total, 0.1 * shape[1], 2e-6)
+
+
+def test_a_deep_chain_compiles_without_recursion():
+    x = y = ng.placeholder({"i": 3})
+    for _ in range(2500):
+        y = 1 - y * x
+    value, slope = cpu().computation([y, ng.deriv(ng.sum(y), x)], x)(0.5)
+    np.testing.assert_allclose([value, slope], [[1 / 1.5] * 3, [-1 / 1.5**2] * 3], 1e-5)
