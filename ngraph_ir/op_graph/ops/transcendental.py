@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import as_float
+from ngraph_ir.op_graph.dtypes import Array, as_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
@@ -19,6 +19,11 @@ from ngraph_ir.op_graph.ops.leaves import scalar_value
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER, select
 
 LOG_FLOOR = -50
+
+
+def _power(x: Array, y: Array) -> Array:
+    # NumPy takes the square root for a scalar exponent of 0.5, which differs at -0.0 and -inf.
+    return np.power(np.where((y == 0.5) & ((x == 0) | np.isinf(x)), abs(x), x), y)
 
 
 def _power_by_base(dy: Op, out: Op, x: Op, y: Op) -> Op | None:
@@ -71,7 +76,7 @@ ERF = Elementwise(
     (lambda dy, out, x: dy * (EXP(-x * x) * (2 / math.sqrt(math.pi))),),
     as_float,
 )
-POWER = Elementwise("power", np.power, (_power_by_base, _power_by_exponent), as_float)
+POWER = Elementwise("power", _power, (_power_by_base, _power_by_exponent), as_float)
 SAFELOG = Elementwise(
     "safelog",
     lambda x, limit: np.maximum(np.log(np.maximum(x, 0)), limit),
