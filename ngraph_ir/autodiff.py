@@ -8,6 +8,7 @@ from typing import Any, Unpack, overload
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.backward import Gradients, as_gradient_of, zero_gradient
 from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.control.scope import enclosed_ops
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op, Operand
@@ -32,6 +33,12 @@ class BackwardPass:
         found = self._gradients.of(independent)
         if found is not None:
             return found
+        if independent in enclosed_ops:
+            raise GraphError.at_source(
+                "cannot differentiate by an op made inside a loop, a branch or a checkpoint",
+                [independent],
+                "make it outside, or add a tensor of zeros to it and differentiate by that",
+            )
         return Op(IDENTITY, zero_gradient(independent), follows=self._dependent)
 
 

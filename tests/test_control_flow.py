@@ -127,6 +127,53 @@ def test_take_and_put_at_the_trip_number(transformer):
     assert_like_unrolled(transformer, build, inputs)
 
 
+def test_shape_ops_and_convolutions_move_out_with_their_products(transformer):
+    T, W, C = axes(T=3, W=6, C=2)
+    shapes = [W, T, C], {"W": 3, "C": 2, "K": 2}, {"L": 14, "H": 2}, {"W": 6, "K": 2}
+    inputs = x, filters, w, h0 = [ng.placeholder(shape, F64) for shape in shapes]
+
+    def convolved(x):
+        return ng.conv(x, filters, "W", "C", padding=1)
+
+    def features(x):
+        joined = ng.concat_along_axis([ng.pad(x, [(1, 0), 0])[::2], h0[:3]], "W")
+        merged = ng.merge_axes(ng.softmax(joined, "K") * ng.argmax(joined, "K"), ["K", "W"], "L")
+        return ng.split_axis(ng.dot(w, merged), "H", {"K": 2, "one": 1})[:, 0]
+
+    def step(h, x):
+        h = ng.tanh(convolved(x) + convolved(ng.rename(h, {"K": "C"})) + features(convolved(x)))
+        return h, features(h)
+
+    def build(scan):
+        ys = scan(step, h0, x, T)[1]
+        return [ys, *ng.deriv(total(ys * ys), inputs)]
+
+    assert_like_unrolled(transformer, build, inputs)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16])
+def test_values_of_any_dtype_pass_through(transformer, dtype):
+    x = ng.placeholder({"T": 3, "A": 5}, dtype)
+
+    def flipped(state):
+        return ng.cond(state[1], lambda: ng.flip(state[0], "A"), lambda: state[0]), state[1] + 1
+
+    def step(_, x):
+        return ng.while_loop(lambda state: state[1] < 4, ng.checkpoint(flipped), (x, 0))[0], x
+
+    last, ys = transformer.computation(ng.scan(step, x[0], x, "T"), x)(
+        values := (np.arange(15).reshape(3, 5) % 4).astype(dtype)
+    )
+    np.testing.assert_array_equal(last, values[-1, ::-1], strict=True)
+    np.testing.assert_array_equal(ys, values, strict=True)
+
+
+def test_sixteen_bit_gradients_are_summed_in_float32(transformer):
+    w = ng.placeholder((), np.float16)
+    last, _ = ng.scan(lambda c, _: (c + w, None), w * 0, None, ng.make_axis(3000))
+    assert transformer.computation(ng.deriv(last, w), w)(0) == 3000
+
+
 def test_trees_and_numbers_as_carries(transformer):
     @dataclass
     class Running:
@@ -205,6 +252,17 @@ def test_value_that_escapes_a_body_is_refused(transformer):
     ng.scan(lambda c, x: (c, leaked.append(x * 2)), 0, ng.placeholder({"T": 2}), "T")
     with pytest.raises(ValueError, match="inside a loop's body is used outside it"):
         transformer.computation(leaked)
+
+
+def test_derivative_by_an_op_inside_a_body_is_refused_and_not_zero():
+    inner = []
+
+    def square(x):
+        inner.append(x * 2)
+        return inner[0] * inner[0]
+
+    with pytest.raises(ValueError, match="made inside a loop, a branch or a checkpoint"):
+        ng.deriv(ng.checkpoint(square, ng.placeholder(())), inner[0])
 
 
 def test_errors_in_a_body_blame_their_own_line():

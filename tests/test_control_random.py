@@ -13,8 +13,8 @@ class Program:
 
     def __init__(self, seed):
         self.choose = choose = random.Random(seed)
-        self.A, self.N = ng.make_axis(3, "A"), ng.make_axis(choose.choice([1, 2, 5]), "N")
-        self.B, self.T = ng.make_axis(3, "B"), ng.make_axis(choose.choice([1, 3, 4]), "T")
+        self.A, self.N = ng.make_axis(3, "A"), ng.make_axis(choose.choice([1, 2, 16]), "N")
+        self.B, self.T = ng.make_axis(3, "B"), ng.make_axis(choose.choice([1, 3, 8]), "T")
         shapes = [self.A, self.N], [self.N, self.T, self.A], [self.A, self.B], [self.A]
         self.inputs = self.x, self.xs, self.w, self.b = [
             ng.placeholder(shape, np.float64) for shape in shapes

@@ -18,7 +18,8 @@ from ngraph_ir.op_graph.control.checkpoint import Checkpoint
 from ngraph_ir.op_graph.control.scan import Loop, Scan, dependents
 from ngraph_ir.op_graph.control.while_loop import While
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.indexing import CheckedIndex
+from ngraph_ir.op_graph.ops.arithmetic import ADD
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
 from ngraph_ir.op_graph.ops.leaves import scalar_value
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
@@ -27,7 +28,8 @@ from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.hoisting import hoisted
 from ngraph_ir.transformers.passes.pruning import pruned
-from ngraph_ir.transformers.passes.rewriting import Rule, rewrite
+from ngraph_ir.transformers.passes.rewriting import Rule, rewrite, rule
+from ngraph_ir.transformers.passes.trip_layout import laid_out
 
 # From a region to what replaces each of its outputs.
 Change = Callable[[Op], Sequence[Op]]
@@ -58,8 +60,12 @@ def _inside_out(roots: Sequence[Op], rules: Sequence[Rule], change: Change) -> l
             replacements[region] = change(region)
         return region
 
-    results = copied(rewrite(Graph((), (), tuple(roots), {}), rules).results, {}, copy)
+    results = copied(_rewritten(roots, rules), {}, copy)
     return pruned(results) if replacements else results
+
+
+def _rewritten(roots: Sequence[Op], rules: Sequence[Rule]) -> tuple[Op, ...]:
+    return rewrite(Graph((), (), tuple(roots), {}), rules).results
 
 
 def _specialised(region: Region, args: list[Op]) -> tuple[Region, list[Op]]:
@@ -94,19 +100,28 @@ def _restructured(region: Op) -> Sequence[Op]:
     if isinstance(primitive, Checkpoint) and not primitive.recomputes:
         return primitive.body.applied(region.args)
     if isinstance(primitive, Scan):
-        return hoisted(Loop.of(primitive, region.args))
+        results = _rewritten(primitive.body.results, [scatter_into_term])
+        scan = primitive.with_bodies(lambda body: Body(body.parameters, results))
+        return hoisted(Loop.of(scan, region.args))
     return _all_outputs(region)
+
+
+@rule(ADD)
+def scatter_into_term(op: Op) -> Op | None:
+    """x + scatter_add(zeros, i, y) -> scatter_add(x, i, y), so a trip touches only those rows."""
+    for x, term in (op.args, op.args[::-1]):
+        is_sum = isinstance(term._primitive, Scatter) and term._primitive.adds
+        if is_sum and scalar_value(term.args[0]) == 0 and x.axes == term.axes:
+            return rebuilt(term, [x, *term.args[1:]])
+    return None
 
 
 def _finished(region: Op) -> Sequence[Op]:
     if isinstance(region._primitive, Scan | While):
         region = _without_invariants(region, region._primitive)
-    made = _all_outputs(region)
-    if isinstance(scan := region._primitive, Scan):
-        first: dict[Op, Op] = {}
-        for position in scan.stack_positions:
-            made[position] = first.setdefault(scan.body.results[position], made[position])
-    return made
+    if isinstance(region._primitive, Scan):
+        return laid_out(Loop.of(region._primitive, region.args))
+    return _all_outputs(region)
 
 
 def _all_outputs(region: Op) -> list[Op]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -174,7 +175,7 @@ def outputs(region: Op, positions: Iterable[int]) -> list[Op]:
 
 def outputs_for(region: Op, wanted: Iterable[object | None]) -> list[Op | None]:
     """The outputs in turn, with None wherever `wanted` has None."""
-    made = (Op(Output(position), region) for position in range(2**63))
+    made = (Op(Output(position), region) for position in itertools.count())
     return [None if each is None else next(made) for each in wanted]
 
 

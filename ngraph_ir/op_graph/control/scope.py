@@ -29,6 +29,10 @@ from ngraph_ir.op_graph.rebuild import rebuilt
 enclosed_writes: weakref.WeakSet[Op] = weakref.WeakSet()
 
 
+# Ops that a body has a copy of. No gradient flows through the originals.
+enclosed_ops: weakref.WeakSet[Op] = weakref.WeakSet()
+
+
 class Closed(NamedTuple):
     """`after` has the last value of each threaded parameter that the body changes.
 
@@ -134,11 +138,13 @@ class _Closer(EffectResolver):
     def _copy(self, op: Op, needs: Sequence[Source]) -> Op | None:
         scope, primitive = self._scope, op._primitive
         if op in self._parameters:
+            enclosed_ops.add(op)
             return op
         if op in self._order.writes:
             return Op(Reread(), scope.capture(op), scope.thread(op)[0])
         if op._storage_kind is not None or scope.is_outside(op):
             return scope.capture(op)
+        enclosed_ops.add(op)
         if isinstance(primitive, Parameter):
             raise escaped(op)
         if not primitive.has_value:
