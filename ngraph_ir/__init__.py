@@ -1,12 +1,10 @@
 """A tensor compiler whose IR has named axes. Use it as `import ngraph_ir as ng`."""
 
-from ngraph_ir import nn, op_graph, shaped, testing, transformers
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from ngraph_ir import op_graph, transformers
 from ngraph_ir.autodiff import deriv, jvp
-from ngraph_ir.functional.devices import DeviceError
-from ngraph_ir.functional.gradients import grad, value_and_grad
-from ngraph_ir.functional.jit import jit
-from ngraph_ir.functional.mapping import to_device, tree_map
-from ngraph_ir.functional.tensors import Tensor, tensor
 from ngraph_ir.op_graph.axes import Axes, Axis, FlattenedAxis, make_axes, make_axis, slice_axis
 from ngraph_ir.op_graph.control.checkpoint import checkpoint
 from ngraph_ir.op_graph.control.cond import cond
@@ -128,9 +126,46 @@ from ngraph_ir.op_graph.ops.views import (
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.op_graph.trees import TreeError
-from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.signature import computation
+
+if TYPE_CHECKING:
+    from ngraph_ir import importers, nn, shaped, testing
+    from ngraph_ir.functional.devices import DeviceError
+    from ngraph_ir.functional.gradients import grad, value_and_grad
+    from ngraph_ir.functional.jit import jit
+    from ngraph_ir.functional.mapping import to_device, tree_map
+    from ngraph_ir.functional.tensors import Tensor, tensor
+    from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
+
+# Imported on first use, to keep `import ngraph_ir` quick.
+_LATE = {
+    **{name: f"{name}:" for name in ("importers", "nn", "shaped", "testing")},
+    "DeviceError": "functional.devices:DeviceError",
+    "grad": "functional.gradients:grad",
+    "value_and_grad": "functional.gradients:value_and_grad",
+    "jit": "functional.jit:jit",
+    "to_device": "functional.mapping:to_device",
+    "tree_map": "functional.mapping:tree_map",
+    "Tensor": "functional.tensors:Tensor",
+    "tensor": "functional.tensors:tensor",
+    "LoadedGraph": "saving:LoadedGraph",
+    "SavedFileError": "saving:SavedFileError",
+    "load": "saving:load",
+    "save": "saving:save",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"module 'ngraph_ir' has no attribute {name!r}")
+    globals()[name] = pkgutil.resolve_name(f"ngraph_ir.{_LATE[name]}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__.copy()
+
 
 __all__ = [
     "Axes",
@@ -204,6 +239,7 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "importers",
     "isfinite",
     "isnan",
     "jit",

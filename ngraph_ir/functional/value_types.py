@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from ngraph_ir.functional.devices import Device
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis, FlattenedAxis
-from ngraph_ir.op_graph.dtypes import SHORT_NAMES, DType
+from ngraph_ir.op_graph.dtypes import DType, short_name
 from ngraph_ir.op_graph.errors import AxisError
 from ngraph_ir.op_graph.lengths import Total
 
@@ -34,7 +34,7 @@ class ValueType:
     device: Device
 
     def __str__(self) -> str:
-        return f"{SHORT_NAMES[self.dtype]}{self.axes} on {self.device.name}"
+        return f"{short_name(self.dtype)}{self.axes} on {self.device.name}"
 
 
 _in_use: weakref.WeakValueDictionary[Hashable, ValueType] = weakref.WeakValueDictionary()

@@ -7,7 +7,6 @@ from functools import cache
 from numbers import Real
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -19,42 +18,64 @@ INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-SHORT_NAMES: dict[DType, str] = {
-    BOOL: "bool",
-    **{np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)},
-    FLOAT16: "f16",
-    BFLOAT16: "bf16",
-    FLOAT32: "f32",
-    FLOAT64: "f64",
-}
-SIGNIFICAND_BITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
-_CANONICAL = {dtype: dtype for dtype in SHORT_NAMES}
-_HALF = frozenset({FLOAT16, BFLOAT16})
-_FLOAT = _HALF | {FLOAT32, FLOAT64}
+
+NAMES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *("float16", "bfloat16", "float32", "float64"),
+)
 _BRIEF = reprlib.Repr()
 _BRIEF.maxother = 100
+
+
+@cache
+def named(name: str) -> DType:
+    """NumPy knows bfloat16 only through ml_dtypes, which is too slow to import for everyone."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 def as_dtype(dtype: DTypeLike | None, default: DType = FLOAT32) -> DType:
     if dtype is None:
         return default
-    asked = np.dtype(dtype).newbyteorder("=")
-    if asked not in _CANONICAL:
-        supported = ", ".join(known.name for known in SHORT_NAMES)
-        raise ValueError(f"dtype {asked} is not supported; the types are {supported}")
-    return _CANONICAL[asked]
+    return _canonical(named(dtype) if isinstance(dtype, str) else np.dtype(dtype))
 
 
+@cache
+def _canonical(asked: DType) -> DType:
+    if asked.name not in NAMES:
+        raise ValueError(f"dtype {asked} is not supported; the types are {', '.join(NAMES)}")
+    return named(asked.name)
+
+
+@cache
+def short_name(dtype: DType) -> str:
+    return dtype.name.replace("uint", "u").replace("int", "i").replace("float", "f")
+
+
+def significand_bits(dtype: DType) -> int:
+    return 8 if is_bfloat16(dtype) else np.finfo(dtype).nmant + 1
+
+
+@cache
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.name == "bfloat16"
+
+
+@cache
 def is_float(dtype: DType) -> bool:
-    return dtype in _FLOAT
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
+@cache
 def is_half(dtype: DType) -> bool:
-    return dtype in _HALF
+    return is_float(dtype) and dtype.itemsize == 2
 
 
 def is_integer(dtype: DType) -> bool:
@@ -85,7 +106,7 @@ def as_number(dtype: DType) -> DType:
 
 def widened(dtype: DType) -> DType:
     """The type that values of `dtype` are computed and accumulated in."""
-    return FLOAT32 if dtype in _HALF else dtype
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -100,8 +121,7 @@ def extremes(dtype: DType) -> tuple[float, float]:
 def convert(values: Array, dtype: DType) -> Array:
     """`astype`, except that floats saturate at an integer type's limits, and NaN gives 0."""
     with np.errstate(all="ignore"):
-        # By kind, so that either byte order counts.
-        if not (is_integer(dtype) and (values.dtype.kind == "f" or values.dtype == BFLOAT16)):
+        if not (is_integer(dtype) and is_float(values.dtype)):
             return values.astype(dtype)
         low, high = (dtype.type(limit) for limit in extremes(dtype))
         wide = np.nan_to_num(values.astype(FLOAT64))
@@ -116,6 +136,6 @@ def as_array(value: object) -> Array:
     if array.dtype == object and all(isinstance(item, Real) for item in array.flat):
         array = np.array(array.tolist())
         array = array.astype(FLOAT64) if array.dtype == object else array
-    if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
+    if array.dtype.kind not in "biuf" and not is_bfloat16(array.dtype):
         raise ValueError(f"expected real numbers, not {_BRIEF.repr(value)}")
     return array

@@ -12,7 +12,7 @@ import numpy as np
 
 from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.dtypes import SHORT_NAMES
+from ngraph_ir.op_graph.dtypes import short_name
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import Origin, current_origin
 from ngraph_ir.op_graph.primitive import Primitive
@@ -137,7 +137,7 @@ class Op:
         return Origin(self._line, self.metadata)
 
     def _type_text(self) -> str:
-        return f"{SHORT_NAMES[self.dtype]}{self.axes}" if self._primitive.has_value else "no value"
+        return f"{short_name(self.dtype)}{self.axes}" if self._primitive.has_value else "no value"
 
     def _describe(self) -> str:
         name = f"{self._asked_name!r} " if self._asked_name else ""

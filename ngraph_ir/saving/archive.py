@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, GeneratedName
-from ngraph_ir.op_graph.dtypes import BFLOAT16, FLOAT32, Array, DType
+from ngraph_ir.op_graph.dtypes import FLOAT32, Array, DType, is_bfloat16, named
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.codecs import expect
@@ -59,7 +59,7 @@ def write_archive(
             notes = {"name": stem(tensor), "axes": axes, "dtype": value.dtype.name}
             info.comment = json.dumps(notes).encode()
             # NumPy's format has no bfloat16, and float32 holds it exactly.
-            stored = np.asarray(value, FLOAT32 if value.dtype == BFLOAT16 else None, order="C")
+            stored = np.asarray(value, FLOAT32 if is_bfloat16(value.dtype) else None, order="C")
             with archive.open(info, "w", force_zip64=True) as stream:
                 npy.write_array(stream, stored, allow_pickle=False)
         closing = {_VERSION_KEY: VERSION, "random_key": key, "checksum": _checksum(archive, key)}
@@ -120,8 +120,8 @@ class OpenArchive:
             if self.is_plain:
                 return Member(key, key, (None,) * len(shape), shape, dtype)
             notes = json.loads(info.comment)
-            if notes["dtype"] == BFLOAT16.name and dtype == FLOAT32:
-                dtype = BFLOAT16
+            if notes["dtype"] == "bfloat16" and dtype == FLOAT32:
+                dtype = named("bfloat16")
             axes = tuple(name for name, _ in zip(notes["axes"], shape, strict=True))
             return Member(key, expect(notes["name"], str), axes, shape, dtype)
 

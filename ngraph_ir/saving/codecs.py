@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes, Axis
-from ngraph_ir.op_graph.dtypes import SHORT_NAMES, Array, DType
+from ngraph_ir.op_graph.dtypes import NAMES, Array, DType, named
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving.errors import UnknownNameError
 
@@ -95,7 +95,10 @@ def record(build: Callable[..., Any], **fields: Codec) -> Codec:
 
 
 BOOL, INT, FLOAT, TEXT = _plain(bool), _plain(int), _plain(float), _plain(str)
-DTYPE = choice("dtype", **{dtype.name: dtype for dtype in SHORT_NAMES})
+_DTYPE_NAME = choice("dtype", *NAMES)
+DTYPE = Codec(
+    lambda _, dtype: dtype.name, lambda reader, stored: named(_DTYPE_NAME.read(reader, stored))
+)
 AXIS = Codec(lambda writer, axis: writer.axis(axis), lambda reader, stored: reader.axis(stored))
 AXES = tuple_of(AXIS, Axes)
 OP = Codec(lambda writer, op: writer.op(op), lambda reader, stored: reader.op(stored))

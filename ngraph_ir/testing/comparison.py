@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ngraph_ir.op_graph.dtypes import BFLOAT16, Array
+from ngraph_ir.op_graph.dtypes import Array, is_bfloat16
 
 
 def assert_allclose(
@@ -49,4 +49,4 @@ def allclose(
 
 def _comparable(values: Any) -> Array:
     array = np.asarray(values)
-    return array.astype(np.float32) if array.dtype == BFLOAT16 else array
+    return array.astype(np.float32) if is_bfloat16(array.dtype) else array

@@ -179,3 +179,10 @@ def test_a_deep_chain_compiles_without_recursion():
         y = 1 - y * x
     value, slope = cpu().computation([y, ng.deriv(ng.sum(y), x)], x)(0.5)
     np.testing.assert_allclose([value, slope], [[1 / 1.5] * 3, [-1 / 1.5**2] * 3], 1e-5)
+
+
+def test_importing_loads_no_heavy_package():
+    heavy = "{'llvmlite', 'ml_dtypes', 'optree', 'safetensors', 'scipy', 'networkx', 'google'}"
+    code = "import sys; old = {*sys.modules}; import ngraph_ir; new = {*sys.modules} - old"
+    code += f"; print({heavy} & new)"
+    assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "set()\n"

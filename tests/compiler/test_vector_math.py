@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import mpmath
 import numpy as np
 import pytest
@@ -101,7 +102,7 @@ def test_binary_functions_of_special_values(name, dtype):
 
 
 @pytest.mark.parametrize("instruction_set", usable_targets())
-@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
 def test_conversions_of_every_16_bit_float(half, instruction_set):
     every = np.arange(2**16, dtype=np.uint16).view(half)
     wide = compiled(lambda x: ng.cast(x, np.float32), half, 2**16, instruction_set)(every)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import (
-    BFLOAT16,
     BOOL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INT32,
     DType,
+    is_bfloat16,
     is_half,
     widened,
 )
@@ -27,7 +27,7 @@ def stored_dtype(dtype: DType) -> DType:
 
 
 def from_memory(raw: Value, dtype: DType) -> Value:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return (convert(raw, _UINT32) << 16).view(FLOAT32)
     if dtype != FLOAT16:
         return convert(raw, dtype)
@@ -40,7 +40,7 @@ def from_memory(raw: Value, dtype: DType) -> Value:
 
 
 def to_memory(x: Value, dtype: DType) -> Value:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         bits = x.view(_UINT32)
         nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return convert(x.differs(x).select(0x7FC0, nearest), _UINT16)

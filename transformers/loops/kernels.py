@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ngraph_ir.op_graph.dtypes import SHORT_NAMES, DType
+from ngraph_ir.op_graph.dtypes import DType, short_name
 from ngraph_ir.transformers.loops.statements import Kind
 
 
@@ -128,7 +128,7 @@ class Kernel(NamedTuple):
             text = detail
         else:
             text = f"{name}({', '.join(values if detail is None else [*values, str(detail)])})"
-        return f"v{number}: {SHORT_NAMES[dtype]} = {text}"
+        return f"v{number}: {short_name(dtype)} = {text}"
 
 
 def _position_text(access: Access, computed: Sequence[str]) -> str:

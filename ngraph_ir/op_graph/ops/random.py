@@ -80,7 +80,7 @@ def _mixed(z: Op) -> Op:
 
 def unit_interval(axes: Axes, dtype: DType) -> Op:
     """Uniform on [0, 1), on the finest even grid that `dtype` holds exactly."""
-    digits = dtypes.SIGNIFICAND_BITS[dtype]
+    digits = dtypes.significand_bits(dtype)
     whole = SHIFT_RIGHT(Op(RandomBits(axes)), 64 - digits)
     signed = converted(whole, dtypes.INT32 if digits < 32 else dtypes.INT64)
     return converted(signed, dtypes.widened(dtype)) * 2.0**-digits

@@ -55,7 +55,7 @@ def categorical(logits: Op, axis: AxesPick | None = None, **_: Unpack[Tags]) -> 
     over = logits.axes.feature_axes() if axis is None else pick_axes(logits, axis, "draw along")
     dtype = dtypes.widened(dtypes.as_float(logits.dtype))
     # The largest logit after Gumbel noise has this distribution. A draw of 0 would give -inf.
-    least = 2.0 ** -(dtypes.SIGNIFICAND_BITS[dtype] + 1)
+    least = 2.0 ** -(dtypes.significand_bits(dtype) + 1)
     noise = -LOG(-LOG(MAXIMUM(unit_interval(logits.axes, dtype), least)))
     wide = converted(logits, dtype)
     # Beside large logits the noise would be rounded away.
