@@ -21,6 +21,8 @@ _MAX_VECTORS, _MAX_ROWS = 4, 16
 _FMA_LATENCY = 8
 # With more tiles than this to a panel, a compact copy of it pays for itself.
 _MAX_TILES_UNPACKED = 3
+# Rows from different images share no cache lines, as neighbouring windows do, and cost this more.
+_PAGE_BYTES, _SCATTERED_ROWS = 4096, 1.1
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ def _tilings(
 
     for row in reversed(rows or [Loop(len(loops), 1)]):
         others = tuple(loop for loop in rows if loop != row)
+        left = kernel.instructions[by_row].detail.strides
+        is_scattered = bool(others) and abs(left[row.number]) * dtype.itemsize > _PAGE_BYTES
         for wide in range(min(vectors, _MAX_VECTORS), 0, -1):
             tallest = min((target.registers - wide - 1) // wide, _MAX_ROWS, row.extent)
             for count in range(ceil_div(row.extent, tallest), ceil_div(row.extent, tallest) + 3):
@@ -104,6 +108,7 @@ def _tilings(
                 is_packed |= tiles > _MAX_TILES_UNPACKED and not is_compact
                 cycles = steps * (tiles * step + vectors * packing * is_packed)
                 cycles += tiles * vectors * height * finishing
+                cycles *= _SCATTERED_ROWS if is_scattered else 1
                 shape = others, panels, depth, height, wide * lanes, lanes, is_packed
                 yield Tiling(by_row, by_column, row, column, *shape, cycles * _points(panels))
 
