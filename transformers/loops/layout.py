@@ -123,8 +123,8 @@ def _loop_order(group: Group, images: _Images) -> tuple[Var, ...]:
         inner = sorted(product.serial, key=lambda var: -sum(s.get(var, 0) for s in operands))
         return (*_ordered_like(outer, model), *inner)
     order = _ordered_like(natural, model)
-    minor = None if len(model) == len(natural) else images.usual_minor(natural)
-    return tuple(sorted(order, key=lambda var: var == minor))
+    usual = None if len(model) == len(natural) else images.usual_minor(natural)
+    return tuple(sorted(order, key=lambda var: var == usual))
 
 
 def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
