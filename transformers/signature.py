@@ -28,7 +28,7 @@ class Signature:
         if isinstance(results, dict):
             packers = {key: self._packer(each) for key, each in results.items()}
             return lambda values: {key: pack(values) for key, pack in packers.items()}
-        if isinstance(results, tuple):
+        if isinstance(results, list | tuple):
             parts = [self._packer(each) for each in results]
             return lambda values: tuple([pack(values) for pack in parts])
         if results is not None:
@@ -61,7 +61,7 @@ class Signature:
 
 
 def _as_tree(results: Any) -> Any:
-    """`results` as dicts and tuples of ops and None."""
+    """`results` as dicts, lists and tuples of ops and None."""
     if isinstance(results, set | frozenset):
         results = {op: op for op in sorted(results, key=lambda op: as_op(op)._serial)}
     if isinstance(results, Mapping):
@@ -69,7 +69,8 @@ def _as_tree(results: Any) -> Any:
     if isinstance(results, str):
         raise TypeError(f"results are ops, not the name {results!r}; pass {{name: op}}")
     if not isinstance(results, Op) and isinstance(results, Iterable):
-        return tuple([_as_tree(each) for each in results])
+        parts = [_as_tree(each) for each in results]
+        return parts if isinstance(results, list) else tuple(parts)
     return None if results is None else as_op(results)
 
 

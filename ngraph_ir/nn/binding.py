@@ -23,8 +23,7 @@ class BoundComputation:
                 raise TypeError(f"{role} is a dict of ops, not {type(given).__name__}")
         self.transformer = transformer
         self._keys = list(named_inputs)
-        self._signature = ng.computation(named_outputs, *named_inputs.values())
-        self.computation = transformer.add_computation(self._signature)
+        self.computation = transformer.computation(named_outputs, *named_inputs.values())
 
     def __call__(self, named_values: Mapping[Any, Any]) -> dict[Any, Any]:
         for key in self._keys:

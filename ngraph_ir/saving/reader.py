@@ -6,14 +6,17 @@ import os
 from collections import defaultdict
 from typing import Any, TypeVar
 
+from ngraph_ir.functional.tensors import tensor
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import Constant
 from ngraph_ir.op_graph.origin import Origin
 from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.saving.codecs import AXES, INT, OP, OPS, TEXT, VALUE, expect, optional
 from ngraph_ir.saving.container import OpenFile
 from ngraph_ir.saving.errors import decoding
 from ngraph_ir.saving.limits import excess
+from ngraph_ir.saving.soundness import Soundness
 from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
 
 T = TypeVar("T")
@@ -28,6 +31,7 @@ class Reader:
         self.file = file
         self.ops: list[Op] = []
         self._axes: list[Axis] = []
+        self._soundness = Soundness()
         # Fresh names, so that an unnamed axis matches nothing that this process has made.
         self._generated_names: defaultdict[int, str] = defaultdict(lambda: Axis().name)
         self._metadata: dict[int, dict[str, Any]] = {}
@@ -70,11 +74,12 @@ class Reader:
     def _new_op(self, stored: dict[str, Any]) -> Op:
         line = _earlier(self._lines, stored["line"], "line")
         with Origin(line, self._metadata_of(stored["metadata"]) if "metadata" in stored else {}):
-            op = Op(
-                PRIMITIVES.read(self, stored),
-                *OPS.read(self, stored.get("args", [])),
-                follows=_OPTIONAL_OP.read(self, stored.get("follows")),
-            )
+            primitive = PRIMITIVES.read(self, stored)
+            args = self._soundness.guarded(primitive, OPS.read(self, stored.get("args", [])))
+            op = Op(primitive, *args, follows=_OPTIONAL_OP.read(self, stored.get("follows")))
+            self._soundness.check(op)
+            if stored.get("eager"):
+                op = _as_tensor(op)
         return op.named(stored["name"]) if "name" in stored else op
 
     def _metadata_of(self, number: int) -> dict[str, Any]:
@@ -83,6 +88,13 @@ class Reader:
             stored = _earlier(self.file.graph["metadata"], number, "metadata")
             self._metadata[number] = expect(VALUE.read(self, stored), dict)
         return self._metadata[number]
+
+
+def _as_tensor(constant: Op) -> Op:
+    assert isinstance(constant._primitive, Constant)
+    made = tensor(constant._primitive.value, constant.axes, constant.dtype, copy=False)
+    made.metadata = constant.metadata
+    return made
 
 
 def _earlier(entries: list[T], number: Any, what: str) -> T:

@@ -23,7 +23,15 @@ def signature_of(graph: Any) -> Signature:
     """Of results, of `ng.computation(...)`, or of a callable that was made from either."""
     if isinstance(graph, Signature):
         return graph
-    return graph._signature if hasattr(graph, "_signature") else Signature(graph, ["all"])
+    if not callable(graph):
+        return Signature(graph, ["all"])
+    signature = getattr(getattr(graph, "computation", graph), "_signature", None)
+    if not isinstance(signature, Signature):
+        raise TypeError(
+            f"expected ops or a computation, not {type(graph).__name__}\n  hint: for a layer, pass "
+            "what it gives; for an ng.jit function, pass function.compile(*arguments)"
+        )
+    return signature
 
 
 def stem(tensor: Op) -> str:

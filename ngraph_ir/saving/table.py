@@ -33,6 +33,7 @@ from ngraph_ir.op_graph.ops import (
     slicing,
     softmax,
     sorting,
+    sparse,
     state,
     transcendental,
     views,
@@ -168,7 +169,6 @@ _FUNCTIONS = {
     "power": transcendental.POWER,
     "safelog": transcendental.SAFELOG,
     "safelog_complement": transcendental.SAFELOG_COMPLEMENT,
-    "floored": transcendental.FLOORED,
     "sigmoid": activations.SIGMOID,
     "relu": activations.RELU,
     "softplus": activations.SOFTPLUS,
@@ -231,6 +231,16 @@ PRIMITIVES = Table(
         "pool_winners": Entry(pooling.Winners, **_WINDOWS),
         "from_pool_winners": Entry(pooling.FromWinners, **_WINDOWS),
         "to_pool_winners": Entry(pooling.ToWinners, **_WINDOWS),
+        # Sparse matrices
+        "sparse_tensor": Entry(
+            sparse.SparseStorage,
+            kind=choice("sparse tensor", "placeholder"),
+            axes=AXES,
+            dtype=DTYPE,
+            initial=optional(choice("initial value of a sparse tensor")),
+        ),
+        "csr_arrays": Entry(sparse.Addresses),
+        "sparse_dot": Entry(sparse.SparseDot, axes=AXES, dtype=DTYPE, transposed=BOOL),
         # State and order
         "identity": Entry(identity.Identity),
         "stop_gradient": Entry(identity.StopGradient),

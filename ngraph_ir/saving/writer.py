@@ -7,6 +7,7 @@ import os
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, GeneratedName
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
@@ -15,6 +16,7 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.rebuild import axis_parts, rebuilt
 from ngraph_ir.saving.codecs import VALUE, UnstorableError
 from ngraph_ir.saving.limits import excess
+from ngraph_ir.saving.soundness import Soundness
 from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
 
 
@@ -29,8 +31,10 @@ class Writer:
     def add_ops(self, ops: Iterable[Op], primitives: Mapping[Op, Primitive]) -> None:
         """Store `ops`, which come dependencies first, some of them with other `primitives`."""
         copies: dict[Op, Op] = {}
+        soundness = Soundness()
         for op in ops:
-            # A length may have been changed since, so that the file could never be loaded.
+            # What loading would refuse is refused now. A length may have been changed, for one.
+            soundness.check(op)
             copies[op] = rebuilt(op, [copies[arg] for arg in op.args])
             try:
                 self._entry("ops", op, self._op_record(op, primitives.get(op, op._primitive)))
@@ -75,6 +79,8 @@ class Writer:
 
     def _op_record(self, op: Op, primitive: Primitive) -> dict[str, Any]:
         stored = PRIMITIVES.write(self, primitive)
+        if isinstance(op, Tensor):
+            stored["eager"] = True
         if op.args:
             stored["args"] = [self.op(arg) for arg in op.args]
         if op._follows is not None:

@@ -185,6 +185,15 @@ def test_loops_that_write_draw_and_print(round_trip, capsys):
         loaded.tensor("inner")
 
 
+def test_tensors_come_back_as_tensors(round_trip):
+    w = ng.tensor([[1, 2]], ["A", "B"], ml_dtypes.bfloat16)
+    loaded = round_trip({"layers": [(w, ng.tensor(3))]}).results
+    assert type(loaded["layers"]) is list
+    ((matrix, scalar),) = loaded["layers"]
+    assert (matrix.axes.names, matrix.dtype) == (("A", "B"), w.dtype)
+    assert (matrix * scalar).numpy().tolist() == [[3, 6]]
+
+
 def test_saving_a_loaded_graph_gives_the_same_document(round_trip, reference, path):
     x = ng.placeholder([ng.make_axis(), ng.make_axis(2, "F")], name="x")
     w = ng.variable(x.axes[1:], initial_value=[1, 2], metadata={"part": 1})

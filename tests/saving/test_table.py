@@ -37,8 +37,9 @@ def test_every_primitive_has_an_entry():
     classes = {c for c in everything if isinstance(c, type) and issubclass(c, Primitive)}
     public = {c for c in classes if not c.__name__.startswith("_")}
     assert {c.__name__ for c in public - sources(PRIMITIVES)} == NEVER_IN_A_USERS_GRAPH
+    # Only the stable form of safelog has it, and that takes safelog's place when it is compiled.
     functions = {f for f in everything if isinstance(f, Elementwise)}
-    assert [f.name for f in functions - sources(PRIMITIVES)] == []
+    assert [f.name for f in functions - sources(PRIMITIVES)] == ["floored"]
 
 
 def test_every_length_rule_has_an_entry():

@@ -61,13 +61,13 @@ def _fault(op: Op, inputs: set[Op]) -> str | None:
     axes, dtype = primitive.result_type(*op.args)
     if (axes, axes.lengths, dtype) != _signature(op):
         return f"its arguments give {dtype}{axes}"
-    expected = _argument_dtypes(op)
+    expected = argument_dtypes(op)
     if expected is not None and expected != [arg.dtype for arg in op.args]:
         return f"its arguments should have the dtypes {expected}"
     return None
 
 
-def _argument_dtypes(op: Op) -> list[DType] | None:
+def argument_dtypes(op: Op) -> list[DType] | None:
     primitive = op._primitive
     if primitive is SELECT:
         return [BOOL, op.dtype, op.dtype]

@@ -1,0 +1,91 @@
+"""What kernels take on trust from the constructors, and a file need not honour: valid addresses."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from ngraph_ir.op_graph.axes import Axis, DerivedAxis
+from ngraph_ir.op_graph.control.body import Parameter, Region
+from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.lengths import Total
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.identity import Identity
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
+from ngraph_ir.op_graph.ops.resizing import Clamped
+from ngraph_ir.op_graph.ops.sorting import ArgSort
+from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
+from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.transformers.passes.verify import argument_dtypes
+
+
+class Soundness:
+    """Is shown the ops of a graph, dependencies first."""
+
+    def __init__(self) -> None:
+        # Keyed by id, since axes compare by name; holding the axis keeps its id unique.
+        self._classes: dict[int, tuple[Axis, int]] = {}
+        self._definitions: dict[Hashable, int] = {}
+        self._matrices_expected: defaultdict[Op, set[Hashable]] = defaultdict(set)
+
+    def guarded(self, primitive: Primitive, args: tuple[Op, ...]) -> tuple[Op, ...]:
+        """`args`, with a check at run time on indices that do not plainly lie within their axis."""
+        if not isinstance(primitive, Gather | Scatter):
+            return args
+        x, indices, *rest = args
+        axis, source = x.axes[x.axes.index(primitive.axis)], indices._primitive
+        bound = None
+        if isinstance(source, CheckedIndex | Clamped) and indices.dtype == INT64:
+            bound = source.axis
+        elif isinstance(source, ArgSort):
+            bound = indices.axes[indices.axes.index(source.axis)]
+        if bound is not None and self._length_class(bound) == self._length_class(axis):
+            return args
+        return x, Op(CheckedIndex(axis, wraps=False), indices), *rest
+
+    def check(self, op: Op) -> None:
+        primitive = op._primitive
+        if argument_dtypes(op) not in (None, [arg.dtype for arg in op.args]):
+            raise ValueError(f"the arguments of {primitive.label} have the wrong dtypes")
+        if isinstance(primitive, SparseDot):
+            matrix = (*map(self._length_class, primitive.axes), primitive.stored)
+            self._require_matrix(op.args[0], matrix)
+        if isinstance(primitive, Region):
+            for body in primitive.bodies.values():
+                given = op.args[len(op.args) - len(body.parameters) :]
+                for position, parameter in enumerate(body.parameters):
+                    for expected in list(self._matrices_expected.get(parameter, ())):
+                        if position < primitive.carried:
+                            raise ValueError("a sparse product reads addresses that a loop changes")
+                        self._require_matrix(given[position], expected)
+
+    def _require_matrix(self, addresses: Op, expected: Hashable) -> None:
+        """They must be those of such a matrix, or a parameter that every use gives those."""
+        while isinstance(addresses._primitive, Identity) and len(addresses.args) == 1:
+            (addresses,) = addresses.args
+        if isinstance(addresses._primitive, Parameter) and addresses.axes.lengths == (3,):
+            self._matrices_expected[addresses].add(expected)
+            return
+        if isinstance(addresses._primitive, Addresses):
+            (matrix,) = addresses.args
+            if (*map(self._length_class, matrix.axes), matrix.dtype) == expected:
+                return
+        raise ValueError("a sparse product does not read a sparse placeholder of its own type")
+
+    def _length_class(self, axis: Axis) -> int:
+        """The same number for axes that are equally long, however lengths are set or bound."""
+        pending = [axis]
+        while pending:
+            top = pending.pop()
+            if id(top) in self._classes:
+                continue
+            sources = top._sources if isinstance(top, DerivedAxis) else ()
+            if missing := [source for source in sources if id(source) not in self._classes]:
+                pending += [top, *missing]
+                continue
+            classes = [self._classes[id(source)][1] for source in sources]
+            definition = (top._rule, *classes) if isinstance(top, DerivedAxis) else (id(top),)
+            is_renaming = definition[0] == Total() and len(classes) == 1
+            number = self._definitions.setdefault(definition, len(self._definitions))
+            self._classes[id(top)] = top, classes[0] if is_renaming else number
+        return self._classes[id(axis)][1]

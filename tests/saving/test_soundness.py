@@ -1,0 +1,95 @@
+"""A file with valid checksums cannot send a kernel outside its tensors by an index or a matrix."""
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+import ngraph_ir as ng
+
+from .editing import contents, edit, refusal
+
+
+def entries(graph, name):
+    return [entry for entry in graph["ops"] if entry["op"] == name]
+
+
+def without_the_check(graph):
+    (check,) = entries(graph, "checked_index")
+    check["op"] = "identity"
+    del check["with"]
+
+
+def checked_for_a_longer_axis(graph):
+    graph["axes"].append({"name": "A", "length": 99})
+    entries(graph, "checked_index")[0]["with"]["axis"] = len(graph["axes"]) - 1
+
+
+@pytest.mark.parametrize("change", [without_the_check, checked_for_a_longer_axis])
+@pytest.mark.parametrize("op", [ng.take, lambda *where: ng.put(*where, 0)], ids=["take", "put"])
+def test_indices_are_checked_whatever_the_file_says(op, change, path, reference):
+    ng.save(path, op(ng.constant([1, 2, 3], {"A": 3}), "A", ng.placeholder((), np.int64)))
+    edit(path, change)
+    loaded = ng.load(path)
+    loaded(2)
+    with pytest.raises(ng.OutOfRangeError, match="index 3"):
+        loaded(3)
+
+
+def test_a_check_is_added_once_at_most(round_trip, path):
+    x = ng.placeholder({"T": None})
+    graph, counts = [ng.take(x[1:], "T", 0), ng.sort(x, "T"), ng.top_k(x[1:], "T", 2)], []
+    for _ in range(3):
+        graph = round_trip(graph)
+        counts.append(len(entries(contents(path)[0], "checked_index")))
+    assert counts == [1, 2, 2]
+
+
+def test_arguments_of_the_wrong_dtype(path):
+    ng.save(path, ng.placeholder(()) + ng.placeholder(()))
+    edit(path, lambda graph: graph["ops"][0]["with"].update(dtype="int8"))
+    assert "wrong dtypes" in str(refusal(ng.load, path))
+
+
+PLACES = {
+    "plain": lambda f, x: f(x),
+    "scan": lambda f, x: ng.scan(lambda h, _: (f(h), None), x, None, ng.make_axis(2))[0],
+    "cond": lambda f, x: ng.cond(ng.constant(1) > 0, f, lambda h: h, x),
+    "nested": lambda f, x: ng.checkpoint(lambda h: PLACES["scan"](f, PLACES["cond"](f, h)), x),
+    "while": lambda f, x: ng.while_loop(lambda h: ng.sum(h) < 9, f, x, max_trips=3),
+}
+
+
+@pytest.fixture(params=PLACES)
+def sparse_graph(request, path, reference):
+    matrix, x = ng.sparse_placeholder({"row": 2, "F": 2}), ng.placeholder({"F": 2})
+    y = PLACES[request.param](lambda h: ng.rename(ng.dot(matrix, h), {"row": "F"}), x)
+    computation = reference().computation([y, ng.deriv(ng.squared_L2(y), x)], matrix, x)
+    ng.save(path, computation)
+    return computation
+
+
+def test_sparse_products_survive(sparse_graph, path):
+    values = csr_array([[0.0, 2.0], [1.0, 1.0]]), [1, 2]
+    np.testing.assert_array_equal(ng.load(path)(*values), sparse_graph(*values))
+
+
+def another_dtype(graph):
+    entries(graph, "sparse_dot")[0]["with"]["dtype"] = "float64"
+
+
+def fewer_rows(graph):
+    graph["axes"].append({"name": "row", "length": 1})
+    entries(graph, "sparse_tensor")[0]["with"]["axes"][0] = len(graph["axes"]) - 1
+
+
+def constant_addresses(graph):
+    graph["axes"].append({"name": "csr_array", "length": 3})
+    for entry in entries(graph, "csr_arrays"):
+        entry.update(op="constant", args=[])
+        entry["with"] = {"value": {"dtype": "int64", "bits": 8}, "axes": [len(graph["axes"]) - 1]}
+
+
+@pytest.mark.parametrize("change", [another_dtype, fewer_rows, constant_addresses])
+def test_sparse_products_read_only_their_own_matrix(sparse_graph, change, path):
+    edit(path, change)
+    assert "does not read a sparse placeholder" in str(refusal(ng.load, path))
