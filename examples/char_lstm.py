@@ -40,4 +40,4 @@ draw = transformer.computation(ng.categorical(model(newest) / TEMPERATURE), newe
 written.append(int(draw(written)))
 for _ in range(options.sample - 1):
     written.append(int(draw(written[-1:])))
-print(corpus.decode(written))
+corpus.show(written)

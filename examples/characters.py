@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from fitting import positive
@@ -23,7 +24,7 @@ class Corpus:
 
     def __init__(self, path: Path, encoding: str, least: int) -> None:
         try:
-            text = path.read_text(encoding)
+            text = normalize("NFC", path.read_text(encoding))
         except (OSError, LookupError) as error:
             sys.exit(f"cannot read {path}: {error}")
         except UnicodeError as error:
@@ -40,12 +41,14 @@ class Corpus:
 
     def prompt(self, text: str) -> list[int]:
         """The tokens of `text`, or the file's first if it is empty."""
+        text = normalize("NFC", text)
         if unknown := sorted(set(text) - set(self._alphabet)):
             sys.exit(f"the prompt has characters that the file lacks: {unknown}")
         return [self._numbers[character] for character in text] or [int(self.tokens[0])]
 
-    def decode(self, tokens: Iterable[int]) -> str:
-        return "".join(self._alphabet[token] for token in tokens)
+    def show(self, tokens: Iterable[int]) -> None:
+        sys.stdout.reconfigure(errors="backslashreplace")
+        print("".join(self._alphabet[token] for token in tokens))
 
     def batch(self, size: int, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Random stretches as (N, REC), and the token that follows each of theirs."""

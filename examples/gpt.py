@@ -97,7 +97,7 @@ def main() -> None:
         sampler.read(token)
     for _ in range(options.sample):
         written.append(sampler.read(written[-1])[1])
-    print(corpus.decode(written))
+    corpus.show(written)
 
 
 if __name__ == "__main__":

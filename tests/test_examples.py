@@ -6,6 +6,7 @@ import importlib
 import re
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -65,10 +66,10 @@ def test_fashion_cnn_learns_from_a_folder_and_refuses_a_cut_file(tmp_path):
     ["char_lstm.py --steps=60 --hidden=64", "gpt.py --steps=150 --context=16 --layers=1 --heads=2"],
 )
 def test_a_language_model_learns_a_text_and_goes_on_from_a_prompt(tmp_path, command):
-    (tmp_path / "text").write_text(TEXT, "utf-8-sig")
-    sample = trained(*command.split(), "text", "--prompt=the quick ", "--sample=90", cwd=tmp_path)
-    assert len(sample) == 100 and sample.startswith("the quick ")
-    assert difflib.SequenceMatcher(None, sample, TEXT[:100]).ratio() > 0.7
+    (tmp_path / "text").write_text(unicodedata.normalize("NFD", TEXT), "utf-8-sig")
+    sample = trained(*command.split(), "text", "--prompt=dög. the ", "--sample=90", cwd=tmp_path)
+    assert len(sample) == 99 and sample.startswith("dög. the ")
+    assert difflib.SequenceMatcher(None, sample, TEXT[40:139]).ratio() > 0.7
 
 
 @pytest.fixture
