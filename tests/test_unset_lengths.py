@@ -213,3 +213,14 @@ def test_cpu_kernels_that_a_new_length_does_not_touch_are_not_compiled_again():
     run(rows(13))
     assert run.stats.kernels == 2
     assert run.stats.cache_hits >= 1
+
+
+def test_state_with_an_unset_batch_serves_graphs_that_have_their_own_batch_axis(transformer):
+    total = ng.persistent_tensor({"N": None})
+    runs = []
+    for length in None, None, 2:
+        x = ng.placeholder({"N": length})
+        runs.append(transformer.computation([ng.assign(total, total + x), total], x))
+    assert [run([1, 2])[1].tolist() for run in runs] == [[1, 2], [2, 4], [3, 6]]
+    with pytest.raises(ng.IncompatibleAxesError, match="state keeps its shape"):
+        runs[0]([1, 2, 3])

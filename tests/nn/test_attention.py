@@ -57,7 +57,7 @@ def test_cross_attention_along_a_named_axis_with_other_lengths_and_features(tran
 
 def test_a_cache_gives_the_uncached_results_for_a_padded_prompt_and_then_single_steps(transformer):
     layer, cache, position = attention(causal=True), nn.KeyValueCache(5), ng.placeholder((), int)
-    chunk, one = ng.placeholder({"N": 2, "REC": None, "F": 6}), ng.placeholder({"N": 2, "F": 6})
+    chunk, one = (ng.placeholder({"N": None, **time, "F": 6}) for time in ({"REC": None}, {}))
     mask = ng.placeholder(chunk.axes[:2])
     many = layer(chunk, mask=mask, cache=cache, position=position)
     many = transformer.computation(many, chunk, mask, position)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ngraph_ir.op_graph.axes import Axes, Axis
@@ -54,7 +54,7 @@ class _Purifier(EffectResolver):
             valued(op)
         super().__init__(results)
         self._random_key = random_key
-        self._axes = AxisMap(lambda axis: Axis(axis.length, axis.name))
+        self._axes = _private_axes(results, parameters)
         self._state: dict[Op, Op] = {}
         self._draws = 0
         self._has_regions = False
@@ -123,6 +123,24 @@ class _Purifier(EffectResolver):
             copy = Op(Input(position, tensor._is_state, *kind))
         copy._asked_name = tensor._asked_name
         return copy
+
+
+def _private_axes(results: Sequence[Op], parameters: Sequence[Op]) -> AxisMap:
+    """Copies of the axes. An unset N of state follows the parameters' N, if they have just one.
+
+    State outlives the graph that made it, and the next graph may bring another object for its N.
+    """
+
+    def batch_axes(ops: Iterable[Op]) -> list[Axis]:
+        return list({id(axis): axis for op in ops for axis in op.axes.batch_axes()}.values())
+
+    pairs = []
+    if len(fed := batch_axes(parameters)) == 1 and type(fed[0]) is Axis:
+        held = batch_axes(op for op in Op.ordered_ops(results) if op._is_state)
+        unset = [axis for axis in held if type(axis) is Axis and axis.length is None]
+        copy = Axis(fed[0].length, fed[0].name)
+        pairs = [(axis, copy) for axis in (*fed, *unset)]
+    return AxisMap(lambda axis: Axis(axis.length, axis.name), pairs)
 
 
 def _plain(op: Op, args: list[Op], axes: AxisMap) -> Op:
