@@ -17,16 +17,19 @@ CASES = [
 ]
 
 
-def check(formula, lengths, dtype, **options):
+def check(formula, lengths, dtype, constant=None, **options):
     """The product is added to a variable in place, so a row stored twice would show."""
     names = formula.replace("->", ",").split(",")
     left, right, out = ({name: lengths[name] for name in each} for each in names)
-    x, y, total = ng.placeholder(left, dtype), ng.placeholder(right, dtype), ng.variable(out, dtype)
-    product = ng.dot(x, y, [name for name in left if name not in out])
+    rng, total = np.random.default_rng(0), ng.variable(out, dtype)
+    values = [rng.integers(-2, 3, tuple(axes.values())) for axes in (left, right)]
+    operands = inputs = [ng.placeholder(axes, dtype) for axes in (left, right)]
+    if constant is not None:
+        operands = inputs.copy()
+        operands[constant] = ng.constant(values[constant], inputs[constant].axes, dtype)
+    product = ng.dot(*operands, [name for name in left if name not in out])
     transformer = ng.transformers.make_transformer_factory("cpu", **options)()
-    add = transformer.computation(ng.assign(total, total + product), x, y)
-    rng = np.random.default_rng(0)
-    values = [rng.integers(-2, 3, op.axes.lengths) for op in (x, y)]
+    add = transformer.computation(ng.assign(total, total + product), *inputs)
     add(*values)
     add(*values)
     expected = 2 * np.einsum(formula, *values)
@@ -43,3 +46,9 @@ def test_every_layout(formula, lengths, instruction_set):
 @pytest.mark.parametrize(("formula", "lengths"), CASES[:2])
 def test_other_types(formula, lengths, dtype):
     check(formula, lengths, dtype, threads=1)
+
+
+@pytest.mark.parametrize("constant", [0, 1])
+@pytest.mark.parametrize(("formula", "lengths"), CASES)
+def test_a_constant_operand(formula, lengths, constant):
+    check(formula, lengths, "f4", constant, threads=2)

@@ -15,6 +15,10 @@ def whole(x):
     return ng.cast(x, np.int32)
 
 
+def of_slices(x, second):
+    return ng.deriv(x[:2], x, x[:2]) + ng.deriv(x[second], x, x[second])
+
+
 CASES = {
     "equal ops merge": (lambda x: ng.sin(x) + ng.sin(x), "sin add"),
     "constants fold": (lambda x: x * (ng.constant(2.0) + 1), "multiply"),
@@ -42,6 +46,14 @@ CASES = {
     "repeated rows": (
         lambda x: ng.dot(ng.broadcast(x, [B, A]), ng.constant(np.ones((6, 3)), {"A": 6, "C": 3})),
         "multiply sum broadcast",
+    ),
+    "gradients of separate slices": (
+        lambda x: of_slices(x, slice(2, 5)),
+        "slice add slice add mosaic",
+    ),
+    "of overlapping ones": (
+        lambda x: of_slices(x, slice(1, 5)),
+        "broadcast slice update slice update add",
     ),
     "a vector product": (lambda x: ng.dot(x, x), "multiply sum"),
 }

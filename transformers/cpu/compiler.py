@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 from cachetools import LRUCache
 
+from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.transformers.cpu.builder import Module
 from ngraph_ir.transformers.cpu.contraction import generate_contraction
-from ngraph_ir.transformers.cpu.entry import SYMBOL, Entry, Work
+from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK, Entry, Work
 from ngraph_ir.transformers.cpu.jit import Library
 from ngraph_ir.transformers.cpu.sorting import generate_sort
 from ngraph_ir.transformers.cpu.sparse import generate_sparse
 from ngraph_ir.transformers.cpu.sweeps import generate_sweeps
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.plan import Launch
 from ngraph_ir.transformers.loops.statements import Kind
+from ngraph_ir.transformers.memory import aligned_empty
 
 _RECENT_KERNELS = 256
 _GENERATORS = {
@@ -28,28 +36,49 @@ _GENERATORS = {
 }
 
 
+class Recipe(NamedTuple):
+    """All that decides a kernel's code. `constants` are the operands that never change."""
+
+    kernel: Kernel
+    target: Target
+    constants: frozenset[int]
+
+    @classmethod
+    def of(cls, launch: Launch, target: Target) -> Recipe:
+        places = enumerate(launch.operands if launch.kernel.kind is Kind.CONTRACT else ())
+        return cls(launch.kernel, target, frozenset(n for n, p in places if p.space == "constant"))
+
+    def generate(self) -> tuple[str, Work]:
+        entry = Entry(Module(self.target), KERNEL, self.constants)
+        work = _GENERATORS[self.kernel.kind](entry, self.kernel)
+        return str(entry.fn.module), work
+
+
 class CompiledKernel:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        source, self.work = generate(kernel, target)
-        self.library = Library(source, target, [SYMBOL])
+    def __init__(self, recipe: Recipe) -> None:
+        source, self.work = recipe.generate()
+        symbols = [KERNEL, PREPACK] if self.work.prepacked_bytes else [KERNEL]
+        self.library = Library(source, recipe.target, symbols)
+        self.address = self.library.addresses[0]
+
+    def prepacked(self, addresses: Sequence[int]) -> Array:
+        """The extra operand, from the addresses of the others; only constants are read."""
+        block = aligned_empty((self.work.prepacked_bytes,), np.dtype(np.uint8))
+        slots = np.array([*addresses, block.ctypes.data], INT64)
+        operands = np.array([(slot, 0) for slot in range(len(slots))], INT64)
+        _SIGNATURE(self.library.addresses[1])(slots.ctypes.data, operands.ctypes.data, 0, 1, 0)
+        return block
 
 
-_Key = tuple[Kernel, Target]
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 _lock = threading.Lock()
-_in_use: weakref.WeakValueDictionary[_Key, CompiledKernel] = weakref.WeakValueDictionary()
-_recent: LRUCache[_Key, CompiledKernel] = LRUCache(_RECENT_KERNELS)
+_in_use: weakref.WeakValueDictionary[Recipe, CompiledKernel] = weakref.WeakValueDictionary()
+_recent: LRUCache[Recipe, CompiledKernel] = LRUCache(_RECENT_KERNELS)
 
 
-def generate(kernel: Kernel, target: Target) -> tuple[str, Work]:
-    entry = Entry(target)
-    work = _GENERATORS[kernel.kind](entry, kernel)
-    return str(entry.fn.module), work
-
-
-def compiled(kernel: Kernel, target: Target) -> tuple[CompiledKernel, bool]:
+def compiled(recipe: Recipe) -> tuple[CompiledKernel, bool]:
     """The kernel's code, and whether a cache had it."""
-    key = kernel, target
     with _lock:
-        known = _in_use.get(key)
-        _recent[key] = code = known or _in_use.setdefault(key, CompiledKernel(kernel, target))
+        known = _in_use.get(recipe)
+        _recent[recipe] = code = known or _in_use.setdefault(recipe, CompiledKernel(recipe))
     return code, known is not None or code.library.was_stored

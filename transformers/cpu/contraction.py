@@ -5,13 +5,16 @@ An item is one register tile. The tiles that a call has in one panel share its p
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.builder import Variable
+from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
 from ngraph_ir.transformers.cpu.packing import pack, vectors_at
+from ngraph_ir.transformers.cpu.prefetching import Lookahead, prefetch
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.tiling import choose_tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
@@ -38,7 +41,9 @@ class _Contraction:
         self._root = Scope(entry, kernel)
         self._product = next(n for n, i in enumerate(kernel.instructions) if i.name == "product")
         self._dtype = kernel.instructions[self._product].dtype
-        self._tiling = tiling = choose_tiling(kernel, entry.fn.target, self._product)
+        self._tiling = tiling = choose_tiling(
+            kernel, entry.fn.target, self._product, entry.constants
+        )
         self._epilogue = [n for n in kernel.needed_by(kernel.sweeps[0]) if n != self._product]
         self._blocks = self._depth_blocks()
 
@@ -47,7 +52,10 @@ class _Contraction:
         self._tiles_at_once = tiling.tiles_per_panel
         if self._blocks.items > 1:
             self._tiles_at_once = min(self._tiles_at_once, _SUMS_BYTES // self._tile_bytes)
-        self._panel = entry.reserve(self._blocks.steps * self._row_bytes * tiling.is_packed)
+        self._packs = tiling.is_packed and not tiling.is_prepacked
+        self._panel = entry.reserve(self._blocks.steps * self._row_bytes * self._packs)
+        self._panel_bytes = math.prod(loop.extent for loop in tiling.depth) * self._row_bytes
+        self._lookahead = Lookahead(self._root, tiling, self._blocks, self._row_bytes)
         kept_tiles = self._tiles_at_once if self._blocks.items > 1 else 1
         self._sums = entry.reserve(kept_tiles * self._tile_bytes)
 
@@ -68,45 +76,61 @@ class _Contraction:
     def generate(self) -> Work:
         fn, tiling, end = self._fn, self._tiling, self._entry.end
         self._root.hoist(self._epilogue)
-        tiles, across = tiling.tiles_per_panel, ceil_div(tiling.column.extent, tiling.width)
+        tiles = tiling.tiles_per_panel
         item = fn.variable(self._entry.begin)
         with fn.repeat() as again:
             panel, first = item.value / tiles, item.value % tiles
             count = (end - item.value).at_most(tiles - first).at_most(self._tiles_at_once)
-            start = panel % across * tiling.width
-            scope = decoded(self._root, tiling.other_panels, panel / across)
-            for columns in self._panel_widths(start):
-                self._do_panel(scope, start, columns, first, count)
+            packed = self._prepacked(self._entry, panel) if tiling.is_prepacked else self._panel
+            for scope, start, columns in self._in_panel(self._root, panel):
+                self._do_panel(scope, start, columns, packed, first, count)
             item.value += count
             again.append(item.value < end)
-        per_point = sum(
-            elementwise.cycles(self._kernel.instructions[n].name) for n in self._epilogue
-        )
-        items = tiling.panels * tiles
-        cycles = tiling.cycles + items * per_point * tiling.height * tiling.width / tiling.lanes
+        if tiling.is_prepacked:
+            self._generate_prepacking()
+        names = [self._kernel.instructions[number].name for number in self._epilogue]
+        items, vectors = tiling.panels * tiles, tiling.height * tiling.width / tiling.lanes
+        cycles = tiling.cycles + items * vectors * sum(map(elementwise.cycles, names))
         grain = min(tiles, _GRAIN) if tiling.is_packed else 1
-        return Work(items, cycles, self._entry.scratch_bytes, grain)
+        prepacked_bytes = tiling.panels * self._panel_bytes * tiling.is_prepacked
+        return Work(items, cycles, self._entry.scratch_bytes, grain, prepacked_bytes)
 
-    def _panel_widths(self, start: Value) -> Iterator[int]:
-        """The last panel may be narrower, and then has code of its own."""
+    def _prepacked(self, entry: Entry, panel: Position) -> Value:
+        return entry.operand(self._root.operand_count).offset(panel * self._panel_bytes)
+
+    def _generate_prepacking(self) -> None:
+        entry, tiling = Entry(self._fn.module, PREPACK), self._tiling
+        root = Scope(entry, self._kernel)
+        with entry.fn.loop(0, tiling.panels) as panel:
+            for scope, start, columns in self._in_panel(root, entry.fn.index(panel)):
+                scope, whole = scope.at(tiling.column.number, start), Division(tiling.depth)
+                pack(scope, tiling, whole, 0, columns, self._prepacked(entry, panel))
+
+    def _in_panel(self, root: Scope, panel: Value) -> Iterator[tuple[Scope, Value, int]]:
+        """With its first column and its width. A narrower last panel has code of its own."""
         extent, width = self._tiling.column.extent, self._tiling.width
+        across = ceil_div(extent, width)
+        scope = decoded(root, self._tiling.other_panels, panel / across)
+        start = panel % across * width
         if extent <= width or extent % width == 0:
-            yield min(extent, width)
+            yield scope, start, min(extent, width)
             return
-        with self._fn.when(start + width <= extent):
-            yield width
-        with self._fn.when(start + width > extent):
-            yield extent % width
+        with root.fn.when(start + width <= extent):
+            yield scope, start, width
+        with root.fn.when(start + width > extent):
+            yield scope, start, extent % width
 
     def _do_panel(
-        self, scope: Scope, start: Value, columns: int, first: Value, count: Value
+        self, scope: Scope, start: Value, columns: int, packed: Value, first: Value, count: Value
     ) -> None:
         fn, tiling, blocks = self._fn, self._tiling, self._blocks
         down = ceil_div(tiling.row.extent, tiling.height)
+        at_start = scope.at(tiling.column.number, start)
+        cursor = fn.variable(packed)
         with fn.loop(0, blocks.items) as block:
-            if tiling.is_packed:
-                at_start = scope.at(tiling.column.number, start)
-                pack(at_start, tiling, blocks, block, columns, self._panel)
+            block_start = cursor.value if tiling.is_prepacked else packed
+            if self._packs:
+                pack(at_start, tiling, blocks, block, columns, packed)
             with fn.loop(0, count) as done:
                 tile = first + done
                 rows = decoded(scope, tiling.other_rows, tile / down)
@@ -115,23 +139,41 @@ class _Contraction:
                 top = wanted.at_most(tiling.row.extent - tiling.height)
                 corner = self._at_row(rows, top).at(tiling.column.number, start)
                 sums = self._sums.offset(done * self._tile_bytes if blocks.items > 1 else 0)
-                self._keep(self._multiply(corner, block, columns), sums, block)
+                ahead = None
+                if self._lookahead.is_useful and tiling.is_prepacked:
+                    ahead = self._lookahead.in_prepacked(block_start, done, count)
+                elif self._lookahead.is_useful:
+                    origin = at_start.address(tiling.by_column)
+                    ahead = self._lookahead.in_place(origin, block, done, count)
+                cursor.value = block_start
+                self._keep(self._multiply(corner, block, columns, cursor, ahead), sums, block)
                 with fn.when(block >= blocks.items - 1):
                     self._finish(rows, sums, top, wanted - top, start, columns)
+        fn.finish(cursor)
 
     def _at_row(self, scope: Scope, index: Position) -> Scope:
         row = self._tiling.row
         return scope.at(row.number, index) if row.extent > 1 else scope.child()
 
-    def _multiply(self, corner: Scope, block: Position, columns: int) -> list[list[Value]]:
+    def _multiply(
+        self,
+        corner: Scope,
+        block: Position,
+        columns: int,
+        cursor: Variable,
+        ahead: tuple[Value, Value] | None,
+    ) -> list[list[Value]]:
         fn, tiling, dtype = self._fn, self._tiling, self._dtype
         _, source_dtype, _, detail = self._kernel.instructions[tiling.by_row]
         stride = detail.strides[tiling.row.number] if tiling.row.extent > 1 else 0
         vectors, zero = ceil_div(columns, tiling.lanes), fn.constant(0, dtype, tiling.lanes)
         vector_bytes = tiling.lanes * dtype.itemsize
         sums = [[fn.variable(zero) for _ in range(vectors)] for _ in range(tiling.height)]
-        cursor = fn.variable(self._panel)
+        fetched = fn.variable(ahead[0] if ahead else 0)
         for point in self._blocks.over(corner, block):
+            if ahead:
+                prefetch(fetched.value)
+                fetched.value = fetched.value.offset(ahead[1])
             if tiling.is_packed:
                 starts = [cursor.value.offset(n * vector_bytes) for n in range(vectors)]
                 factors = [fn.load(at, dtype, tiling.lanes) for at in starts]
@@ -144,7 +186,7 @@ class _Contraction:
                 x = access.load(at, source_dtype, 0, Lanes()).spread(tiling.lanes)
                 for total, y in zip(row, factors, strict=True):
                     total.value = elementwise.multiply_add(x, y, total.value)
-        fn.finish(cursor)
+        fn.finish(fetched)
         return [[fn.finish(total) for total in row] for row in sums]
 
     def _keep(self, tile: list[list[Value]], sums: Value, block: Position) -> None:

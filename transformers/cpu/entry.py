@@ -7,30 +7,38 @@ A kernel's work is a row of items, of which each call does those from `begin` up
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.transformers.cpu.builder import Function, Module
-from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 from ngraph_ir.transformers.memory import ALIGNMENT
 
-SYMBOL = "kernel"
+KERNEL, PREPACK = "kernel", "prepack"
 
 
 class Work(NamedTuple):
-    """`cycles` is an estimate for all items. Runs of fewer than `grain` items waste work."""
+    """`cycles` is an estimate for all items. Runs of fewer than `grain` items waste work.
+
+    With `prepacked_bytes`, the kernel takes a block of that size as one more operand, which the
+    function `prepack` must have filled. That is called like a kernel, but only once.
+    """
 
     items: int
     cycles: float
     scratch_bytes: int
     grain: int = 1
+    prepacked_bytes: int = 0
 
 
 class Entry:
-    def __init__(self, target: Target) -> None:
+    """`constants` are the operands that never change."""
+
+    def __init__(self, module: Module, name: str = KERNEL, constants: Container[int] = ()) -> None:
+        self.constants = constants
         kinds = [(dtype, 1) for dtype in (POINTER, POINTER, INT64, INT64, POINTER)]
-        self.fn = Function(Module(target), SYMBOL, kinds, private=False)
+        self.fn = Function(module, name, kinds, private=False)
         self._slots, self._operands, self.begin, self.end, self._scratch = self.fn.args
         self.scratch_bytes = 0
 

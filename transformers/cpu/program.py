@@ -9,14 +9,13 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.ops.indexing import Guard
-from ngraph_ir.transformers.cpu.compiler import CompiledKernel, compiled, generate
+from ngraph_ir.transformers.cpu.compiler import CompiledKernel, Recipe, compiled
 from ngraph_ir.transformers.cpu.jit import assembly
 from ngraph_ir.transformers.cpu.runtime import FINISHED, Header
 from ngraph_ir.transformers.cpu.steps import ZEROS, StepTable
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker
-from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.plan import Check, Plan
 from ngraph_ir.transformers.program import Program
 
@@ -27,10 +26,12 @@ class NativeProgram(Program):
     ) -> None:
         super().__init__()
         graph = plan.graph
-        self._code = self._compile(plan, target)
+        recipes = [Recipe.of(launch, target) for launch in plan.launches()]
+        self._code = self._compile(recipes)
+        self.stats.arena_bytes = plan.arena_bytes
         self._table = table = StepTable(plan, self._code, threads)
         threads = threads if table.is_parallel else 1
-        scratch = max((code.work.scratch_bytes for code in self._code.values()), default=0)
+        scratch = max((code.work.scratch_bytes for code in self._code), default=0)
         workspace.reserve(plan.arena_bytes + threads * scratch, plan.largest)
         self._makers = [result_maker(op) for op in graph.results]
 
@@ -38,6 +39,7 @@ class NativeProgram(Program):
         self._fixed = {
             "state": state,
             "constant": plan.constants,
+            "prepacked": table.prepacked,
             ZEROS.space: [np.zeros(1, INT64)],
         }
         self._workspace = workspace
@@ -59,10 +61,8 @@ class NativeProgram(Program):
         self._header_address = ctypes.c_void_p(self._header.ctypes.data)
         self._run = runtime().run
 
-        kernels = list(self._code)
-
         def sources() -> list[str]:
-            return [generate(kernel, target)[0] for kernel in kernels]
+            return [recipe.generate()[0] for recipe in dict.fromkeys(recipes)]
 
         self.stages = {
             "simplified": graph.__str__,
@@ -71,16 +71,13 @@ class NativeProgram(Program):
             "assembly": lambda: "\n".join(assembly(source, target) for source in sources()),
         }
 
-    def _compile(self, plan: Plan, target: Target) -> dict[Kernel, CompiledKernel]:
-        stats, code = self.stats, {}
-        for launch in plan.launches():
-            code[launch.kernel], was_cached = compiled(launch.kernel, target)
-            stats.kernels += 1
-            stats.cache_hits += was_cached
-            stats.ops_fused += max(0, launch.kernel.operations - 1)
+    def _compile(self, recipes: Sequence[Recipe]) -> list[CompiledKernel]:
+        stats, found = self.stats, list(map(compiled, recipes))
+        stats.kernels = len(recipes)
+        stats.cache_hits = sum(was_cached for _, was_cached in found)
         stats.kernels_compiled = stats.kernels - stats.cache_hits
-        stats.arena_bytes = plan.arena_bytes
-        return code
+        stats.ops_fused = sum(max(0, recipe.kernel.operations - 1) for recipe in recipes)
+        return [code for code, _ in found]
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         results = [make() for make in self._makers]

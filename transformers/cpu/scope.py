@@ -37,6 +37,7 @@ class Scope:
         self._calls_functions = sum(n in TRANSCENDENTAL for n in names) > _MAX_INLINED_FUNCTIONS
         used = {i.detail.operand for i in kernel.instructions if i.name in _ACCESSES}
         self._operands = {number: entry.operand(number) for number in sorted(used)}
+        self.operand_count = len(used)
 
     def child(self) -> Scope:
         inner = copy.copy(self)

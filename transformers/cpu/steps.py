@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Sequence
 
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel
 from ngraph_ir.transformers.cpu.entry import Work
 from ngraph_ir.transformers.cpu.runtime import Opcode
-from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.plan import (
     Check,
     Count,
@@ -30,10 +30,15 @@ ZEROS = Place("zeros", 0)
 
 
 class StepTable:
-    """`slots` numbers the blocks of memory: the arena, the arguments, the results, the rest."""
+    """`slots` numbers the blocks of memory: the arena, the arguments, the results, the rest.
 
-    def __init__(self, plan: Plan, code: Mapping[Kernel, CompiledKernel], threads: int) -> None:
-        self._code, self._threads = code, threads
+    `code` has the kernel of each launch in turn.
+    """
+
+    def __init__(self, plan: Plan, code: Iterable[CompiledKernel], threads: int) -> None:
+        self._code, self._threads, self._constants = iter(code), threads, plan.constants
+        self._packed_from: dict[Hashable, Place] = {}
+        self.prepacked: list[Array] = []
         blocks = [("arena", 0)]
         blocks += [("argument", number) for number in range(len(plan.graph.arguments))]
         blocks += [("result", number) for number in range(len(plan.graph.results))]
@@ -55,14 +60,26 @@ class StepTable:
     def place(self, place: Place) -> tuple[int, int]:
         return self.slots.setdefault((place.space, place.number), len(self.slots)), place.offset
 
+    def _prepack(self, code: CompiledKernel, operands: Sequence[Place]) -> Place:
+        addresses = tuple(
+            self._constants[number].ctypes.data + offset if space == "constant" else 0
+            for space, number, offset in operands
+        )
+        if (code, addresses) not in self._packed_from:
+            self._packed_from[code, addresses] = Place("prepacked", len(self.prepacked))
+            self.prepacked.append(code.prepacked(addresses))
+        return self._packed_from[code, addresses]
+
     def _encoded(self, step: Step) -> list[int | Label]:
         match step:
-            case Launch(kernel, operands, _):
-                code = self._code[kernel]
+            case Launch(_, operands, _):
+                code = next(self._code)
+                if code.work.prepacked_bytes:
+                    operands = [*operands, self._prepack(code, operands)]
                 chunks = _chunks(code.work, self._threads)
                 self.is_parallel |= chunks > 1
                 places = [word for operand in operands for word in self.place(operand)]
-                return [Opcode.LAUNCH, *code.library.addresses, code.work.items, chunks, *places]
+                return [Opcode.LAUNCH, code.address, code.work.items, chunks, *places]
             case Check(_, flag, indices):
                 self.place(indices)
                 return [Opcode.CHECK, *self.place(flag)]

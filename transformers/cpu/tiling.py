@@ -7,7 +7,7 @@ number for each row, and the other a number for each column; the latter is read 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from ngraph_ir.op_graph.dtypes import DType, is_half
@@ -28,7 +28,7 @@ _PAGE_BYTES, _SCATTERED_ROWS = 4096, 1.1
 @dataclass(frozen=True)
 class Tiling:
     """`by_row` and `by_column` are the two loads. `other_rows` are the further loops that share
-    a panel, and `other_panels` those that do not."""
+    a panel, and `other_panels` those that do not. A constant is packed once, beforehand."""
 
     by_row: int
     by_column: int
@@ -41,6 +41,7 @@ class Tiling:
     width: int
     lanes: int
     is_packed: bool
+    is_prepacked: bool
     cycles: float
 
     @property
@@ -52,14 +53,17 @@ class Tiling:
         return _points(self.other_panels) * ceil_div(self.column.extent, self.width)
 
 
-def choose_tiling(kernel: Kernel, target: Target, product: int) -> Tiling:
+def choose_tiling(
+    kernel: Kernel, target: Target, product: int, constants: Container[int]
+) -> Tiling:
+    """`constants` are the operands that never change."""
     _, dtype, loads, _ = kernel.instructions[product]
     options = [
         tiling
         for by_row, by_column in (loads, loads[::-1])
         for column in reversed(range(len(kernel.outer)))
         if not kernel.instructions[by_row].detail.strides[column]
-        for tiling in _tilings(kernel, target, dtype, by_row, by_column, column)
+        for tiling in _tilings(kernel, target, dtype, (by_row, by_column), column, constants)
     ]
     return min(options, key=lambda tiling: tiling.cycles)
 
@@ -69,8 +73,15 @@ def _points(loops: tuple[Loop, ...]) -> int:
 
 
 def _tilings(
-    kernel: Kernel, target: Target, dtype: DType, by_row: int, by_column: int, column_number: int
+    kernel: Kernel,
+    target: Target,
+    dtype: DType,
+    loads: tuple[int, int],
+    column_number: int,
+    constants: Container[int],
 ) -> Iterator[Tiling]:
+    by_row, by_column = loads
+    is_constant = kernel.instructions[by_column].detail.operand in constants
     right = kernel.instructions[by_column].detail.strides
     loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
     outer, column = loops[: len(kernel.outer)], loops[column_number]
@@ -80,12 +91,15 @@ def _tilings(
     lanes = min(lanes, max(4, 1 << (column.extent - 1).bit_length()))
     stride = right[column.number]
     depth = tuple(loops[len(outer) :])
-    if stride not in (0, 1):
+    if stride not in (0, 1) and not is_constant:
         depth = tuple(sorted(depth, key=lambda loop: right[loop.number] == 1))
     is_transposed = bool(depth) and right[depth[-1].number] == 1 and stride not in (0, 1)
     steps, vectors = _points(depth), ceil_div(column.extent, lanes)
     is_narrow = is_half(kernel.instructions[by_column].dtype)
     packing = 3 + (4 if is_transposed else access_cycles(stride, lanes, False) - 1)
+    # Packed windows or broadcasts would take far more memory than the constant does.
+    span = 1 + sum(abs(step) * (n - 1) for step, n in zip(right, kernel.extents, strict=True))
+    is_repeated = _points(panels) * column.extent * steps > span
     finishing = sum(
         access_cycles(each.detail.strides[column.number], lanes, each.name == "store") + 1
         for number, each in enumerate(kernel.instructions)
@@ -105,11 +119,14 @@ def _tilings(
                 step = whole * _step_cycles(height, wide) + bool(rest) * _step_cycles(height, rest)
                 is_compact = bool(depth) and 0 <= right[depth[-1].number] <= wide * lanes
                 is_packed = stride != 1 or is_narrow
-                is_packed |= tiles > _MAX_TILES_UNPACKED and not is_compact
-                cycles = steps * (tiles * step + vectors * packing * is_packed)
+                is_packed |= (is_constant or tiles > _MAX_TILES_UNPACKED) and not is_compact
+                is_prepacked = is_packed and is_constant and not is_repeated
+                cycles = steps * (
+                    tiles * step + vectors * packing * (is_packed and not is_prepacked)
+                )
                 cycles += tiles * vectors * height * finishing
                 cycles *= _SCATTERED_ROWS if is_scattered else 1
-                shape = others, panels, depth, height, wide * lanes, lanes, is_packed
+                shape = others, panels, depth, height, wide * lanes, lanes, is_packed, is_prepacked
                 yield Tiling(by_row, by_column, row, column, *shape, cycles * _points(panels))
 
 

@@ -98,12 +98,17 @@ class Lowering:
         self._outputs: set[Buffer] = set()
         ops = graph.ops()
         uses = Counter([*graph.outputs, *(arg for op in ops for arg in set(op.args))])
+        reread: set[Buffer] = set()
         for op in ops:
             kind = Elementwise if isinstance(op._primitive, Elementwise) else type(op._primitive)
             self.values[op] = value = _RULES[kind](self, op, op._primitive)
-            is_shared = value.size and uses[op] > 1 and not is_worth_repeating(value, op.axes.size)
-            if value.size > _MAX_INLINED_SIZE or is_shared:
-                self.store(op)
+            is_shared = uses[op] > 1
+            if value.size > _MAX_INLINED_SIZE or (
+                is_shared and value.size and not is_worth_repeating(value, op.axes.size, reread)
+            ):
+                value = self.store(op)
+            if is_shared and value.buffer:
+                reread.add(value.buffer)
 
     def emit(self, statement: Statement) -> Statement:
         statement.number = len(self.statements)

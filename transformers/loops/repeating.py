@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ngraph_ir.transformers.loops.expressions import Expr, nodes
+from collections.abc import Container
+
+from ngraph_ir.transformers.loops.expressions import Buffer, Expr, nodes
 
 _QUICK = frozenset(
     {"const", "load", "add", "subtract", "multiply", "negative", "maximum", "minimum", "select"}
@@ -15,9 +17,12 @@ _MIN_ELEMENTS = 32768
 _SMALL = 16
 
 
-def is_worth_repeating(value: Expr, elements: int) -> bool:
+def is_worth_repeating(value: Expr, elements: int, reread: Container[Buffer]) -> bool:
     """True of a few quick steps from one stored tensor: each user reads as much as it would have,
-    and a write is saved. This is how normalising and rectifying vanish into their neighbours."""
+    and a write is saved. This is how normalising and rectifying vanish into their neighbours.
+
+    The tensor must be among those that are `reread` anyway, or the value could take its place.
+    """
     if elements < _MIN_ELEMENTS or value.size > _MAX_OPERATIONS:
         return False
     parts = nodes([value])
@@ -26,4 +31,5 @@ def is_worth_repeating(value: Expr, elements: int) -> bool:
         return False
     (source,) = large
     # State that is read later could not be updated in place.
-    return source.producer is not None and source.dtype.itemsize <= value.dtype.itemsize
+    is_kept = source.producer is not None and source in reread
+    return is_kept and source.dtype.itemsize <= value.dtype.itemsize

@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
 from ngraph_ir.transformers.passes.rewriting import rule
+from ngraph_ir.transformers.passes.slice_sums import sum_of_separate_slices
 
 # A folded constant may have this many elements, or as many as its largest argument.
 _FOLDED_SIZE = 1024
@@ -220,6 +221,7 @@ RULES = (
     fold_constants,
     cast_twice,
     add_zero,
+    sum_of_separate_slices,
     times_constant,
     divide_by_power_of_two,
     negate_twice,

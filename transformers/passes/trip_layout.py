@@ -36,6 +36,7 @@ class _Reordering:
             op: batch for op in candidates if (batch := _batch_of(op, self._varying)) is not None
         }
         self._batches = set(self._products.values())
+        self._in_vectors = {b for op, b in self._products.items() if _suits_vectors(b, op)}
         self._outside = dict(old.shared)
         self._new = new = Loop(old.axis, old.reverse)
         new.shared = dict(old.shared)
@@ -65,10 +66,10 @@ class _Reordering:
         batch = next((axis for axis in op.axes if axis in self._batches), None)
         if batch is None or len(op.axes) != 2:
             return op.axes
-        return (op.axes - batch) + batch if _fills_vectors(batch) else batch + (op.axes - batch)
+        return (op.axes - batch) + batch if batch in self._in_vectors else batch + (op.axes - batch)
 
     def _copy(self, op: Op, args: list[Op]) -> Op:
-        if op in self._products and not _fills_vectors(self._products[op]):
+        if op in self._products and self._products[op] not in self._in_vectors:
             side = 1 if op.args[0] in self._varying else 0
             (weight,) = copied([op.args[side]], self._outside)
             axes = (op.args[1 - side].axes - op.axes) + (weight.axes & op.axes)
@@ -102,6 +103,10 @@ def _batch_of(op: Op, varying: set[Op]) -> Axis | None:
     return kept[0] if weight.axes.size * weight.dtype.itemsize <= _MAX_WEIGHT_BYTES else None
 
 
-def _fills_vectors(batch: Axis) -> bool:
-    """If so, vectors run along the batch, and otherwise along the weight's own axis."""
-    return batch._extent >= 0.85 * _TYPICAL_LANES * math.ceil(batch._extent / _TYPICAL_LANES)
+def _suits_vectors(batch: Axis, product: Op) -> bool:
+    """If so, vectors run along the batch, and otherwise along the weight's own axes."""
+    return _fullness(batch._extent) > 1.1 * _fullness((product.axes - batch).size)
+
+
+def _fullness(length: int) -> float:
+    return length / (_TYPICAL_LANES * max(1, math.ceil(length / _TYPICAL_LANES)))

@@ -1,0 +1,62 @@
+"""Fetches a contraction's next panel from memory while the tiles of this one are multiplied."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+from ngraph_ir.op_graph.dtypes import INT32
+from ngraph_ir.transformers.cpu.nests import Division
+from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.tiling import Tiling
+from ngraph_ir.transformers.cpu.values import Position, Value
+from ngraph_ir.transformers.memory import ALIGNMENT as LINE
+
+# With more tiles to a panel, waiting for it hardly counts; a smaller operand is in the cache.
+_MAX_TILES, _MIN_BYTES = 96, 128 * 1024
+
+
+def prefetch(address: Value) -> None:
+    for_reading, second_level, as_data = (address.fn.constant(n, INT32) for n in (0, 2, 1))
+    address.fn.invoke("llvm.prefetch.p0", address, for_reading, second_level, as_data)
+
+
+class Lookahead:
+    """Each step of a tile's sum asks for one line. A wrong guess, or address, does no harm."""
+
+    def __init__(self, scope: Scope, tiling: Tiling, blocks: Division, row_bytes: int) -> None:
+        _, dtype, _, detail = scope.kernel.instructions[tiling.by_column]
+        self._tiling, self._blocks, self._row_bytes = tiling, blocks, row_bytes
+        self._depth = math.prod(loop.extent for loop in tiling.depth)
+        self._across = detail.strides[tiling.column.number] * dtype.itemsize
+        steps = [(detail.strides[loop.number] * dtype.itemsize, loop) for loop in tiling.depth]
+        self._down = steps[-1][0] if steps else 0
+        is_even = all(step == inner * loop.extent for (step, _), (inner, loop) in pairwise(steps))
+        self._by_rows = is_even and self._across == dtype.itemsize
+        self._is_one_run = self._across == self._depth * dtype.itemsize
+        is_large = tiling.panels * self._depth * row_bytes >= _MIN_BYTES
+        is_known = tiling.is_prepacked or self._by_rows or self._is_one_run
+        self.is_useful = is_known and is_large and tiling.tiles_per_panel <= _MAX_TILES
+
+    def in_prepacked(self, block_start: Value, tile: Position, tiles: Value) -> tuple[Value, Value]:
+        """Where a tile begins to fetch, and by how many bytes it moves at each step."""
+        steps, stride = self._blocks.steps, self._spread(tiles)
+        return block_start.offset(steps * self._row_bytes + tile * stride * steps), stride
+
+    def in_place(
+        self, panel_start: Value, block: Position, tile: Position, tiles: Value
+    ) -> tuple[Value, Value]:
+        """Likewise, for an operand that lies as its writer left it."""
+        fn, steps = panel_start.fn, self._blocks.steps
+        following = panel_start.offset(self._across * self._tiling.width)
+        if not self._by_rows:
+            stride = self._spread(tiles)
+            return following.offset((block * tiles + tile) * stride * steps), stride
+        is_last = fn.index(block) >= self._blocks.items - 1
+        start = is_last.select(following, panel_start.offset((block + 1) * steps * self._down))
+        lines = self._across * self._tiling.width // LINE
+        stride = (fn.index(tile) <= lines).select(fn.index(self._down), 0)
+        return start.offset(tile * LINE), stride
+
+    def _spread(self, tiles: Value) -> Value:
+        return ((tiles + (self._row_bytes - 1)) / tiles).at_most(LINE)
