@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from ngraph_ir.transformers.feeding import Parameter
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.state import StateStore, changed_tensors
+from ngraph_ir.transformers.state import Held, StateStore, changed_tensors
 
 
 class Transformer(ABC):
@@ -50,7 +50,7 @@ class Transformer(ABC):
     def get(self, variable: Op) -> Array:
         """A copy of the current value of a variable or persistent tensor."""
         with self._lock:
-            return self._array(variable).copy()
+            return np.array(self._array(variable))
 
     def set(self, variable: Op, value: Any) -> None:
         """Overwrite a variable or persistent tensor with a scalar or an array of its shape."""
@@ -79,10 +79,14 @@ class Transformer(ABC):
         self.close()
 
     @abstractmethod
-    def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
+    def _compile(self, graph: Graph, state: Sequence[Any]) -> Program:
         """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
 
-    def _array(self, tensor: Op) -> Array:
+    def _acceptor(self, parameter: Parameter) -> Callable[[Any], Any]:
+        """A function from what a call gives for the parameter to what programs take."""
+        return parameter.accept
+
+    def _array(self, tensor: Op) -> Held:
         array = self._state.existing(_stored(tensor))
         return self._state.array(tensor, tensor) if array is None else array
 

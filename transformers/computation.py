@@ -21,7 +21,7 @@ from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.sparse_feeding import SparseParameter
-from ngraph_ir.transformers.state import changed_tensors
+from ngraph_ir.transformers.state import Held, changed_tensors
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.base import Transformer
@@ -34,7 +34,7 @@ class _Bound:
     """A program for one set of lengths, with the shape and the state array of each parameter."""
 
     def __init__(
-        self, program: Program, shapes: list[tuple[int, ...]], fed_state: dict[int, Array]
+        self, program: Program, shapes: list[tuple[int, ...]], fed_state: dict[int, Held]
     ) -> None:
         self.program = program
         self.shapes = shapes
@@ -55,7 +55,7 @@ class Computation:
             (SparseParameter if is_sparse(op) else Parameter)(op, axes)
             for op, axes in zip(signature.parameters, pure.parameter_axes, strict=True)
         ]
-        self._acceptors = [parameter.accept for parameter in self._parameters]
+        self._acceptors = list(map(transformer._acceptor, self._parameters))
         self._is_open = any(parameter.is_open for parameter in self._parameters)
         self._programs: LRUCache[tuple[tuple[int, ...], ...], _Bound] = LRUCache(MAX_PROGRAMS)
         self._latest: _Bound | None = None

@@ -12,7 +12,7 @@ from ngraph_ir.op_graph.ops.sparse import column_dtype
 from ngraph_ir.transformers.feeding import Parameter
 
 
-class _Addresses(np.ndarray):
+class Addresses(np.ndarray):
     """The addresses of `arrays`, which it keeps alive."""
 
     arrays: list[Array]
@@ -38,12 +38,12 @@ class SparseParameter(Parameter):
                 values if values.dtype == self._dtype else convert(values, self._dtype)
             ),
         ]
-        addresses = np.array([array.ctypes.data for array in arrays], INT64).view(_Addresses)
+        addresses = np.array([array.ctypes.data for array in arrays], INT64).view(Addresses)
         addresses.arrays, addresses.matrix_shape = arrays, value.shape
         return addresses
 
     def shape_of(self, accepted: Array) -> tuple[int, ...]:
-        assert isinstance(accepted, _Addresses)
+        assert isinstance(accepted, Addresses)
         return accepted.matrix_shape
 
 

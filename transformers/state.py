@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from types import EllipsisType
+from typing import Protocol
+
+import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import Array
@@ -15,19 +20,31 @@ from ngraph_ir.transformers.memory import allocate
 changed_tensors: weakref.WeakSet[Op] = weakref.WeakSet()
 
 
+class Held(Protocol):
+    """What is asked of the array of a state tensor, which may be in a device's memory."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __array__(self) -> Array: ...
+
+    def __setitem__(self, key: EllipsisType, value: Array, /) -> None: ...
+
+
 class StateStore:
     """One row-major array for each tensor. It never moves, so programs can hold its address."""
 
-    def __init__(self) -> None:
-        self._arrays: weakref.WeakKeyDictionary[Op, Array] = weakref.WeakKeyDictionary()
+    def __init__(self, allocate: Callable[[Op], Held] = allocate) -> None:
+        self._allocate = allocate
+        self._arrays: weakref.WeakKeyDictionary[Op, Held] = weakref.WeakKeyDictionary()
 
-    def existing(self, tensor: Op) -> Array | None:
+    def existing(self, tensor: Op) -> Held | None:
         return self._arrays.get(tensor)
 
     def snapshot(self, tensor: Op) -> Array | None:
         """A copy of the value, or None if the tensor is not initialised yet."""
         array = self._arrays.get(tensor)
-        return None if array is None else array.copy()
+        return None if array is None else np.array(array)
 
     def restore(self, tensor: Op, snapshot: Array | None) -> None:
         assert isinstance(tensor._primitive, Storage)
@@ -35,13 +52,13 @@ class StateStore:
             axes = Axes(map(Axis, array.shape))
             array[...] = tensor._primitive.first_value(axes) if snapshot is None else snapshot
 
-    def array(self, tensor: Op, bound: Op) -> Array:
+    def array(self, tensor: Op, bound: Op) -> Held:
         """The value of `tensor`, initialised on first use. `bound` has its axes, with lengths."""
         assert isinstance(tensor._primitive, Storage)
         array = self._arrays.get(tensor)
         with tensor._origin():
             if array is None:
-                array = allocate(bound)
+                array = self._allocate(bound)
                 array[...] = tensor._primitive.first_value(bound.axes)
                 self._arrays[tensor] = array
             elif array.shape != bound.axes.lengths:

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.cpu import compiler, object_cache, threads
+from ngraph_ir.transformers import object_cache
+from ngraph_ir.transformers.cpu import compiler, threads
 
 VALUES = np.random.default_rng(0).standard_normal((300, 300)).astype(np.float32)
 

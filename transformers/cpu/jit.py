@@ -10,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from ngraph_ir.transformers.cpu import object_cache
+from ngraph_ir.transformers import object_cache
 from ngraph_ir.transformers.cpu.targets import Target
 
 # A linker keeps some memory for each library that it ever had, so linkers are replaced too.

@@ -72,7 +72,7 @@ class StepTable:
 
     def _encoded(self, step: Step) -> list[int | Label]:
         match step:
-            case Launch(_, operands, _):
+            case Launch(operands=operands):
                 code = next(self._code)
                 if code.work.prepacked_bytes:
                     operands = [*operands, self._prepack(code, operands)]

@@ -35,9 +35,12 @@ class Place(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """`bounds` has the bytes of each operand's buffer, counted from the operand's place."""
+
     kernel: Kernel
     operands: list[Place]
     ops: list[Op]
+    bounds: list[range]
 
 
 class Check(NamedTuple):
@@ -182,8 +185,10 @@ class _Planner:
             if group.kind is Kind.REGION:
                 located = {buffer: place for (buffer, _), place in zip(used, places, strict=True)}
                 steps += group.statements[0].detail.steps(located, self._constants)
+            elif kernel:
+                steps.append(Launch(kernel, places, ops, [_bounds(*operand) for operand in used]))
             else:
-                steps.append(Launch(kernel, places, ops) if kernel else Check(ops[0], *places))
+                steps.append(Check(ops[0], *places))
             for buffer in owners:
                 if last_use[buffer] == step and self._places[buffer].space == "arena":
                     arena.free(self._places[buffer].offset, buffer.nbytes)
@@ -212,6 +217,11 @@ class _Planner:
     def _place(self, buffer: Buffer, elements: int) -> Place:
         place = self._places[self._owner(buffer)]
         return place._replace(offset=place.offset + elements * buffer.dtype.itemsize)
+
+
+def _bounds(buffer: Buffer, elements: int) -> range:
+    before = elements * buffer.dtype.itemsize
+    return range(-before, buffer.nbytes - before)
 
 
 def _copy_back(new: Buffer, state: Buffer) -> Group:
