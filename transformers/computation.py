@@ -25,6 +25,7 @@ from ngraph_ir.transformers.state import Held, changed_tensors
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.base import Transformer
+    from ngraph_ir.transformers.profiling import Profile
 
 # How many sets of lengths a computation keeps a program for.
 MAX_PROGRAMS = 32
@@ -103,6 +104,16 @@ class Computation:
         if stage not in stages:
             raise GraphError(f"there is no stage {stage!r}\n  hint: {did_you_mean(stage, stages)}")
         return stages[stage]()
+
+    def profile(
+        self, *values: Any, feed_dict: Mapping[Op | str, Any] | None = None, calls: int = 10
+    ) -> Profile:
+        """Time each kernel over `calls` calls, after one to warm up. They change state as usual."""
+        if operator.index(calls) < 1:
+            raise ValueError(f"calls must be at least 1, not {calls}")
+        with self._lock:
+            self(*values, feed_dict=feed_dict)
+            return self._program().profile(lambda: self(*values, feed_dict=feed_dict), calls)
 
     def _program(self) -> Program:
         if self._latest is None:

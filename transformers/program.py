@@ -5,8 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import GraphError
+
+if TYPE_CHECKING:
+    from ngraph_ir.transformers.profiling import Profile
 
 
 @dataclass
@@ -39,3 +44,7 @@ class Program(ABC):
 
         They must not be changed, and the results must be new arrays.
         """
+
+    def profile(self, call: Callable[[], object], calls: int) -> Profile:
+        """Time each kernel over some calls of `call`, which runs this program."""
+        raise GraphError("only a computation that runs on one cpu device can be profiled")

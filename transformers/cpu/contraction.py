@@ -29,6 +29,7 @@ _MAX_BLOCK_STEPS = 1024
 _STRIDED_BLOCK_STEPS = 256
 # So many tiles make the cost of packing their panel small.
 _GRAIN = 24
+_BAND, _BANDED_BYTES = 4, 384 * 1024
 
 
 def generate_contraction(entry: Entry, kernel: Kernel) -> Work:
@@ -79,8 +80,8 @@ class _Contraction:
         tiles = tiling.tiles_per_panel
         item = fn.variable(self._entry.begin)
         with fn.repeat() as again:
-            panel, first = item.value / tiles, item.value % tiles
-            count = (end - item.value).at_most(tiles - first).at_most(self._tiles_at_once)
+            panel, first, left = self._locate(item.value)
+            count = (end - item.value).at_most(left).at_most(self._tiles_at_once)
             packed = self._prepacked(self._entry, panel) if tiling.is_prepacked else self._panel
             for scope, start, columns in self._in_panel(self._root, panel):
                 self._do_panel(scope, start, columns, packed, first, count)
@@ -91,9 +92,32 @@ class _Contraction:
         names = [self._kernel.instructions[number].name for number in self._epilogue]
         items, vectors = tiling.panels * tiles, tiling.height * tiling.width / tiling.lanes
         cycles = tiling.cycles + items * vectors * sum(map(elementwise.cycles, names))
-        grain = min(tiles, _GRAIN) if tiling.is_packed else 1
+        grain = min(tiles, _GRAIN) if tiling.is_packed and self._band() >= tiles else 1
         prepacked_bytes = tiling.panels * self._panel_bytes * tiling.is_prepacked
         return Work(items, cycles, self._entry.scratch_bytes, grain, prepacked_bytes)
+
+    def _locate(self, item: Value) -> tuple[Value, Value, Value]:
+        """An item's panel and tile, and how many tiles run on from there in that panel."""
+        tiles, band = self._tiling.tiles_per_panel, self._band()
+        if band >= tiles:
+            return item / tiles, item % tiles, tiles - item % tiles
+        across = ceil_div(self._tiling.column.extent, self._tiling.width)
+        batch, item = item / (tiles * across), item % (tiles * across)
+        top = item / (band * across) * band
+        height, within = (tiles - top).at_most(band), item - top * across
+        return batch * across + within / height, top + within % height, height - within % height
+
+    def _band(self) -> int:
+        """How many tiles of one panel are done before the next panel's.
+
+        Panels that are few and ready are crossed band by band. Then each row is read and written
+        while it is in the cache, and a thread keeps its rows from one kernel to the next.
+        """
+        tiling = self._tiling
+        across = ceil_div(tiling.column.extent, tiling.width)
+        rows = tiling.tiles_per_panel * tiling.height
+        is_small = across * self._panel_bytes <= _BANDED_BYTES and rows >= tiling.column.extent
+        return _BAND if is_small and across > 1 and not self._packs else tiling.tiles_per_panel
 
     def _prepacked(self, entry: Entry, panel: Position) -> Value:
         return entry.operand(self._root.operand_count).offset(panel * self._panel_bytes)
@@ -166,9 +190,12 @@ class _Contraction:
         fn, tiling, dtype = self._fn, self._tiling, self._dtype
         _, source_dtype, _, detail = self._kernel.instructions[tiling.by_row]
         stride = detail.strides[tiling.row.number] if tiling.row.extent > 1 else 0
-        vectors, zero = ceil_div(columns, tiling.lanes), fn.constant(0, dtype, tiling.lanes)
-        vector_bytes = tiling.lanes * dtype.itemsize
-        sums = [[fn.variable(zero) for _ in range(vectors)] for _ in range(tiling.height)]
+        vectors, vector_bytes = ceil_div(columns, tiling.lanes), tiling.lanes * dtype.itemsize
+        # Some processors multiply half a vector in half the time.
+        is_half_full = 0 < columns % tiling.lanes <= tiling.lanes // 2
+        widths = [tiling.lanes] * (vectors - 1) + [tiling.lanes >> is_half_full]
+        zeros = [fn.constant(0, dtype, width) for width in widths]
+        sums = [list(map(fn.variable, zeros)) for _ in range(tiling.height)]
         fetched = fn.variable(ahead[0] if ahead else 0)
         for point in self._blocks.over(corner, block):
             if ahead:
@@ -180,10 +207,11 @@ class _Contraction:
                 cursor.value = cursor.value.offset(vectors * vector_bytes)
             else:
                 factors = list(vectors_at(point.address(tiling.by_column), point, tiling, columns))
+            factors[-1] = factors[-1].shuffle(range(widths[-1]))
             source = point.address(tiling.by_row)
             for number, row in enumerate(sums):
                 at = source.offset(number * stride * source_dtype.itemsize)
-                x = access.load(at, source_dtype, 0, Lanes()).spread(tiling.lanes)
+                x = access.load(at, source_dtype, 0, Lanes())
                 for total, y in zip(row, factors, strict=True):
                     total.value = elementwise.multiply_add(x, y, total.value)
         fn.finish(fetched)

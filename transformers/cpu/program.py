@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,12 +11,14 @@ from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.ops.indexing import Guard
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel, Recipe, compiled
 from ngraph_ir.transformers.cpu.jit import assembly
+from ngraph_ir.transformers.cpu.recording import record
 from ngraph_ir.transformers.cpu.runtime import FINISHED, Header
 from ngraph_ir.transformers.cpu.steps import ZEROS, StepTable
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker
 from ngraph_ir.transformers.loops.plan import Check, Plan
+from ngraph_ir.transformers.profiling import Profile
 from ngraph_ir.transformers.program import Program
 
 
@@ -30,6 +32,7 @@ class NativeProgram(Program):
         self._code = self._compile(recipes)
         self.stats.arena_bytes = plan.arena_bytes
         self._table = table = StepTable(plan, self._code, threads)
+        self._machine = target, threads
         threads = threads if table.is_parallel else 1
         scratch = max((code.work.scratch_bytes for code in self._code), default=0)
         workspace.reserve(plan.arena_bytes + threads * scratch, plan.largest)
@@ -57,7 +60,7 @@ class NativeProgram(Program):
             Header.SCRATCH_BYTES: scratch,
             Header.POOL: runtime().pool(threads),
         }
-        self._header = np.array([fields[field] for field in Header], INT64)
+        self._header = np.array([fields.get(field, 0) for field in Header], INT64)
         self._header_address = ctypes.c_void_p(self._header.ctypes.data)
         self._run = runtime().run
 
@@ -86,6 +89,9 @@ class NativeProgram(Program):
         if outcome != FINISHED:
             self._explain(self._table.checks[outcome])
         return results
+
+    def profile(self, call: Callable[[], object], calls: int) -> Profile:
+        return record(call, calls, self._header, self._table.launches, *self._machine)
 
     def _explain(self, check: Check) -> None:
         """Raise the error of an index check that failed."""

@@ -7,6 +7,7 @@ or descheduled holds nothing up, and one that keeps pace meets the same data in 
 
 from __future__ import annotations
 
+import time
 from enum import IntEnum
 
 import numpy as np
@@ -40,6 +41,10 @@ class Header(IntEnum):
     SCRATCH_OFFSET = 5
     SCRATCH_BYTES = 6
     POOL = 7
+    # While profiling: a table like that of the steps, with each launch's nanoseconds and count,
+    TOTALS = 8
+    # and rows of (step offset, start, end), after a row that counts them.
+    LOG = 9
 
 
 class PoolField(IntEnum):
@@ -59,6 +64,7 @@ class PoolField(IntEnum):
 
 CLAIM_BYTES = 128
 FINISHED = -1
+MAX_EVENTS = 100_000
 # About a tenth of a millisecond.
 _SPINS = 5000
 # Where CPython keeps a tuple's items, and NumPy's ABI an array's address.
@@ -206,7 +212,7 @@ def _run(module: Module) -> None:
         opcode = fn.word(step, 0)
         at.value += fn.word(step, 1)
         with fn.when(opcode.equals(Opcode.LAUNCH)):
-            _launch(header, step)
+            _timed_launch(header, step, here)
         with fn.when(opcode.equals(Opcode.CHECK)), fn.when(_is_set(place(slots, step, 2))):
             outcome.value, at.value = here, end
         _control(opcode, step, slots, at)
@@ -216,6 +222,30 @@ def _run(module: Module) -> None:
 
 def _is_set(flag: Value) -> Value:
     return flag.fn.load(flag, np.dtype(np.uint8)).differs(0)
+
+
+def _now(fn: Function) -> Value:
+    moment = fn.stack_slot(16)
+    fn.call("clock_gettime", INT32, 1, fn.constant(time.CLOCK_MONOTONIC, INT32), moment)
+    return fn.word(moment, 0) * 10**9 + fn.word(moment, 1)
+
+
+def _timed_launch(header: Value, step: Value, offset: Value) -> None:
+    fn = header.fn
+    is_timed, start = fn.word(header, Header.TOTALS).differs(0), fn.variable(0)
+    with fn.when(is_timed):
+        start.value = _now(fn)
+    _launch(header, step)
+    with fn.when(is_timed):
+        end, totals = _now(fn), fn.word(header, Header.TOTALS, POINTER).offset(offset)
+        fn.store(totals, fn.word(totals, 0) + (end - start.value))
+        fn.store(totals.offset(8), fn.word(totals, 1) + 1)
+        log = fn.word(header, Header.LOG, POINTER)
+        row = fn.word(log, 0) + 1
+        with fn.when(row <= MAX_EVENTS):
+            fn.store(log, row)
+            for column, value in enumerate((offset, start.value, end)):
+                fn.store(log.offset((row * 3 + column) * 8), value)
 
 
 def _launch(header: Value, step: Value) -> None:

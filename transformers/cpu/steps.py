@@ -44,6 +44,7 @@ class StepTable:
         blocks += [("result", number) for number in range(len(plan.graph.results))]
         self.slots = {block: slot for slot, block in enumerate(blocks)}
         self.checks: dict[int, Check] = {}
+        self.launches: dict[int, Launch] = {}
         self.is_parallel = False
         words: list[int | Label] = []
         offsets: dict[Label, int] = {}
@@ -53,6 +54,8 @@ class StepTable:
                 continue
             if isinstance(step, Check):
                 self.checks[8 * len(words)] = step
+            elif isinstance(step, Launch):
+                self.launches[8 * len(words)] = step
             opcode, *fields = self._encoded(step)
             words += [opcode, 8 * (len(fields) + 2), *fields]
         self.words = [offsets[word] if isinstance(word, Label) else word for word in words]

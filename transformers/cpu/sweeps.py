@@ -174,6 +174,12 @@ class _Reduction:
     def add(self, point: Scope) -> None:
         value, (count, active) = point.values[self._source], point.lanes
         lanes = self._neutral.lanes
+        name, dtype, factors, _ = point.kernel.instructions[self._source]
+        is_product = (self._function, name, dtype) == ("add", "multiply", self._dtype)
+        if is_product and value.is_float and (active == lanes or not self._is_across):
+            x, y = (point.values[factor] for factor in factors)
+            self._running.value = elementwise.multiply_add(x, y, self._running.value)
+            return
         if self._is_across and active < lanes:
             count = max(count, 2)
             filler = self._fn.constant(self._neutral.known or 0, self._dtype, count)

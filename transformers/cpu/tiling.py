@@ -19,10 +19,12 @@ from ngraph_ir.transformers.loops.kernels import Access, Kernel
 _MAX_VECTORS, _MAX_ROWS = 4, 16
 # Fewer independent sums than this leave the multipliers idle.
 _FMA_LATENCY = 8
-# With more tiles than this to a panel, a compact copy of it pays for itself.
-_MAX_TILES_UNPACKED = 3
+# With more tiles than this to a panel, a compact copy pays, unless the whole operand is small.
+_MAX_TILES_UNPACKED, _CACHED_BYTES = 3, 16 * 1024
 # Rows from different images share no cache lines, as neighbouring windows do, and cost this more.
 _PAGE_BYTES, _SCATTERED_ROWS = 4096, 1.1
+# With more rows than this in one cache set, they evict each other at every step.
+_WAYS, _CROWDED = 7, 1.8
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,8 @@ def _tilings(
     for row in reversed(rows or [Loop(len(loops), 1)]):
         others = tuple(loop for loop in rows if loop != row)
         left = kernel.instructions[by_row].detail.strides
-        is_scattered = bool(others) and abs(left[row.number]) * dtype.itemsize > _PAGE_BYTES
+        row_bytes = abs(left[row.number]) * dtype.itemsize if row.extent > 1 else 0
+        is_scattered = bool(others) and row_bytes > _PAGE_BYTES
         for wide in range(min(vectors, _MAX_VECTORS), 0, -1):
             tallest = min((target.registers - wide - 1) // wide, _MAX_ROWS, row.extent)
             for count in range(ceil_div(row.extent, tallest), ceil_div(row.extent, tallest) + 3):
@@ -117,9 +120,11 @@ def _tilings(
                 tiles = _points(others) * ceil_div(row.extent, height)
                 whole, rest = divmod(vectors, wide)
                 step = whole * _step_cycles(height, wide) + bool(rest) * _step_cycles(height, rest)
+                step *= _CROWDED if _rows_per_cache_set(height, row_bytes) > _WAYS else 1
                 is_compact = bool(depth) and 0 <= right[depth[-1].number] <= wide * lanes
                 is_packed = stride != 1 or is_narrow
-                is_packed |= (is_constant or tiles > _MAX_TILES_UNPACKED) and not is_compact
+                is_reused = tiles > _MAX_TILES_UNPACKED and span * dtype.itemsize > _CACHED_BYTES
+                is_packed |= (is_constant or is_reused) and not is_compact
                 is_prepacked = is_packed and is_constant and not is_repeated
                 cycles = steps * (
                     tiles * step + vectors * packing * (is_packed and not is_prepacked)
@@ -128,6 +133,11 @@ def _tilings(
                 cycles *= _SCATTERED_ROWS if is_scattered else 1
                 shape = others, panels, depth, height, wide * lanes, lanes, is_packed, is_prepacked
                 yield Tiling(by_row, by_column, row, column, *shape, cycles * _points(panels))
+
+
+def _rows_per_cache_set(height: int, row_bytes: int) -> float:
+    """Addresses that are whole pages apart compete for one set of the first-level cache."""
+    return height * math.gcd(row_bytes, _PAGE_BYTES) / _PAGE_BYTES if row_bytes else 0
 
 
 def _step_cycles(height: int, vectors: int) -> float:

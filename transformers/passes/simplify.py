@@ -9,6 +9,7 @@ import numpy as np
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.control.body import Region
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
@@ -61,13 +62,19 @@ def fold_constants(op: Op) -> Op | None:
         return None
     if not (op.args or isinstance(op._primitive, Size)):
         return None
-    if not all(arg.is_constant for arg in op.args):
+    sources = [_unbroadcast(arg) for arg in op.args]
+    if not all(source.is_constant for source in sources):
         return None
-    if op.axes.size > max([_FOLDED_SIZE, *(arg.axes.size for arg in op.args)]):
+    largest = max([_FOLDED_SIZE, *(source.axes.size for source in sources)])
+    if any(each.axes.size > largest for each in (op, *op.args)):
         return None
     with np.errstate(all="ignore"):
-        value = op._primitive.reference(op, *(arg._primitive.reference(arg) for arg in op.args))
+        value = op._primitive.reference(op, *map(_constant_value, op.args))
     return Op(Constant(np.asarray(value, order="C"), op.axes))
+
+
+def _constant_value(op: Op) -> Array:
+    return op._primitive.reference(op, *map(_constant_value, op.args))
 
 
 @rule(Broadcast, Relabel)

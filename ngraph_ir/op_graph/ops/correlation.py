@@ -128,7 +128,9 @@ class Correlation(Primitive):
         channels = filters.axes - self.sliding
         uses = (result - channels).size
         is_depthwise = (channels - x.axes).size == 1
-        if channels.size == 1 or (uses < _MIN_USES_TO_PACK and not is_depthwise):
+        # A back end lays out a product's constant operand itself, and only once.
+        is_needless = uses < _MIN_USES_TO_PACK or filters.is_constant
+        if channels.size == 1 or (is_needless and not is_depthwise):
             return filters
         order = sorted(
             channels, key=lambda axis: (axis._extent > 1, axis not in x.axes, axis in result)
