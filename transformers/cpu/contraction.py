@@ -14,7 +14,7 @@ from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
 from ngraph_ir.transformers.cpu.packing import pack, vectors_at
-from ngraph_ir.transformers.cpu.prefetching import Lookahead, prefetch
+from ngraph_ir.transformers.cpu.prefetching import Lookahead, prefetch, prefetch_tile
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.tiling import choose_tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
@@ -27,7 +27,9 @@ _PANEL_BYTES, _SUMS_BYTES = 256 * 1024, 128 * 1024
 _MAX_BLOCK_STEPS = 1024
 # Rows whose every step is on a new cache line crowd into few cache sets, so blocks are shorter.
 _STRIDED_BLOCK_STEPS = 256
-# So many tiles make the cost of packing their panel small.
+# They are also fetched ahead, for the tiles that follow.
+_AHEAD_BYTES = 128
+# So many tiles make the cost of packing or fetching their panel small.
 _GRAIN = 24
 _BAND, _BANDED_BYTES = 4, 384 * 1024
 
@@ -46,6 +48,8 @@ class _Contraction:
             kernel, entry.fn.target, self._product, entry.constants
         )
         self._epilogue = [n for n in kernel.needed_by(kernel.sweeps[0]) if n != self._product]
+        strides = kernel.instructions[tiling.by_row].detail.strides
+        self._is_strided = bool(tiling.depth) and abs(strides[tiling.depth[-1].number]) >= 16
         self._blocks = self._depth_blocks()
 
         self._row_bytes = tiling.width * self._dtype.itemsize
@@ -66,7 +70,7 @@ class _Contraction:
             return Division(())
         last = tiling.depth[-1]
         steps = min(_MAX_BLOCK_STEPS, _PANEL_BYTES // (tiling.width * self._dtype.itemsize))
-        if abs(self._kernel.instructions[tiling.by_row].detail.strides[last.number]) >= 16:
+        if self._is_strided:
             steps = _STRIDED_BLOCK_STEPS
         blocks = Division.of(tiling.depth, steps)
         if blocks.chunk is None or blocks.cut < len(tiling.depth) - 1:
@@ -92,7 +96,8 @@ class _Contraction:
         names = [self._kernel.instructions[number].name for number in self._epilogue]
         items, vectors = tiling.panels * tiles, tiling.height * tiling.width / tiling.lanes
         cycles = tiling.cycles + items * vectors * sum(map(elementwise.cycles, names))
-        grain = min(tiles, _GRAIN) if tiling.is_packed and self._band() >= tiles else 1
+        is_costly_to_enter = tiling.is_packed or self._blocks.items > 1
+        grain = min(tiles, _GRAIN) if is_costly_to_enter and self._band() >= tiles else 1
         prepacked_bytes = tiling.panels * self._panel_bytes * tiling.is_prepacked
         return Work(items, cycles, self._entry.scratch_bytes, grain, prepacked_bytes)
 
@@ -169,6 +174,8 @@ class _Contraction:
                 elif self._lookahead.is_useful:
                     origin = at_start.address(tiling.by_column)
                     ahead = self._lookahead.in_place(origin, block, done, count)
+                with fn.when(block >= blocks.items - 1):
+                    prefetch_tile(corner, tiling, self._epilogue, columns)
                 cursor.value = block_start
                 self._keep(self._multiply(corner, block, columns, cursor, ahead), sums, block)
                 with fn.when(block >= blocks.items - 1):
@@ -209,6 +216,8 @@ class _Contraction:
                 factors = list(vectors_at(point.address(tiling.by_column), point, tiling, columns))
             factors[-1] = factors[-1].shuffle(range(widths[-1]))
             source = point.address(tiling.by_row)
+            if self._is_strided:
+                prefetch(source.offset(_AHEAD_BYTES))
             for number, row in enumerate(sums):
                 at = source.offset(number * stride * source_dtype.itemsize)
                 x = access.load(at, source_dtype, 0, Lanes())

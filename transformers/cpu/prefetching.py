@@ -1,8 +1,9 @@
-"""Fetches a contraction's next panel from memory while the tiles of this one are multiplied."""
+"""Fetches what a contraction will need next, while it multiplies."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 from ngraph_ir.op_graph.dtypes import INT32
@@ -60,3 +61,20 @@ class Lookahead:
 
     def _spread(self, tiles: Value) -> Value:
         return ((tiles + (self._row_bytes - 1)) / tiles).at_most(LINE)
+
+
+def prefetch_tile(corner: Scope, tiling: Tiling, epilogue: Sequence[int], columns: int) -> None:
+    """Asks for what the epilogue will read and write, before the tile's sums are begun."""
+    if tiling.row.extent == 1 or math.prod(corner.kernel.outer) * 4 < _MIN_BYTES:
+        return
+    streams = {}
+    for number in epilogue:
+        name, dtype, _, access = corner.kernel.instructions[number]
+        if name in ("load", "store") and not access.scales:
+            down, across = (access.strides[loop.number] for loop in (tiling.row, tiling.column))
+            if down and across == 1:
+                streams[access] = corner.address(number), down, dtype.itemsize
+    with corner.fn.loop(0, tiling.height) as row:
+        for start, down, size in streams.values():
+            for line in range(0, columns * size, LINE):
+                prefetch(start.offset(row * (down * size) + line))

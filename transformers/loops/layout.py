@@ -120,7 +120,8 @@ def _loop_order(group: Group, images: _Images) -> tuple[Var, ...]:
             minor = _contraction_minor(product, votes, images)
             model = {minor: 1}
         operands = [_strides(value.buffer, value.index) for value in product.values]
-        inner = sorted(product.serial, key=lambda var: -sum(s.get(var, 0) for s in operands))
+        larger, smaller = sorted(operands, key=_points, reverse=True)
+        inner = sorted(product.serial, key=lambda var: (-larger.get(var, 0), -smaller.get(var, 0)))
         return (*_ordered_like(outer, model), *inner)
     order = _ordered_like(natural, model)
     usual = None if len(model) == len(natural) else images.usual_minor(natural)

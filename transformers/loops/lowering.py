@@ -47,8 +47,8 @@ from ngraph_ir.transformers.passes.graph import Graph, Input
 _MAX_INLINED_SIZE = 32
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 # A reduction this long, with few results, is done in parts that threads can share.
-_LONG_REDUCTION, _FEW_RESULTS = 16384, 128
-_PART_LENGTH, _MAX_PARTS = 4096, 256
+_LONG_REDUCTION, _MANY_TERMS, _FEW_RESULTS = 16384, 2**18, 128
+_PART_LENGTH, _MIN_PARTS, _MAX_PARTS = 4096, 8, 256
 
 
 @dataclass
@@ -384,8 +384,11 @@ def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Expr:
     length = math.prod(var.extent for var in serial)
     if not serial:
         return value
-    if length >= _LONG_REDUCTION and op.axes.size < _FEW_RESULTS:
-        part = Var(PART, min(length // _PART_LENGTH, _MAX_PARTS))
+    # Results that lie side by side share vectors, and so give threads even less to divide.
+    is_by_column = len(serial) > 1 or x.axes[-1] in op.axes
+    is_long = length >= _LONG_REDUCTION or (is_by_column and x.axes.size >= _MANY_TERMS)
+    if is_long and op.axes.size < _FEW_RESULTS:
+        part = Var(PART, min(max(length // _PART_LENGTH, _MIN_PARTS), _MAX_PARTS))
         partial = Buffer(op, (part.extent, *op.axes._extents), widened(op.dtype))
         index = (position(part), *positions(op.axes))
         loops = loops_over(op.axes)
