@@ -44,6 +44,12 @@ class Quotient:
 
 
 @dataclass(frozen=True)
+class Least:
+    def __call__(self, *lengths: int) -> int:
+        return min(lengths)
+
+
+@dataclass(frozen=True)
 class Span:
     """A hashable `slice`. As a rule, the number of positions that it selects."""
 

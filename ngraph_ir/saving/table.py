@@ -119,6 +119,7 @@ LENGTH_RULES = Table(
         "remainder": Entry(lengths.Remainder),
         "product": Entry(lengths.Product),
         "quotient": Entry(lengths.Quotient),
+        "least": Entry(lengths.Least),
         "span": Entry(lengths.Span, **_BOUNDS),
         "slide": Entry(windows.Slide, **_STEPS),
         "unslide": Entry(windows.Unslide, slide=_SLIDE, extra=INT),

@@ -1,0 +1,95 @@
+"""Plain calls of a model: one translation for each set of shapes, with weights as constants."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from cachetools import LRUCache
+
+from ngraph_ir.importers import limits
+from ngraph_ir.importers.errors import NeedsValues
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.positional import constant
+from ngraph_ir.importers.positional.naming import axes_for
+from ngraph_ir.importers.translation import Translation
+from ngraph_ir.importers.weights import Weights
+from ngraph_ir.op_graph.control.body import with_nested
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import Constant, Storage, placeholder
+from ngraph_ir.op_graph.ops.state import Assign
+from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.state import changed_tensors
+
+# Each program may hold its own packed copy of the weights.
+MAX_PROGRAMS = 8
+
+
+class _Program:
+    """Weights that nothing has written are constants. Those that training has written are read."""
+
+    def __init__(self, results: list[Any], fed: Mapping[str, Op], transformer: Transformer) -> None:
+        ops = Op.ordered_ops([each for each in results if isinstance(each, Op)])
+        writes = any(isinstance(op._primitive, Assign) for op in with_nested(ops))
+        state = [] if writes else [op for op in ops if op._is_state]
+        self._frozen = {op for op in state if op not in changed_tensors}
+        results = substitute(results, {op: _first_value(op) for op in self._frozen})
+        self.names = list(fed)
+        self.computation = transformer.computation(results, *fed.values())
+
+    @property
+    def is_current(self) -> bool:
+        return not changed_tensors or not any(op in changed_tensors for op in self._frozen)
+
+
+def _first_value(tensor: Op) -> Op:
+    assert isinstance(tensor._primitive, Storage)
+    value = tensor._primitive.first_value(tensor.axes)
+    return Op(Constant(value, tensor.axes))
+
+
+class Calls:
+    def __init__(self, net: Net, weights: Weights, outputs: Sequence[str]) -> None:
+        self._net, self._weights, self._outputs = net, weights, outputs
+        self._programs: LRUCache[Hashable, _Program] = LRUCache(MAX_PROGRAMS)
+        # The inputs whose values decide shapes, as translations have found them.
+        self._deciding: set[str] = set()
+        self._lock = threading.Lock()
+
+    def __call__(self, arrays: Mapping[str, Array], transformer: Transformer) -> tuple[Any, ...]:
+        program = self.program(arrays, transformer)
+        return program.computation(*[arrays[name] for name in program.names])
+
+    def program(self, arrays: Mapping[str, Array], transformer: Transformer) -> _Program:
+        with self._lock:
+            program = self._programs.get(self._key(arrays))
+            if program is None or not program.is_current:
+                program = _Program(*self._translate(arrays), transformer)
+                self._programs[self._key(arrays)] = program
+            return program
+
+    def _key(self, arrays: Mapping[str, Array]) -> Hashable:
+        return frozenset(
+            (name, array.shape, array.dtype, name in self._deciding and array.tobytes())
+            for name, array in arrays.items()
+        )
+
+    def _translate(self, arrays: Mapping[str, Array]) -> tuple[list[Any], dict[str, Op]]:
+        while True:
+            fed = {
+                name: placeholder(axes_for(array.shape), array.dtype, name=self._net.label(name))
+                for name, array in arrays.items()
+                if name not in self._deciding
+            }
+            read = {name: constant(arrays[name].copy()) for name in arrays.keys() & self._deciding}
+            try:
+                translation = Translation(self._net, self._weights, fed | read, {})
+                return translation.values(self._outputs), fed
+            except NeedsValues as need:
+                names = [name for name, op in fed.items() if op in need.inputs]
+                if not names or any(arrays[n].size > limits.MAX_DECIDING_ELEMENTS for n in names):
+                    raise
+                self._deciding.update(names)

@@ -1,0 +1,107 @@
+"""Placeholders for a net's inputs, with named and possibly free axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ngraph_ir.importers import limits
+from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.lengths import axis_of, length_of
+from ngraph_ir.importers.net import Input, Net
+from ngraph_ir.importers.positional.naming import axis_names, require_names
+from ngraph_ir.op_graph.axes import Axis
+from ngraph_ir.op_graph.dtypes import FLOAT32, as_dtype
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import placeholder
+
+
+def described(example: Any) -> Input:
+    """From a shape, or an array whose values are not used."""
+    if isinstance(example, tuple | list):
+        return Input(None, [n if n is None or isinstance(n, str) else int(n) for n in example])
+    array = np.asarray(example)
+    return Input(as_dtype(array.dtype), array.shape)
+
+
+def require_fit(label: str, shape: Sequence[Any], declared: Input) -> None:
+    if declared.shape is not None and (
+        len(shape) != len(declared.shape)
+        or any(
+            isinstance(a, int) and isinstance(b, int) and a != b
+            for a, b in zip(shape, declared.shape, strict=True)
+        )
+    ):
+        raise ModelError(
+            f"the input {label!r} has the shape {tuple(declared.shape)}, not {tuple(shape)}"
+        )
+
+
+class Placeholders(Mapping[str, Op]):
+    """Each is made when first needed, since one that is never needed may have no usable type.
+
+    `given` overrides what the file declares, and may name inner tensors.
+    """
+
+    def __init__(
+        self, net: Net, given: Mapping[str, Input], axes: Mapping[str, Sequence[str | None]]
+    ) -> None:
+        self._net, self._given, self._axes = net, given, axes
+        self._declared = {name: net.inputs.get(name, Input()) for name in [*net.inputs, *given]}
+        self._ops: dict[str, Op] = {}
+        self._free: dict[str, Axis] = {}
+        shapes = [each.shape for each in (*self._declared.values(), *given.values()) if each.shape]
+        self._batch_symbols = {shape[0] for shape in shapes if isinstance(shape[0], str)}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._declared)
+
+    def __len__(self) -> int:
+        return len(self._declared)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._declared
+
+    def __getitem__(self, name: str) -> Op:
+        if name not in self._ops:
+            self._ops[name] = self._placeholder(name)
+        return self._ops[name]
+
+    def _placeholder(self, name: str) -> Op:
+        label, declared = self._net.label(name), self._declared[name]
+        given = self._given.get(name, declared)
+        if given.shape is None:
+            raise ModelError(
+                f"the file gives no shape for the input {label!r}\n"
+                f"  hint: pass inputs={{{label!r}: shape}}, with None for a free length"
+            )
+        same_rank = declared.shape is not None and len(declared.shape) == len(given.shape)
+        symbols = declared.shape if same_rank and declared.shape else given.shape
+        asked = self._axes.get(name, [None] * len(symbols))
+        require_names(asked, len(symbols), repr(label))
+        wanted = [
+            chosen or self._name(position, own if not isinstance(own, int) else symbol)
+            for position, (chosen, own, symbol) in enumerate(
+                zip(asked, given.shape, symbols, strict=True)
+            )
+        ]
+        shape = [
+            symbol if own is None and isinstance(symbol, str) else own
+            for own, symbol in zip(given.shape, symbols, strict=True)
+        ]
+        dtype = next(each for each in (given.dtype, declared.dtype, FLOAT32) if each is not None)
+        limits.require_size(shape, dtype, f"the input {label!r}", limits.MAX_TENSOR_BYTES)
+        axes = list(map(self._axis, shape, axis_names(wanted)))
+        return placeholder(axes, dtype, name=label)
+
+    def _name(self, position: int, symbol: int | str | None) -> str | None:
+        if isinstance(symbol, int):
+            return None
+        return "N" if position == 0 or symbol in self._batch_symbols else symbol
+
+    def _axis(self, length: int | str | None, name: str) -> Axis:
+        if not isinstance(length, str):
+            return Axis(length, name)
+        return axis_of(length_of(self._free.setdefault(length, Axis(None, name))), name)

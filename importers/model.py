@@ -1,0 +1,170 @@
+"""An imported model: callable, and open as ops for derivatives and training."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ngraph_ir.importers.calling import Calls
+from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.inputs import Placeholders, described, require_fit
+from ngraph_ir.importers.net import Input, Net, nested_nodes
+from ngraph_ir.importers.translation import Translation, needed_nodes, producers
+from ngraph_ir.importers.weights import Weights
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, as_dtype, convert
+from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.computation import Computation
+from ngraph_ir.transformers.registry import make_transformer
+
+
+class Model:
+    """`model(**arrays)` gives a dict of outputs; `load_model` makes one.
+
+    `inputs` gives tensors, inner ones too, a shape or an example array; `outputs` chooses what to
+    compute; `axes` names the dimensions of tensors, with None for one that stays as it is.
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Iterable[str] | None = None,
+        axes: Mapping[str, Sequence[str | None]] | None = None,
+        transformer: Transformer | None = None,
+    ) -> None:
+        self._net = net
+        self._made_by = producers(net.nodes)
+        self._given = {self._resolve(n): described(each) for n, each in (inputs or {}).items()}
+        names = {self._resolve(name): each for name, each in (axes or {}).items()}
+        asked = [outputs] if isinstance(outputs, str) else outputs
+        self._outputs = (
+            {net.label(name): name for name in net.outputs}
+            if asked is None
+            else {name: self._resolve(name) for name in asked}
+        )
+        self._weights = Weights(net)
+        self._placeholders = Placeholders(net, self._given, names)
+        self._translation = Translation(net, self._weights, self._placeholders, names)
+        self._calls = Calls(net, self._weights, list(self._outputs.values()))
+        self._nodes = needed_nodes(self._outputs.values(), self._made_by, self._placeholders)
+        self._transformer = transformer
+        self._accepted: set[frozenset[str]] = set()
+
+    @property
+    def format(self) -> str:
+        return self._net.operators.format
+
+    @cached_property
+    def transformer(self) -> Transformer:
+        """Holds the weights. Plain calls see what is trained on it."""
+        return self._transformer or make_transformer()
+
+    @cached_property
+    def inputs(self) -> dict[str, Op]:
+        """The placeholders that the outputs need, or that the file or `inputs=` lists."""
+        needed = self._leaves(self._placeholders)
+        return {
+            self._net.label(name): self._placeholders[name]
+            for name in self._placeholders
+            if name in needed or name in self._given or self._is_usable(self._net.inputs[name])
+        }
+
+    @cached_property
+    def outputs(self) -> dict[str, Op]:
+        values = self._translation.values(list(self._outputs.values()))
+        return dict(zip(self._outputs, values, strict=True))
+
+    @cached_property
+    def variables(self) -> dict[str, Op]:
+        """The trainable weights that the outputs use."""
+        used = self._leaves(self._placeholders).difference(self._placeholders)
+        weights = {name: each for name, each in self._net.weights.items() if name in used}
+        for node in nested_nodes(self._nodes):
+            for subnet in node.subnets:
+                weights |= subnet.weights
+        return {
+            self._net.label(name): self._weights.op(name, weight)
+            for name, weight in weights.items()
+            if self._weights.role(name, weight) == "variable"
+        }
+
+    def tensor(self, name: str) -> Op:
+        """The op of any tensor in the file."""
+        return self.tensors([name])[0]
+
+    def tensors(self, names: Iterable[str]) -> list[Op]:
+        return self._translation.values([self._resolve(name) for name in names])
+
+    def op_counts(self) -> Counter[str]:
+        """How many nodes of each op type the outputs need."""
+        return Counter(node.op_type for node in nested_nodes(self._nodes))
+
+    def unsupported(self) -> dict[str, list[str]]:
+        """The names of the needed nodes that cannot be imported, by op type."""
+        return self._net.operators.unsupported(self._nodes)
+
+    def require_supported(self) -> None:
+        """Raises one error for all the unsupported ops, or for a tensor that is missing."""
+        self._net.operators.require_supported(self._nodes)
+        for name in sorted(self._leaves(self._placeholders)):
+            if name not in self._placeholders and name not in self._net.weights:
+                self._translation.values([name])
+
+    def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        results = self._calls(self._arrays({**(arrays or {}), **named}), self.transformer)
+        return dict(zip(self._outputs, results, strict=True))
+
+    def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:
+        """What a plain call with these arrays runs, for its `stats` and `ir()`."""
+        accepted = self._arrays({**(arrays or {}), **named})
+        return self._calls.program(accepted, self.transformer).computation
+
+    def __repr__(self) -> str:
+        inputs = [self._net.label(name) for name in self._placeholders]
+        return f"<{self.format} model {inputs} -> {list(self._outputs)}>"
+
+    def _resolve(self, name: str) -> str:
+        net = self._net
+        found = net.resolve(name)
+        if found in net.inputs or found in self._made_by or found in net.weights:
+            return found
+        hint = did_you_mean(name, map(net.label, [*net.inputs, *self._made_by, *net.weights]))
+        raise ModelError(f"the model has no tensor {name!r}\n  hint: {hint}")
+
+    @staticmethod
+    def _is_usable(declared: Input) -> bool:
+        return declared.shape is not None and declared.dtype is not None
+
+    def _leaves(self, given: Mapping[str, Any]) -> set[str]:
+        """The tensors that the outputs are computed from."""
+        nodes = needed_nodes(self._outputs.values(), self._made_by, given)
+        used = {*self._outputs.values(), *(name for node in nodes for name in node.needs)}
+        return {name for name in used if name in given or name not in self._made_by}
+
+    def _arrays(self, values: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = {(n := self._resolve(name)): self._array(n, v) for name, v in values.items()}
+        if frozenset(arrays) not in self._accepted:
+            needed = self._leaves(dict.fromkeys([*arrays, *self._placeholders]))
+            if missing := [n for n in self._placeholders if n in needed and n not in arrays]:
+                labels = ", ".join(repr(self._net.label(name)) for name in missing)
+                raise ModelError(f"the model needs a value for {labels}")
+            self._accepted.add(frozenset(arrays))
+        return arrays
+
+    def _array(self, name: str, value: Any) -> Array:
+        declared, given = self._net.inputs.get(name, Input()), self._given.get(name)
+        try:
+            array = as_array(value)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"cannot feed {self._net.label(name)!r}: {error}") from None
+        if given is None:
+            require_fit(self._net.label(name), array.shape, declared)
+        dtype = declared.dtype if given is None or given.dtype is None else given.dtype
+        if dtype is None:
+            dtype = FLOAT32 if array.dtype == FLOAT64 else as_dtype(array.dtype)
+        return array if array.dtype == dtype else convert(array, dtype)

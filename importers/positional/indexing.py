@@ -1,0 +1,145 @@
+"""Reading and writing at computed positions. Negative indices count from the end."""
+
+from __future__ import annotations
+
+import ngraph_ir as ng
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.lengths import Length
+from ngraph_ir.importers.positional.leaves import full_like, iota, length_op
+from ngraph_ir.importers.positional.maths import along, elementwise, predicate
+from ngraph_ir.importers.positional.naming import dimension, labelled, like, named, names, shape
+from ngraph_ir.importers.positional.shaping import (
+    expand,
+    product,
+    reshape,
+    slice_along,
+    unsqueeze,
+    unstack,
+)
+from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.indexing import checked_indices
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"POS_{stem}{place}" for place in range(count)]
+
+
+def gather(x: Op, indices: Op, position: int, batch_dims: int = 0, wraps: bool = True) -> Op:
+    """`np.take`. The first `batch_dims` dimensions of the two are matched."""
+    place, own = dimension(position, len(x.axes)), _numbered("x", len(x.axes))
+    added = _numbered("i", len(indices.axes) - batch_dims)
+    at = labelled(indices, own[:batch_dims] + added)
+    taken = ng.take(labelled(x, own), own[place], at, wraps)
+    kept = names(x)
+    return named(taken, [*kept[:place], *names(indices)[batch_dims:], *kept[place + 1 :]])
+
+
+def take_along(x: Op, indices: Op, position: int) -> Op:
+    """`np.take_along_axis`, where the indices may be shorter along the other dimensions."""
+    place, own = dimension(position, len(x.axes)), _numbered("x", len(x.axes))
+    wanted = [a or b for a, b in zip(names(indices), names(x), strict=True)]
+    for other, (length, limit) in enumerate(zip(shape(indices), shape(x), strict=True)):
+        if other != place and length != limit:
+            x = slice_along(x, other, 0, length)
+    at = labelled(indices, [*own[:place], "POS_i", *own[place + 1 :]])
+    return named(ng.take(labelled(x, own), own[place], at), wanted)
+
+
+def _flat_indices(x: Op, indices: Op, first: int) -> tuple[Op, Op]:
+    """`x` with the dimensions that the last one of `indices` addresses as one, and its indices."""
+    lengths, parts = shape(x), unstack(indices, -1)
+    last = first + len(parts)
+    if last > len(lengths):
+        raise ModelError(f"indices of shape {shape(indices)} do not fit the shape {lengths}")
+    flat = full_like(named(ng.sum(indices, indices.axes[-1])), 0, INT64)
+    for axis, length, part in zip(x.axes[first:], lengths[first:], parts, strict=False):
+        flat = flat * length_op(length) + checked_indices(part, axis)
+    return reshape(x, [*lengths[:first], product(lengths[first:last]), *lengths[last:]]), flat
+
+
+def gather_nd(x: Op, indices: Op, batch_dims: int = 0) -> Op:
+    rows, flat = _flat_indices(x, indices, batch_dims)
+    return gather(rows, flat, batch_dims, batch_dims)
+
+
+def scatter_nd(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op:
+    """`x` with the slices that `gather_nd` would read replaced, or combined by `reduction`."""
+    rows, flat = _flat_indices(x, indices, 0)
+    count = product(shape(flat))
+    values = reshape(updates, [count, *shape(rows)[1:]])
+    return like(reshape(scatter_rows(rows, reshape(flat, [count]), values, reduction), shape(x)), x)
+
+
+def scatter_along(x: Op, indices: Op, updates: Op, position: int, reduction: str = "none") -> Op:
+    """The counterpart of `take_along`."""
+    place, size = dimension(position, len(x.axes)), product(shape(x))
+    flat = take_along(reshape(iota(size), shape(x)), indices, place)
+    result = scatter_rows(
+        reshape(x, [size]), reshape(flat, [-1]), reshape(updates, [-1]), reduction
+    )
+    return like(reshape(result, shape(x)), x)
+
+
+def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op:
+    """Row `indices[i]` gets `updates[i]`, by "none" (the last wins), "add", "mul", "max", "min"."""
+    own = _numbered("x", len(x.axes))
+    rows, at = labelled(x, own), labelled(indices, ["POS_i"])
+    values = labelled(expand(updates, [*shape(indices), *shape(x)[1:]]), ["POS_i", *own[1:]])
+    if 0 in at.axes.lengths:
+        return x
+    if reduction == "add":
+        return like(ng.cast(ng.scatter_add(values, own[0], at, into=rows), x.dtype), x)
+    combine = {"none": None, "mul": ng.multiply, "max": ng.maximum, "min": ng.minimum}
+    if reduction not in combine:
+        raise UnsupportedError(f"the reduction {reduction!r} is not supported")
+    if (function := combine[reduction]) is None:
+        return like(_overwritten(rows, at, values), x)
+
+    def step(carry: Op, item: tuple[Op, Op]) -> tuple[Op, None]:
+        return ng.put(
+            carry, own[0], item[0], function(ng.take(carry, own[0], item[0]), item[1])
+        ), None
+
+    return like(ng.scan(step, rows, (at, values), "POS_i")[0], x)
+
+
+def _overwritten(rows: Op, at: Op, values: Op) -> Op:
+    """Finds each row's last update, so that the result and its gradient are those of a gather."""
+    axis, (updates,) = rows.axes[0], at.axes
+    at = checked_indices(at, axis)
+    order = ng.cast(ng.argsort(at, updates), INT64)
+    ordered, place = ng.take(at, updates, order), ng.arange(updates, INT64)
+    last = length_op(shape(at)[0] - 1)
+    following = ng.take(ordered, updates, ng.minimum(place + 1, last))
+    is_last = ng.logical_or(ng.not_equal(ordered, following), ng.equal(place, last))
+    winners = ng.scatter_add(ng.where(is_last, order + 1, 0), axis, ordered)
+    chosen = ng.where(winners, ng.take(values, updates, winners - 1), rows)
+    return ng.axes_with_order(chosen, rows.axes)
+
+
+def one_hot(indices: Op, depth: Length, position: int = -1) -> Op:
+    """True where the position along a new dimension equals the index."""
+    spread = unsqueeze(ng.cast(indices, INT64), position)
+    after = len(spread.axes) - 1 - dimension(position, len(spread.axes))
+    return predicate(ng.equal, spread, unsqueeze(iota(depth), range(1, after + 1)))
+
+
+def top_k(x: Op, k: Length, position: int, largest: bool = True) -> tuple[Op, Op]:
+    """The values, and their int32 positions. Among equal ones, the first comes first."""
+    place = dimension(position, len(x.axes))
+    length = shape(x)[place]
+    if isinstance(k, int) and (k < 0 or (isinstance(length, int) and k > length)):
+        raise ModelError(f"cannot take the top {k} of {length} elements")
+    order = slice_along(ng.argsort(x, x.axes[place], descending=largest), place, 0, k)
+    return take_along(x, order, place), order
+
+
+def positions_along(x: Op, position: int) -> Op:
+    """Each element's int64 position along one dimension; it broadcasts against `x` by name."""
+    return along(iota(shape(x)[dimension(position, len(x.axes))]), x, position)
+
+
+def select(condition: Op, x: Op | float, y: Op | float) -> Op:
+    """`np.where`."""
+    return elementwise(ng.where, condition, x, y)

@@ -1,0 +1,240 @@
+"""Elementwise functions, reductions, products and norms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import ngraph_ir as ng
+from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.lengths import FreeLength, free_axis
+from ngraph_ir.importers.positional.leaves import full
+from ngraph_ir.importers.positional.naming import (
+    axes_at,
+    axis_at,
+    axis_names,
+    dimension,
+    dimensions,
+    labelled,
+    named,
+    names,
+    own_name,
+    shape,
+)
+from ngraph_ir.importers.positional.shaping import flip, pad, slice_along, unsqueeze
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
+
+Positions: TypeAlias = int | Iterable[int] | None
+
+
+def _leading(axes: Sequence[Axis], shapes: Sequence[Any]) -> list[Axis]:
+    """Of the axes that meet at one position, those that do not stretch; the plainest first."""
+    longer = [axis for axis in axes if axis.length != 1] or list(axes)
+    if len({axis.length for axis in longer} - {None}) > 1:
+        raise ModelError(f"cannot broadcast the shapes {' and '.join(map(str, shapes))}")
+    return longer
+
+
+def _aligned(operands: Sequence[Op], skip: int = 0) -> tuple[list[Op], list[str]]:
+    """Operands that broadcast by name as they would by position, and the names of the result.
+
+    Each one's last `skip` dimensions are left as they are named.
+    """
+    fronts = [x.axes[: max(len(x.axes) - skip, 0)] for x in operands]
+    shapes = [x.axes.lengths for x in operands]
+    meeting = [
+        _leading([axes[-k] for axes in fronts if k <= len(axes)], shapes)
+        for k in range(max(map(len, fronts)), 0, -1)
+    ]
+    wanted = [next(filter(None, map(own_name, axes)), None) for axes in meeting]
+    labels = axis_names([*wanted, *[None] * skip])[: len(wanted)]
+    results = []
+    for x, front in zip(operands, fronts, strict=True):
+        first = len(labels) - len(front)
+        stays = [
+            a.length != 1 or m[0].length == 1 for a, m in zip(front, meeting[first:], strict=True)
+        ]
+        own = [label for label, stay in zip(labels[first:], stays, strict=True) if stay]
+        rest = x.axes[len(front) :].names
+        if not all(stays):
+            x = x[tuple(slice(None) if stay else 0 for stay in stays)]
+        results.append(labelled(x, [*own, *rest]))
+    return results, labels
+
+
+def _in_order(x: Op, labels: Sequence[str], operands: Sequence[Op] = ()) -> Op:
+    """Where an input's free axis has met a length that is derived, the result has the former."""
+    axes = {axis.name: axis for axis in x.axes}
+    plain = {
+        axis.name: axis
+        for each in operands
+        for axis, length in zip(each.axes, shape(each), strict=True)
+        if isinstance(length, FreeLength) and free_axis(length) and axis.name in axes
+    }
+    chosen = Axes(plain.get(n, axes[n]) if axes[n].length is None else axes[n] for n in labels)
+    same = all(a is b for a, b in zip(chosen, x.axes, strict=True))
+    return x if same else Op(Broadcast(chosen), x)
+
+
+def elementwise(function: Callable[..., Op], *operands: Any) -> Op:
+    """`function` of ops and numbers, with NumPy's broadcasting."""
+    ops, labels = _aligned([x for x in operands if isinstance(x, Op)])
+    remaining = iter(ops)
+    result = function(*(next(remaining) if isinstance(x, Op) else x for x in operands))
+    return _in_order(result, labels, ops)
+
+
+def predicate(function: Callable[..., Op], *operands: Any) -> Op:
+    """A comparison or a logical function, with a bool result."""
+    return ng.cast(elementwise(function, *operands), dtypes.BOOL)
+
+
+def truncated_divide(a: Op, b: Op) -> Op:
+    """`a / b` as in C: integers round towards zero. Pass it to `elementwise`."""
+    if dtypes.is_float(a.dtype):
+        return a / b
+    if a.dtype.kind == "u":
+        return a // b
+    return ng.where(ng.not_equal(a < 0, b < 0), a + b - ng.sign(b), a) // b
+
+
+def truncated_mod(a: Op, b: Op) -> Op:
+    """`fmod`: the remainder has the sign of `a`. Pass it to `elementwise`."""
+    rest = abs(a) % abs(b)
+    return rest if a.dtype.kind == "u" else ng.where(a < 0, -rest, rest)
+
+
+def along(vector: Op, x: Op, position: int) -> Op:
+    """A vector under the name of one dimension of `x`, so that `x + along(bias, x, 1)` works."""
+    if len(vector.axes) != 1:
+        raise ModelError(f"expected a vector, not the shape {shape(vector)}")
+    axis = axis_at(x, position)
+    stretches = vector.axes[0].length == 1 and axis.length != 1
+    return vector[0] if stretches else labelled(vector, [axis.name])
+
+
+def reduce(
+    function: Callable[[Op, Axes], Op], x: Op, positions: Positions, keep_dims: bool = False
+) -> Op:
+    """`function(x, axes)`, such as `ng.sum`. Over nothing, `ng.max` gives the lowest value."""
+    places = dimensions(positions, len(x.axes))
+    if function in (ng.max, ng.min) and 0 in axes_at(x, places).lengths:
+        kept = [length for place, length in enumerate(shape(x)) if place not in places]
+        result = full(kept, dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
+    else:
+        result = function(x, axes_at(x, places))
+    if not keep_dims:
+        return named(result)
+    # A batch of one is no batch, but other names stay, so that a squeezed-out channel is still C.
+    kept_names = [None if p in places and n == "N" else n for p, n in enumerate(names(x))]
+    return named(unsqueeze(result, places), kept_names)
+
+
+def cumsum(x: Op, position: int, exclusive: bool = False, reverse: bool = False) -> Op:
+    place = dimension(position, len(x.axes))
+    if reverse:
+        return flip(cumsum(flip(x, place), place, exclusive), place)
+    if exclusive:
+        widths = [(int(at == place), 0) for at in range(len(x.axes))]
+        x = ng.cast_axes(slice_along(pad(x, widths), place, None, -1), x.axes)
+    return ng.cumsum(x, x.axes[place])
+
+
+def matmul(a: Op, b: Op, transpose_a: bool = False, transpose_b: bool = False) -> Op:
+    """`np.matmul`: leading dimensions broadcast, and a vector's missing dimension is left out."""
+    if not (a.axes and b.axes):
+        raise ModelError("cannot take the matrix product of a scalar")
+    inner = [
+        x.axes[at if len(x.axes) > 1 else 0].length
+        for x, at in ((a, -1 - transpose_a), (b, -2 + transpose_b))
+    ]
+    if None not in inner and inner[0] != inner[1]:
+        raise ModelError(f"cannot take the matrix product of the shapes {shape(a)} and {shape(b)}")
+    outer: dict[str, str | None] = {}
+
+    def with_roles(x: Op, role: str, is_last: bool) -> Op:
+        if len(x.axes) == 1:
+            return labelled(x, ["POS_inner"])
+        outer[role] = names(x)[-1 if is_last else -2]
+        roles = ["POS_inner", role] if is_last else [role, "POS_inner"]
+        return labelled(x, [*x.axes.names[:-2], *roles])
+
+    operands = [with_roles(a, "POS_row", transpose_a), with_roles(b, "POS_column", not transpose_b)]
+    (left, right), labels = _aligned(operands, skip=2)
+    result = _in_order(ng.dot(left, right, "POS_inner"), [*labels, *outer])
+    return named(result, [*names(result)[: len(labels)], *outer.values()])
+
+
+def einsum(equation: str, operands: Sequence[Op]) -> Op:
+    """`np.einsum`, one operand after the other."""
+    terms, arrow, out = equation.replace(" ", "").partition("->")
+    if len(terms.split(",")) != len(operands):
+        raise ModelError(f"the equation {equation!r} does not fit {len(operands)} operands")
+
+    def letters(term: str, hidden: int) -> list[str]:
+        before, dots, after = term.partition("...")
+        return [*before, *map(str, range(hidden * bool(dots))[::-1]), *after]
+
+    pairs = list(zip(terms.split(","), operands, strict=True))
+    hidden = [len(x.axes) - len(term.replace("...", "")) for term, x in pairs]
+    spelt = [letters(term, count) for (term, _), count in zip(pairs, hidden, strict=True)]
+    if not arrow:
+        out = "..." + "".join(sorted(c for c in set(terms) if c.isalpha() and terms.count(c) == 1))
+    result = letters(out, max(hidden))
+    meeting = [
+        pair
+        for own, x in zip(spelt, operands, strict=True)
+        for pair in zip(own, x.axes, strict=True)
+    ]
+    long = {letter for letter, axis in meeting if axis.length != 1}
+    kept = {letter: own_name(axis) for letter, axis in reversed(meeting) if own_name(axis)}
+    factors = [_lettered(x, own, long) for own, x in zip(spelt, operands, strict=True)]
+    total = factors[0]
+    for place, factor in enumerate(factors[1:], 2):
+        later = {*result, *(letter for own in spelt[place:] for letter in own)}
+        total = ng.dot(total, factor, [a for a in total.axes & factor.axes if a.name not in later])
+    ordered = ng.sum(total, out_axes=result, dtype=total.dtype)
+    return named(ordered, [kept.get(letter) for letter in result])
+
+
+def _lettered(x: Op, letters: list[str], long: set[str]) -> Op:
+    """A repeated letter takes the diagonal, and a length of 1 stretches."""
+    labels = [letter + "'" * letters[:place].count(letter) for place, letter in enumerate(letters)]
+    x = labelled(x, labels)
+    for axis, letter in zip(x.axes, letters, strict=True):
+        if axis.length == 1 and letter in long:
+            x = ng.slice_along_axis(x, axis, 0)
+        elif axis.name != letter:
+            x = ng.take(x, axis, ng.arange(x.axes[letter]))
+    return x
+
+
+def softmax(x: Op, positions: Positions, log: bool = False) -> Op:
+    return (ng.log_softmax if log else ng.softmax)(x, axes_at(x, positions))
+
+
+def standardize(x: Op, positions: Positions, epsilon: float) -> tuple[Op, Op, Op]:
+    """`(x - mean) / sqrt(variance + epsilon)`, the mean and the variance, in float32 at least.
+
+    The statistics lack the reduced axes, and broadcast against `x` by name.
+    """
+    wide = converted(x, dtypes.widened(x.dtype))
+    over = axes_at(x, positions)
+    mean, variance = ng.mean(wide, over), ng.variance(wide, over)
+    return broadcast_to((wide - mean) * ng.rsqrt(variance + epsilon), x.axes), mean, variance
+
+
+def batch_norm(
+    x: Op, scale: Op, bias: Op, mean: Op, variance: Op, epsilon: float, channel: int = 1
+) -> Op:
+    """With given statistics, as one product and one sum for each element."""
+    wide = dtypes.widened(x.dtype)
+    scale, bias, mean, variance = (
+        along(converted(each, wide), x, channel) for each in (scale, bias, mean, variance)
+    )
+    factor = scale * ng.rsqrt(variance + epsilon)
+    return converted(broadcast_to(x * factor + (bias - mean * factor), x.axes), x.dtype)

@@ -1,0 +1,105 @@
+"""Dimensions by position, and the names that they keep. One without a name is called `POS_k`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.lengths import Length, axis_of, free_axis, length_of
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.views import relabelled
+
+Names: TypeAlias = Sequence[str | None]
+
+
+def rank(x: Op) -> int:
+    return len(x.axes)
+
+
+def shape(x: Op) -> tuple[Length, ...]:
+    return tuple([length_of(axis) for axis in x.axes])
+
+
+def dimension(position: int, rank: int) -> int:
+    """A position from 0; a negative one counts from the end."""
+    if not -rank <= operator.index(position) < rank:
+        raise ModelError(f"there is no dimension {position} in a rank of {rank}")
+    return operator.index(position) % rank
+
+
+def dimensions(positions: int | Iterable[int] | None, rank: int) -> list[int]:
+    """Distinct positions from 0. None stands for all."""
+    if positions is None:
+        return list(range(rank))
+    listed = list(positions) if isinstance(positions, Iterable) else [positions]
+    found = [dimension(position, rank) for position in listed]
+    if len(set(found)) < len(found):
+        raise ModelError(f"a dimension is repeated in {listed}")
+    return found
+
+
+def axis_at(x: Op, position: int) -> Axis:
+    return x.axes[dimension(position, len(x.axes))]
+
+
+def axes_at(x: Op, positions: int | Iterable[int] | None) -> Axes:
+    return Axes(x.axes[position] for position in dimensions(positions, len(x.axes)))
+
+
+def own_name(axis: Axis | None) -> str | None:
+    return None if axis is None or axis.name.startswith("POS_") else axis.name
+
+
+def names(x: Op) -> list[str | None]:
+    return [own_name(axis) for axis in x.axes]
+
+
+def axis_names(wanted: Names) -> list[str]:
+    """A name that is missing, or already taken by an earlier dimension, is the position's."""
+    return [
+        name if name and name not in wanted[:place] else f"POS_{len(wanted) - 1 - place}"
+        for place, name in enumerate(wanted)
+    ]
+
+
+def axes_for(lengths: Sequence[Length], wanted: Names | None = None) -> Axes:
+    """Axes for a shape. A dimension as long as a free axis is by default named after it."""
+    wanted = wanted or [None] * len(lengths)
+    filled = [
+        name or (None if (free := own_name(free_axis(length))) in wanted else free)
+        for name, length in zip(wanted, lengths, strict=True)
+    ]
+    return Axes(map(axis_of, lengths, axis_names(filled)))
+
+
+def named(x: Op, wanted: Names | None = None) -> Op:
+    """`x` under these names, by default its own, with the others following their positions."""
+    return labelled(x, axis_names(names(x) if wanted is None else wanted))
+
+
+def labelled(x: Op, labels: Sequence[str]) -> Op:
+    """`x` under exactly these axis names."""
+    if x.axes.names == tuple(labels):
+        return x
+    return relabelled(x, Axes(map(axis_of, shape(x), labels)))
+
+
+def like(x: Op, other: Op) -> Op:
+    """`x` under the names of `other`, as branches and the carries of loops need."""
+    return x if x.axes is other.axes else relabelled(x, other.axes)
+
+
+def require_names(wanted: Names, rank: int, what: str) -> None:
+    given = [name for name in wanted if name is not None]
+    if isinstance(wanted, str) or len(wanted) != rank or len(set(given)) < len(given):
+        raise ModelError(f"{what} needs {rank} distinct axis names, not {wanted!r}")
+
+
+def with_names(x: Op, wanted: Names, what: str) -> Op:
+    """`x` with the names that a user gives. None leaves a dimension its own."""
+    require_names(wanted, len(x.axes), what)
+    kept = [None if name in wanted else name for name in names(x)]
+    return named(x, [new or old for new, old in zip(wanted, kept, strict=True)])

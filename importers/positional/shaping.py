@@ -1,0 +1,285 @@
+"""Reshaping, transposing, slicing, joining and padding."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import ngraph_ir as ng
+from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.lengths import (
+    FreeLength,
+    Length,
+    axis_of,
+    is_at_most,
+    least,
+)
+from ngraph_ir.importers.positional.leaves import full, length_op
+from ngraph_ir.importers.positional.naming import (
+    axes_for,
+    axis_names,
+    dimension,
+    dimensions,
+    labelled,
+    named,
+    names,
+    shape,
+)
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.joining import Window
+from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
+
+
+def product(lengths: Iterable[Length]) -> Length:
+    return list(_running_products(lengths))[-1]
+
+
+def _running_products(lengths: Iterable[Length]) -> Iterable[Length]:
+    return itertools.accumulate(lengths, operator.mul, initial=1)
+
+
+def reshape(x: Op, lengths: Sequence[Length]) -> Op:
+    """`np.reshape`. A dimension that stays as it is keeps its name."""
+    old, new = shape(x), _completed(shape(x), list(lengths))
+    if tuple(new) == old:
+        return x
+    if 0 in old:
+        return full(new, 0, x.dtype)
+    wanted: list[str | None] = [None] * len(new)
+    own = names(x)
+    result = labelled(x, [f"POS_old{place}" for place in range(len(old))])
+    if 1 in old:
+        result = result[tuple(0 if length == 1 else slice(None) for length in old)]
+    parts = [axis_of(length, f"POS_new{place}") for place, length in enumerate(new)]
+    for sources, targets in _groups(old, new):
+        if len(sources) == len(targets) == 1:
+            wanted[targets[0]] = own[sources[0]]
+        merged = [f"POS_old{place}" for place in sources]
+        whole = parts[targets[0]] if len(targets) == 1 else Axis(name="POS_whole")
+        if len(merged) == len(targets) == 1 and old[sources[0]] == new[targets[0]]:
+            result = ng.rename(result, {merged[0]: whole})
+            continue
+        result = ng.merge_axes(result, merged, "POS_whole")
+        result = ng.split_axis(result, "POS_whole", [parts[place] for place in targets])
+    for end in (0, -1):
+        if old and new and old[end] == new[end] == 1:
+            wanted[end] = own[end]
+    return relabelled(broadcast_to(result, Axes(parts)), axes_for(new, wanted))
+
+
+def _completed(old: Sequence[Length], new: list[Length]) -> list[Length]:
+    asked, total = tuple(new), product(old)
+    if new.count(-1) == 1 and (others := product(n for n in new if n != -1)) != 0:
+        new[new.index(-1)] = total // others
+    is_free = isinstance(total, FreeLength) or isinstance(product(new), FreeLength)
+    if any(isinstance(n, int) and n < 0 for n in new) or not (is_free or product(new) == total):
+        raise ModelError(f"cannot reshape {tuple(old)} to {asked}")
+    return new
+
+
+def _groups(old: Sequence[Length], new: Sequence[Length]) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of dimensions that hold the same elements. None has the length 1."""
+    sources = [place for place, length in enumerate(old) if length != 1]
+    targets = [place for place, length in enumerate(new) if length != 1]
+    ends = {size: end for end, size in enumerate(_running_products(new[p] for p in targets))}
+    sizes = enumerate(_running_products(old[place] for place in sources))
+    cuts = [(end, ends[size]) for end, size in sizes if size in ends]
+    if cuts[-1] != (len(sources), len(targets)):
+        cuts.append((len(sources), len(targets)))
+    return [(sources[a:b], targets[c:d]) for (a, c), (b, d) in itertools.pairwise(cuts)]
+
+
+def flatten(x: Op, position: int) -> Op:
+    """A matrix, whose rows are the dimensions before `position`."""
+    lengths = shape(x)
+    if not -len(lengths) <= position <= len(lengths):
+        raise ModelError(f"cannot flatten a rank of {len(lengths)} at dimension {position}")
+    return reshape(x, [product(lengths[:position]), product(lengths[position:])])
+
+
+def transpose(x: Op, order: Sequence[int] | None = None) -> Op:
+    rank = len(x.axes)
+    order = range(rank)[::-1] if order is None else dimensions(order, rank)
+    if len(order) != rank:
+        raise ModelError(f"{list(order)} is no order of {rank} dimensions")
+    return named(broadcast_to(x, Axes(x.axes[place] for place in order)))
+
+
+def move(x: Op, source: int, target: int) -> Op:
+    """`np.moveaxis`."""
+    order = list(range(len(x.axes)))
+    order.insert(dimension(target, len(order)), order.pop(dimension(source, len(order))))
+    return transpose(x, order)
+
+
+def squeeze(x: Op, positions: int | Iterable[int] | None = None) -> Op:
+    """By default it drops every dimension whose length is fixed at 1."""
+    lengths = shape(x)
+    ones = [place for place, length in enumerate(lengths) if length == 1]
+    dropped = ones if positions is None else dimensions(positions, len(lengths))
+    if wrong := [p for p in dropped if isinstance(lengths[p], int) and p not in ones]:
+        raise ModelError(f"cannot squeeze dimension {wrong[0]} of the shape {lengths}")
+    if any(place not in ones for place in dropped):
+        return reshape(x, [n for place, n in enumerate(lengths) if place not in dropped])
+    return named(x[tuple(0 if place in dropped else slice(None) for place in range(len(lengths)))])
+
+
+def unsqueeze(x: Op, positions: int | Sequence[int]) -> Op:
+    """`np.expand_dims`."""
+    listed = list(positions) if isinstance(positions, Iterable) else [positions]
+    axes = list(x.axes)
+    for place in sorted(dimensions(listed, len(axes) + len(listed))):
+        axes.insert(place, Axis(1, f"POS_new{place}"))
+    return named(broadcast_to(x, Axes(axes)))
+
+
+def expand(x: Op, lengths: Sequence[Length]) -> Op:
+    """`x` broadcast against a shape, in which a length of 1 stretches too."""
+    rank = max(len(lengths), len(x.axes))
+    x = unsqueeze(x, range(rank - len(x.axes)))
+    old, asked = shape(x), [*[1] * (rank - len(lengths)), *lengths]
+    new = [b if a == 1 else a for a, b in zip(old, asked, strict=True)]
+    if any(
+        isinstance(b, int) and isinstance(a, int) and b not in (1, a)
+        for a, b in zip(new, asked, strict=True)
+    ):
+        raise ModelError(f"cannot broadcast the shape {old} to {tuple(lengths)}")
+    stays = [a == b for a, b in zip(old, new, strict=True)]
+    axes = axes_for(
+        new, [name if stay else None for name, stay in zip(names(x), stays, strict=True)]
+    )
+    kept = x[tuple(slice(None) if stay else 0 for stay in stays)]
+    return broadcast_to(relabelled(kept, Axes(itertools.compress(axes, stays))), axes)
+
+
+def tile(x: Op, repeats: Sequence[Length]) -> Op:
+    if len(repeats) != len(x.axes):
+        raise ModelError(f"cannot tile the shape {shape(x)} by {tuple(repeats)}")
+    pairs = list(zip(repeats, shape(x), strict=True))
+    spread = expand(unsqueeze(x, range(0, 2 * len(pairs), 2)), [n for pair in pairs for n in pair])
+    return reshape(spread, [count * length for count, length in pairs])
+
+
+def index(x: Op, items: Sequence[Any]) -> Op:
+    """`x[items]`, as in NumPy, for integers, slices, None and `...`. Bounds may be free lengths."""
+    items = list(items)
+    gap = [slice(None)] * (len(x.axes) - sum(i is not None and i is not ... for i in items))
+    at = next((place for place, item in enumerate(items) if item is ...), len(items))
+    items[at : at + 1] = gap
+    taken = [item for item in items if item is not None]
+    if len(taken) != len(x.axes):
+        raise ModelError(f"cannot take {len(taken)} indices of the shape {shape(x)}")
+    for place, item in enumerate(taken):
+        if isinstance(item, FreeLength):
+            start = item + shape(x)[place] if item < 0 else item
+            x, taken[place] = _stretch(x, place, start, 1), 0
+        elif isinstance(item, slice) and item != slice(None):
+            x, taken[place] = slice_along(x, place, item.start, item.stop, item.step), slice(None)
+    if any(not isinstance(item, slice) for item in taken):
+        x = named(x[tuple(taken)])
+    remaining = [item for item in items if item is None or isinstance(item, slice)]
+    return unsqueeze(x, [place for place, item in enumerate(remaining) if item is None])
+
+
+def slice_along(
+    x: Op, position: int, start: Length | None, stop: Length | None, step: int | None = 1
+) -> Op:
+    """A Python slice of one dimension."""
+    place, step = dimension(position, len(x.axes)), 1 if step is None else operator.index(step)
+    length = shape(x)[place]
+    if not any(isinstance(each, FreeLength) for each in (start, stop)):
+        bounds: list[Any] = [start, stop]
+        if isinstance(length, FreeLength) and step > 0:
+            bounds = [start or None, None if stop is None or is_at_most(length, stop) else stop]
+        if bounds == [None, None] and step == 1:
+            return x
+        return ng.slice_along_axis(x, x.axes[place], slice(bounds[0], bounds[1], step))
+    if step < 0:
+        flipped = ng.flip(x, x.axes[place])
+        mirrored = [None if bound is None else -1 - bound for bound in (start, stop)]
+        return slice_along(flipped, place, mirrored[0], mirrored[1], -step)
+
+    def clamped(bound: Length) -> Length:
+        return length - least(-bound, length) if bound < 0 else least(bound, length)
+
+    first, last = clamped(0 if start is None else start), length if stop is None else clamped(stop)
+    count = last - first
+    if not is_at_most(first, last):
+        count = last - least(first, last) if is_at_most(0, first) else count
+    return slice_along(_stretch(x, place, first, count), place, None, None, step)
+
+
+def _stretch(x: Op, place: int, start: Length, count: Length) -> Op:
+    if start == 0 and count == shape(x)[place]:
+        return x
+    name = x.axes[place].name
+    return Op(Window(axis_of(start, name), axis_of(count, name)), x)
+
+
+def split(x: Op, position: int, sizes: Sequence[Length]) -> list[Op]:
+    length, total = shape(x)[dimension(position, len(x.axes))], sum(sizes)
+    if isinstance(length, int) and isinstance(total, int) and (total != length or min(sizes) < 0):
+        raise ModelError(f"cannot split a length of {length} into {tuple(sizes)}")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [
+        _stretch(x, dimension(position, len(x.axes)), start, size)
+        if isinstance(start + size + length, FreeLength)
+        else slice_along(x, position, start, start + size)
+        for start, size in zip(starts, sizes, strict=False)
+    ]
+
+
+def unstack(x: Op, position: int) -> list[Op]:
+    place = dimension(position, len(x.axes))
+    return [named(ng.slice_along_axis(x, x.axes[place], i)) for i in range(shape(x)[place])]
+
+
+def concat(pieces: Sequence[Op], position: int) -> Op:
+    if len({len(x.axes) for x in pieces}) != 1:
+        raise ModelError(f"cannot join the shapes {[shape(x) for x in pieces]}")
+    wanted = [next(filter(None, each), None) for each in zip(*map(names, pieces), strict=True)]
+    labels = axis_names(wanted)
+    along = labels[dimension(position, len(labels))]
+    return ng.concat_along_axis([labelled(x, labels) for x in pieces], along)
+
+
+def stack(pieces: Sequence[Op], position: int = 0) -> Op:
+    return concat([unsqueeze(x, position) for x in pieces], position)
+
+
+def flip(x: Op, positions: int | Iterable[int] | None) -> Op:
+    return ng.flip(x, [x.axes[place] for place in dimensions(positions, len(x.axes))])
+
+
+def pad(
+    x: Op, widths: Sequence[Sequence[Length]], mode: str = "constant", value: Op | float = 0
+) -> Op:
+    """`np.pad` by `(before, after)` for each dimension. A negative width cuts instead."""
+    if len(widths) != len(x.axes):
+        raise ModelError(f"cannot pad the shape {shape(x)} by {len(widths)} pairs of widths")
+    if isinstance(value, Op):
+        value = reshape(value, [])
+    fixed = []
+    for place, (before, after) in enumerate(widths):
+        is_free = isinstance(before, FreeLength) or isinstance(after, FreeLength)
+        if is_free and mode == "constant":
+            x, before, after = _bordered(x, place, before, after, value), 0, 0
+        before, after = operator.index(before), operator.index(after)
+        x = slice_along(x, place, max(-before, 0), after if after < 0 else None)
+        before, after = max(before, 0), max(after, 0)
+        if mode == "wrap" and (before or after):
+            axis, length = x.axes[place], shape(x)[place]
+            longer = ng.arange(axis_of(length + before + after, axis.name), "int64")
+            x = ng.take(x, axis, (longer - before) % length_op(length))
+        fixed.append((0, 0) if mode == "wrap" else (before, after))
+    return ng.pad(x, fixed, mode=mode, value=value) if any(map(any, fixed)) else x
+
+
+def _bordered(x: Op, place: int, before: Length, after: Length, value: Op | float) -> Op:
+    def border(width: Length) -> Op:
+        return full([width if at == place else n for at, n in enumerate(shape(x))], value, x.dtype)
+
+    return concat([border(before), x, border(after)], place)

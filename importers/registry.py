@@ -1,0 +1,131 @@
+"""The entries of one format: an entry is a function that builds one op at one version."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, TypeVar
+
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.net import Node, nested_nodes
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_Kind = inspect.Parameter
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Positional parameters are the inputs, and keyword-only ones the attributes.
+
+    A parameter whose type is one of `known`'s may be either, and gets the value instead of the op.
+    One named `node` gets the Call. `statistics` are the inputs that are state but not trained.
+    """
+
+    function: Callable[..., Any]
+    since: int = 0
+    statistics: tuple[int, ...] = ()
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _readers(self) -> dict[str, Callable[[Any], Any]]:
+        function = getattr(self.function, "func", self.function)
+        readers = {}
+        for name, hint in typing.get_type_hints(function, include_extras=True).items():
+            for option in (hint, *typing.get_args(hint)):
+                if typing.get_origin(option) is Annotated and callable(option.__metadata__[0]):
+                    readers[name] = option.__metadata__[0]
+        return readers
+
+    @cached_property
+    def _inputs(self) -> list[inspect.Parameter]:
+        kinds = (_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
+        return [each for each in self._signature.parameters.values() if each.kind in kinds]
+
+    @cached_property
+    def attributes(self) -> list[str]:
+        return [
+            name
+            for name, each in self._signature.parameters.items()
+            if name != "node" and (each.kind is _Kind.KEYWORD_ONLY or name in self._readers)
+        ]
+
+    def unknown_attributes(self, given: Iterable[str]) -> list[str]:
+        if any(each.kind is _Kind.VAR_KEYWORD for each in self._signature.parameters.values()):
+            return []
+        return [name for name in given if name not in self.attributes]
+
+    def reads_value(self, position: int) -> bool:
+        return position < len(self._inputs) and self._inputs[position].name in self._readers
+
+    def __call__(self, inputs: Sequence[Any], attributes: dict[str, Any], call: object) -> Any:
+        inputs = list(inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        for position, parameter in enumerate(self._inputs[: len(inputs)]):
+            if inputs[position] is None:
+                if parameter.default is _Kind.empty:
+                    raise ModelError(f"input {position} ({parameter.name}) is missing")
+                inputs[position] = parameter.default
+        if "node" in self._signature.parameters:
+            attributes = {**attributes, "node": call}
+        try:
+            bound = self._signature.bind(*inputs, **attributes)
+        except TypeError as error:
+            raise ModelError(f"its inputs and attributes do not fit the op: {error}") from None
+        for name, read in self._readers.items():
+            if bound.arguments.get(name) is not None:
+                bound.arguments[name] = read(bound.arguments[name])
+        return self.function(*bound.args, **bound.kwargs)
+
+
+class Operators:
+    """Call it to register: `@operators("Relu", since=6)`. A later entry replaces an equal one.
+
+    `inert` names the attributes of any op that cannot change a value, such as tuning hints.
+    """
+
+    def __init__(self, format: str, inert: Iterable[str] = ()) -> None:
+        self.format = format
+        self.inert = frozenset(inert)
+        self.entries: dict[str, dict[int, Entry]] = {}
+
+    def __call__(
+        self, *op_types: str, since: int = 0, statistics: Sequence[int] = ()
+    ) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            for op_type in op_types:
+                entry = Entry(function, since, tuple(statistics))
+                self.entries.setdefault(op_type, {})[since] = entry
+            return function
+
+        return register
+
+    def find(self, node: Node) -> Entry | None:
+        """The latest entry that is no newer than the node."""
+        versions = self.entries.get(node.op_type, {})
+        return versions.get(max((v for v in versions if v <= node.version), default=-1))
+
+    def unsupported(self, nodes: Sequence[Node]) -> dict[str, list[str]]:
+        """Node names, by the op, or the op and attribute, that no entry covers."""
+        found: dict[str, list[str]] = {}
+        for node in nested_nodes(nodes):
+            for kind in self._faults(node):
+                found.setdefault(kind, []).append(node.name)
+        return found
+
+    def require_supported(self, nodes: Sequence[Node]) -> None:
+        if found := self.unsupported(nodes):
+            raise UnsupportedError.listing(self.format, found)
+
+    def _faults(self, node: Node) -> list[str]:
+        if (entry := self.find(node)) is None:
+            is_old = node.op_type in self.entries
+            return [f"{node.op_type} at version {node.version}" if is_old else node.op_type]
+        unknown = entry.unknown_attributes(node.attributes)
+        return [f"{node.op_type} with the attribute {n!r}" for n in unknown if n not in self.inert]

@@ -1,0 +1,186 @@
+"""From a net's nodes to ops. Only what is asked for is translated."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ngraph_ir.importers import limits
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.net import Net, Node, Subnet, Weight
+from ngraph_ir.importers.positional import with_names
+from ngraph_ir.importers.weights import Weights
+from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.walk import post_order
+
+# What an entry raises when a file's values make no sense for its op.
+_MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+
+
+def producers(nodes: Iterable[Node]) -> dict[str, Node]:
+    found: dict[str, Node] = {}
+    for node in nodes:
+        for name in filter(None, node.outputs):
+            if found.setdefault(name, node) is not node:
+                raise ModelError(
+                    f"the nodes {found[name].name!r} and {node.name!r} both compute {name!r}"
+                )
+    return found
+
+
+def needed_nodes(
+    names: Iterable[str], made_by: Mapping[str, Node], given: Mapping[str, Any]
+) -> list[Node]:
+    """The nodes that lead from `given` to `names`, in an order in which they can run."""
+
+    def makers(names: Iterable[str]) -> list[Node]:
+        return [made_by[name] for name in names if name in made_by and name not in given]
+
+    order = post_order(makers(names), lambda node: makers(node.needs))
+    places = {node: place for place, node in enumerate(order)}
+    for node in order:
+        for maker in makers(node.needs):
+            if places[maker] >= places[node]:
+                raise ModelError(
+                    f"the graph has a cycle through the nodes {node.name!r} and {maker.name!r}"
+                )
+    return order
+
+
+class Translation:
+    """A net on one set of inputs. `axes` names the dimensions of tensors."""
+
+    def __init__(
+        self,
+        net: Net,
+        weights: Weights,
+        inputs: Mapping[str, Any],
+        axes: Mapping[str, Sequence[str | None]],
+    ) -> None:
+        self.net, self.weights, self.axes = net, weights, axes
+        self.nodes_built = 0
+        self._scope = _Scope(self, net.nodes, net.weights, inputs, None)
+
+    def values(self, names: Sequence[str]) -> list[Any]:
+        return self._scope.values(names)
+
+
+class _Scope:
+    def __init__(
+        self,
+        translation: Translation,
+        nodes: Sequence[Node],
+        weights: Mapping[str, Weight],
+        given: Mapping[str, Any],
+        outer: _Scope | None,
+    ) -> None:
+        self.translation, self._weights, self._outer = translation, weights, outer
+        self._made_by = producers(nodes)
+        self._given = given
+        self._values: dict[str, Any] = {}
+        self.depth: int = 0 if outer is None else outer.depth + 1
+        limits.require_nesting(self.depth)
+
+    def values(self, names: Sequence[str]) -> list[Any]:
+        have = ChainMap[str, Any](self._values, self._given)  # type: ignore[arg-type]
+        nodes = needed_nodes(names, self._made_by, have)
+        self.translation.net.operators.require_supported(nodes)
+        for node in nodes:
+            self._build(node)
+        return [self._value(name) for name in names]
+
+    def _value(self, name: str) -> Any:
+        if not name:
+            return None
+        if name not in self._values:
+            if name in self._given:
+                self._keep(name, self._given[name])
+            elif name in self._weights:
+                self._keep(name, self.translation.weights.op(name, self._weights[name]))
+            elif self._outer is not None:
+                return self._outer.values([name])[0]
+            else:
+                label = self.translation.net.label
+                hint = did_you_mean(label(name), map(label, [*self._made_by, *self._weights]))
+                raise ModelError(
+                    f"the tensor {label(name)!r} is missing: no node computes it, and it is "
+                    f"neither an input nor a weight\n  hint: {hint}"
+                )
+        return self._values[name]
+
+    def _keep(self, name: str, value: Any) -> None:
+        if self._outer is None and name in self.translation.axes:
+            value = with_names(value, self.translation.axes[name], repr(name))
+        self._values[name] = value
+
+    def _build(self, node: Node) -> None:
+        try:
+            results = self._results(node)
+        except ModelError as error:
+            if type(error) is not UnsupportedError or not error.ops:
+                error.args = (f"node {node.name!r} ({node.op_type}): {error}",)
+            raise
+        except _MISFITS as error:
+            raise ModelError(f"node {node.name!r} ({node.op_type}): {error}") from error
+        for name, value in zip(node.outputs, results, strict=False):
+            if name and name not in self._given:
+                self._keep(name, value)
+
+    def _results(self, node: Node) -> Sequence[Any]:
+        self.translation.nodes_built += 1
+        if self.translation.nodes_built > limits.MAX_NODES:
+            raise ModelError(f"the model expands to more than {limits.MAX_NODES} nodes")
+        operators = self.translation.net.operators
+        entry = operators.find(node)
+        assert entry is not None
+        attributes = {
+            name: value
+            for name, value in node.attributes.items()
+            if name not in operators.inert or name in entry.attributes
+        }
+        call = Call(node, [self._value(name) for name in node.after], self)
+        result = entry([self._value(name) for name in node.inputs], attributes, call)
+        results = result if type(result) in (tuple, list) else [result]
+        if any(node.outputs[len(results) :]):
+            raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
+        for value in results:
+            if isinstance(value, Op):
+                limits.require_size(
+                    value.axes.lengths, value.dtype, "its result", limits.MAX_TENSOR_BYTES
+                )
+        return results
+
+
+@dataclass(frozen=True)
+class Call:
+    """What an entry gets as `node`: the node in the file, and a way to translate its subnets."""
+
+    source: Node
+    after: Sequence[Any]
+    _scope: _Scope
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def version(self) -> int:
+        return self.source.version
+
+    @property
+    def output_count(self) -> int:
+        return len(self.source.outputs)
+
+    def wants(self, output: int) -> bool:
+        return output < self.output_count and bool(self.source.outputs[output])
+
+    def run(self, subnet: Subnet, inputs: Sequence[Any] = ()) -> list[Any]:
+        """The outputs of a subnet. Each run builds new ops."""
+        if len(inputs) != len(subnet.inputs):
+            raise ModelError(f"its subgraph takes {len(subnet.inputs)} inputs, not {len(inputs)}")
+        given = dict(zip(subnet.inputs, inputs, strict=True))
+        scope = _Scope(self._scope.translation, subnet.nodes, subnet.weights, given, self._scope)
+        return scope.values(subnet.outputs)
