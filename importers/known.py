@@ -6,6 +6,7 @@ graph evaluated, with a FreeLength for each element that depends on a free lengt
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import numpy as np
 from ngraph_ir.importers import lengths, limits
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues
 from ngraph_ir.importers.lengths import FreeLength, Length
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Parameter, Region
 from ngraph_ir.op_graph.dtypes import BOOL, Array, is_float
 from ngraph_ir.op_graph.matching import aligned
@@ -142,7 +144,7 @@ def _value(op: Op, args: list[Array]) -> Array:
     if isinstance(primitive, Storage):
         return primitive.first_value(op.axes)
     if isinstance(primitive, Size):
-        value: Any = np.prod([lengths.length_of(axis) for axis in primitive.axes], dtype=object)
+        value: Any = functools.reduce(operator.mul, map(lengths.length_of, primitive.axes), 1)
     elif all(arg.dtype != object for arg in args):
         if any(axis.length is None for axis in _attribute_axes(op)):
             raise NeedsLengths(f"the result of {primitive.label}")
@@ -153,10 +155,9 @@ def _value(op: Op, args: list[Array]) -> Array:
     return array if any(isinstance(n, FreeLength) for n in array.flat) else array.astype(op.dtype)
 
 
-def _attribute_axes(op: Op) -> list[Any]:
-    found: list[Any] = []
-    op._primitive.with_axes(lambda axis: (found.append(axis), axis)[1])  # type: ignore[func-returns-value]
-    return found
+def _attribute_axes(op: Op) -> list[Axis]:
+    values = vars(op._primitive).values()
+    return [axis for value in values if isinstance(value, Axis | Axes) for axis in Axes(value)]
 
 
 def _on_lengths(op: Op, args: list[Array]) -> Any:

@@ -9,15 +9,13 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ngraph_ir.importers.errors import NeedsLengths
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis, renamed_axis
 from ngraph_ir.op_graph.lengths import Least, LengthRule, Product, Quotient, Remainder, Span, Total
 from ngraph_ir.op_graph.ops.windows import Slide
-
-Length: TypeAlias = "int | FreeLength"
 
 # Files write "to the end" as a huge bound. No axis is longer than this.
 _ENDLESS = 2**31 - 2
@@ -27,7 +25,7 @@ _serials = itertools.count()
 class _Unknown:
     """The length of `axis`, where no polynomial gives it. Equal keys mean equal lengths."""
 
-    def __init__(self, axis: Axis, key: Hashable, least: int) -> None:
+    def __init__(self, axis: Axis, key: object, least: int) -> None:
         self.axis, self.key, self.least = axis, key, least
         self.serial = next(_serials)
         self._hash = hash(key)
@@ -121,6 +119,9 @@ class FreeLength:
         return " + ".join(map("*".join, products))
 
 
+Length: TypeAlias = int | FreeLength
+
+
 def _terms(length: Length) -> Mapping[_Monomial, int]:
     return length._terms if isinstance(length, FreeLength) else {_ONE: operator.index(length)}
 
@@ -135,7 +136,7 @@ def _factors(monomial: _Monomial) -> list[_Unknown]:
     return sorted(factors, key=operator.attrgetter("serial"))
 
 
-def _unknown(axis: Axis, key: Hashable, least: int) -> FreeLength:
+def _unknown(axis: Axis, key: object, least: int) -> FreeLength:
     return FreeLength({frozenset({(_Unknown(axis, key, least), 1)}): 1})
 
 
