@@ -68,7 +68,6 @@ class _Contraction:
         tiling = self._tiling
         if not tiling.depth:
             return Division(())
-        last = tiling.depth[-1]
         steps = min(_MAX_BLOCK_STEPS, _PANEL_BYTES // (tiling.width * self._dtype.itemsize))
         if self._is_strided:
             steps = _STRIDED_BLOCK_STEPS
