@@ -27,12 +27,11 @@ def described(example: Any) -> Input:
 
 
 def require_fit(label: str, shape: Sequence[Any], declared: Input) -> None:
-    if declared.shape is not None and (
-        len(shape) != len(declared.shape)
-        or any(
-            isinstance(a, int) and isinstance(b, int) and a != b
-            for a, b in zip(shape, declared.shape, strict=True)
-        )
+    if declared.shape is None or declared.is_guess:
+        return
+    if len(shape) != len(declared.shape) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(shape, declared.shape, strict=True)
     ):
         raise ModelError(
             f"the input {label!r} has the shape {tuple(declared.shape)}, not {tuple(shape)}"

@@ -53,10 +53,14 @@ class Weight:
 
 @dataclass(frozen=True)
 class Input:
-    """In `shape`, None is a free length, and a string one that inputs share. None is any rank."""
+    """In `shape`, None is a free length, and a string one that inputs share. None is any rank.
+
+    A shape that `is_guess` serves for the placeholder, but is not required of arrays.
+    """
 
     dtype: DType | None = None
     shape: Sequence[int | str | None] | None = None
+    is_guess: bool = False
 
 
 @dataclass(eq=False)
@@ -91,6 +95,7 @@ class Net:
     weights: Mapping[str, Weight] = field(default_factory=dict)
     resolve: Callable[[str], str] = str
     label: Callable[[str], str] = str
+    hint_for_missing: str = ""
 
 
 def nested_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -103,8 +103,9 @@ class _Scope:
             elif self._outer is not None:
                 return self._outer.values([name])[0]
             else:
-                label = self.translation.net.label
-                hint = did_you_mean(label(name), map(label, [*self._made_by, *self._weights]))
+                label, hint = self.translation.net.label, self.translation.net.hint_for_missing
+                known = map(label, [*self._made_by, *self._weights])
+                hint = hint or did_you_mean(label(name), known)
                 raise ModelError(
                     f"the tensor {label(name)!r} is missing: no node computes it, and it is "
                     f"neither an input nor a weight\n  hint: {hint}"
