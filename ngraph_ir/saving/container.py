@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ngraph_ir.op_graph.dtypes import Array, as_dtype
+from ngraph_ir.op_graph.dtypes import Array, as_dtype, named
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.errors import SavedFileError, decoding, foreign, require_version
@@ -82,6 +82,8 @@ class OpenFile:
         if (array := self._in_use.get(key)) is not None:
             return array
         try:
+            if self._handle.get_slice(key).get_dtype() == "BF16":
+                named("bfloat16")  # NumPy knows the type only once this has imported it.
             array = self._handle.get_tensor(key)
         except SafetensorError as error:
             raise SavedFileError(self.path, "damaged", str(error)) from None

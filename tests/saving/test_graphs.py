@@ -1,6 +1,8 @@
 """What `ng.save` and `ng.load` keep."""
 
 import json
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -100,6 +102,12 @@ def test_every_dtype_keeps_its_bits(dtype, round_trip, reference):
     loaded = round_trip([constant, w, ng.constant(value[0, 0], dtype=dtype)], transformer)
     for got, wanted in zip(loaded(), [value, value[::-1], value[0, 0]], strict=True):
         assert (got.dtype, got.tobytes()) == (dtype, wanted.tobytes())
+
+
+def test_bfloat16_loads_in_a_process_that_has_not_met_it(path):
+    ng.save(path, ng.constant([1, 2], dtype=ml_dtypes.bfloat16))
+    code = "import sys, ngraph_ir as ng; assert ng.load(sys.argv[1]).results.dtype == 'bfloat16'"
+    subprocess.run([sys.executable, "-c", code, path], check=True)
 
 
 def test_special_scalars_and_empty_tensors(round_trip):
