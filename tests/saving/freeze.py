@@ -13,6 +13,8 @@ from op_table.records import RECORDS
 from scipy.sparse import csr_array
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.axes import DerivedAxis
+from ngraph_ir.op_graph.lengths import Least
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 
 from .editing import contents, seeded
@@ -82,6 +84,8 @@ def others():
     yield [ng.cast(ng.cast(x, dtype), np.float32) for dtype in DTYPES], values
     for padding in ("valid", "same", "same_lower", "causal", "full"):
         yield [ng.conv(x, ng.constant([1, 10], {"W": 2}), "W", padding=padding)], values
+    shorter = DerivedAxis(ng.make_axis(name="least"), Least(), [x.axes[0], ng.make_axis(4)])
+    yield [ng.arange(shorter)], values
     matrix = ng.sparse_placeholder({"row": 2, "W": 6})
     product = ng.dot(matrix, x)
     yield [product, *gradients(product, [x])], {**values, matrix: np.eye(2, 6, 1, np.float32)}
@@ -103,7 +107,7 @@ def main():
                 results += ops
                 inputs |= values
     if not results:
-        return print("the fixtures cover everything")
+        return print("no candidate has anything that the fixtures lack; add one to `others`")
     stem = FIXTURES / f"ops-{len(list(FIXTURES.glob('ops-*.npz'))) + 1}"
     computation = seeded(1).computation(results, *inputs)
     ng.save(stem.with_suffix(".safetensors"), computation)

@@ -14,7 +14,8 @@ from .freeze import FIXTURES, fed, frozen_features
 def test_every_stored_name_is_in_a_fixture():
     names = {("op", name) for name in PRIMITIVES.entries}
     names |= {("rule", name) for name in LENGTH_RULES.entries}
-    assert not names - frozen_features(), "run `python -m saving.freeze` in tests/"
+    missing = names - frozen_features()
+    assert not missing, "run `python -m saving.freeze` in tests/"
 
 
 @pytest.mark.parametrize("stored", sorted(FIXTURES.glob("ops-*.npz")), ids=lambda path: path.stem)
