@@ -13,7 +13,7 @@ from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
-from ngraph_ir.transformers.cpu.packing import pack, vectors_at
+from ngraph_ir.transformers.cpu.packing import SQUARE, pack, vectors_at
 from ngraph_ir.transformers.cpu.prefetching import Lookahead, prefetch, prefetch_tile
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.tiling import choose_tiling
@@ -72,10 +72,12 @@ class _Contraction:
         if self._is_strided:
             steps = _STRIDED_BLOCK_STEPS
         blocks = Division.of(tiling.depth, steps)
-        if blocks.chunk is None or blocks.cut < len(tiling.depth) - 1:
+        if blocks.chunk is None or (
+            blocks.cut < len(tiling.depth) - 1 and blocks.chunk < 2 * SQUARE
+        ):
             return blocks
         # Packing may transpose whole squares.
-        return blocks._replace(chunk=ceil_div(blocks.chunk, tiling.lanes) * tiling.lanes)
+        return blocks._replace(chunk=ceil_div(blocks.chunk, SQUARE) * SQUARE)
 
     def generate(self) -> Work:
         fn, tiling, end = self._fn, self._tiling, self._entry.end

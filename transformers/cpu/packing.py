@@ -10,7 +10,11 @@ from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.tiling import Tiling
+from ngraph_ir.transformers.cpu.transposing import transposed
 from ngraph_ir.transformers.cpu.values import Position, Value
+
+# A multiple of the side of every square that is transposed.
+SQUARE = 16
 
 
 def vectors_at(start: Value, scope: Scope, tiling: Tiling, columns: int) -> Iterator[Value]:
@@ -53,9 +57,10 @@ def pack(
         starts = [start.offset(column * stride * dtype.itemsize) for column in range(count)]
         square = [_load(at, scope, tiling, 1, steps) for at in starts]
         target = cursor.value.offset(vector * vector_bytes)
-        for step, row in enumerate(_transposed(square, tiling.lanes)[:steps]):
+        for step, row in enumerate(transposed(square, tiling.lanes)[:steps]):
             fn.store(target.offset(step * row_bytes), row)
 
+    blocks = _as_one_run(blocks, detail.strides)
     in_squares = (*blocks.loops[:-1], blocks.loops[-1]._replace(lanes=tiling.lanes))
     whole, rest = divmod(columns, tiling.lanes)
     for point in blocks._replace(loops=in_squares).over(scope, block):
@@ -69,11 +74,14 @@ def pack(
     fn.finish(cursor)
 
 
-def _transposed(rows: list[Value], size: int) -> list[Value]:
-    """Interleaving the first half of the rows with the second, log2(size) times, transposes."""
-    rows = rows + [rows[0].fn.constant(0, rows[0].dtype, size)] * (size - len(rows))
-    half = size // 2
-    picks = [[first + n // 2 + n % 2 * size for n in range(size)] for first in (0, half)]
-    for _ in range(size.bit_length() - 1):
-        rows = [rows[n].shuffle(pick, rows[n + half]) for n in range(half) for pick in picks]
-    return rows
+def _as_one_run(blocks: Division, strides: tuple[int, ...]) -> Division:
+    """Joins the last loops where the operand runs straight through them, to fill whole squares."""
+    *outer, last = blocks.loops
+    chunk, cut = blocks.chunk, blocks.cut
+    while outer and strides[outer[-1].number] == last.extent and (not chunk or len(outer) > cut):
+        if chunk and len(outer) - 1 == cut:
+            if chunk * last.extent % SQUARE:
+                break
+            chunk *= last.extent
+        last = last._replace(extent=last.extent * outer.pop().extent)
+    return Division((*outer, last), cut, chunk)

@@ -12,6 +12,7 @@ from ngraph_ir.transformers.cpu.conversions import convert, from_memory, stored_
 from ngraph_ir.transformers.cpu.entry import Entry, Work
 from ngraph_ir.transformers.cpu.nests import Division, Loop, ceil_div
 from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.transposing import crossing_loop, generate_transposing
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vectorising import estimated_cycles, lane_count, vector_loop
 from ngraph_ir.transformers.loops.kernels import Kernel
@@ -23,16 +24,19 @@ _SHORT_SUM = 128
 
 
 def generate_sweeps(entry: Entry, kernel: Kernel) -> Work:
-    return _Sweeps(entry, kernel).generate()
+    vector = vector_loop(kernel, entry.fn.target)
+    cross = crossing_loop(kernel, vector)
+    if vector is not None and cross is not None:
+        return generate_transposing(entry, kernel, vector, cross)
+    return _Sweeps(entry, kernel, vector).generate()
 
 
 class _Sweeps:
-    def __init__(self, entry: Entry, kernel: Kernel) -> None:
+    def __init__(self, entry: Entry, kernel: Kernel, vector: int | None) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
         self._root = Scope(entry, kernel)
         self._all = range(len(kernel.instructions))
         target, outer = entry.fn.target, len(kernel.outer)
-        self._vector = vector = vector_loop(kernel, target)
         self._lanes = 1 if vector is None else lane_count(kernel, target, vector, self._all)
         self._cycles = estimated_cycles(kernel, target, vector)
         self._is_across = vector is not None and vector >= outer

@@ -26,6 +26,7 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
 from ngraph_ir.transformers.passes.rewriting import rule
+from ngraph_ir.transformers.passes.selection import top_of_best_groups
 from ngraph_ir.transformers.passes.slice_sums import sum_of_separate_slices
 
 # A folded constant may have this many elements, or as many as its largest argument.
@@ -224,6 +225,7 @@ RULES = (
     needless_view,
     whole_slice,
     view_of_fill,
+    top_of_best_groups,
     broadcast_last,
     fold_constants,
     cast_twice,
