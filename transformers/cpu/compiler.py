@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -71,7 +72,11 @@ class CompiledKernel:
 
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
-_lock = threading.Lock()
+_lock = threading.RLock()
+# A child process must not inherit a compile that is half done.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _in_use: weakref.WeakValueDictionary[Recipe, CompiledKernel] = weakref.WeakValueDictionary()
 _recent: LRUCache[Recipe, CompiledKernel] = LRUCache(_RECENT_KERNELS)
 

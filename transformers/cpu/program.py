@@ -12,7 +12,7 @@ from ngraph_ir.op_graph.ops.indexing import Guard
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel, Recipe, compiled
 from ngraph_ir.transformers.cpu.jit import assembly
 from ngraph_ir.transformers.cpu.recording import record
-from ngraph_ir.transformers.cpu.runtime import FINISHED, Header
+from ngraph_ir.transformers.cpu.runtime import FINISHED, PAUSED, Header
 from ngraph_ir.transformers.cpu.steps import ZEROS, StepTable
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.threads import runtime
@@ -55,7 +55,7 @@ class NativeProgram(Program):
             Header.STEP_BYTES: self._steps.nbytes,
             Header.SLOTS: self._slots.ctypes.data,
             Header.ARRAYS: len(graph.arguments) + len(graph.results),
-            Header.WORKSPACE: workspace.address.ctypes.data,
+            Header.WORKSPACE: workspace.words.ctypes.data,
             Header.SCRATCH_OFFSET: plan.arena_bytes,
             Header.SCRATCH_BYTES: scratch,
             Header.POOL: runtime().pool(threads),
@@ -85,8 +85,15 @@ class NativeProgram(Program):
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         results = [make() for make in self._makers]
         arrays = (*map(np.ascontiguousarray, arguments), *results)
-        outcome = self._run(self._header_address, arrays)
+        try:
+            outcome = self._run(self._header_address, arrays)
+            while outcome == PAUSED:
+                outcome = runtime().resume(self._header_address)
+        except BaseException:
+            self._workspace.abandon_call()
+            raise
         if outcome != FINISHED:
+            self._workspace.require_idle()
             self._explain(self._table.checks[outcome])
         return results
 

@@ -22,7 +22,7 @@ from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
 class Opcode(IntEnum):
     """A step is its opcode, its length in bytes, and these words. A place takes two."""
 
-    LAUNCH = 0  # kernel, items, chunks, the places of the operands
+    LAUNCH = 0  # kernel, first item, items, chunks, estimated cycles, the places of the operands
     CHECK = 1  # the place of a flag; if that is set, the run ends and gives the step's offset
     JUMP = 2  # step offset, the place of a flag that prevents the jump
     COUNT = 3  # the place of a counter, start
@@ -37,7 +37,7 @@ class Header(IntEnum):
     STEP_BYTES = 1
     SLOTS = 2
     ARRAYS = 3
-    WORKSPACE = 4  # where the address of the arena is kept
+    WORKSPACE = 4  # two words: the arena's address, and the offset at which a call is paused
     SCRATCH_OFFSET = 5
     SCRATCH_BYTES = 6
     POOL = 7
@@ -62,26 +62,32 @@ class PoolField(IntEnum):
     CLAIMS = 896
 
 
+EXPORTS = ("run", "resume", "work")
 CLAIM_BYTES = 128
-FINISHED = -1
+# What a run gives, if not the offset of a failed check. It pauses so that Python can handle
+# signals, and is refused while another that shares its arena is paused.
+FINISHED, PAUSED, REFUSED = -1, -2, -3
+NOT_PAUSED = -1
+_PAUSE_NANOSECONDS, _CYCLES_BETWEEN_CLOCKS, _STEP_CYCLES = 2 * 10**8, 10**6, 100
 MAX_EVENTS = 100_000
 # About a tenth of a millisecond.
 _SPINS = 5000
 # Where CPython keeps a tuple's items, and NumPy's ABI an array's address.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 _LOW_HALF = 2**32 - 1
+_KERNEL, _FIRST, _ITEMS, _CHUNKS, _CYCLES, _OPERANDS = range(2, 8)
 
 
 def runtime_module(target: Target) -> Module:
-    """It exports `run(header, tuple of arrays)` and the thread function `work(pool)`."""
+    """Exports `run(header, tuple of arrays)`, `resume(header)` and the thread's `work(pool)`."""
     module = Module(target)
-    for define in (_call_kernel, _take_chunks, _share, _work, _run):
+    for define in (_call_kernel, _take_chunks, _share, _work, _execute, _run, _resume):
         define(module)
     return module
 
 
 def _function(module: Module, name: str, *dtypes: DType) -> Function:
-    return Function(module, name, [(dtype, 1) for dtype in dtypes], name not in ("run", "work"))
+    return Function(module, name, [(dtype, 1) for dtype in dtypes], name not in EXPORTS)
 
 
 def _read(pointer: Value) -> Value:
@@ -125,8 +131,9 @@ def _call_kernel(module: Module) -> None:
     scratch = fn.word(header, Header.SCRATCH_OFFSET) + thread * fn.word(
         header, Header.SCRATCH_BYTES
     )
-    args = slots, step.offset(5 * 8), begin, end, fn.word(slots, 0, POINTER).offset(scratch)
-    fn.do(f"call void {fn.word(step, 2, POINTER).text}({', '.join(map(str, args))})")
+    first, arena = fn.word(step, _FIRST), fn.word(slots, 0, POINTER)
+    args = slots, step.offset(_OPERANDS * 8), first + begin, first + end, arena.offset(scratch)
+    fn.do(f"call void {fn.word(step, _KERNEL, POINTER).text}({', '.join(map(str, args))})")
 
 
 def _take_chunks(module: Module) -> None:
@@ -141,7 +148,7 @@ def _take_chunks(module: Module) -> None:
             step, header = (
                 fn.load(pool.offset(field), POINTER) for field in (PoolField.STEP, PoolField.HEADER)
             )
-            chunk, items, chunks = claim & _LOW_HALF, fn.word(step, 3), fn.word(step, 4)
+            chunk, items, chunks = claim & _LOW_HALF, fn.word(step, _ITEMS), fn.word(step, _CHUNKS)
             bounds = chunk * items / chunks, (chunk + 1) * items / chunks
             fn.invoke("call_kernel", header, step, *bounds, thread)
             _add(pool.offset(PoolField.DONE), 1)
@@ -151,7 +158,7 @@ def _take_chunks(module: Module) -> None:
 def _share(module: Module) -> None:
     fn = _function(module, "share", POINTER, POINTER, POINTER)
     pool, header, step = fn.args
-    threads, chunks = fn.load(pool.offset(PoolField.THREADS), INT64), fn.word(step, 4)
+    threads, chunks = fn.load(pool.offset(PoolField.THREADS), INT64), fn.word(step, _CHUNKS)
     fn.store(pool.offset(PoolField.STEP), step)
     fn.store(pool.offset(PoolField.HEADER), header)
     _write(pool.offset(PoolField.DONE), 0)
@@ -197,25 +204,58 @@ def _work(module: Module) -> None:
         forever.append(fn.constant(1, BOOL))
 
 
+def _paused_at(header: Value) -> Value:
+    return header.fn.word(header, Header.WORKSPACE, POINTER).offset(8)
+
+
 def _run(module: Module) -> None:
     fn = _function(module, "run", POINTER, POINTER)
     header, arrays = fn.args
+    slots, outcome = fn.word(header, Header.SLOTS, POINTER), fn.variable(REFUSED)
+    with fn.when(fn.load(_paused_at(header), INT64).equals(NOT_PAUSED)):
+        fn.store(slots, fn.load(fn.word(header, Header.WORKSPACE, POINTER), POINTER))
+        with fn.loop(0, fn.word(header, Header.ARRAYS)) as number:
+            array = fn.word(arrays.offset(_TUPLE_ITEMS), number, POINTER)
+            fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(_ARRAY_DATA), POINTER))
+        outcome.value = fn.call("execute", INT64, 1, header, fn.index(0))
+    fn.result = outcome.value
+
+
+def _resume(module: Module) -> None:
+    fn = _function(module, "resume", POINTER)
+    (header,) = fn.args
+    offset = fn.load(_paused_at(header), INT64)
+    fn.store(_paused_at(header), fn.index(NOT_PAUSED))
+    fn.result = fn.call("execute", INT64, 1, header, offset)
+
+
+def _execute(module: Module) -> None:
+    fn = _function(module, "execute", POINTER, INT64)
+    header, start = fn.args
     slots, steps = (fn.word(header, field, POINTER) for field in (Header.SLOTS, Header.STEPS))
-    fn.store(slots, fn.load(fn.word(header, Header.WORKSPACE, POINTER), POINTER))
-    with fn.loop(0, fn.word(header, Header.ARRAYS)) as number:
-        array = fn.word(arrays.offset(_TUPLE_ITEMS), number, POINTER)
-        fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(_ARRAY_DATA), POINTER))
-    end, at, outcome = fn.word(header, Header.STEP_BYTES), fn.variable(0), fn.variable(FINISHED)
-    with fn.when(end > 0), fn.repeat() as again:
+    end, at, outcome = fn.word(header, Header.STEP_BYTES), fn.variable(start), fn.variable(FINISHED)
+    cycles, deadline = fn.variable(0), fn.variable(0)
+    with fn.when(start < end), fn.repeat() as again:
         here = at.value
         step = steps.offset(here)
         opcode = fn.word(step, 0)
         at.value += fn.word(step, 1)
         with fn.when(opcode.equals(Opcode.LAUNCH)):
             _timed_launch(header, step, here)
+            cycles.value += fn.word(step, _CYCLES)
         with fn.when(opcode.equals(Opcode.CHECK)), fn.when(_is_set(place(slots, step, 2))):
             outcome.value, at.value = here, end
         _control(opcode, step, slots, at)
+        cycles.value += _STEP_CYCLES
+        # Short calls never read the clock.
+        with fn.when((cycles.value > _CYCLES_BETWEEN_CLOCKS) & (at.value < end)):
+            cycles.value, now = fn.index(0), _now(fn)
+            deadline.value = deadline.value.equals(0).select(
+                now + _PAUSE_NANOSECONDS, deadline.value
+            )
+            with fn.when(now > deadline.value):
+                fn.store(_paused_at(header), at.value)
+                outcome.value, at.value = fn.index(PAUSED), end
         again.append(at.value < end)
     fn.result = outcome.value
 
@@ -252,12 +292,12 @@ def _launch(header: Value, step: Value) -> None:
     fn = header.fn
     pool, is_shared = fn.word(header, Header.POOL, POINTER), fn.variable(fn.constant(0, BOOL))
     # While another caller has the pool, this one works alone.
-    with fn.when(fn.word(step, 4) > 1), fn.when(_swap(pool.offset(PoolField.BUSY), 0, 1)):
+    with fn.when(fn.word(step, _CHUNKS) > 1), fn.when(_swap(pool.offset(PoolField.BUSY), 0, 1)):
         fn.invoke("share", pool, header, step)
         _write(pool.offset(PoolField.BUSY), 0)
         is_shared.value = fn.constant(1, BOOL)
     with fn.when(~is_shared.value):
-        fn.invoke("call_kernel", header, step, fn.index(0), fn.word(step, 3), fn.index(0))
+        fn.invoke("call_kernel", header, step, fn.index(0), fn.word(step, _ITEMS), fn.index(0))
 
 
 def _control(opcode: Value, step: Value, slots: Value, at: Variable) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel
@@ -25,6 +26,8 @@ from ngraph_ir.transformers.loops.plan import (
 _CYCLES_PER_THREAD = 6000
 # Several chunks for each thread let one that is ahead take over from one that is behind.
 _MAX_CHUNKS_PER_THREAD, _CYCLES_PER_CHUNK = 4, 50_000
+# About a tenth of a second for each thread; kernels beyond all reason stop at so many steps.
+_CYCLES_PER_STEP, _MAX_STEPS = 2.5e8, 10_000
 # A block of zeros, which stands in for a flag or a counter that a step does without.
 ZEROS = Place("zeros", 0)
 
@@ -52,12 +55,14 @@ class StepTable:
             if isinstance(step, Label):
                 offsets[step] = 8 * len(words)
                 continue
-            if isinstance(step, Check):
-                self.checks[8 * len(words)] = step
-            elif isinstance(step, Launch):
-                self.launches[8 * len(words)] = step
-            opcode, *fields = self._encoded(step)
-            words += [opcode, 8 * (len(fields) + 2), *fields]
+            for opcode, *fields in (
+                self._launch(step) if isinstance(step, Launch) else [self._encoded(step)]
+            ):
+                if isinstance(step, Check):
+                    self.checks[8 * len(words)] = step
+                elif isinstance(step, Launch):
+                    self.launches[8 * len(words)] = step
+                words += [opcode, 8 * (len(fields) + 2), *fields]
         self.words = [offsets[word] if isinstance(word, Label) else word for word in words]
 
     def place(self, place: Place) -> tuple[int, int]:
@@ -73,16 +78,30 @@ class StepTable:
             self.prepacked.append(code.prepacked(addresses))
         return self._packed_from[code, addresses]
 
+    def _launch(self, launch: Launch) -> Iterator[list[int | Label]]:
+        """A long one becomes several steps, between which a call can be interrupted."""
+        code, operands = next(self._code), launch.operands
+        if code.work.prepacked_bytes:
+            operands = [*operands, self._prepack(code, operands)]
+        places = [word for operand in operands for word in self.place(operand)]
+        items, cycles = code.work.items, code.work.cycles
+        count = int(min(min(cycles / _CYCLES_PER_STEP, items) / self._threads, _MAX_STEPS)) or 1
+        for first, end in pairwise(items * part // count for part in range(count + 1)):
+            work = code.work._replace(items=end - first, cycles=cycles / count)
+            chunks = _chunks(work, self._threads)
+            self.is_parallel |= chunks > 1
+            yield [
+                Opcode.LAUNCH,
+                code.address,
+                first,
+                work.items,
+                chunks,
+                int(min(work.cycles, 2**40)),
+                *places,
+            ]
+
     def _encoded(self, step: Step) -> list[int | Label]:
         match step:
-            case Launch(operands=operands):
-                code = next(self._code)
-                if code.work.prepacked_bytes:
-                    operands = [*operands, self._prepack(code, operands)]
-                chunks = _chunks(code.work, self._threads)
-                self.is_parallel |= chunks > 1
-                places = [word for operand in operands for word in self.place(operand)]
-                return [Opcode.LAUNCH, code.address, code.work.items, chunks, *places]
             case Check(_, flag, indices):
                 self.place(indices)
                 return [Opcode.CHECK, *self.place(flag)]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from ngraph_ir.transformers.cpu.jit import Library
-from ngraph_ir.transformers.cpu.runtime import CLAIM_BYTES, PoolField, runtime_module
+from ngraph_ir.transformers.cpu.runtime import CLAIM_BYTES, EXPORTS, PoolField, runtime_module
 from ngraph_ir.transformers.cpu.targets import choose_target
 from ngraph_ir.transformers.memory import aligned_empty
 
@@ -52,9 +52,10 @@ class Runtime:
 
     def __init__(self) -> None:
         target = choose_target(None)
-        self._library = Library(str(runtime_module(target)), target, ["run", "work"])
-        run, self._work = self._library.addresses
+        self._library = Library(str(runtime_module(target)), target, EXPORTS)
+        run, resume, self._work = self._library.addresses
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(run)
+        self.resume = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(resume)
         self._pools: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
         # Workers may still be spinning while the interpreter takes its modules apart.
