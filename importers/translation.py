@@ -14,6 +14,7 @@ from ngraph_ir.importers.positional import with_names
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.source import in_scope
 from ngraph_ir.op_graph.walk import post_order
 
 # What an entry raises when a file's values make no sense for its op.
@@ -119,7 +120,8 @@ class _Scope:
 
     def _build(self, node: Node) -> None:
         try:
-            results = self._results(node)
+            with in_scope(node.name):
+                results = self._results(node)
         except ModelError as error:
             if type(error) is not UnsupportedError or not error.ops:
                 error.args = (f"node {node.name!r} ({node.op_type}): {error}",)

@@ -126,6 +126,7 @@ from ngraph_ir.op_graph.ops.views import (
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.op_graph.trees import TreeError
+from ngraph_ir.transformers.debugging import debug_nans
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.signature import computation
 
@@ -217,6 +218,7 @@ __all__ = [
     "cross_entropy_multi",
     "ctc",
     "cumsum",
+    "debug_nans",
     "deconvolution",
     "deriv",
     "divide",

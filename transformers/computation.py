@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.sparse import is_sparse
+from ngraph_ir.transformers.debugging import fault_tests, require_finite
 from ngraph_ir.transformers.feeding import Parameter, in_order
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths, require_decidable
+from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program, Stats
@@ -31,15 +34,15 @@ if TYPE_CHECKING:
 MAX_PROGRAMS = 32
 
 
+@dataclass(frozen=True)
 class _Bound:
     """A program for one set of lengths, with the shape and the state array of each parameter."""
 
-    def __init__(
-        self, program: Program, shapes: list[tuple[int, ...]], fed_state: dict[int, Held]
-    ) -> None:
-        self.program = program
-        self.shapes = shapes
-        self.fed_state = fed_state
+    program: Program
+    graph: Graph
+    state: list[Held]
+    shapes: list[tuple[int, ...]]
+    fed_state: dict[int, Held]
 
 
 class Computation:
@@ -84,6 +87,8 @@ class Computation:
             if self._unreported_writes:
                 changed_tensors.update(self._unreported_writes)
                 self._unreported_writes = []
+            if fault_tests.get():
+                require_finite(bound.graph, [*arrays, *bound.state])
             results = bound.program.run(arrays)
         if self._pure.prefixes:
             self._pure.show(results)
@@ -146,4 +151,5 @@ class Computation:
         arguments = iter(graph.arguments)
         ops = [parameter.op for parameter in self._parameters]
         shapes = [arrays[op].shape if op in arrays else next(arguments).axes._extents for op in ops]
-        return _Bound(program, shapes, {i: arrays[op] for i, op in enumerate(ops) if op in arrays})
+        fed_state = {i: arrays[op] for i, op in enumerate(ops) if op in arrays}
+        return _Bound(program, graph, state, shapes, fed_state)

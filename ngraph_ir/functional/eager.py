@@ -26,6 +26,7 @@ from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import LateNumber, converted
 from ngraph_ir.op_graph.origin import active_origin
 from ngraph_ir.op_graph.source import caller_line
+from ngraph_ir.transformers.debugging import fault_tests
 
 Build = Callable[..., Any]
 
@@ -54,6 +55,8 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return trace.call(build, args, kwargs)
     if active_origin.get() is not None:
         return build(*args, **kwargs)
+    if fault_tests.get():
+        return _without_shortcut(build, args, kwargs)
     key: list[object] = [build]
     buffers: list[Any] = []
     try:

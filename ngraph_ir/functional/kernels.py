@@ -23,6 +23,7 @@ from ngraph_ir.op_graph.ops.views import Relabel
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.transformers import registry
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.debugging import fault_tests
 
 Launch: TypeAlias = Callable[..., Sequence[Buffer]]
 
@@ -81,7 +82,8 @@ class Kernels:
                 return _viewer(views, device), buffers
         key = device, len(inputs), _structure(parameters, results)
         with self._lock:
-            program = self._programs.get(key)
+            # A cached program knows only the lines that it was first compiled for.
+            program = None if fault_tests.get() else self._programs.get(key)
             if program is None:
                 stand_ins = {op: stand_in(op) for op in constants}
                 program = self._programs[key] = self._compile(

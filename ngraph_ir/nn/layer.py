@@ -14,6 +14,7 @@ import ngraph_ir as ng
 from ngraph_ir.nn.initializers import for_weight
 from ngraph_ir.nn.precision import like_input, storage_dtype
 from ngraph_ir.op_graph.axes import AxesLike
+from ngraph_ir.op_graph.source import in_scope
 
 # Anything that `initial_value=` takes, or a tensor to use in place of a new variable.
 Init: TypeAlias = Any
@@ -71,7 +72,8 @@ def scoped(method: Method) -> Method:
         inner = _Call(layer, str(layer), []) if outer is None else outer.inner(layer)
         token = _current_call.set(inner)
         try:
-            return method(layer, *args, **kwargs)
+            with in_scope(inner.path):
+                return method(layer, *args, **kwargs)
         except BaseException:
             while len(inner.added) > first:
                 table, key = inner.added.pop()

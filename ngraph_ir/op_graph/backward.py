@@ -12,6 +12,8 @@ from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.origin import Origin
+from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.op_graph.walk import post_order
 
 
@@ -59,7 +61,7 @@ class Gradients:
         terms = list(self._given.get(op, ()))
         for user, position in self._users.get(op, ()):
             if (dy := self._gradients[user]) is not None:
-                with user._origin():
+                with _deriving(user):
                     if (term := self._term(user, dy, position)) is not None:
                         terms.append(as_gradient_of(op, term))
         return _added(op, terms) if terms else None
@@ -88,10 +90,17 @@ class Gradients:
         return all_terms[position]
 
 
+def _deriving(op: Op) -> Origin:
+    path, number, scope, derivative_of = op._line
+    return Origin(
+        SourceLine(path, number, scope, derivative_of or op._primitive.label), op.metadata
+    )
+
+
 def _added(op: Op, terms: Sequence[Op]) -> Op:
     if len(terms) == 1:
         return terms[0]
-    with op._origin():
+    with _deriving(op):
         wide = [converted(term, dtypes.widened(term.dtype)) for term in terms]
         return converted(sum(wide[1:], wide[0]), terms[0].dtype)
 

@@ -92,7 +92,7 @@ class Writer:
             stored["metadata"] = self._entry("metadata", json.dumps(pairs), {"dict": pairs})
         # The folder is left out: it is private, and means nothing on another machine.
         line = [os.path.basename(op._line.path), op._line.number]
-        stored["line"] = self._entry("lines", op._line, line)
+        stored["line"] = self._entry("lines", op._line[:2], line)
         return stored
 
     def _metadata_pair(self, key: Any, value: Any) -> list[Any]:

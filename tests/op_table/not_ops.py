@@ -13,6 +13,8 @@ NOT_OPS = {
     *("load", "save"),
     # Running
     *("computation", "evaluate"),
+    # Looking inside
+    "debug_nans",
     # Values, and functions of them
     *("grad", "jit", "tensor", "to_device", "tree_map", "value_and_grad"),
 }
