@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.control.scan import scan
 from ngraph_ir.op_graph.control.while_loop import while_loop
 from ngraph_ir.op_graph.errors import (
     AxisError,
+    DeviceError,
     GraphError,
     IncompatibleAxesError,
     OutOfRangeError,
@@ -132,11 +133,11 @@ from ngraph_ir.transformers.signature import computation
 
 if TYPE_CHECKING:
     from ngraph_ir import importers, nn, shaped, testing
-    from ngraph_ir.functional.devices import DeviceError
     from ngraph_ir.functional.gradients import grad, value_and_grad
     from ngraph_ir.functional.jit import jit
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
+    from ngraph_ir.op_graph.origin import metadata
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
 
 # Imported on first use, to keep `import ngraph_ir` quick.
@@ -264,6 +265,7 @@ __all__ = [
     "maximum",
     "mean",
     "merge_axes",
+    "metadata",
     "min",
     "minimum",
     "mod",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
@@ -18,10 +18,6 @@ from ngraph_ir.transformers.registry import make_transformer
 
 # A device's own storage for one tensor, with the DLPack methods. It is never written again.
 Buffer: TypeAlias = Any
-
-
-class DeviceError(GraphError):
-    """A device is misspelt or absent, or operands are on different ones."""
 
 
 class Device(ABC):

@@ -45,6 +45,10 @@ class OutOfRangeError(GraphError, IndexError):
     """An index lies outside its axis."""
 
 
+class DeviceError(GraphError):
+    """A device is misspelt, absent or has failed, or operands are on different ones."""
+
+
 def _as_given(op: Op, line: SourceLine) -> Op:
     """The user's own op, behind the conversions that the constructor at `line` has added."""
     # All the ops of one constructor call share one SourceLine object.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,7 +27,20 @@ class Origin:
 
 
 active_origin: ContextVar[Origin | None] = ContextVar("ngraph_ir.origin", default=None)
+_block_metadata: ContextVar[Mapping[str, Any]] = ContextVar("ngraph_ir.metadata")
 
 
 def current_origin() -> Origin:
-    return active_origin.get() or Origin(caller_line(), {})
+    return active_origin.get() or Origin(caller_line(), _block_metadata.get({}))
+
+
+@contextmanager
+def metadata(**tags: Any) -> Iterator[None]:
+    """Tags the ops that are made inside. Where blocks nest, the innermost value of a key wins."""
+    origin = active_origin.get()
+    token = _block_metadata.set({**_block_metadata.get({}), **tags})
+    try:
+        with Origin(origin.line, {**origin.metadata, **tags}) if origin else nullcontext():
+            yield
+    finally:
+        _block_metadata.reset(token)

@@ -9,6 +9,8 @@ NOT_OPS = {
     "sparse_placeholder",
     # From graphs to graphs
     *("as_op", "deriv", "jvp", "substitute"),
+    # Placement
+    "metadata",
     # Files
     *("load", "save"),
     # Running

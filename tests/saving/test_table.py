@@ -20,6 +20,7 @@ from .editing import seeded
 NEVER_IN_A_USERS_GRAPH = {
     *("Primitive", "Elementwise", "Region"),
     *("Cotangents", "Guard", "Mosaic", "Packed", "Strided"),
+    *("AllReduce", "Transfer"),
 }
 
 

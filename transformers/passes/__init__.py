@@ -1,3 +1,5 @@
-"""Transformations of a computation's private copy of the graph."""
+"""Transformations of a computation's private copy of the graph. Two of them are public."""
 
-__all__: list[str] = []
+from ngraph_ir.transformers.passes.placement import CommunicationPass, DeviceAssignPass
+
+__all__ = ["CommunicationPass", "DeviceAssignPass"]
