@@ -4,7 +4,7 @@ PYTHON ?= python3
 ARGS ?=
 
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test test-slow test-exhaustive test-parity lint bench
+.PHONY: demo test test-slow test-mpi test-exhaustive test-parity lint bench bench-scaling
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -16,6 +16,10 @@ test: .venv/.has-test
 
 test-slow: .venv/.has-test
 	.venv/bin/pytest -m slow
+
+# Starts ranks on this machine, with the mpiexec of the mpich wheel.
+test-mpi: .venv/.has-test .venv/.has-mpi
+	.venv/bin/pytest tests/mpi
 
 # Tries each transcendental function on every float32; about ten minutes.
 test-exhaustive: .venv/.has-test
@@ -30,6 +34,9 @@ lint: .venv/.has-lint
 # The peers are large, so they have an environment of their own.
 bench: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+
+bench-scaling: .venv-bench/.has-bench
+	.venv-bench/bin/python benchmarks/scaling.py $(ARGS)
 
 test-parity: .venv-bench/.has-bench
 	.venv-bench/bin/pytest tests/parity

@@ -125,6 +125,7 @@ from ngraph_ir.op_graph.ops.views import (
     rename,
 )
 from ngraph_ir.op_graph.ordered_set import OrderedSet
+from ngraph_ir.op_graph.origin import metadata
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.transformers.debugging import debug_nans
@@ -137,13 +138,11 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.jit import jit
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
-    from ngraph_ir.op_graph.origin import metadata
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
 
 # Imported on first use, to keep `import ngraph_ir` quick.
 _LATE = {
     **{name: f"{name}:" for name in ("importers", "nn", "shaped", "testing")},
-    "DeviceError": "functional.devices:DeviceError",
     "grad": "functional.gradients:grad",
     "value_and_grad": "functional.gradients:value_and_grad",
     "jit": "functional.jit:jit",

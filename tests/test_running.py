@@ -34,7 +34,7 @@ class TestRegistry:
         assert made is not transformers.make_transformer()
 
     def test_the_default_is_cpu(self):
-        assert transformers.make_transformer().transformer_name == "cpu"
+        assert transformers.make_transformer().transformer_name == "hetr"
 
     def test_bad_names_and_options_are_refused_at_once(self):
         with pytest.raises(ValueError, match="did you mean 'numpy'"):

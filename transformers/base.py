@@ -16,12 +16,14 @@ from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import persistent_tensor
+from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.feeding import Parameter
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.signature import Signature
+from ngraph_ir.transformers.sparse_feeding import SparseParameter
 from ngraph_ir.transformers.state import Held, StateStore, changed_tensors
 
 
@@ -82,6 +84,21 @@ class Transformer(ABC):
     def _compile(self, graph: Graph, state: Sequence[Any]) -> Program:
         """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
 
+    @classmethod  # noqa: B027
+    def _announce(cls, **options: Any) -> None:
+        """Called as soon as a factory is made with these options."""
+
+    def _parameter(self, op: Op, axes: Axes) -> Parameter:
+        return (SparseParameter if is_sparse(op) else Parameter)(op, axes)
+
+    def _thread_share(self, index: int, count: int) -> Transformer:
+        """What compiles for one of `count` devices whose programs run at the same time."""
+        return self
+
+    def _process_share(self, on_cores: int, on_host: int) -> Transformer:
+        """What compiles for one of so many processes on the same cores, and on the same host."""
+        return self
+
     def _acceptor(self, parameter: Parameter) -> Callable[[Any], Any]:
         """A function from what a call gives for the parameter to what programs take."""
         return parameter.accept
@@ -95,6 +112,7 @@ class Transformer(ABC):
         if self._key is None:
             seed = np.random.randint(2**64, dtype=UINT64) if self._seed is None else self._seed
             self._key = persistent_tensor((), UINT64, np.array(seed, UINT64))
+            self._key.metadata.clear()  # It serves every draw, wherever the first one runs.
         return self._key
 
 

@@ -14,16 +14,14 @@ from cachetools import LRUCache
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.transformers.debugging import fault_tests, require_finite
-from ngraph_ir.transformers.feeding import Parameter, in_order
+from ngraph_ir.transformers.feeding import in_order
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths, require_decidable
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.sparse_feeding import SparseParameter
 from ngraph_ir.transformers.state import Held, changed_tensors
 
 if TYPE_CHECKING:
@@ -56,7 +54,7 @@ class Computation:
         self._pack = signature.pack
         self._pure = pure = purify(signature.results, signature.parameters, transformer._random_key)
         self._parameters = [
-            (SparseParameter if is_sparse(op) else Parameter)(op, axes)
+            transformer._parameter(op, axes)
             for op, axes in zip(signature.parameters, pure.parameter_axes, strict=True)
         ]
         self._acceptors = list(map(transformer._acceptor, self._parameters))

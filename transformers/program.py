@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,11 @@ from ngraph_ir.op_graph.errors import GraphError
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.profiling import Profile
+
+
+# Ctrl-C reaches only the main thread. Another sets this to a function that raises to end a call,
+# and a program that may run for long calls it now and then.
+stop_check: ContextVar[Callable[[], None]] = ContextVar("stop_check", default=lambda: None)
 
 
 @dataclass
@@ -29,6 +35,8 @@ class Stats:
     """Kernels that no cache had."""
     cache_hits: int = 0
     """Kernels that came from the cache in memory or on disk."""
+    bytes_moved: int = 0
+    """Bytes that all the devices together send to each other in a call."""
 
 
 class Program(ABC):
@@ -44,6 +52,11 @@ class Program(ABC):
 
         They must not be changed, and the results must be new arrays.
         """
+
+    def run_into(self, arguments: Sequence[Array], results: Sequence[Array]) -> None:
+        """As `run`, into row-major arrays that overlap nothing else."""
+        for result, value in zip(results, self.run(arguments), strict=True):
+            result[...] = value
 
     def profile(self, call: Callable[[], object], calls: int) -> Profile:
         """Time each kernel over some calls of `call`, which runs this program."""

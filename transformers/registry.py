@@ -13,9 +13,10 @@ from ngraph_ir.transformers.base import Transformer
 _ENTRY_POINT_GROUP = "ngraph_ir.transformers"
 _BUILT_IN = {
     "cpu": "ngraph_ir.transformers.cpu:CPUTransformer",
+    "hetr": "ngraph_ir.transformers.hetr:HetrTransformer",
     "numpy": "ngraph_ir.transformers.numpy:NumPyTransformer",
 }
-_DEFAULT = "cpu"
+_DEFAULT = "hetr"
 
 _factory: Callable[[], Transformer] | None = None
 
@@ -27,6 +28,8 @@ class TransformerFactory:
         self, name: str, kind: Callable[..., Transformer], options: dict[str, Any]
     ) -> None:
         inspect.signature(kind).bind(**options)
+        if isinstance(kind, type) and issubclass(kind, Transformer):
+            kind._announce(**options)
         self.name = name
         self._kind = kind
         self._options = options
@@ -69,5 +72,5 @@ def set_transformer_factory(factory: Callable[[], Transformer] | None) -> None:
 
 
 def make_transformer() -> Transformer:
-    """A new transformer from the chosen factory; by default a `cpu` one."""
+    """A new transformer from the chosen factory; by default a `hetr` one."""
     return (_factory or make_transformer_factory(_DEFAULT))()

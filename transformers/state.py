@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import EllipsisType
 from typing import Protocol
 
@@ -34,6 +34,9 @@ class Held(Protocol):
 class StateStore:
     """One row-major array for each tensor. It never moves, so programs can hold its address."""
 
+    # Transformers of one class can share a store if theirs are of the same kind.
+    kind: Hashable = None
+
     def __init__(self, allocate: Callable[[Op], Held] = allocate) -> None:
         self._allocate = allocate
         self._arrays: weakref.WeakKeyDictionary[Op, Held] = weakref.WeakKeyDictionary()
@@ -58,7 +61,7 @@ class StateStore:
         array = self._arrays.get(tensor)
         with tensor._origin():
             if array is None:
-                array = self._allocate(bound)
+                array = self._room_for(tensor, bound)
                 array[...] = tensor._primitive.first_value(bound.axes)
                 self._arrays[tensor] = array
             elif array.shape != bound.axes.lengths:
@@ -69,3 +72,6 @@ class StateStore:
                     "state keeps its shape; use another tensor or another transformer",
                 )
         return array
+
+    def _room_for(self, tensor: Op, bound: Op) -> Held:
+        return self._allocate(bound)

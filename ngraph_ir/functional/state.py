@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from ngraph_ir.functional.devices import Device
 from ngraph_ir.op_graph.errors import GraphError
@@ -11,7 +11,7 @@ from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.state import changed_tensors
 
 # The store holds variables weakly, so their values go when their layer does.
-_first_of_kind: dict[tuple[Device, type[Transformer]], Transformer] = {}
+_first_of_kind: dict[Hashable, Transformer] = {}
 
 
 def shared_transformer(device: Device) -> Transformer:
@@ -20,7 +20,8 @@ def shared_transformer(device: Device) -> Transformer:
     So a function that evaluates a layer sees what another function has trained.
     """
     transformer = device.make_transformer()
-    first = _first_of_kind.setdefault((device, type(transformer)), transformer)
+    kind = device, type(transformer), transformer._state.kind
+    first = _first_of_kind.setdefault(kind, transformer)
     transformer._state, transformer._lock = first._state, first._lock
     return transformer
 

@@ -98,7 +98,7 @@ class LearningRateOptimizer:
         objective = ng.sum(widened(cost), out_axes=())
         if cost.axes.batch_axis() is not None:
             objective = objective / ng.batch_size(cost)
-        gradients = self._clipped([widened(g) for g in ng.deriv(objective, weights)])
+        gradients = self._clipped(weights, [widened(g) for g in ng.deriv(objective, weights)])
         step = Step(self._slots)
         for w, moved in self._moved(step, dict(zip(weights, gradients, strict=True))).items():
             step.writes.append(ng.assign(w, _clamped(moved, self.weight_clip_value)))
@@ -116,12 +116,17 @@ class LearningRateOptimizer:
         """What is subtracted from `w`."""
         return rate * g
 
-    def _clipped(self, gradients: list[ng.Op]) -> list[ng.Op]:
+    def _clipped(self, weights: list[ng.Op], gradients: list[ng.Op]) -> list[ng.Op]:
         if (limit := self.gradient_clip_norm) is not None:
-            first, *others = (ng.squared_L2(g, out_axes=()) for g in gradients)
+            first, *others = map(_squared_norm, weights, gradients)
             scale = limit / ng.maximum(ng.sqrt(sum(others, first)), limit)
             gradients = [in_dtype(scale, g.dtype) * g for g in gradients]
         return [_clamped(g, self.gradient_clip_value) for g in gradients]
+
+
+def _squared_norm(w: ng.Op, g: ng.Op) -> ng.Op:
+    """Computed where the variable is, so that only a number has to travel."""
+    return ng.squared_L2(g, out_axes=(), metadata={**w.metadata, "reduce_func": None})
 
 
 def _clamped(x: ng.Op, limit: float | None) -> ng.Op:

@@ -26,7 +26,7 @@ __all__ = [
 
 @dataclass(frozen=True, eq=False)
 class Transfer(Identity):
-    """One end of a move. It changes no value, so gradients flow through and any back end runs it."""
+    """One end of a move. It changes no value, so gradients flow and any back end runs it."""
 
     end: str
     place: str

@@ -33,12 +33,28 @@ class CPUTransformer(Transformer):
         instruction_set: str | None = None,
     ) -> None:
         super().__init__(seed=seed)
-        self._threads = thread_count(threads)
+        self._asked_threads, self._threads = threads, thread_count(threads)
         self._target = choose_target(instruction_set)
         self._workspace = Workspace()
+        self._lane = 0
+        self._shares: dict[tuple[int, int], CPUTransformer] = {}
 
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
         for op in graph.ops():
             require_addressable(op)
         plan = make_plan(verified(simplify(graph), "simplification"))
-        return NativeProgram(plan, state, self._target, self._threads, self._workspace)
+        return NativeProgram(plan, state, self._target, self._threads, self._workspace, self._lane)
+
+    def _thread_share(self, index: int, count: int) -> Transformer:
+        least, more = divmod(self._threads, count)
+        return self._share(max(1, least + (index < more)), index)
+
+    def _process_share(self, on_cores: int, on_host: int) -> Transformer:
+        return self._share(thread_count(self._asked_threads, on_cores, on_host), 0)
+
+    def _share(self, threads: int, lane: int) -> Transformer:
+        if (threads, lane) not in self._shares:
+            share = CPUTransformer(threads=threads, instruction_set=self._target.name)
+            share._lane = lane
+            self._shares[threads, lane] = share
+        return self._shares[threads, lane]

@@ -19,12 +19,18 @@ from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker
 from ngraph_ir.transformers.loops.plan import Check, Plan
 from ngraph_ir.transformers.profiling import Profile
-from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.program import Program, stop_check
 
 
 class NativeProgram(Program):
     def __init__(
-        self, plan: Plan, state: Sequence[Array], target: Target, threads: int, workspace: Workspace
+        self,
+        plan: Plan,
+        state: Sequence[Array],
+        target: Target,
+        threads: int,
+        workspace: Workspace,
+        lane: int,
     ) -> None:
         super().__init__()
         graph = plan.graph
@@ -58,7 +64,7 @@ class NativeProgram(Program):
             Header.WORKSPACE: workspace.words.ctypes.data,
             Header.SCRATCH_OFFSET: plan.arena_bytes,
             Header.SCRATCH_BYTES: scratch,
-            Header.POOL: runtime().pool(threads),
+            Header.POOL: runtime().pool(threads, lane),
         }
         self._header = np.array([fields.get(field, 0) for field in Header], INT64)
         self._header_address = ctypes.c_void_p(self._header.ctypes.data)
@@ -84,10 +90,15 @@ class NativeProgram(Program):
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         results = [make() for make in self._makers]
+        self.run_into(arguments, results)
+        return results
+
+    def run_into(self, arguments: Sequence[Array], results: Sequence[Array]) -> None:
         arrays = (*map(np.ascontiguousarray, arguments), *results)
         try:
             outcome = self._run(self._header_address, arrays)
             while outcome == PAUSED:
+                stop_check.get()()
                 outcome = runtime().resume(self._header_address)
         except BaseException:
             self._workspace.abandon_call()
@@ -95,7 +106,6 @@ class NativeProgram(Program):
         if outcome != FINISHED:
             self._workspace.require_idle()
             self._explain(self._table.checks[outcome])
-        return results
 
     def profile(self, call: Callable[[], object], calls: int) -> Profile:
         return record(call, calls, self._header, self._table.launches, *self._machine)

@@ -23,12 +23,15 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
-def thread_count(asked: int | None) -> int:
-    """What was asked for, else NGRAPH_NUM_THREADS, else what affinity and a quota allow."""
+def thread_count(asked: int | None, on_cores: int = 1, on_host: int = 1) -> int:
+    """What was asked for, else NGRAPH_NUM_THREADS, else what affinity and a quota allow.
+
+    Those two are shared among the processes that run `on_cores` of this one, and `on_host`.
+    """
     setting = os.environ.get("NGRAPH_NUM_THREADS", "").strip()
     if asked is None and not setting:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        return min(allowed or os.cpu_count() or 1, _quota())
+        return max(1, min((allowed or os.cpu_count() or 1) // on_cores, _quota() // on_host))
     source, given = ("NGRAPH_NUM_THREADS", setting) if asked is None else ("threads", asked)
     count = operator.index(asked) if asked is not None else int(setting) if setting.isdigit() else 0
     if not 1 <= count <= MAX_THREADS:
@@ -48,7 +51,7 @@ def _quota() -> int:
 
 
 class Runtime:
-    """The native entry point, and one pool for each count of threads. It is never freed."""
+    """The native entry point, and a pool for each count of threads in each lane. Never freed."""
 
     def __init__(self) -> None:
         target = choose_target(None)
@@ -56,23 +59,27 @@ class Runtime:
         run, resume, self._work = self._library.addresses
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(run)
         self.resume = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(resume)
-        self._pools: dict[int, np.ndarray] = {}
+        self._pools: dict[tuple[int, int], np.ndarray] = {}
         self._lock = threading.Lock()
         # Workers may still be spinning while the interpreter takes its modules apart.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         os.register_at_fork(after_in_child=self._restart)
 
-    def pool(self, threads: int) -> int:
-        """The address of a pool, whose threads are started by the first program that needs it."""
-        with self._lock:
-            if threads not in self._pools:
-                nbytes = PoolField.CLAIMS + threads * CLAIM_BYTES
-                self._pools[threads] = aligned_empty((nbytes // 8,), np.dtype(np.int64))
-                self._start(threads)
-            return self._pools[threads].ctypes.data
+    def pool(self, threads: int, lane: int) -> int:
+        """The address of a pool, whose threads are started by the first program that needs it.
 
-    def _start(self, threads: int) -> None:
-        words, libc = self._pools[threads], ctypes.CDLL(None)
+        One caller has a pool at a time, so programs that run side by side take different lanes.
+        """
+        key = threads, lane
+        with self._lock:
+            if key not in self._pools:
+                nbytes = PoolField.CLAIMS + threads * CLAIM_BYTES
+                self._pools[key] = aligned_empty((nbytes // 8,), np.dtype(np.int64))
+                self._start(threads, lane)
+            return self._pools[key].ctypes.data
+
+    def _start(self, threads: int, lane: int) -> None:
+        words, libc = self._pools[threads, lane], ctypes.CDLL(None)
         words[:] = 0
         words[PoolField.THREADS // 8] = threads
 
@@ -89,8 +96,8 @@ class Runtime:
     def _restart(self) -> None:
         """A child process has its parent's memory, but none of its other threads."""
         self._lock = threading.Lock()
-        for threads in self._pools:
-            self._start(threads)
+        for key in self._pools:
+            self._start(*key)
 
 
 @cache

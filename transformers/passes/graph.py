@@ -23,6 +23,8 @@ class Input(Primitive):
     is_state: bool
     axes: Axes
     dtype: DType
+    # It then has the addresses of the matrix, which mean nothing to another process.
+    is_sparse: bool = False
 
     @property
     def label(self) -> str:

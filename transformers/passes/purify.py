@@ -69,7 +69,8 @@ class _Purifier(EffectResolver):
 
         updates = {tensor: self._value(version) for tensor, version in written.items()}
         if self._draws:
-            updates[random_key()] = next_key(self._state[random_key()])
+            with random_key()._origin():
+                updates[random_key()] = next_key(self._state[random_key()])
         graph = Graph(
             tuple(arguments),
             tuple(self._state.values()),
@@ -120,7 +121,7 @@ class _Purifier(EffectResolver):
     def _input(self, tensor: Op, position: int) -> Op:
         kind = address_type() if is_sparse(tensor) else (self._axes_of(tensor), tensor.dtype)
         with tensor._origin():
-            copy = Op(Input(position, tensor._is_state, *kind))
+            copy = Op(Input(position, tensor._is_state, *kind, is_sparse(tensor)))
         copy._asked_name = tensor._asked_name
         return copy
 

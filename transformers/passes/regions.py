@@ -35,12 +35,17 @@ from ngraph_ir.transformers.passes.trip_layout import laid_out
 Change = Callable[[Op], Sequence[Op]]
 
 
-def rewrite_with_regions(graph: Graph, rules: Sequence[Rule]) -> Graph:
-    """Contractions leave their loops first, before `rules` take small ones apart."""
+def rewrite_with_regions(graph: Graph, rules: Sequence[Rule], finish: bool = True) -> Graph:
+    """Contractions leave their loops first, before `rules` take small ones apart.
+
+    Unless it is to `finish` them, the loops are left in a form that can be rewritten again.
+    """
     if not any(isinstance(op._primitive, Region) for op in graph.ops()):
         return rewrite(graph, rules)
     restructured = _inside_out(graph.outputs, (), _restructured)
-    return graph.with_outputs(_inside_out(restructured, rules, _finished))
+    return graph.with_outputs(
+        _inside_out(restructured, rules, _finished if finish else _all_outputs)
+    )
 
 
 def _inside_out(roots: Sequence[Op], rules: Sequence[Rule], change: Change) -> list[Op]:

@@ -77,9 +77,9 @@ class SparseDot(Primitive):
         height, width = self.axes._extents
         starts = _array_at(starts_at, height + 1, INT64)
         rows = np.repeat(np.arange(height), np.diff(starts))
-        columns = _array_at(columns_at, len(rows), column_dtype(width))
+        columns = _array_at(columns_at, starts[-1], column_dtype(width))[starts[0] :]
         sources, targets = (rows, columns) if self.is_transposed else (columns, rows)
-        factors = _array_at(values_at, len(rows), self.stored).astype(op.dtype)
+        factors = _array_at(values_at, starts[-1], self.stored)[starts[0] :].astype(op.dtype)
         result = np.zeros(op.axes._extents, op.dtype)
         np.add.at(result, targets, (factors * dense[sources].T).T)
         return result
@@ -90,7 +90,7 @@ class SparseDot(Primitive):
 
 
 def _array_at(address: int, length: int, dtype: DType) -> Array:
-    return np.frombuffer(ctypes.string_at(address, length * dtype.itemsize), dtype)
+    return np.frombuffer(ctypes.string_at(address, int(length) * dtype.itemsize), dtype)
 
 
 def sparse_product(matrix: Op, dense: Op, over: Axes, dtype: DType) -> Op:

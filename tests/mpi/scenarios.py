@@ -1,0 +1,167 @@
+"""What the ranks run: `python -m mpi.scenarios NAME ARGUMENTS`."""
+
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from devices import models
+from devices.placed_graphs import PlacedGraph
+from devices.support import check, group, make
+from mpi4py import MPI
+
+import ngraph_ir as ng
+from ngraph_ir import nn
+
+COMM = MPI.COMM_WORLD
+RANK, SIZE = COMM.rank, COMM.size
+
+
+def loopback_bytes():
+    return int(Path("/proc/net/dev").read_text().split(" lo:")[1].split()[0])
+
+
+def train(expected_file, over="any"):
+    """Each rank has other seeds, so this holds only if all start from rank 0's state."""
+    expected, moved, before = np.load(expected_file), 0, loopback_bytes()
+    for model in models.MODELS:
+        losses, f = model(SIZE, seed=RANK).losses(make(comm=COMM, seed=1 + RANK))
+        reference = expected[model.__name__]
+        models.assert_follows(losses, reference)
+        moved += models.STEPS * f.stats.bytes_moved
+        if RANK == 0:
+            print(f"{model.__name__}: {np.abs(losses / reference - 1).max():.1e} relative")
+    if over == "tcp":
+        assert loopback_bytes() - before >= moved
+
+
+def random_graphs():
+    for seed in range(40):
+        graph = PlacedGraph(seed, SIZE)
+        tolerance = {"f4": 1e-4, "f8": 1e-8}.get(graph.dtype.str[1:], 0)
+        check(graph.results, graph.feeds, "numpy", tolerance, comm=COMM, bucket_bytes=1 + 99 * seed)
+
+
+def everyday():
+    # Without placement, rank 0 computes and every rank gets the result.
+    x = ng.placeholder({"A": 3}, "bfloat16")
+    check([x + 1, ng.uniform(x), ng.cast(x, bool)], {x: [0, 1, 2]}, comm=COMM)
+
+    # One rank stands for a device of each kind.
+    y = ng.sin(ng.cast(x, float), metadata={"device": "numpy", "device_id": "1"})
+    check([ng.cos(y, metadata={"device_id": "1"})], {x: [0, 1, 2]}, "cpu", comm=COMM)
+
+    matrix = ng.sparse_placeholder({"N": 5, "F": 4})
+    with group(SIZE, "N"):
+        w = ng.variable({"F": 4}, initial_value=np.arange(4))
+        y = ng.dot(matrix, w)
+        results = [y, ng.deriv(ng.sum(y * y, "N"), w)]
+    check(results, {matrix: scipy.sparse.csr_array(np.arange(20.0).reshape(5, 4) % 3)}, comm=COMM)
+
+    transformer = make(device="numpy", comm=COMM)
+    with group(SIZE, "A"):
+        split = ng.variable({"A": 10, "B": 2})
+    transformer.set(split, RANK + 1)
+    assert (transformer.get(split) == 1).all()
+    (shard,) = transformer._state.existing(split).shards.values()
+    assert len(shard) == len(np.array_split(range(10), SIZE)[RANK])
+
+    # What every rank holds can be read by one alone.
+    transformer.computation(w)()
+    if RANK == 1:
+        assert transformer.get(w).tolist() == [0, 1, 2, 3]
+
+
+def feed_shards():
+    transformer = make(device="numpy", comm=COMM, feed="shards")
+    for length in 7, None:
+        with group(SIZE, "N"):
+            x, scale = ng.placeholder({"F": 2, "N": length}), ng.placeholder({"F": 2})
+            f = transformer.computation(scale * (x - ng.mean(x, "N")), x, scale)
+        for count in [7] if length else [7, 2, 12]:
+            whole = np.arange(2.0 * count).reshape(2, count) ** 2
+            own = np.array_split(whole, SIZE, axis=1)[RANK]
+            expected = 2 * (whole - whole.mean(1, keepdims=True))
+            np.testing.assert_allclose(f(own, [2, 2]), expected, 1e-5)
+        wrong = "with feed='shards', rank" if length else r"lengths \[1, 2, 3\], but must feed \[2,"
+        with pytest.raises(ng.IncompatibleAxesError, match=wrong):
+            f(np.ones((2, length or RANK + 1)), 2)
+
+
+def share_cores():
+    cores = sorted(os.sched_getaffinity(0))
+    os.environ.pop("NGRAPH_NUM_THREADS", None)
+
+    def threads(comm, **options):
+        devices = make(comm=comm, **options)._devices
+        return devices.transport.share_of(devices.of(devices.default), devices.default, [])._threads
+
+    assert threads(COMM) == max(1, make("cpu")._threads // SIZE)
+    assert threads(COMM, threads=5) == 5
+    os.sched_setaffinity(0, cores[RANK % len(cores) :: SIZE])
+    assert make(comm=COMM.Dup())._devices.transport._job.core_ranks == (1 if cores[1:] else SIZE)
+
+
+def first_steps(folder):
+    for model in models.mlp, models.transformer_block:
+        transformer, saver = make(device="numpy", comm=COMM), nn.Saver()
+        saver.setup_save(transformer, model(SIZE).losses(transformer, range(10))[1])
+        if RANK == 0 or model is models.transformer_block:
+            saver.save(Path(folder, model.__name__))
+
+
+def later_steps(folder, expected_file):
+    for model in models.mlp, models.transformer_block:
+        resumed = model(SIZE, seed=7)
+        transformer, saver = make(device="numpy", comm=COMM, seed=7), nn.Saver()
+        saver.setup_restore(transformer, resumed.step, Path(folder, model.__name__))
+        saver.restore()
+        losses, _ = resumed.losses(transformer, range(10, models.STEPS))
+        np.testing.assert_allclose(losses, np.load(expected_file)[model.__name__][10:], 1e-4)
+
+
+def manual():
+    (script,) = re.findall(r"```py\n(.*?)```", Path("../docs/mpi.md").read_text(), re.DOTALL)
+    exec(script, {})
+
+
+def refuse_comm():
+    make(comm="world")
+
+
+def fail(how):
+    """The last rank goes wrong."""
+    factory = ng.transformers.make_transformer_factory("hetr", device="numpy", comm=COMM)
+    is_faulty = RANK == SIZE - 1
+    if is_faulty and how == "early exception":
+        raise RuntimeError("no data")
+    with group(SIZE + (how == "absent rank"), "N"):
+        width = 5 if is_faulty and how == "other variable" else 4
+        table, indices = ng.variable({"V": width}, name="table"), ng.placeholder({"N": SIZE}, int)
+        scale = 2 if is_faulty and how == "other graph" else 3
+        total = ng.sum(scale * ng.take(table, "V", indices), "N")
+    print(f"started at {time.time()} ", flush=True)
+    f = factory().computation(total, indices)
+    f(0)
+    if is_faulty and how == "exception":
+        raise RuntimeError("no data")
+    if is_faulty and how == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if is_faulty and how == "exit":
+        sys.exit(0)
+    if how == "caught bad index":
+        try:
+            f(np.arange(SIZE) // (SIZE - 1) * 9)
+        except ng.GraphError as error:
+            print(f"rank {RANK} caught {type(error).__name__}", flush=True)
+    f(np.arange(SIZE) // (SIZE - 1) * 9 * (how == "bad index"))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
+    print("finished")

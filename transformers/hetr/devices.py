@@ -1,0 +1,96 @@
+"""The devices of a `hetr` transformer: their own transformers, their memory and their state."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ngraph_ir.op_graph.errors import DeviceError, did_you_mean
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.hetr.state import Spread
+from ngraph_ir.transformers.hetr.transport import Transport
+from ngraph_ir.transformers.passes.placement import Device, Placement, has_placement, placement_of
+from ngraph_ir.transformers.registry import make_transformer_factory, transformer_choices
+from ngraph_ir.transformers.state import Held, StateStore
+
+if TYPE_CHECKING:
+    from ngraph_ir.transformers.hetr.buffers import Block
+
+
+class Devices:
+    """`options` has the keywords for the transformer of each kind of device."""
+
+    def __init__(self, default: str, options: dict[str, dict[str, Any]], comm: Any) -> None:
+        self.default = Device(default, 0)
+        self.comm = comm
+        self.blocks: dict[Device, Block] = {}
+        self._options = options
+        self._kinds: dict[str, Transformer] = {}
+        self.of(self.default)
+
+    @cached_property
+    def transport(self) -> Transport:
+        if self.comm is None:
+            from ngraph_ir.transformers.hetr.threads import Threads
+
+            return Threads()
+        from ngraph_ir.transformers.hetr.mpi import Ranks
+
+        return Ranks(self.comm)
+
+    def of(self, device: Device) -> Transformer:
+        """The device's transformer. Those of one kind share one, and divide its cores."""
+        kind = device.kind
+        if kind not in self._kinds:
+            if kind != "cpu" and kind not in (choices := set(transformer_choices()) - {"hetr"}):
+                raise _absent(kind, sorted(choices))
+            self._kinds[kind] = make_transformer_factory(kind, **self._options.get(kind, {}))()
+        return self._kinds[kind]
+
+    def allocate(self, device: Device, like: Op) -> Held:
+        """Room for state, in the device's own memory."""
+        return self.of(device)._state._allocate(like)
+
+    def require(self, placement: Placement) -> None:
+        for device in placement.devices:
+            self.of(device)
+            self.transport.require(device)
+
+    def close(self) -> None:
+        for transformer in self._kinds.values():
+            transformer.close()
+        if "transport" in vars(self):
+            self.transport.close()
+
+
+def _absent(kind: str, choices: list[str]) -> DeviceError:
+    if kind == "gpu":
+        return DeviceError.at_source(
+            "the device 'gpu' is absent: this version has no gpu transformer",
+            hint="use device='cpu', or run the whole graph on the transformer named 'cpu'",
+        )
+    return DeviceError.at_source(
+        f"there is no device {kind!r}", hint=did_you_mean(str(kind), choices)
+    )
+
+
+class PlacedStore(StateStore):
+    """A tensor stays where its tags said when it was first needed."""
+
+    def __init__(self, devices: Devices) -> None:
+        super().__init__()
+        self._devices = devices
+        self.kind = devices.default, None if devices.comm is None else id(devices.comm)
+
+    def _room_for(self, tensor: Op, bound: Op) -> Held:
+        devices = self._devices
+        placement = home = Placement((devices.default,))
+        if has_placement(tensor):
+            devices.require(placement := placement_of(tensor, devices.default))
+        elif devices.comm is not None and not bound.axes:
+            # Counters and the random key cost less to keep on every rank than to send.
+            placement = devices.transport.everywhere(devices.default.kind) or home
+        if placement == home and devices.comm is None:
+            return devices.allocate(devices.default, bound)
+        return Spread(tensor, bound, placement, devices.transport, devices.allocate)

@@ -1,0 +1,176 @@
+"""The transport within one process: each device has a thread, and they share memory."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import DeviceError
+from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.hetr.steps import (
+    Await,
+    Bucket,
+    Commit,
+    Message,
+    Schedule,
+    Segment,
+    Start,
+    Step,
+)
+from ngraph_ir.transformers.hetr.transport import Arrays, Compute, Runner, Transport, blame
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.placement import Device, Placement
+from ngraph_ir.transformers.program import stop_check
+
+MAX_DEVICES = 1024
+# The devices that await a bucket share its sum in chunks, which fit the cache.
+_CHUNK_ELEMENTS = 2**16
+
+
+class Threads(Transport):
+    def __init__(self) -> None:
+        self._workers: dict[Device, ThreadPoolExecutor] = {}
+        self._process = os.getpid()
+
+    def require(self, device: Device) -> None:
+        if device.number >= MAX_DEVICES:
+            raise DeviceError.at_source(
+                f"the device {device} is absent: within one process, ids go up to {MAX_DEVICES - 1}"
+            )
+
+    def is_local(self, device: Device) -> bool:
+        return True
+
+    def everywhere(self, kind: str) -> Placement | None:
+        return None
+
+    def share_of(self, whole: Transformer, device: Device, busy: list[Device]) -> Transformer:
+        rivals = [each for each in busy if each.kind == device.kind]
+        return whole._thread_share(rivals.index(device), len(rivals))
+
+    def broadcast(self, array: Array, holder: Device, purpose: str) -> Array:
+        return array
+
+    def close(self) -> None:
+        self._workers = {}  # An executor's thread ends when it is dropped.
+
+    def connect(self, graph: Graph, schedule: Schedule) -> Runner:
+        steps: dict[Device, list[Step]] = {device: [] for device in schedule.devices}
+        for step in schedule.steps:
+            steps[step.device].append(step)
+
+        def run(compute: Compute, arrays: Arrays) -> None:
+            call, futures = _Call(compute, arrays, len(steps)), []
+            try:
+                for device, own in steps.items():
+                    futures.append(self._worker(device).submit(call.follow, own))
+                wait(futures)
+            except BaseException as interruption:
+                call.fail(interruption)
+                wait(futures)
+            if call.error is not None:
+                raise call.error
+
+        return run
+
+    def _worker(self, device: Device) -> ThreadPoolExecutor:
+        if self._process != os.getpid():  # A forked child has none of its parent's threads.
+            self._workers, self._process = {}, os.getpid()
+        if device not in self._workers:
+            self._workers[device] = ThreadPoolExecutor(1, f"ngraph_ir {device}")
+        return self._workers[device]
+
+
+class _Abandoned(Exception):
+    """Another device has failed."""
+
+
+class _Call:
+    def __init__(self, compute: Compute, arrays: Arrays, devices: int) -> None:
+        self._compute, self._arrays, self._devices = compute, arrays, devices
+        self._changed = threading.Condition()
+        # How many devices have started each transfer, or have come to the commit (None).
+        self._arrived: Counter[Message | Bucket | None] = Counter()
+        self._claimed: Counter[Bucket] = Counter()
+        self._summed: Counter[Bucket] = Counter()
+        self.error: BaseException | None = None
+
+    def follow(self, steps: Sequence[Step]) -> None:
+        token = stop_check.set(self._require_unfailed)
+        try:
+            for step in steps:
+                self._take(step)
+        except _Abandoned:
+            pass
+        except BaseException as error:
+            blame(error, steps[0].device)
+            self.fail(error)
+        finally:
+            stop_check.reset(token)
+
+    def _require_unfailed(self) -> None:
+        if self.error is not None and self._arrived[None] < self._devices:
+            raise _Abandoned
+
+    def fail(self, error: BaseException) -> None:
+        with self._changed:
+            self.error = self.error or error
+            self._changed.notify_all()
+
+    def _take(self, step: Step) -> None:
+        match step:
+            case Segment():
+                self._compute(step, self._arrays)
+            case Start(_, transfer):
+                self._arrive(transfer)
+            case Await(_, Message() as message):
+                self._wait(lambda: self._arrived[message] > 0)
+                self._arrays[message.target][...] = self._arrays[message.source]
+            case Await(_, Bucket() as bucket):
+                self._sum(bucket)
+            case Commit():
+                self._arrive(None)
+                self._wait(lambda: self._arrived[None] == self._devices)
+
+    def _arrive(self, at: Message | Bucket | None) -> None:
+        with self._changed:
+            # No one arrives after a failure, so the commit lets either all devices pass or none.
+            self._require_unfailed()
+            self._arrived[at] += 1
+            self._changed.notify_all()
+
+    def _wait(self, is_ready: Callable[[], bool]) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: is_ready() or self.error is not None)
+            if not is_ready():
+                raise _Abandoned
+
+    def _sum(self, bucket: Bucket) -> None:
+        """A device that comes early does the adding, while the others still compute."""
+        self._wait(lambda: self._arrived[bucket] == len(bucket.buffers))
+        first, *others = (self._arrays[buffer] for buffer in bucket.buffers.values())
+        starts = range(0, len(first), _CHUNK_ELEMENTS)
+        while True:
+            with self._changed:
+                number = self._claimed[bucket]
+                self._claimed[bucket] += 1
+            if number >= len(starts):
+                break
+            chunk = slice(starts[number], starts[number] + _CHUNK_ELEMENTS)
+            total = first[chunk]
+            with np.errstate(all="ignore"):
+                for other in others:
+                    total += other[chunk]
+            for other in others:
+                other[chunk] = total
+            with self._changed:
+                self._summed[bucket] += 1
+                if self._summed[bucket] == len(starts):
+                    self._changed.notify_all()
+        self._wait(lambda: self._summed[bucket] == len(starts))
