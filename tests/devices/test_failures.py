@@ -125,6 +125,13 @@ def test_bad_options_are_refused(options, message):
         make(**options)
 
 
+def test_a_misspelt_parallel_axis_is_pointed_out():
+    with group(2, "heads"):
+        y = -ng.variable({"head": 4})
+    with pytest.warns(UserWarning, match="parallel='heads' splits nothing.*did you mean 'head'"):
+        make(device="numpy").computation(y)
+
+
 def test_integers_are_not_averaged():
     with group(2, "N", reduce_func="mean"):
         total = ng.sum(ng.variable({"N": 4}, np.int32), "N")

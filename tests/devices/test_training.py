@@ -79,6 +79,12 @@ def test_a_recurrent_model_runs_its_loops_on_shards(device):
     assert "N=9" not in f.ir("partitions")
 
 
+def test_images_pass_between_segments_with_their_channels_last():
+    model = cnn(2)
+    text = make(device="numpy").computation(model.step, *model.inputs).ir("partitions")
+    assert "f32[N=8, H=14, W=12, C=8] = argument" in text
+
+
 def test_layers_on_different_devices_send_activations_and_their_gradients():
     np.random.seed(0)
     h = x = ng.placeholder({"N": 5, "F": 4})

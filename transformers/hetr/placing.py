@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import warnings
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph import dtypes
@@ -44,6 +46,7 @@ def place(
 ) -> Graph:
     """`state` says where each state is held. The results go to `readers`, or by default to the
     first device that has them. Each output of the copy is an identity op where it is wanted."""
+    _warn_of_misspelt_axes(graph)
     copies = {op: _moved(op, where) for op, where in zip(graph.state, state, strict=True)}
     graph = graph.mapped(lambda root: copied([root], copies, _copy)[0])
     graph = rewrite_with_regions(graph, _RULES, finish=False)
@@ -59,6 +62,18 @@ def place(
     DeviceAssignPass(registrar, default.kind, str(default.number)).do_pass(roots)
     CommunicationPass(OrderedSet()).do_pass(roots)
     return graph
+
+
+def _warn_of_misspelt_axes(graph: Graph) -> None:
+    """A graph may well lack the parallel axis, but one with a similar name suggests a slip."""
+    ops = list(with_nested(graph.ops()))
+    names = {name for op in ops for name in op.axes.names}
+    lines = {name: op._line for op in ops if isinstance(name := op.metadata.get("parallel"), str)}
+    for name, line in lines.items():
+        if name not in names and (similar := difflib.get_close_matches(name, names, 1, 0.75)):
+            problem = f"parallel={name!r} splits nothing, as no tensor has that axis"
+            hint = f"did you mean {similar[0]!r}?"
+            warnings.warn_explicit(f"{problem}; {hint}", UserWarning, line.path, line.number)
 
 
 def _moved(op: Op, placement: Placement) -> Op:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from ngraph_ir.op_graph.axes import NO_AXES
+from ngraph_ir.op_graph.axes import NO_AXES, Axes
 from ngraph_ir.op_graph.comm_nodes import AllReduceOp, RecvOp, SendOp
 from ngraph_ir.op_graph.control.body import Output, Region, with_nested
 from ngraph_ir.op_graph.control.while_loop import While
@@ -15,9 +15,10 @@ from ngraph_ir.op_graph.ops.indexing import CheckedIndex
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice
-from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.transformers.hetr.images import StorageOrder
 from ngraph_ir.transformers.hetr.partitioning import Partitions
 from ngraph_ir.transformers.hetr.rounds import Rounds
 from ngraph_ir.transformers.hetr.steps import (
@@ -75,6 +76,7 @@ class _Scheduler:
                 self._outputs[device] += outputs.values()
         ops = Op.ordered_ops(op for outputs in self._outputs.values() for op in outputs)
         self._rounds = Rounds(ops, self._sites, bucket_bytes)
+        self._stored = StorageOrder(ops)
         self._picks: dict[Op, list[Op]] = defaultdict(list)
         for op in ops:
             if isinstance(op._primitive, Output):
@@ -84,7 +86,7 @@ class _Scheduler:
         self._open: dict[Device, Segment] = {}
         self._last: dict[Device, Segment] = {}
         self._fed: dict[Op, Buffer] = {}
-        self._kept: dict[tuple[Device, Op], Buffer] = {}
+        self._kept: dict[tuple[Device, Op, Axes], Buffer] = {}
         self._transfers: dict[Op, Message | Bucket] = {}
         self._slots: dict[tuple[Op, Device], Buffer] = {}
         self._awaited: set[Await] = set()
@@ -150,7 +152,7 @@ class _Scheduler:
         for op in batch:
             if isinstance(op, SendOp):
                 source, target = self._sites[op]
-                sent = self._keep(op.args[0], segments[source])
+                sent = self._keep(op.args[0], op.axes, segments[source])
                 message = Message(sent, _buffer_for(op, target))
                 self.schedule.messages.append(message)
                 self._transfers[op], self._slots[op, target] = message, message.target
@@ -205,13 +207,15 @@ class _Scheduler:
                 self._homes.update(dict.fromkeys([op, *self._picks.get(op, ())], segment))
         return segment
 
-    def _keep(self, op: Op, otherwise: Segment) -> Buffer:
-        """The buffer into which the segment that computes `op` stores it."""
+    def _keep(self, op: Op, axes: Axes, otherwise: Segment) -> Buffer:
+        """The buffer into which the segment that computes `op` stores it, in this axis order."""
         segment = self._homes.get(op, otherwise)
-        key = segment.device, op
+        key = segment.device, op, axes
         if key not in self._kept:
-            self._kept[key] = _buffer_for(op, segment.device)
-            segment.outputs.append((op, self._kept[key]))
+            with op._origin():
+                stored = broadcast_to(op, axes)
+            self._kept[key] = _buffer_for(stored, segment.device)
+            segment.outputs.append((stored, self._kept[key]))
         return self._kept[key]
 
     def _build(self, segment: Segment) -> None:
@@ -239,9 +243,11 @@ class _Scheduler:
             if isinstance(primitive, Input) and primitive.is_state:
                 done[op] = own_state(primitive.position, op)
             elif isinstance(primitive, Input) or is_given(op):
-                done[op] = rebuilt_as(op, Input(len(arguments), False, op.axes, op.dtype), ())
-                arguments.append(done[op])
-                segment.inputs.append(self._source_of(op, segment))
+                axes = self._stored(op.axes) if op in self._homes else op.axes
+                arguments.append(rebuilt_as(op, Input(len(arguments), False, axes, op.dtype), ()))
+                segment.inputs.append(self._source_of(op, axes, segment))
+                with op._origin():
+                    done[op] = broadcast_to(arguments[-1], op.axes)
             else:
                 done[op] = rebuilt(op, [done[arg] for arg in op.args])
         written = {own_state(position, op): done[op] for position, op in updates.items()}
@@ -253,11 +259,11 @@ class _Scheduler:
             {number: written[op] for number, op in enumerate(state.values()) if op in written},
         )
 
-    def _source_of(self, op: Op, reader: Segment) -> Buffer:
+    def _source_of(self, op: Op, axes: Axes, reader: Segment) -> Buffer:
         if isinstance(op, RecvOp):
             return self._slots[op.send_node(), reader.device]
         if not isinstance(op._primitive, Input):
-            return self._keep(op, reader)
+            return self._keep(op, axes, reader)
         if op not in self._fed:
             self._fed[op] = _buffer_for(op, reader.device)
             part = self._partitions.indices[op]
