@@ -141,3 +141,13 @@ def test_dead_values_give_up_their_memory_and_equal_kernels_compile_once():
     assert stats.kernels == 20
     assert stats.kernels_compiled <= 2
     assert stats.arena_bytes == 2 * h.axes.size * 4
+
+
+@pytest.mark.parametrize(("also_wanted", "products"), [(False, 1), (True, 2)])
+def test_products_that_are_only_added_up_become_one(also_wanted, products):
+    terms = [ng.dot(x, ng.placeholder([N, G])) for x in rows(5, "f4")]
+    extra = ng.placeholder([G])
+    results = [sum(terms, extra) + extra, *terms[:also_wanted]]
+    stats_of(results)
+    f = ng.transformers.make_transformer().computation(results, "all")
+    assert f.ir("loops").count("contract(") == products

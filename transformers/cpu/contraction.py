@@ -16,13 +16,13 @@ from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
 from ngraph_ir.transformers.cpu.packing import SQUARE, pack, vectors_at
 from ngraph_ir.transformers.cpu.prefetching import Lookahead, prefetch, prefetch_tile
 from ngraph_ir.transformers.cpu.scope import Scope
-from ngraph_ir.transformers.cpu.tiling import choose_tiling
+from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, choose_tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vectorising import lane_count
 from ngraph_ir.transformers.loops.kernels import Kernel
 
-# A block of a panel, and the unfinished sums of its tiles, stay in the second-level cache.
-_PANEL_BYTES, _SUMS_BYTES = 256 * 1024, 128 * 1024
+# The unfinished sums of a panel's tiles stay in the second-level cache.
+_SUMS_BYTES = 128 * 1024
 # A long sum is added up in blocks, which also bounds its rounding error.
 _MAX_BLOCK_STEPS = 1024
 # Rows whose every step is on a new cache line crowd into few cache sets, so blocks are shorter.
@@ -41,7 +41,7 @@ def generate_contraction(entry: Entry, kernel: Kernel) -> Work:
 class _Contraction:
     def __init__(self, entry: Entry, kernel: Kernel) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
-        self._root = Scope(entry, kernel)
+        self._root, self._limits = Scope(entry, kernel), TILE_LIMITS[entry.fn.target.name]
         self._product = next(n for n, i in enumerate(kernel.instructions) if i.name == "product")
         self._dtype = kernel.instructions[self._product].dtype
         self._tiling = tiling = choose_tiling(
@@ -68,9 +68,11 @@ class _Contraction:
         tiling = self._tiling
         if not tiling.depth:
             return Division(())
-        steps = min(_MAX_BLOCK_STEPS, _PANEL_BYTES // (tiling.width * self._dtype.itemsize))
+        steps = min(
+            _MAX_BLOCK_STEPS, self._limits.block_bytes // (tiling.width * self._dtype.itemsize)
+        )
         if self._is_strided:
-            steps = _STRIDED_BLOCK_STEPS
+            steps = min(steps, _STRIDED_BLOCK_STEPS)
         blocks = Division.of(tiling.depth, steps)
         if blocks.chunk is None or (
             blocks.cut < len(tiling.depth) - 1 and blocks.chunk < 2 * SQUARE
@@ -195,37 +197,56 @@ class _Contraction:
         cursor: Variable,
         ahead: tuple[Value, Value] | None,
     ) -> list[list[Value]]:
-        fn, tiling, dtype = self._fn, self._tiling, self._dtype
-        _, source_dtype, _, detail = self._kernel.instructions[tiling.by_row]
-        stride = detail.strides[tiling.row.number] if tiling.row.extent > 1 else 0
-        vectors, vector_bytes = ceil_div(columns, tiling.lanes), tiling.lanes * dtype.itemsize
+        fn, tiling, blocks = self._fn, self._tiling, self._blocks
         # Some processors multiply half a vector in half the time.
         is_half_full = 0 < columns % tiling.lanes <= tiling.lanes // 2
-        widths = [tiling.lanes] * (vectors - 1) + [tiling.lanes >> is_half_full]
-        zeros = [fn.constant(0, dtype, width) for width in widths]
+        widths = [tiling.lanes] * (ceil_div(columns, tiling.lanes) - 1)
+        zeros = [fn.constant(0, self._dtype, n) for n in (*widths, tiling.lanes >> is_half_full)]
         sums = [list(map(fn.variable, zeros)) for _ in range(tiling.height)]
         fetched = fn.variable(ahead[0] if ahead else 0)
-        for point in self._blocks.over(corner, block):
-            if ahead:
-                prefetch(fetched.value)
-                fetched.value = fetched.value.offset(ahead[1])
-            if tiling.is_packed:
-                starts = [cursor.value.offset(n * vector_bytes) for n in range(vectors)]
-                factors = [fn.load(at, dtype, tiling.lanes) for at in starts]
-                cursor.value = cursor.value.offset(vectors * vector_bytes)
-            else:
-                factors = list(vectors_at(point.address(tiling.by_column), point, tiling, columns))
-            factors[-1] = factors[-1].shuffle(range(widths[-1]))
-            source = point.address(tiling.by_row)
-            if self._is_strided:
-                prefetch(source.offset(_AHEAD_BYTES))
-            for number, row in enumerate(sums):
-                at = source.offset(number * stride * source_dtype.itemsize)
-                x = access.load(at, source_dtype, 0, Lanes())
-                for total, y in zip(row, factors, strict=True):
-                    total.value = elementwise.multiply_add(x, y, total.value)
+        if blocks.loops:
+            last = blocks.loops[-1]._replace(lanes=self._limits.unrolled)
+            blocks = blocks._replace(loops=(*blocks.loops[:-1], last))
+        for point in blocks.over(corner, block):
+            rows_at, columns_at = map(point.address, (tiling.by_row, tiling.by_column))
+            for step in range(point.lanes.active):
+                if ahead:
+                    prefetch(fetched.value)
+                    fetched.value = fetched.value.offset(ahead[1])
+                at = columns_at.offset(step * self._step_bytes(tiling.by_column))
+                factors = self._factors(point, at, cursor, columns)
+                factors[-1] = factors[-1].shuffle(range(zeros[-1].lanes))
+                self._step(rows_at.offset(step * self._step_bytes(tiling.by_row)), factors, sums)
         fn.finish(fetched)
         return [[fn.finish(total) for total in row] for row in sums]
+
+    def _step_bytes(self, load: int) -> int:
+        (_, dtype, _, detail), depth = self._kernel.instructions[load], self._tiling.depth
+        return detail.strides[depth[-1].number] * dtype.itemsize if depth else 0
+
+    def _factors(self, point: Scope, source: Value, cursor: Variable, columns: int) -> list[Value]:
+        """The columns' numbers for one step: from the panel at `cursor`, or else from `source`."""
+        tiling, vector_bytes = self._tiling, self._tiling.lanes * self._dtype.itemsize
+        if not tiling.is_packed:
+            return list(vectors_at(source, point, tiling, columns))
+        starts = [
+            cursor.value.offset(n * vector_bytes) for n in range(ceil_div(columns, tiling.lanes))
+        ]
+        cursor.value = cursor.value.offset(len(starts) * vector_bytes)
+        return [self._fn.load(at, self._dtype, tiling.lanes) for at in starts]
+
+    def _step(self, source: Value, factors: list[Value], sums: list[list[Variable]]) -> None:
+        (_, dtype, _, detail), row = (
+            self._kernel.instructions[self._tiling.by_row],
+            self._tiling.row,
+        )
+        stride = detail.strides[row.number] * dtype.itemsize if row.extent > 1 else 0
+        if self._is_strided:
+            prefetch(source.offset(_AHEAD_BYTES))
+        for number, totals in enumerate(sums):
+            x = access.load(source.offset(number * stride), dtype, 0, Lanes())
+            for total, y in zip(totals, factors, strict=True):
+                total.value = elementwise.multiply_add(x, y, total.value)
 
     def _keep(self, tile: list[list[Value]], sums: Value, block: Position) -> None:
         fn, vector_bytes = self._fn, self._tiling.lanes * self._dtype.itemsize

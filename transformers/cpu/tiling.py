@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import DType, is_half
 from ngraph_ir.transformers.cpu.access import access_cycles
@@ -16,7 +17,24 @@ from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.kernels import Access, Kernel
 
-_MAX_VECTORS, _MAX_ROWS = 4, 16
+
+class TileLimits(NamedTuple):
+    """A tile's most `vectors` and `rows`, the bytes in a block of its panel, and how many steps of
+    the sum are written out in a row."""
+
+    vectors: int
+    rows: int
+    block_bytes: int
+    unrolled: int
+
+
+# A block takes at most half of the second-level cache that such processors have.
+TILE_LIMITS = {
+    "avx512": TileLimits(4, 16, 256 * 1024, 1),
+    "avx2": TileLimits(3, 12, 128 * 1024, 2),
+    "neon": TileLimits(4, 16, 128 * 1024, 2),
+    "baseline": TileLimits(2, 12, 64 * 1024, 2),
+}
 # Fewer independent sums than this leave the multipliers idle.
 _FMA_LATENCY = 8
 # With more tiles than this to a panel, a compact copy pays, unless the whole operand is small.
@@ -82,7 +100,7 @@ def _tilings(
     column_number: int,
     constants: Container[int],
 ) -> Iterator[Tiling]:
-    by_row, by_column = loads
+    (by_row, by_column), limits = loads, TILE_LIMITS[target.name]
     is_constant = kernel.instructions[by_column].detail.operand in constants
     right = kernel.instructions[by_column].detail.strides
     loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
@@ -113,8 +131,8 @@ def _tilings(
         left = kernel.instructions[by_row].detail.strides
         row_bytes = abs(left[row.number]) * dtype.itemsize if row.extent > 1 else 0
         is_scattered = bool(others) and row_bytes > _PAGE_BYTES
-        for wide in range(min(vectors, _MAX_VECTORS), 0, -1):
-            tallest = min((target.registers - wide - 1) // wide, _MAX_ROWS, row.extent)
+        for wide in range(min(vectors, limits.vectors), 0, -1):
+            tallest = min((target.registers - wide - 1) // wide, limits.rows, row.extent)
             for count in range(ceil_div(row.extent, tallest), ceil_div(row.extent, tallest) + 3):
                 height = ceil_div(row.extent, count)
                 tiles = _points(others) * ceil_div(row.extent, height)

@@ -24,6 +24,7 @@ from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
+from ngraph_ir.transformers.passes.product_sums import merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
 from ngraph_ir.transformers.passes.rewriting import rule
 from ngraph_ir.transformers.passes.selection import top_of_best_groups
@@ -245,4 +246,4 @@ RULES = (
 
 def simplify(graph: Graph) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
-    return rewrite_with_regions(graph, RULES)
+    return rewrite_with_regions(merge_summed_products(graph), RULES)
