@@ -33,15 +33,17 @@ def compiled(function, dtype, length, instruction_set=None, arity=1):
 
 
 def float32_error(name, f, x):
-    """The largest error in ULP; infinite if a result is of the wrong kind or sign."""
+    """The largest error in ULP, or 0.5 if none is larger; infinite for a wrong kind or sign."""
     actual = f(x)
     with np.errstate(all="ignore"):
         exact = FUNCTIONS[name][0](x.astype(np.float64))
         nearest = exact.astype(np.float32)
-        errors = np.abs(actual - exact) / np.spacing(np.abs(nearest))
-    errors[(actual == nearest) | (np.isnan(actual) & np.isnan(exact))] = 0
-    errors[(np.signbit(actual) != np.signbit(exact)) & ~np.isnan(exact)] = np.inf
-    return np.nan_to_num(errors, nan=np.inf).max()
+        (off,) = np.nonzero((actual.view("i4") != nearest.view("i4")) & (nearest == nearest))
+        errors = np.abs(actual[off] - exact[off]) / np.spacing(np.abs(nearest[off]))
+    is_wrong = np.isnan(errors).any() or (np.isnan(actual) != np.isnan(nearest)).any()
+    if is_wrong or (np.signbit(actual[off]) != np.signbit(nearest[off])).any():
+        return np.inf
+    return errors.max(initial=0.5)
 
 
 @pytest.mark.parametrize("instruction_set", usable_targets())
