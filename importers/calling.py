@@ -22,6 +22,7 @@ from ngraph_ir.op_graph.ops.leaves import Constant, Storage, placeholder
 from ngraph_ir.op_graph.ops.state import Assign
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.state import changed_tensors
 
 # Each program may hold its own packed copy of the weights.
@@ -32,7 +33,7 @@ class _Program:
     """Weights that nothing has written are constants. Those that training has written are read."""
 
     def __init__(self, results: list[Any], fed: Mapping[str, Op], transformer: Transformer) -> None:
-        ops = Op.ordered_ops([each for each in results if isinstance(each, Op)])
+        ops = Op.ordered_ops(Signature(results, ()).results)
         writes = any(isinstance(op._primitive, Assign) for op in with_nested(ops))
         state = [] if writes else [op for op in ops if op._is_state]
         self._frozen = {op for op in state if op not in changed_tensors}

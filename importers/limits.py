@@ -12,6 +12,8 @@ from ngraph_ir.op_graph.dtypes import DType
 MAX_NESTING = 32
 # Nodes, after functions are expanded and loops unrolled.
 MAX_NODES = 1_000_000
+# The trips of a loop that must be unrolled, and the pieces that a tensor is split into.
+MAX_UNROLLED = 4096
 MAX_RANK = 32
 # A tensor whose size a file states without holding its data, such as a fill.
 MAX_DECLARED_BYTES = 2**31

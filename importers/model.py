@@ -11,6 +11,7 @@ from ngraph_ir.importers.calling import Calls
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.inputs import Placeholders, described, require_fit
 from ngraph_ir.importers.net import Input, Net, nested_nodes
+from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, as_dtype, convert
@@ -158,6 +159,8 @@ class Model:
 
     def _array(self, name: str, value: Any) -> Array:
         declared, given = self._net.inputs.get(name, Input()), self._given.get(name)
+        if given is None and declared.dtype is not None:
+            supported(declared.dtype)
         try:
             array = as_array(value)
         except (TypeError, ValueError) as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
@@ -14,6 +14,14 @@ from ngraph_ir.importers.net import Node, nested_nodes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Kind = inspect.Parameter
+Choice = TypeVar("Choice")
+
+
+def choose(attribute: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
+    """What an attribute's value stands for. Any other value is refused."""
+    if value not in choices:
+        raise UnsupportedError(f"{attribute}={value!r} is not supported; only {list(choices)} are")
+    return choices[value]
 
 
 @dataclass(frozen=True)
@@ -21,12 +29,16 @@ class Entry:
     """Positional parameters are the inputs, and keyword-only ones the attributes.
 
     A parameter whose type is one of `known`'s may be either, and gets the value instead of the op.
-    One named `node` gets the Call. `statistics` are the inputs that are state but not trained.
+    One named `node` gets the Call. `statistics` are the inputs that are state but not trained,
+    and `settings` those that are constants if they are stored. `extra_attributes` are the ones that
+    `**attributes` takes; by default it takes all.
     """
 
     function: Callable[..., Any]
     since: int = 0
     statistics: tuple[int, ...] = ()
+    settings: tuple[int, ...] = ()
+    extra_attributes: tuple[str, ...] | None = None
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -49,19 +61,21 @@ class Entry:
 
     @cached_property
     def attributes(self) -> list[str]:
-        return [
+        return [*(self.extra_attributes or ())] + [
             name
             for name, each in self._signature.parameters.items()
             if name != "node" and (each.kind is _Kind.KEYWORD_ONLY or name in self._readers)
         ]
 
     def unknown_attributes(self, given: Iterable[str]) -> list[str]:
-        if any(each.kind is _Kind.VAR_KEYWORD for each in self._signature.parameters.values()):
+        kinds = [each.kind for each in self._signature.parameters.values()]
+        if _Kind.VAR_KEYWORD in kinds and self.extra_attributes is None:
             return []
         return [name for name in given if name not in self.attributes]
 
     def reads_value(self, position: int) -> bool:
-        return position < len(self._inputs) and self._inputs[position].name in self._readers
+        names = [each.name for each in self._inputs[position : position + 1]]
+        return position in self.settings or any(name in self._readers for name in names)
 
     def __call__(self, inputs: Sequence[Any], attributes: dict[str, Any], call: object) -> Any:
         inputs = list(inputs)
@@ -96,11 +110,18 @@ class Operators:
         self.entries: dict[str, dict[int, Entry]] = {}
 
     def __call__(
-        self, *op_types: str, since: int = 0, statistics: Sequence[int] = ()
+        self,
+        *op_types: str,
+        since: int = 0,
+        statistics: Sequence[int] = (),
+        settings: Sequence[int] = (),
+        attributes: Sequence[str] | None = None,
     ) -> Callable[[Function], Function]:
+        extra = None if attributes is None else tuple(attributes)
+
         def register(function: Function) -> Function:
             for op_type in op_types:
-                entry = Entry(function, since, tuple(statistics))
+                entry = Entry(function, since, tuple(statistics), tuple(settings), extra)
                 self.entries.setdefault(op_type, {})[since] = entry
             return function
 

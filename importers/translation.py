@@ -174,6 +174,11 @@ class Call:
         return self.source.version
 
     @property
+    def depth(self) -> int:
+        """How many subnets the node lies within."""
+        return self._scope.depth
+
+    @property
     def output_count(self) -> int:
         return len(self.source.outputs)
 

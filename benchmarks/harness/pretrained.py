@@ -26,7 +26,7 @@ def model_path(name: str) -> Path:
     path = platformdirs.user_cache_path("ngraph-ir-models", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
-        subprocess.run([sys.executable, "-P", __file__, name, partial], check=True)
+        subprocess.run([sys.executable, "-I", __file__, name, partial], check=True)
         partial.replace(path)
     return path
 

@@ -76,6 +76,7 @@ from ngraph_ir.importers.positional.shaping import (
     unstack,
 )
 from ngraph_ir.importers.positional.windows import (
+    at_maxima,
     conv,
     conv_transpose,
     neighbours_sum,
@@ -87,6 +88,7 @@ from ngraph_ir.importers.positional.windows import (
 __all__ = [
     "along",
     "arange",
+    "at_maxima",
     "axes_at",
     "axes_for",
     "axis_at",

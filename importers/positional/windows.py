@@ -23,6 +23,7 @@ from ngraph_ir.importers.positional.naming import (
 )
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.pooling import FromWinners, MaxPool, Winners
 
 
 def spatial(x: Op, channels_last: bool = False) -> range:
@@ -67,6 +68,13 @@ def pool(
     if len(window) != len(over):
         raise ModelError(f"the window {tuple(window)} does not fit the shape {shape(x)}")
     return ng.pool(x, dict(zip(over, window, strict=True)), kind, **{"strides": 1, **options})
+
+
+def at_maxima(x: Op, pooled: Op) -> Op:
+    """Of `x`, which has the axes of what was pooled, the element at each window's first maximum."""
+    windows = pooled._primitive
+    assert isinstance(windows, MaxPool)
+    return windows._apply(FromWinners, x, windows._apply(Winners, pooled.args[0], pooled))
 
 
 def neighbours_sum(x: Op, position: int, before: int, after: int) -> Op:

@@ -1,0 +1,79 @@
+"""Ops that the standard defines as functions of other ops."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from onnx import FunctionProto, TypeProto, defs, helper
+
+from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.net import Node, Subnet
+from ngraph_ir.importers.onnx.reading import Context, Reader
+from ngraph_ir.importers.registry import Entry
+from ngraph_ir.importers.translation import Call
+from ngraph_ir.op_graph.op import Op
+
+
+def _schema(op_type: str, version: int) -> Any:
+    try:
+        return defs.get_schema(op_type, min(version, 2**31 - 1))
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def last_change(op_type: str, version: int) -> int:
+    return getattr(_schema(op_type, version), "since_version", 0)
+
+
+@cache
+def expansion(op_type: str, version: int) -> Entry | None:
+    schema = _schema(op_type, version)
+    if schema is None or not (schema.has_function or schema.has_context_dependent_function):
+        return None
+
+    def expand(*inputs: Any, node: Call, **attributes: Any) -> list[Any]:
+        names = [f"input {place}" * (x is not None) for place, x in enumerate(inputs)]
+        outputs = [f"output {place}" * node.wants(place) for place in range(node.output_count)]
+        reader, context = Reader(), Context({"": version})
+        defaults = {
+            name: reader.attribute(each.default_value, context)
+            for name, each in schema.attributes.items()
+            if each.default_value.type
+        }
+        call = replace(node.source, inputs=names, outputs=outputs)
+        body = _body(schema, call, inputs)
+        nodes = reader.inlined(body, replace(call, attributes=defaults | attributes), context)
+        return node.run(Subnet(nodes, names, outputs), inputs)
+
+    return Entry(expand, schema.since_version, extra_attributes=tuple(schema.attributes))
+
+
+def _body(schema: Any, call: Node, inputs: tuple[Any, ...]) -> FunctionProto:
+    def nearest(opsets: list[int]) -> int:
+        return max((each for each in opsets if each <= call.version), default=min(opsets))
+
+    if schema.has_context_dependent_function:
+        proto = helper.make_node(call.op_type, call.inputs, call.outputs)
+        for name, value in call.attributes.items():
+            kind: Any = int(schema.attributes[name].type)
+            proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+        stored = schema.get_context_dependent_function_with_opset_version(
+            nearest(schema.context_dependent_function_opset_versions),
+            proto.SerializeToString(),
+            [_type(x).SerializeToString() for x in inputs],
+        )
+    else:
+        stored = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+    if not stored:
+        raise UnsupportedError(
+            "the standard gives no function body for these inputs and attributes"
+        )
+    return FunctionProto.FromString(stored)
+
+
+def _type(x: Any) -> TypeProto:
+    if not isinstance(x, Op):
+        return TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.axes.lengths)

@@ -1,0 +1,107 @@
+"""Telling, opening and summarising ONNX models. The `onnx` package is imported on first use."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ngraph_ir.importers import protos
+from ngraph_ir.importers.errors import ModelError, ModelFileError, UnsupportedError
+from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.net import Input, Net, nested_nodes
+from ngraph_ir.importers.summary import Summary, TensorInfo
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+_FIRST_TEXT_FIELDS = ("ir_version", "producer_name", "opset_import")
+
+
+def recognises(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return protos.message_type(source) == "ModelProto"
+    if Path(source).is_dir():
+        return any(Path(source).glob("*.onnx"))
+    head = protos.read_file(source, protos.HEAD_BYTES) if Path(source).is_file() else b""
+    if protos.is_text(head):
+        return protos.first_text_field(head) in _FIRST_TEXT_FIELDS
+    # A model begins with its IR version, and then its producer, domain, version, text or graph.
+    first = [(field.number, field.wire_type) for field in protos.wire_fields(head)][:2]
+    return first[:1] == [(1, protos.VARINT)] and (
+        first[1:] in ([], [(5, protos.VARINT)]) or first[1][1] == protos.DELIMITED
+    )
+
+
+def load(source: Any, **options: Any) -> Model:
+    """The options are those of `load_model`."""
+    net, _ = _read(source)
+    model = Model(net, **options)
+    model.require_supported()
+    if not (options.get("inputs") or options.get("outputs")):
+        for name, each in net.inputs.items():
+            if each.dtype == object:
+                raise UnsupportedError(f"the input {name!r} is a sequence, a map or strings")
+    return model
+
+
+def summarise(source: Any) -> Summary:
+    net, outputs = _read(source)
+
+    def info(tensor: Input) -> TensorInfo:
+        dtype = None if tensor.dtype is None else tensor.dtype.name
+        return TensorInfo(dtype, None if tensor.shape is None else tuple(tensor.shape))
+
+    return Summary(
+        net.operators.format,
+        {name: info(each) for name, each in net.inputs.items()},
+        {name: info(each) for name, each in outputs.items()},
+        {name: TensorInfo(w.value.dtype.name, w.value.shape) for name, w in net.weights.items()},
+        Counter(node.op_type for node in nested_nodes(net.nodes)),
+        net.operators.unsupported(net.nodes),
+    )
+
+
+def _read(source: Any) -> tuple[Net, dict[str, Input]]:
+    try:
+        from ngraph_ir.importers.onnx.reading import declared, read_model
+    except ModuleNotFoundError as error:
+        raise ModelError(
+            f"ONNX models need the package {error.name}\n  hint: pip install 'ngraph-ir[onnx]'"
+        ) from None
+    path = _model_file(Path(source)) if isinstance(source, str | os.PathLike) else None
+    model = source if path is None else _parse(path)
+    if not model.graph.output:
+        raise ModelFileError(
+            f"{path or 'the model'} has no graph with outputs; it may be truncated"
+        )
+    return read_model(model, path), {each.name: declared(each.type) for each in model.graph.output}
+
+
+def _model_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    found = sorted(path.glob("*.onnx"))
+    if len(found) != 1:
+        names = ", ".join(each.name for each in found)
+        raise ModelFileError(f"{path} holds {len(found)} ONNX models\n  hint: name one of {names}")
+    return found[0]
+
+
+def _parse(path: Path) -> ModelProto:
+    from google.protobuf import message, text_format
+    from onnx import ModelProto
+
+    data = protos.read_file(path)
+    protos.require_content(data[: protos.HEAD_BYTES], str(path))
+    try:
+        if protos.is_text(data):
+            return text_format.Parse(data.decode("utf-8-sig"), ModelProto())
+        return ModelProto.FromString(data)
+    except RecursionError:
+        raise ModelFileError(f"the messages of {path} are nested too deeply") from None
+    except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
+        is_cut = not protos.is_text(data) and any(f.missing for f in protos.wire_fields(data))
+        fault = "is truncated" if is_cut else "is damaged, truncated or nested too deeply"
+        raise ModelFileError(f"the ONNX model {path} {fault}: {error}") from None

@@ -1,0 +1,134 @@
+"""Linear quantisation to integers of 8 bits or more."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import ngraph_ir as ng
+from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.onnx.ops.windows import conv
+from ngraph_ir.importers.onnx.registry import onnx_op
+from ngraph_ir.importers.onnx.types import dtype_of
+from ngraph_ir.op_graph.dtypes import (
+    FLOAT32,
+    INT32,
+    is_float,
+    widened,
+)
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.operands import converted
+
+
+def _spread(parameter: Op, x: Op, axis: int, block_size: int = 0) -> Op:
+    """A scale or a zero point for the tensor, for each slice or for each block, by name."""
+    if ps.product(ps.shape(parameter)) == 1:
+        return ps.reshape(parameter, [])
+    if not block_size:
+        return ps.along(parameter, x, axis)
+    blocks = ps.iota(ps.shape(x)[axis]) // block_size
+    return ps.like(ps.gather(parameter, blocks, axis), x)
+
+
+def _rounded(x: Op, zero: Op) -> Op:
+    if is_float(zero.dtype):
+        raise UnsupportedError(f"quantising to {zero.dtype} is not supported")
+    return converted(ng.round(converted(x, widened(x.dtype))) + zero, zero.dtype)
+
+
+def _centred(x: Op, zero: Op | None, axis: int = 0, block_size: int = 0) -> Op:
+    wide = converted(x, INT32)
+    return wide if zero is None else wide - _spread(zero, x, axis, block_size)
+
+
+@onnx_op("QuantizeLinear", settings=[1])
+def quantize(
+    x: Op,
+    scale: Op,
+    zero: Op | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Op:
+    """`saturate` concerns only 8-bit floats, which are refused."""
+    if zero is None:
+        zero = ps.constant(0, dtype_of(output_dtype) if output_dtype else np.uint8)
+    working = dtype_of(precision) if precision else scale.dtype
+    scaled = converted(x, working) / converted(_spread(scale, x, axis, block_size), working)
+    return _rounded(scaled, _spread(zero, x, axis, block_size))
+
+
+@onnx_op("DequantizeLinear", settings=[1])
+def dequantize(
+    x: Op,
+    scale: Op,
+    zero: Op | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Op:
+    result = _centred(x, zero, axis, block_size) * _spread(scale, x, axis, block_size)
+    return converted(result, dtype_of(output_dtype) if output_dtype else scale.dtype)
+
+
+def _by_row(parameter: Op) -> Op:
+    return (
+        ps.unsqueeze(parameter, 1)
+        if ps.rank(parameter) == 1 and ps.shape(parameter) != (1,)
+        else parameter
+    )
+
+
+@onnx_op("MatMulInteger")
+def matmul_integer(a: Op, b: Op, a_zero: Op | None = None, b_zero: Op | None = None) -> Op:
+    a, b = converted(a, INT32), converted(b, INT32)
+    return ps.matmul(
+        a if a_zero is None else ps.elementwise(ng.subtract, a, _by_row(a_zero)),
+        b if b_zero is None else ps.elementwise(ng.subtract, b, b_zero),
+    )
+
+
+@onnx_op("QLinearMatMul", settings=[1, 4, 6])
+def quantized_matmul(
+    a: Op, a_scale: Op, a_zero: Op, b: Op, b_scale: Op, b_zero: Op, scale: Op, zero: Op
+) -> Op:
+    scales = (converted(each, FLOAT32) for each in (_by_row(a_scale), b_scale, scale))
+    factor = ps.elementwise(lambda a, b, y: a * b / y, *scales)
+    product = ps.elementwise(ng.multiply, matmul_integer(a, b, a_zero, b_zero), factor)
+    return ps.elementwise(_rounded, product, zero)
+
+
+_OF_CONV = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+
+
+@onnx_op("ConvInteger", attributes=_OF_CONV)
+def conv_integer(
+    x: Op, filters: Op, x_zero: Op | None = None, filters_zero: Op | None = None, **sliding: Any
+) -> Op:
+    return conv(_centred(x, x_zero, 1), _centred(filters, filters_zero), **sliding)
+
+
+@onnx_op("QLinearConv", attributes=_OF_CONV, settings=[1, 4, 6])
+def quantized_conv(
+    x: Op,
+    x_scale: Op,
+    x_zero: Op,
+    filters: Op,
+    filters_scale: Op,
+    filters_zero: Op,
+    scale: Op,
+    zero: Op,
+    bias: Op | None = None,
+    **sliding: Any,
+) -> Op:
+    sums = conv(_centred(x, x_zero, 1), _centred(filters, filters_zero), bias, **sliding)
+    x_scale, filters_scale, scale, zero = (
+        _spread(p, sums, 1) for p in (x_scale, filters_scale, scale, zero)
+    )
+    return _rounded(sums * (x_scale * filters_scale / scale), zero)

@@ -1,0 +1,24 @@
+"""ONNX entries. An op of another domain is named `domain.Op`."""
+
+from __future__ import annotations
+
+from ngraph_ir.importers.net import Node
+from ngraph_ir.importers.registry import Entry, Operators
+
+# The entries were written from the specification of this opset.
+LATEST_OPSET = 29
+
+
+class _OnnxOperators(Operators):
+    def find(self, node: Node) -> Entry | None:
+        """An op without an entry, or that a later opset has changed, may have a function body."""
+        from ngraph_ir.importers.onnx import functions
+
+        entry = super().find(node)
+        if entry is not None and node.version > LATEST_OPSET:
+            changed = functions.last_change(node.op_type, node.version)
+            entry = None if changed > max(LATEST_OPSET, entry.since) else entry
+        return entry or functions.expansion(node.op_type, node.version)
+
+
+onnx_op = _OnnxOperators("ONNX")
