@@ -35,7 +35,9 @@ ENGINES = {
     "torch": Engine("with_torch"),
     "torch.compile": Engine("with_torch_compile", _forget_compiled_torch_code),
     "jax": Engine("with_jax"),
+    "onnxruntime": Engine("with_onnxruntime"),
+    "openvino": Engine("with_openvino"),
     "numpy": Engine("with_numpy"),
     "scipy": Engine("with_scipy"),
 }
-DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax", "scipy"]
+DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax", "onnxruntime", "openvino", "scipy"]

@@ -7,7 +7,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-PACKAGES = ["ngraph-ir", "llvmlite", "numpy", "torch", "jax", "jaxlib"]
+PACKAGES = ["ngraph-ir", "llvmlite", "numpy", "torch", "jax", "jaxlib", "onnxruntime", "openvino"]
 
 
 def usable_cpus() -> list[int]:

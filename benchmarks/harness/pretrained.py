@@ -1,20 +1,19 @@
-"""Pretrained ONNX models from Hugging Face, and the engines that run them in float32.
-
-Run it as a script to export one: that takes a process of its own, so that no engine loads PyTorch.
-"""
+"""Pretrained ONNX models from Hugging Face, and the engines that run them in float32."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
 
+from harness.workload import Step
+
 Arrays = dict[str, np.ndarray]
-Runner = Callable[[Arrays], Arrays]
+Data = tuple[Path, Arrays]
+
+_EXPORTER = Path(__file__).parents[1] / "export_onnx.py"
 
 
 def model_path(name: str) -> Path:
@@ -26,79 +25,57 @@ def model_path(name: str) -> Path:
     path = platformdirs.user_cache_path("ngraph-ir-models", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
-        subprocess.run([sys.executable, "-I", __file__, name, partial], check=True)
+        # A process of its own, so that no engine loads PyTorch.
+        subprocess.run([sys.executable, "-I", _EXPORTER, name, partial], check=True)
         partial.replace(path)
     return path
 
 
-def ngraph_ir_runner(path: Path) -> Runner:
-    from ngraph_ir.importers import load_model
+def padded_tokens(rng: np.random.Generator, batch: int, tokens: int) -> Arrays:
+    """Random text, whose rows after the first end in padding."""
+    lengths = np.linspace(tokens, tokens / 2, batch)[:, None]
+    return {
+        "input_ids": rng.integers(1000, 30000, (batch, tokens)),
+        "attention_mask": (np.arange(tokens) < lengths).astype(np.int64),
+    }
 
-    return load_model(path)
+
+def with_ngraph_ir(data: Data) -> Step:
+    from ngraph_ir.importers.onnx.loading import load
+
+    path, arrays = data
+    model = load(path)
+    return Step(lambda: model(arrays), dict)
 
 
-def onnxruntime_runner(path: Path) -> Runner:
+def with_onnxruntime(data: Data) -> Step:
     import onnxruntime
 
+    path, arrays = data
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _cores()
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return lambda arrays: dict(zip(names, session.run(names, arrays), strict=True))
+    return Step(lambda: session.run(names, arrays), lambda out: dict(zip(names, out, strict=True)))
 
 
-def openvino_runner(path: Path, example: Arrays) -> Runner:
-    """Compiled for the example's shapes, as ours is."""
-    # The package's model converter reports usage when it is imported, and is not needed.
+def with_openvino(data: Data) -> Step:
+    """Compiled for the arrays' shapes, as ours is."""
+    # The package's model converter may send usage data when it is imported, and is not needed.
     sys.modules["openvino.tools.ovc"] = None
     import openvino
 
+    path, arrays = data
     core = openvino.Core()
     model = core.read_model(path)
-    model.reshape({name: array.shape for name, array in example.items()})
+    model.reshape({name: array.shape for name, array in arrays.items()})
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _cores()}
     request = core.compile_model(model, "CPU", options).create_infer_request()
-    return lambda arrays: {
-        port.any_name: value for port, value in request.infer(arrays, share_inputs=True).items()
-    }
+    return Step(
+        lambda: request.infer(arrays, share_inputs=True),
+        lambda out: {port.any_name: value for port, value in out.items()},
+    )
 
 
 def _cores() -> int:
     return int(os.environ.get("NGRAPH_NUM_THREADS") or len(os.sched_getaffinity(0)))
-
-
-def _export(name: str, path: str) -> None:
-    import torch
-    import transformers
-
-    if name == "resnet50":
-        model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-        inputs, options = {"pixel_values": torch.zeros(2, 3, 224, 224)}, {}
-        free = {0: "batch"}
-    else:
-        model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-        tokens = torch.ones(2, 8, dtype=torch.int64)
-        inputs = {"input_ids": tokens, "attention_mask": tokens.clone()}
-        options, free = {"use_cache": False}, {0: "batch", 1: "sequence"}
-
-    class Logits(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *values: Any) -> Any:
-            return self.model(**dict(zip(inputs, values, strict=True)), **options).logits
-
-    torch.onnx.export(
-        Logits().eval(),
-        tuple(inputs.values()),
-        path,
-        input_names=list(inputs),
-        output_names=["logits"],
-        dynamic_shapes=(tuple(free for _ in inputs),),
-        external_data=False,
-    )
-
-
-if __name__ == "__main__":
-    _export(*sys.argv[1:])

@@ -1,17 +1,15 @@
-"""Telling, opening and summarising ONNX models. The `onnx` package is imported on first use."""
+"""Telling and opening ONNX models. The `onnx` package is imported on first use."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ngraph_ir.importers import protos
 from ngraph_ir.importers.errors import ModelError, ModelFileError, UnsupportedError
 from ngraph_ir.importers.model import Model
-from ngraph_ir.importers.net import Input, Net, nested_nodes
-from ngraph_ir.importers.summary import Summary, TensorInfo
+from ngraph_ir.importers.net import Net
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -36,9 +34,8 @@ def recognises(source: Any) -> bool:
 
 def load(source: Any, **options: Any) -> Model:
     """The options are those of `load_model`."""
-    net, _ = _read(source)
+    net = _read(source)
     model = Model(net, **options)
-    model.require_supported()
     if not (options.get("inputs") or options.get("outputs")):
         for name, each in net.inputs.items():
             if each.dtype == object:
@@ -46,26 +43,9 @@ def load(source: Any, **options: Any) -> Model:
     return model
 
 
-def summarise(source: Any) -> Summary:
-    net, outputs = _read(source)
-
-    def info(tensor: Input) -> TensorInfo:
-        dtype = None if tensor.dtype is None else tensor.dtype.name
-        return TensorInfo(dtype, None if tensor.shape is None else tuple(tensor.shape))
-
-    return Summary(
-        net.operators.format,
-        {name: info(each) for name, each in net.inputs.items()},
-        {name: info(each) for name, each in outputs.items()},
-        {name: TensorInfo(w.value.dtype.name, w.value.shape) for name, w in net.weights.items()},
-        Counter(node.op_type for node in nested_nodes(net.nodes)),
-        net.operators.unsupported(net.nodes),
-    )
-
-
-def _read(source: Any) -> tuple[Net, dict[str, Input]]:
+def _read(source: Any) -> Net:
     try:
-        from ngraph_ir.importers.onnx.reading import declared, read_model
+        from ngraph_ir.importers.onnx.reading import read_model
     except ModuleNotFoundError as error:
         raise ModelError(
             f"ONNX models need the package {error.name}\n  hint: pip install 'ngraph-ir[onnx]'"
@@ -76,7 +56,7 @@ def _read(source: Any) -> tuple[Net, dict[str, Input]]:
         raise ModelFileError(
             f"{path or 'the model'} has no graph with outputs; it may be truncated"
         )
-    return read_model(model, path), {each.name: declared(each.type) for each in model.graph.output}
+    return read_model(model, path)
 
 
 def _model_file(path: Path) -> Path:

@@ -268,6 +268,13 @@ def pad(
         if is_free and mode == "constant":
             x, before, after = _bordered(x, place, before, after, value), 0, 0
         before, after = operator.index(before), operator.index(after)
+        if mode == "constant" and before * after < 0:
+            # The cut may reach into what the other side adds.
+            added = [
+                (max(before, 0), max(after, 0)) if at == place else (0, 0)
+                for at in range(len(widths))
+            ]
+            x, before, after = pad(x, added, mode, value), min(before, 0), min(after, 0)
         x = slice_along(x, place, max(-before, 0), after if after < 0 else None)
         before, after = max(before, 0), max(after, 0)
         if mode == "wrap" and (before or after):

@@ -124,5 +124,6 @@ def lp_normalization(x: Op, *, axis: int = -1, p: int = 2) -> Op:
 def local_response_normalization(
     x: Op, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Op:
-    squares = ps.neighbours_sum(x * x, 1, (size - 1) // 2, size // 2)
-    return x * (bias + alpha / size * squares) ** -beta
+    wide = converted(x, widened(x.dtype))
+    squares = ps.neighbours_sum(wide * wide, 1, (size - 1) // 2, size // 2)
+    return converted(wide * (bias + alpha / size * squares) ** -beta, x.dtype)

@@ -83,6 +83,14 @@ def cumulative_product(x: Op, axis: Int, *, exclusive: int = 0, reverse: int = 0
     return ng.broadcast(ng.scan(step, ones, x, along, bool(reverse))[1], x.axes)
 
 
+def _log_softmax(x: Op, over: Axes) -> Op:
+    """The largest term's 1 is left out of the sum, so that a result near 0 keeps its digits."""
+    shifted = _wide(x) - ng.stop_gradient(ng.max(x, over))
+    is_top = ng.equal(shifted, 0)
+    rest = ng.sum(ng.where(is_top, ng.expm1(shifted), ng.exp(shifted)), over)
+    return converted(shifted - ng.log1p(rest + (ng.sum(is_top, over) - 1)), x.dtype)
+
+
 def _hardmax(x: Op, over: Axes) -> Op:
     flat = functools.reduce(
         lambda at, axis: at * ng.tensor_size(x, axis) + ng.arange(axis), over, ps.constant(0)
@@ -92,7 +100,7 @@ def _hardmax(x: Op, over: Axes) -> Op:
 
 _NORMALISERS: dict[str, Callable[[Op, Axes], Op]] = {
     "Softmax": ng.softmax,
-    "LogSoftmax": ng.log_softmax,
+    "LogSoftmax": _log_softmax,
     "Hardmax": _hardmax,
 }
 

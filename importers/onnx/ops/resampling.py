@@ -61,7 +61,7 @@ class _Stretch:
 
         exact = new if self.scale is None else old * self.scale
         start, end = self.region
-        centred, fraction = unscaled(at + 0.5) - 0.5, at * (old - 1) / (exact - 1)
+        centred, fraction = unscaled(at + 0.5) - 0.5, at * (old - 1) / (new - 1)
         forms = {
             "half_pixel": centred,
             "half_pixel_symmetric": old / 2 * (1 - new / exact) + centred,
