@@ -1,0 +1,174 @@
+"""Elementwise functions of several tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import ngraph_ir as ng
+from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.caffe2.ops.registry import c2_op
+from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.op_graph.dtypes import BOOL
+from ngraph_ir.op_graph.op import Op
+
+_Binary = Callable[[Op, Op], Op]
+
+
+def _as_bool(function: _Binary) -> _Binary:
+    return lambda a, b: ng.cast(function(a, b), BOOL)
+
+
+_BINARY: dict[str, _Binary] = {
+    "Add": ng.add,
+    "Sub": ng.subtract,
+    "Mul": ng.multiply,
+    "Div": ps.truncated_divide,
+    "EQ": _as_bool(ng.equal),
+    "NE": _as_bool(ng.not_equal),
+    "LT": _as_bool(ng.less),
+    "LE": _as_bool(ng.less_equal),
+    "GT": _as_bool(ng.greater),
+    "GE": _as_bool(ng.greater_equal),
+    "And": _as_bool(ng.logical_and),
+    "Or": _as_bool(ng.logical_or),
+    "Xor": _as_bool(ng.not_equal),
+}
+
+
+def _binary(
+    function: _Binary,
+    a: Op,
+    b: Op,
+    *,
+    broadcast: int = 0,
+    axis: int = -1,
+    axis_str: str = "",
+    order: str = "NCHW",
+) -> Op:
+    """As in NumPy; or with `broadcast`, `b` lines up with the dimensions of `a` from `axis` on."""
+    if broadcast:
+        if axis_str and (axis != -1 or axis_str not in list(order)):
+            raise ModelError(f"axis_str must be a letter of {order!r}, in place of axis")
+        b = _lined_up(b, a, order.index(axis_str) if axis_str else axis)
+    elif axis_str or axis not in (-1, ps.rank(a) - ps.rank(b)):
+        raise ModelError("it has an axis to broadcast along, but not broadcast=1")
+    return ps.elementwise(function, a, b)
+
+
+def _lined_up(b: Op, a: Op, axis: int) -> Op:
+    if ps.product(ps.shape(b)) == 1:
+        return ps.reshape(b, [])
+    spare = ps.rank(a) - ps.rank(b)
+    start = spare if axis == -1 else axis
+    pairs = zip(a.axes.lengths[start:], b.axes.lengths, strict=False)
+    if not 0 <= start <= spare or any(own == 1 and other not in (1, None) for own, other in pairs):
+        raise ModelError(
+            f"cannot line the shape {ps.shape(b)} up with {ps.shape(a)} at axis {axis}"
+        )
+    return ps.unsqueeze(b, range(ps.rank(b), ps.rank(a) - start))
+
+
+for _op_type, _function in _BINARY.items():
+    c2_op(_op_type)(partial(_binary, _function))
+
+
+@c2_op("Pow")
+def power(
+    x: Op,
+    y: Op | None = None,
+    *,
+    exponent: float | None = None,
+    broadcast: int = 0,
+    axis: int = -1,
+    axis_str: str = "",
+    order: str = "NCHW",
+) -> Op:
+    if y is not None and exponent is None:
+        return _binary(
+            ng.power, x, y, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
+        )
+    if y is not None or exponent is None:
+        raise ModelError("it needs either a second input or the argument exponent")
+    return x**exponent
+
+
+@c2_op("Mod")
+def mod(x: Op, *, divisor: int, sign_follow_divisor: int = 0) -> Op:
+    if divisor == 0:
+        raise ModelError("the divisor is 0")
+    function = ng.mod if sign_follow_divisor else ps.truncated_mod
+    return function(x, ps.constant(divisor, x.dtype))
+
+
+def alike(first: Op, *others: Op) -> list[Op]:
+    """Tensors of one shape, under the same axis names."""
+    for other in others:
+        pairs = zip(first.axes.lengths, other.axes.lengths, strict=False)
+        if ps.rank(first) != ps.rank(other) or any(None not in p and p[0] != p[1] for p in pairs):
+            raise ModelError(f"the shapes {ps.shape(first)} and {ps.shape(other)} differ")
+    named = max((first, *others), key=lambda x: sum(map(bool, ps.names(x))))
+    return [ps.labelled(x, named.axes.names) for x in (first, *others)]
+
+
+@c2_op("Sum", "SumInt")
+def add_all(*terms: Op) -> Op:
+    return reduce(ng.add, alike(*terms))
+
+
+@c2_op("SumRelu")
+def sum_relu(*terms: Op) -> Op:
+    return ng.relu(add_all(*terms))
+
+
+@c2_op("Mean")
+def mean(*terms: Op) -> Op:
+    return add_all(*terms) / len(terms)
+
+
+@c2_op("Max")
+def maximum(*terms: Op) -> Op:
+    return reduce(ng.maximum, alike(*terms))
+
+
+@c2_op("Min")
+def minimum(*terms: Op) -> Op:
+    return reduce(ng.minimum, alike(*terms))
+
+
+@c2_op("WeightedSum")
+def weighted_sum(*inputs: Op, grad_on_w: int = 1) -> Op:
+    """Tensors and their weights alternate."""
+    if len(inputs) % 2:
+        raise ModelError("its last tensor has no weight")
+    weights = [ps.reshape(w if grad_on_w else ng.stop_gradient(w), []) for w in inputs[1::2]]
+    return add_all(*map(ng.multiply, inputs[::2], weights))
+
+
+@c2_op("Where")
+def where(condition: Op, x: Op, y: Op, *, broadcast_on_rows: int = 0) -> Op:
+    if broadcast_on_rows:
+        return conditional(condition, x, y)
+    return ng.where(*alike(condition, x, y))
+
+
+@c2_op("Conditional")
+def conditional(condition: Op, x: Op, y: Op) -> Op:
+    x, y = alike(x, y)
+    return ng.where(ps.along(condition, x, 0), x, y)
+
+
+@c2_op("RowMul")
+def row_mul(x: Op, factors: Op) -> Op:
+    return x * ps.along(ps.reshape(factors, [-1]), x, 0)
+
+
+@c2_op("ElementwiseLinear")
+def elementwise_linear(x: Op, scale: Op, bias: Op, *, axis: int = 1) -> Op:
+    return x * trailing(scale, x, axis) + trailing(bias, x, axis)
+
+
+def trailing(values: Op, x: Op, axis: int) -> Op:
+    """`values` in the shape and under the names of the dimensions of `x` from `axis` on."""
+    first = ps.dimension(axis, ps.rank(x))
+    return ps.labelled(ps.reshape(values, ps.shape(x)[first:]), x.axes.names[first:])
