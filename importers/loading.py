@@ -1,0 +1,139 @@
+"""`load_model`: finds a model, and tells its format from its content."""
+
+from __future__ import annotations
+
+import errno
+import importlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.protos import (
+    HEAD_BYTES,
+    first_text_field,
+    is_text,
+    message_type,
+    read_file,
+    require_content,
+)
+from ngraph_ir.transformers.base import Transformer
+
+# Each has a module `loading`, with `recognises(source)` and `load(source, ...)`.
+_FORMATS = ("caffe2",)
+_KINDS = "an ONNX model, a TensorFlow graph or a Caffe2 net"
+_MODEL_SUFFIXES = (".onnx", ".pb", ".pbtxt", ".meta")
+_SIGNATURES = {
+    b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras file",
+    b"\x1f\x8b": "compressed with gzip",
+    b"\x89HDF": "an HDF5 file, such as a Keras model",
+    b"\x93NUMPY": "a NumPy array",
+}
+
+
+def load_model(
+    source: Any,
+    *,
+    init: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] | None = None,
+    axes: Mapping[str, Sequence[str | None]] | None = None,
+    transformer: Transformer | None = None,
+) -> Model:
+    """Open an ONNX, TensorFlow or Caffe2 model from a file, a folder, a message or its bytes.
+
+    `init` is a Caffe2 init net, which by default is looked for beside the predict net. `inputs`
+    gives tensors a shape or an example array, `outputs` chooses the tensors to compute, and `axes`
+    names their dimensions. `transformer`, by default a new one, holds the weights.
+    """
+    model = open_model(
+        source, init=init, inputs=inputs, outputs=outputs, axes=axes, transformer=transformer
+    )
+    model.require_supported()
+    return model
+
+
+def open_model(source: Any, *, init: Any = None, **options: Any) -> Model:
+    """A model that may still have unsupported ops, or miss tensors."""
+    format = _format_of(source)
+    if format is None and _is_path(source) and Path(source).is_dir():
+        source = _model_in(Path(source))
+        format = _format_of(source)
+    if format is None:
+        raise _refusal(source)
+    if init is not None:
+        if format != "caffe2":
+            raise ValueError(f"init= is for Caffe2 nets, and {_origin(source)} is not one")
+        options["init"] = init
+    return _loader(format).load(source, **options)
+
+
+def _loader(format: str) -> ModuleType:
+    return importlib.import_module(f"ngraph_ir.importers.{format}.loading")
+
+
+def _format_of(source: object) -> str | None:
+    return next((format for format in _FORMATS if _loader(format).recognises(source)), None)
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _origin(source: Any) -> str:
+    return os.fspath(source) if _is_path(source) else "the data"
+
+
+def _model_in(folder: Path) -> Path:
+    from ngraph_ir.importers.caffe2.files import is_init_net
+
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and path.name[0] != "."]
+    models = [path for path in files if _format_of(path)]
+    # A net's text form often stands beside its binary one.
+    found = [
+        path
+        for path in models
+        if not is_init_net(path)
+        and not (path.suffix == ".pbtxt" and path.with_suffix(".pb") in models)
+    ]
+    if len(found) > 1:
+        names = ", ".join(path.name for path in found)
+        raise ModelFileError(f"{folder} holds several models: {names}\n  hint: name one of them")
+    # If there is no model, opening a file that looks like one tells what is wrong with it.
+    found += [path for path in files if path.suffix in _MODEL_SUFFIXES and path not in models]
+    if not (found := found + models):
+        raise ModelFileError(f"{folder} holds no model: no file in it is {_KINDS}")
+    return found[0]
+
+
+def _refusal(source: Any) -> Exception:
+    """Why no format takes `source`."""
+    if _is_path(source):
+        if not Path(source).exists():
+            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(source))
+        head = read_file(source, HEAD_BYTES)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        head = bytes(source[:HEAD_BYTES])
+    else:
+        given = message_type(source) or type(source).__name__
+        return TypeError(f"expected a path, or {_KINDS}, not a {given}")
+    require_content(head, _origin(source))
+    if (kind := _foreign_kind(head)) is None:
+        return ModelFileError(
+            f"{_origin(source)} is a foreign or truncated file, not {_KINDS}: "
+            f"it begins with {head[:16]!r}"
+        )
+    return ModelFileError(f"{_origin(source)} is a foreign file, not {_KINDS}: it is {kind}")
+
+
+def _foreign_kind(head: bytes) -> str | None:
+    if head[8:10] == b'{"':
+        return "a safetensors file\n  hint: ng.load reads those that ng.save wrote"
+    if is_text(head) and head.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html")):
+        return "a web page\n  hint: download the file that the page links to"
+    if is_text(head) and first_text_field(head) and b"\nlayer" in head:
+        return "a net of the first Caffe"
+    return next((kind for start, kind in _SIGNATURES.items() if head.startswith(start)), None)
