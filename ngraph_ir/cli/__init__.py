@@ -1,0 +1,67 @@
+"""The command `ngraph-ir`. Its flags and its JSON are public; its Python names are not."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from ngraph_ir.cli import benching, converting, inspecting, running
+
+__all__: list[str] = []
+
+# Each has `add_arguments(parser)` and `run(arguments)`, and its docstring is its help.
+_COMMANDS = {"inspect": inspecting, "run": running, "bench": benching, "convert": converting}
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except Exception as error:
+        print(f"ngraph-ir: error: {_message(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ngraph-ir",
+        description="Works with ONNX, TensorFlow and Caffe2 models, and with ng.save's files.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("ngraph-ir"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        about = module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        module.add_arguments(command)
+    return parser
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}".removesuffix(": ")
+    if isinstance(error, ValueError | OSError | ImportError):
+        return _in_flags(str(error))
+    return f"{type(error).__name__}: {error}"
+
+
+def _in_flags(message: str) -> str:
+    """The library's hints name Python's arguments."""
+    cause, marker, hint = message.partition("\n  hint: ")
+    if "inputs={" in hint:
+        hint = "give the shape of each input, as in --shape NAME=N,3,224,224"
+    return cause + marker + hint.replace("inputs=", "--shape").replace("init=", "--init")

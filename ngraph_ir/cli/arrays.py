@@ -1,0 +1,80 @@
+"""Reads a model's inputs from NumPy's files, and writes its outputs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import zipfile
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from ngraph_ir.importers.protos import read_file, require_content
+from ngraph_ir.op_graph.dtypes import Array, is_bfloat16
+from ngraph_ir.saving.atomic import replacing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--input",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=FILE.npy",
+        help="an input; a model's only one needs no name, and FILE.npz gives several",
+    )
+
+
+def split_input(text: str) -> tuple[str | None, str]:
+    """The name, if there is one, and the path."""
+    if "=" not in text or os.path.exists(text):
+        return None, text
+    name, _, path = text.partition("=")
+    return name, os.path.expanduser(path)
+
+
+def read_inputs(given: Iterable[str], names: Collection[str]) -> dict[str, Array]:
+    """`names` are those of the model's inputs."""
+    arrays: dict[str, Array] = {}
+    for name, path in map(split_input, given):
+        content = _read(path)
+        if isinstance(content, dict) and name is not None:
+            raise ValueError(f"{path} names its own arrays\n  hint: write --input {path}")
+        if not isinstance(content, dict):
+            if name is None and len(names) != 1:
+                raise ValueError(
+                    f"the model has the inputs {list(names)}\n  hint: write --input NAME={path}"
+                )
+            content = {next(iter(names)) if name is None else name: content}
+        if twice := sorted(content.keys() & arrays.keys()):
+            raise ValueError(f"the input {twice[0]!r} is given twice")
+        arrays |= content
+    return arrays
+
+
+def _read(path: str) -> Array | dict[str, Array]:
+    head = read_file(path, 64)
+    require_content(head, path)
+    if not head.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
+        raise ValueError(f"{path} is not a .npy or .npz file\n  hint: write one with numpy.save")
+    try:
+        with open(path, "rb") as file:
+            content = np.load(file)
+            return content if isinstance(content, np.ndarray) else dict(content)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} is truncated, damaged or holds no numbers: {error}") from None
+
+
+def write_outputs(path: str, arrays: Mapping[str, Array]) -> None:
+    """A .npz, or a .npy of the only array. Unlike `np.savez`, this takes any names."""
+    if path.endswith(".npy") and len(arrays) != 1:
+        raise ValueError(f"a .npy file cannot hold the outputs {list(arrays)}\n  hint: use .npz")
+    wide = {name: x.astype(np.float32) if is_bfloat16(x.dtype) else x for name, x in arrays.items()}
+    with replacing(path) as partial, open(partial, "wb") as file:
+        if path.endswith(".npy"):
+            np.save(file, next(iter(wide.values())))
+            return
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in wide.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

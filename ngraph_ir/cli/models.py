@@ -1,0 +1,124 @@
+"""Opens the model that a command names: an imported one, or a file of `ng.save`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ngraph_ir.importers.loading import open_model
+from ngraph_ir.importers.protos import read_file
+from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
+from ngraph_ir.op_graph import trees
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.saving import load
+from ngraph_ir.transformers.registry import make_transformer_factory
+
+
+def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file or a folder")
+    parser.add_argument("--init", metavar="FILE", help="a Caffe2 init net that is not beside MODEL")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        type=_named_shape,
+        metavar="NAME=N,3,224,224",
+        help="make a tensor an input of this shape; a name or ? leaves a length free",
+    )
+    parser.add_argument(
+        "--tensor", action="append", metavar="NAME", help="an output to use in place of the model's"
+    )
+    if runs:
+        parser.add_argument("--transformer", metavar="NAME", help="the back end, such as numpy")
+
+
+def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
+    name, _, shape = text.rpartition("=")
+    lengths = [length.strip() for length in shape.strip("()[] ").split(",") if length.strip()]
+    if not name or not all(n.isdecimal() or n.isidentifier() or n in ("?", "-1") for n in lengths):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=N,3,224,224")
+    free = ("?", "-1", "None")
+    return name, [int(n) if n.isdecimal() else None if n in free else n for n in lengths]
+
+
+class Imported:
+    def __init__(self, path: str, **options: Any) -> None:
+        self._model = open_model(path, **options)
+        self.transformer = self._model.transformer
+
+    def summary(self) -> Summary:
+        return summarise(self._model)
+
+    def inputs(self) -> dict[str, TensorInfo]:
+        self._model.require_supported()
+        return input_infos(self._model)
+
+    def results(self) -> Any:
+        self._model.require_supported()
+        return self._model.outputs
+
+    def __call__(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        return self._model(arrays)
+
+
+class Saved:
+    def __init__(self, path: str, transformer: Any = None, **options: Any) -> None:
+        if any(options.values()):
+            raise ValueError(f"{path} is a saved graph, which takes no --init, --shape or --tensor")
+        self._graph = load(path, transformer)
+        self.transformer = self._graph.transformer
+
+    def summary(self) -> Summary:
+        results = _by_name(self._graph.results)
+        ops = Op.ordered_ops([op for op in results.values() if op is not None])
+        counts = dict(Counter(op._primitive.label for op in ops if op.args).most_common())
+        outputs, variables = _infos(results), _infos(self._graph.variables)
+        return Summary("ngraph_ir", self.inputs(), outputs, variables, counts, {})
+
+    def inputs(self) -> dict[str, TensorInfo]:
+        return _infos(self._graph.inputs)
+
+    def results(self) -> Any:
+        return self._graph
+
+    def __call__(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        return _by_name(self._graph(**arrays))
+
+
+def _infos(ops: Mapping[str, Op]) -> dict[str, TensorInfo]:
+    return {name: TensorInfo.of(op) for name, op in ops.items()}
+
+
+def _by_name(results: Any) -> dict[str, Any]:
+    if isinstance(results, dict) and all(map(trees.is_leaf, results.values())):
+        return {str(name): value for name, value in results.items()}
+    leaves, structure = trees.flatten(results)
+    return dict(zip(trees.paths(structure, "output"), leaves, strict=True))
+
+
+def opened(arguments: argparse.Namespace) -> Imported | Saved:
+    path, backend = arguments.model, getattr(arguments, "transformer", None)
+    is_saved = Path(path).is_file() and read_file(path, 10)[8:] == b'{"'
+    return (Saved if is_saved else Imported)(
+        path,
+        init=arguments.init,
+        inputs=dict(arguments.shape),
+        outputs=arguments.tensor,
+        transformer=make_transformer_factory(backend)() if backend else None,
+    )
+
+
+def require_apart(target: str, *sources: str | None) -> None:
+    """Refuses to write over a file that the command reads."""
+    for source in sources:
+        if (
+            source
+            and all(map(os.path.exists, (source, target)))
+            and os.path.samefile(source, target)
+        ):
+            raise ValueError(f"cannot write {target}: it is one of the command's inputs")

@@ -1,0 +1,36 @@
+"""Compute a model's outputs for inputs from NumPy files."""
+
+from __future__ import annotations
+
+import argparse
+
+import numpy as np
+
+from ngraph_ir.cli import arrays, models
+from ngraph_ir.cli.tables import show, type_rows, type_text
+
+_VALUES_SHOWN = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_arguments(parser, runs=True)
+    arrays.add_arguments(parser)
+    parser.add_argument(
+        "--output", metavar="FILE.npz", help="write the outputs, and not print them"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.output:
+        read = [arrays.split_input(each)[1] for each in arguments.input]
+        models.require_apart(arguments.output, arguments.model, arguments.init, *read)
+    model = models.opened(arguments)
+    results = model(arrays.read_inputs(arguments.input, model.inputs()))
+    outputs = {name: value for name, value in results.items() if value is not None}
+    if arguments.output:
+        arrays.write_outputs(arguments.output, outputs)
+        show("wrote:", type_rows(outputs))
+        return
+    for name, value in outputs.items():
+        print(f"{name!a}: {type_text(value)}")
+        print(np.array2string(value, threshold=_VALUES_SHOWN))
