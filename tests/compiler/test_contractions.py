@@ -53,3 +53,8 @@ def test_other_types(formula, lengths, dtype):
 @pytest.mark.parametrize(("formula", "lengths"), CASES)
 def test_a_constant_operand(formula, lengths, constant):
     check(formula, lengths, "f4", constant, threads=2)
+
+
+@pytest.mark.parametrize("length", [9000, 8209])
+def test_a_long_sum_whether_or_not_its_length_divides(length):
+    check("jkm,njk->mn", {"j": 1, "k": length, "m": 5, "n": 18}, "f4", threads=2)

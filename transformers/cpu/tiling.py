@@ -116,7 +116,7 @@ def _tilings(
     is_transposed = bool(depth) and right[depth[-1].number] == 1 and stride not in (0, 1)
     steps, vectors = _points(depth), ceil_div(column.extent, lanes)
     is_narrow = is_half(kernel.instructions[by_column].dtype)
-    packing = 3 + (4 if is_transposed else access_cycles(stride, lanes, False) - 1)
+    packing = 3 + (10 if is_transposed else access_cycles(stride, lanes, False) - 1)
     # Packed windows or broadcasts would take far more memory than the constant does.
     span = 1 + sum(abs(step) * (n - 1) for step, n in zip(right, kernel.extents, strict=True))
     is_repeated = _points(panels) * column.extent * steps > span

@@ -1,4 +1,4 @@
-"""Makes one product of many that are only added up, as a shared weight's gradients are."""
+"""Regroups sums of products: many short ones into one, and one long one into parts."""
 
 from __future__ import annotations
 
@@ -12,16 +12,39 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.joining import stack
+from ngraph_ir.op_graph.ops.reductions import total
+from ngraph_ir.op_graph.ops.reshaping import Split
 from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.rewriting import rule
 
 _MIN_PRODUCTS = 3
+_LONG_SUM, _MAX_PARTS = 8192, 32
+# The operands are at least this many times as large as all the partial results.
+_SMALL_RESULT = 8
+
+
+@rule(Dot)
+def long_sum_in_parts(op: Op) -> Op | None:
+    """A small result gives threads little to divide, so they divide a summed axis instead."""
+    x, y = op.args
+    over = x.axes - op.axes
+    if over.size < _LONG_SUM or x.axes & y.axes & op.axes or dtypes.is_half(op.dtype):
+        return None
+    whole = next(axis for axis in over if axis._extent > 1)
+    most = min(_MAX_PARTS, (x.axes.size + y.axes.size) // (_SMALL_RESULT * op.axes.size))
+    counts = [count for count in range(2, most + 1) if whole._extent % count == 0]
+    if not counts:
+        return None
+    part, within = Axis(counts[-1]), Axis(whole._extent // counts[-1])
+    split = [Op(Split(whole, part + within), arg) for arg in op.args]
+    return total(broadcast_to(Op(Dot(within + (over - whole)), *split), part + op.axes), Axes(part))
 
 
 def merge_summed_products(graph: Graph) -> Graph:
-    """Gives `graph` itself if there are none. The sum is taken in another order."""
+    """One product for many that are only added up, as a shared weight's gradients are."""
     ops = graph.ops()
     if sum(map(_is_mostly_result, ops)) < _MIN_PRODUCTS:
         return graph

@@ -24,7 +24,7 @@ from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
-from ngraph_ir.transformers.passes.product_sums import merge_summed_products
+from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
 from ngraph_ir.transformers.passes.rewriting import rule
 from ngraph_ir.transformers.passes.selection import top_of_best_groups
@@ -240,6 +240,7 @@ RULES = (
     trivial_reduction,
     dot_of_repeated_rows,
     dot_without_reuse,
+    long_sum_in_parts,
     expand,
 )
 
