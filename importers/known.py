@@ -32,6 +32,7 @@ from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream
 from ngraph_ir.op_graph.ops.reductions import Reduce
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice
+from ngraph_ir.op_graph.ops.state import Sequential
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.walk import post_order
 
@@ -117,7 +118,7 @@ def _numbers(values: Array) -> Array:
 
 
 def _evaluate(x: Op, reads_weights: bool) -> Array:
-    ops = post_order([x], lambda op: () if op in _values else op.args)
+    ops = post_order([x], lambda op: () if op in _values else _sources(op))
     inputs = [op for op in ops if op.is_placeholder]
     has_state = any(isinstance(op._primitive, Storage) for op in ops)
     at_run_time = Parameter | Region | RandomBits | RandomStream
@@ -129,11 +130,18 @@ def _evaluate(x: Op, reads_weights: bool) -> Array:
     for op in ops:
         if (value := _values.get(op)) is None:
             with np.errstate(all="ignore"):
-                value = _value(op, [values[arg] for arg in op.args])
+                value = _value(op, [values[arg] for arg in _sources(op)])
             if value.size <= _KEPT_ELEMENTS and not has_state and value.dtype != object:
                 _values[op] = value
         values[op] = value
     return values[x]
+
+
+def _sources(op: Op) -> tuple[Op, ...]:
+    """Writes that are ordered before a value do not change it, unless it is a read of state."""
+    if isinstance(op._primitive, Sequential) and not any(a._is_state for a in op.args[-1].args):
+        return op.args[-1:]
+    return op.args
 
 
 def _value(op: Op, args: list[Array]) -> Array:
@@ -143,6 +151,8 @@ def _value(op: Op, args: list[Array]) -> Array:
     limits.require_size(op.axes.lengths, op.dtype, "a constant")
     if isinstance(primitive, Storage):
         return primitive.first_value(op.axes)
+    if isinstance(primitive, Sequential):
+        return args[-1]
     if isinstance(primitive, Size):
         value: Any = functools.reduce(operator.mul, map(lengths.length_of, primitive.axes), 1)
     elif all(arg.dtype != object for arg in args):

@@ -40,7 +40,8 @@ class Schema:
     `4 kind: DataType = FLOAT` (a proto2 default) or `5 i: int64 @value` (a member of a oneof).
 
     Binary files may hold other fields, which are skipped. In text, where a field's name may be
-    mistyped, an unknown one is an error, except below the root messages named in `partial`.
+    mistyped, an unknown one is an error, except below the root messages named in `partial`, and
+    in a text that uses a field whose message is declared without fields.
     """
 
     def __init__(
@@ -74,15 +75,15 @@ class Schema:
             given = f"a {found} message" if found else type(source).__name__
             raise TypeError(f"expected a path or a {name} message, not {given}")
         foreign: Message = source
-        return self._parse_binary(name, foreign.SerializePartialToString(), f"the {name}")
+        return self.parse_binary(name, foreign.SerializePartialToString(), f"the {name}")
 
     def parse(self, name: str, data: bytes, origin: str) -> Message:
         """The `name` message in `data`, which is binary or text. Errors blame `origin`."""
         require_content(data[:HEAD_BYTES], origin)
-        parse = self._parse_text if is_text(data) else self._parse_binary
+        parse = self._parse_text if is_text(data) else self.parse_binary
         return parse(name, data, origin)
 
-    def _parse_binary(self, name: str, data: bytes, origin: str) -> Message:
+    def parse_binary(self, name: str, data: bytes, origin: str) -> Message:
         from google.protobuf.message import DecodeError
 
         message = self.new(name)
@@ -117,12 +118,19 @@ class Schema:
         deepest, left_open = _nesting(text)
         if deepest > MAX_NESTING:
             raise ModelFileError(f"{origin} nests messages more than {MAX_NESTING} deep")
+        lenient = name in self._partial or self._skips(text)
         try:
-            text_format.Parse(text, message, allow_unknown_field=name in self._partial)
+            text_format.Parse(text, message, allow_unknown_field=lenient)
         except text_format.ParseError as error:
             verdict = "is truncated, or lacks a '}'" if left_open else f"is not a valid {name}"
             raise ModelFileError(f"{origin} {verdict}: {str(error)[:300]}") from None
         return message
+
+    def _skips(self, text: str) -> bool:
+        """Whether `text` has a field whose content the schema leaves out."""
+        declared = _FIELD.finditer(",".join(self._messages.values()))
+        names = {field["name"] for field in declared if self._messages.get(field["type"]) == ""}
+        return any(re.search(rf"\b{name}\s*:?\s*[{{<]", text) for name in names)
 
     @cached_property
     def _pool(self) -> Any:

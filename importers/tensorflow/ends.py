@@ -1,0 +1,59 @@
+"""The inputs of a graph, and the outputs of one that has no signature to name them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ngraph_ir.importers.net import Input
+from ngraph_ir.importers.tensorflow import state
+from ngraph_ir.importers.tensorflow.graph import SWITCHES, Node, Nodes, Ref, forwarded
+from ngraph_ir.importers.tensorflow.lowering import Lowering
+from ngraph_ir.importers.tensorflow.tensors import DataType
+
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_CHORES = re.compile(r"NoOp|Assert|Save\w*|Restore\w*|\w*Summary\w*|PrintV2|\w*Enqueue\w*|Stack\w+")
+_TRAINING_SCOPES = re.compile(r"(^|/)(gradients|gradient_tape|save)(_\d+)?/")
+
+
+def placeholders(nodes: Nodes) -> dict[str, Input]:
+    """Those of a numeric type, by node name."""
+    found = {}
+    for node in nodes.values():
+        kind, shape = node.attributes.get("dtype"), node.attributes.get("shape")
+        if node.op in PLACEHOLDERS and isinstance(kind, DataType) and kind.is_numeric:
+            found[node.name] = Input(kind.dtype, shape if isinstance(shape, tuple) else None)
+    return found
+
+
+def sinks(lowering: Lowering, outermost: Sequence[Node]) -> list[Ref]:
+    """What the inputs lead to, and nothing uses but training, saving and summaries."""
+    chores, fed, used = set[str](), set[str](), set[str]()
+    for node in outermost:
+        is_chore = _CHORES.fullmatch(node.op) or _TRAINING_SCOPES.search(node.name)
+        if is_chore or node.op in SWITCHES or any(ref.node in chores for ref in node.inputs):
+            chores.add(node.name)
+        if node.op.startswith(PLACEHOLDERS) or any(ref.node in fed for ref in node.inputs):
+            fed.add(node.name)
+        if node.name not in chores or node.op in ("Assert", *SWITCHES):
+            used.update(ref.node for ref in (node.inputs if node.name in chores else node.sources))
+    last = [
+        node
+        for node in outermost
+        if not (node.name in chores or node.name in used or node.is_inlined)
+        and not (state.is_write(node) or _is_stored(lowering.nodes, node))
+    ]
+    order = {name: place for place, name in enumerate(lowering.nodes)}
+    chosen = [node for node in last if node.name in fed and node.inputs] or last
+    return [
+        Ref(node.name, port)
+        for node in sorted(chosen, key=lambda node: order[node.name])
+        for port in range(1 if "BatchNorm" in node.op else lowering.output_count(node))
+    ]
+
+
+def _is_stored(nodes: Nodes, node: Node) -> bool:
+    """Whether it is a variable, or only looks at one."""
+    is_look = forwarded(node, 0) or node.op.endswith(("Initialized", "InitializedOp", "VariableOp"))
+    looked_at = node.inputs[0] if is_look and node.inputs else Ref(node.name)
+    return state.variable_of(nodes, looked_at) is not None

@@ -1,0 +1,268 @@
+"""From TensorFlow's nodes to those of a Net, which are pure but for explicit order.
+
+A control input matters only if a write of a variable comes before it. Each such node has a token,
+a tensor that stands for those writes, and reads and writes name the tokens that they follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from ngraph_ir.importers import limits, net
+from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.tensorflow import counting, state
+from ngraph_ir.importers.tensorflow.graph import (
+    SWITCHES,
+    Node,
+    Nodes,
+    Ref,
+    ancestry,
+    consumers,
+    forwarded,
+)
+from ngraph_ir.importers.tensorflow.registry import tf_op
+from ngraph_ir.importers.tensorflow.tensors import DataType
+from ngraph_ir.importers.translation import needed_nodes
+
+_COUNTS = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num", "ShapeN": "N"}
+# Values of these types are objects of the importer's own.
+_HANDLES = ("resource", "variant")
+_READ_HANDLES = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+
+
+class Lowering:
+    """`leaves` names the nodes that are inputs or weights of the Net."""
+
+    def __init__(self, nodes: Nodes, leaves: Collection[str]) -> None:
+        self.nodes, self.leaves = nodes, leaves
+        self.updated = state.updated_variables(nodes)
+        self.users = consumers(nodes)
+        self._used_ports: dict[str, int] = {}
+        for ref in self.users:
+            self._used_ports[ref.node] = max(self._used_ports.get(ref.node, 0), ref.port + 1)
+
+    def lower(self, outermost: Sequence[Node]) -> list[net.Node]:
+        return list(dict.fromkeys(_Scope(self, outermost, 0).made_by.values()))
+
+    def output_count(self, node: Node) -> int:
+        if node.bodies:
+            return len(node.bodies[-1].results)
+        if node.op == "IdentityN" or node.op in SWITCHES:
+            return len(node.inputs) if node.op == "IdentityN" else 2
+        count = node.attributes.get(_COUNTS.get(node.op, ""))
+        if not isinstance(count, int):
+            count = max(
+                len(tf_op.output_names.get(node.op, ())), self._used_ports.get(node.name, 0)
+            )
+        if count > limits.MAX_NODES:
+            raise ModelFileError(f"the node {node.name!r} has over {limits.MAX_NODES} outputs")
+        return max(count, 1)
+
+
+def inside(nodes: Nodes, region: Node) -> list[Node]:
+    """The nodes of the bodies of a `While` or a `Case`, each after its sources."""
+    ends = [ref for body in region.bodies for ref in (*body.results, *body.controls)]
+    return ancestry(nodes, ends, (*region.sources, *region.parameters))
+
+
+def described(node: Node) -> tuple[str, dict[str, Any]]:
+    """A node's op and attributes as its entry takes them. A type that has no dtype joins the op."""
+    entry = tf_op.entry(node.op)
+    op, attributes = node.op, {}
+    for name, value in node.attributes.items():
+        types = [v for v in (value if type(value) is list else [value]) if isinstance(v, DataType)]
+        foreign = [each.name for each in types if not (each.is_numeric or each.name in _HANDLES)]
+        if foreign and (entry or op.startswith(("Placeholder", *state.VARIABLES))):
+            op = f"{node.op} of type {foreign[0]}"
+        # A type that the entry does not ask for restates that of an input.
+        if not types or (entry and name in entry.attributes):
+            is_dtype = isinstance(value, DataType) and value.is_numeric
+            attributes[name] = value.dtype if is_dtype else value
+    return op, attributes
+
+
+class _Scope:
+    """The outermost graph, or the bodies of one node."""
+
+    def __init__(self, lowering: Lowering, ordered: Sequence[Node], depth: int) -> None:
+        limits.require_nesting(depth)
+        self._lowering, self._nodes, self._depth = lowering, lowering.nodes, depth
+        self.made_by: dict[str, net.Node] = {}
+        self._tokens: dict[str, str] = {}
+        for node in ordered:
+            if node.name not in lowering.leaves:
+                self._lower(node)
+
+    def tokens(self, refs: Iterable[Ref]) -> list[str]:
+        return list(dict.fromkeys(self._tokens[r.node] for r in refs if r.node in self._tokens))
+
+    def emit(
+        self,
+        op: str,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Any] | None = None,
+        after: Sequence[str] = (),
+    ) -> str:
+        made = net.Node(op, name, inputs, outputs, attributes or {}, after=after)
+        self.made_by.update((output, made) for output in outputs if output)
+        return outputs[0]
+
+    def subnet(self, inputs: Iterable[object], outputs: Iterable[object]) -> net.Subnet:
+        given, results = [str(each) for each in inputs], [str(each) for each in outputs]
+        needed = needed_nodes(results, self.made_by, dict.fromkeys(given))
+        return net.Subnet(needed, given, results)
+
+    def _lower(self, node: Node) -> None:
+        after, token = self.tokens(node.sources), f"^{node.name}"
+        count = self._lowering.output_count(node)
+        outputs = [str(Ref(node.name, port)) for port in range(count)]
+        if state.is_write(node):
+            self._write(node, token, after)
+        elif node.bodies:
+            self._region(node, token, after)
+        elif node.op in ("NoOp", "Assert"):
+            self.emit("NoOp", node.name, [], outputs, after=after)
+        else:
+            self._compute(node, outputs, after)
+        if token not in self.made_by and len(after) > 1:
+            self.emit("NoOp", node.name, [], [token], after=after)
+        if token in self.made_by or after:
+            self._tokens[node.name] = token if token in self.made_by else after[0]
+
+    def _compute(self, node: Node, outputs: list[str], after: list[str]) -> None:
+        """An op that has only values. Those of its controls that write run with it."""
+        if controls := self.tokens(node.controls):
+            for output in outputs:
+                self.emit("_After", node.name, [f"{output}:raw"], [output], after=controls)
+            outputs = [f"{output}:raw" for output in outputs]
+        if forwarded(node, 0):
+            for port, output in enumerate(outputs):
+                if source := forwarded(node, port):
+                    self.emit("Identity", node.name, [self._read(node, source, after)], [output])
+        else:
+            op, attributes = described(node)
+            inputs = [self._read(node, ref, after) for ref in node.inputs]
+            self.emit(op, node.name, inputs, outputs, attributes)
+
+    def _read(self, user: Node, ref: Ref, after: list[str]) -> str:
+        """An input. A variable that may change is read at the place of the node that uses it."""
+        variable = state.variable_of(self._nodes, ref)
+        if variable is None or not (after or variable.name in self._lowering.updated):
+            return str(ref)
+        if variable.op == "VarHandleOp" and user.op not in _READ_HANDLES:
+            return str(Ref(variable.name))
+        read = f"{user.name}:reads:{variable.name}"
+        return self.emit("_Read", user.name, [str(Ref(variable.name))], [read], after=after)
+
+    def _write(self, node: Node, token: str, after: list[str]) -> None:
+        op, attributes = described(node)
+        variable = state.variable_of(self._nodes, node.inputs[0])
+        target = str(Ref(variable.name) if variable else node.inputs[0])
+        values = [self._read(node, ref, after) for ref in node.inputs[1:]]
+        self.emit(op, node.name, [target, *values], [token], attributes, after)
+        if state.has_no_output(node):
+            self.emit("NoOp", node.name, [], [str(Ref(node.name))], after=[token])
+        else:
+            self.emit("_Read", node.name, [target], [str(Ref(node.name))], after=[token])
+
+    def _region(self, node: Node, token: str, after: list[str]) -> None:
+        """Up to three nodes, so that unused or unsupported results do the others no harm."""
+        ordered = inside(self._nodes, node)
+        inner = _Scope(self._lowering, ordered, self._depth + 1)
+        plan = counting.analyse(self._nodes, node, ordered) if node.op == "While" else None
+        groups: dict[tuple[bool, bool], list[int]] = {(False, False): []}
+        for port in range(len(node.bodies[-1].results)):
+            needed = inner._needed(node, inner._live(node, [port]))
+            is_unused = not self._is_used(Ref(node.name, port))
+            groups.setdefault((bool(tf_op.unsupported(needed)), is_unused), []).append(port)
+        for number, (_, ports) in enumerate(sorted(groups.items())):
+            live = inner._live(node, ports)
+            outputs = [str(Ref(node.name, port)) * (port in ports) for port in live]
+            results = [[str(body.results[port]) for port in live] for body in _stepping(node)]
+            firsts = [node.inputs[port] for port in live] if plan else node.inputs[:1]
+            inputs = [self._read(node, ref, after) for ref in firsts]
+            writes = [
+                inner.tokens([*body.controls, *(body.results[port] for port in live)])
+                for body in _stepping(node)
+            ]
+            if any(writes):
+                # One more result, a number that is computed after the writes.
+                done = f"{token}:{number}" if number else token
+                outputs.append(done)
+                for side, each in enumerate(writes):
+                    marked = inner.emit("_Token", node.name, [], [f"{done}:{side}:"], after=each)
+                    results[side].append(marked)
+                if plan:
+                    inputs.append(self.emit("_Token", node.name, [], [f"{done}:first"]))
+            if not outputs:
+                continue
+            if plan:
+                attributes = inner._loop(node, plan, live, results[0])
+            else:
+                attributes = {**node.attributes, "branches": [inner.subnet([], r) for r in results]}
+            self.emit(node.op, node.name, inputs, outputs, attributes, after)
+            if after:
+                # What the bodies take in comes before the writes that they follow.
+                made = self.made_by[next(filter(None, outputs), token)]
+                taken = [*after, *(name for each in made.subnets for name in each.captures)]
+                self.emit(node.op, node.name, inputs, outputs, attributes, taken)
+
+    def _is_used(self, ref: Ref) -> bool:
+        users = self._lowering.users.get(ref, [])
+        return any(
+            user.op != "IdentityN" or Ref(user.name, user.inputs.index(ref)) in self._lowering.users
+            for user in users
+        )
+
+    def _needed(self, region: Node, ports: Sequence[int]) -> list[net.Node]:
+        return needed_nodes(self._ends(region, ports), self.made_by, {})
+
+    def _ends(self, region: Node, ports: Sequence[int]) -> list[str]:
+        ends = [str(body.results[port]) for body in _stepping(region) for port in ports]
+        ends += [str(ref) for ref in region.bodies[0].results if region.op == "While"]
+        return ends + self.tokens(ref for body in region.bodies for ref in body.controls)
+
+    def _live(self, region: Node, ports: Sequence[int]) -> list[int]:
+        """`ports`, and for a loop the other carries that they need."""
+        live = sorted(ports)
+        while True:
+            needs = (name for each in self._needed(region, live) for name in each.needs)
+            used = {*self._ends(region, live), *needs}
+            more = [k for k, p in enumerate(region.parameters) if str(p) in used and k not in live]
+            if not more:
+                return live
+            live = sorted(live + more)
+
+    def _loop(
+        self, loop: Node, plan: counting.Counting, live: list[int], results: list[str]
+    ) -> dict[str, Any]:
+        """The attributes of the entry for `While`."""
+        carried = [loop.parameters[port] for port in live]
+        place = {parameter: at for at, parameter in enumerate(carried)}
+        parameters = [*carried, *[f"^{loop.name}:carry"] * (len(results) - len(live))]
+        whole = self.subnet(parameters, results)
+        made = {name for each in whole.nodes for name in each.outputs}
+        reads = {item: read for item, read in plan.reads.items() if str(item) in made}
+        body = self.subnet([*parameters, *reads], results)
+        return {
+            "condition": self.subnet(parameters, loop.bodies[0].results),
+            "body": body,
+            "limits": self.subnet([], [limit for _, limit, _ in plan.limits]),
+            "limited": tuple((place[counter], extra) for counter, _, extra in plan.limits),
+            "is_exact": plan.is_exact,
+            "lists": self.subnet([], [items for items, _ in reads.values()]),
+            "read_at": tuple(place[counter] for _, counter in reads.values()),
+            "written_at": {
+                place[items]: None if counter is None else place[counter]
+                for items, counter in plan.writes.items()
+                if items in place
+            },
+        }
+
+
+def _stepping(region: Node) -> Sequence[Any]:
+    """The bodies that give a region's results."""
+    return region.bodies[1:] if region.op == "While" else region.bodies

@@ -1,0 +1,96 @@
+"""`If`, `Case`, and the `Switch` and `Merge` conditions of TensorFlow 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import ngraph_ir as ng
+from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
+from ngraph_ir.importers.known import known_or_none
+from ngraph_ir.importers.lengths import is_at_most
+from ngraph_ir.importers.net import Subnet
+from ngraph_ir.importers.tensorflow.ops.lists import TensorList, with_each_op
+from ngraph_ir.importers.tensorflow.registry import tf_op
+from ngraph_ir.importers.translation import Call
+from ngraph_ir.op_graph.op import Op
+
+
+class ShapeChanges(UnsupportedError):
+    """Two branches, or two trips of a loop, give a value different shapes."""
+
+
+def as_tensor(value: Any) -> Op:
+    return value.stacked() if isinstance(value, TensorList) else value
+
+
+def from_tensor(x: Op, model: Any) -> Any:
+    """The inverse of `as_tensor` for a value like `model`."""
+    return model.holding(x) if isinstance(model, TensorList) else x
+
+
+def conforming(value: Any, model: Op) -> Op:
+    """`value` as a tensor with the axes of `model`."""
+    x = value.stacked(ps.shape(model)[1:]) if isinstance(value, TensorList) else value
+    pairs = zip(ps.shape(x), ps.shape(model), strict=False)
+    if ps.rank(x) != ps.rank(model) or any(
+        is_at_most(a + 1, b) or is_at_most(b + 1, a) for a, b in pairs
+    ):
+        raise ShapeChanges(f"a value has the shape {ps.shape(model)} or {ps.shape(x)} as it runs")
+    return ps.like(x, model)
+
+
+def is_unshaped(value: Any) -> bool:
+    return isinstance(value, TensorList) and value.items is None
+
+
+def in_order(results: Sequence[Any], inputs: Sequence[Any], node: Call) -> list[Any]:
+    """Results whose reads and writes come after the writes that their node follows."""
+    if not node.after:
+        return list(results)
+    values = (x.items if isinstance(x, TensorList) else x for x in (*inputs, *node.after))
+    before = ng.doall([x for x in values if x is not None])
+    return [with_each_op(x, lambda op: ng.sequential([before, op])) for x in results]
+
+
+@tf_op("Case", outputs=["output"])
+def case(selector: Op, *, branches: list[Subnet], by_truth: bool, node: Call) -> list[Any]:
+    """With `by_truth` there are two branches, false first. Else a bad index means the last."""
+    if by_truth:
+        selector = ng.cast(ps.reshape(selector, []), bool)
+    if (index := known_or_none(selector)) is not None:
+        chosen = branches[int(index) if 0 <= index < len(branches) else -1]
+        return in_order(node.run(chosen), [], node)
+    try:
+        return in_order(_at_run_time(selector, branches, node), [selector], node)
+    except ModelError as error:
+        # A call can read a fed selector, and then needs only one branch to fit.
+        fed = selector.placeholders()
+        if not fed or any(each.axes for each in fed):
+            raise
+        need = NeedsValues(fed)
+        need.args = (f"{error}, so {need}",)
+        raise need from error
+
+
+def _at_run_time(selector: Op, branches: Sequence[Subnet], node: Call) -> list[Any]:
+    # The results of the first branch, which those of the others must be like.
+    models: list[Any] = []
+
+    def results(branch: Subnet) -> list[Op]:
+        values = node.run(branch)
+        if not models:
+            models.extend(values)
+            for other in branches[1:] if any(map(is_unshaped, values)) else ():
+                pairs = zip(models, node.run(other), strict=True)
+                models[:] = [new if is_unshaped(old) else old for old, new in pairs]
+        return [conforming(x, as_tensor(model)) for x, model in zip(values, models, strict=True)]
+
+    def among(first: int) -> list[Op]:
+        if first == len(branches) - 1:
+            return results(branches[first])
+        is_chosen = ng.equal(ng.cast(selector, "int32"), first)
+        return ng.cond(is_chosen, lambda: results(branches[first]), lambda: among(first + 1))
+
+    return [from_tensor(x, model) for x, model in zip(among(0), models, strict=True)]

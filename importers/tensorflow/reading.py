@@ -1,0 +1,170 @@
+"""From a GraphDef to one flat graph, in which each call of a function is a copy of its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ngraph_ir.importers import limits
+from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.protos import Message
+from ngraph_ir.importers.tensorflow.frames import structure
+from ngraph_ir.importers.tensorflow.graph import CONTROL, PARAMETER, Body, Node, Nodes, Ref
+from ngraph_ir.importers.tensorflow.registry import tf_op
+from ngraph_ir.importers.tensorflow.tensors import DataType, Tensor, shape_of
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# Before this version of GraphDef, a placeholder's empty shape meant any shape.
+_SCALAR_PLACEHOLDERS = 22
+
+
+class _Function(NamedTuple):
+    """The value of an attribute that names a function."""
+
+    name: str
+    attributes: dict[str, Any]
+
+
+def read_graph(graph_def: Message) -> Nodes:
+    reader = _Reader(graph_def)
+    for proto in graph_def.node:
+        node = reader.node(proto, proto.name, [Ref.parse(name) for name in proto.input], {})
+        is_old = graph_def.versions.producer < _SCALAR_PLACEHOLDERS
+        if node.op == "Placeholder" and is_old and node.attributes.get("shape") == ():
+            node = replace(node, attributes={**node.attributes, "shape": None})
+        reader.expand(node, 0)
+    structure(reader.nodes)
+    return reader.nodes
+
+
+class _Reader:
+    def __init__(self, graph_def: Message) -> None:
+        self.nodes: Nodes = {}
+        self._library = {each.signature.name: each for each in graph_def.library.function}
+        self._tensors: dict[tuple[str, str], Mapping[str, Any]] = {}
+        self._sizes: dict[str, int] = {}
+        self._taken = {proto.name for proto in graph_def.node}
+
+    def node(self, proto: Message, name: str, refs: Sequence[Ref], bound: dict[str, Any]) -> Node:
+        attributes = {
+            key: _attribute(value, bound) for key, value in proto.attr.items() if key[:1] != "_"
+        }
+        inputs = tuple(ref for ref in refs if ref.port != CONTROL)
+        return Node(name, proto.op, inputs, tuple(r for r in refs if r.port == CONTROL), attributes)
+
+    def expand(self, node: Node, depth: int) -> None:
+        """Adds a node, with the functions that it calls."""
+        given, op = node.attributes, node.op.removeprefix("Stateless")
+        if node.op in _CALLS or node.op in self._library:
+            function = given.get("f") if node.op in _CALLS else _Function(node.op, dict(given))
+            body = self._inline(function, node.name, node.inputs, node.controls, depth)
+            controls = node.controls + body.controls
+            node = Node(node.name, "IdentityN", body.results, controls, is_inlined=node.is_inlined)
+        elif op in ("If", "Case"):
+            sides = {"else": given.get("else_branch"), "then": given.get("then_branch")}
+            branches = sides.items() if op == "If" else enumerate(given.get("branches", []))
+            bodies = tuple(
+                self._inline(function, f"{node.name}/{side}", node.inputs[1:], (), depth)
+                for side, function in branches
+            )
+            if len({len(body.results) for body in bodies}) != 1 or not node.inputs:
+                raise ModelFileError(f"the branches of the node {node.name!r} do not fit it")
+            node = replace(node, op="Case", attributes={"by_truth": op == "If"}, bodies=bodies)
+        elif op == "While":
+            parameters = tuple(Ref(f"{node.name}:carry{k}") for k in range(len(node.inputs)))
+            for ref in parameters:
+                self._add(Node(ref.node, PARAMETER))
+            bodies = tuple(
+                self._inline(given.get(part), f"{node.name}/{part}", parameters, (), depth)
+                for part in ("cond", "body")
+            )
+            if [len(body.results) for body in bodies] != [1, len(parameters)]:
+                raise ModelFileError(f"the functions of the loop {node.name!r} do not fit it")
+            node = replace(node, op=op, attributes={}, bodies=bodies, parameters=parameters)
+        self._add(node)
+
+    def _add(self, node: Node) -> None:
+        if self.nodes.setdefault(node.name, node) is not node:
+            raise ModelFileError(f"the graph has two nodes named {node.name!r}")
+
+    def _definition(self, name: str) -> Message:
+        if name not in self._library:
+            raise ModelFileError(f"the function {name!r} is missing from the graph's library")
+        return self._library[name]
+
+    def _size(self, name: str, depth: int) -> int:
+        """How many nodes a call makes, so that too many are refused before any is made."""
+        limits.require_nesting(depth + 1)
+        if name not in self._sizes:
+            protos = self._definition(name).node_def
+            called = [proto.op for proto in protos]
+            for proto in protos:
+                for value in proto.attr.values():
+                    called += [value.func.name, *(each.name for each in value.list.func)]
+            inner = (self._size(each, depth + 1) for each in called if each in self._library)
+            self._sizes[name] = len(protos) + sum(inner)
+        return self._sizes[name]
+
+    def _inline(
+        self, function: Any, scope: str, given: Sequence[Ref], after: tuple[Ref, ...], depth: int
+    ) -> Body:
+        if not isinstance(function, _Function):
+            raise ModelFileError(f"the node {scope!r} names no function")
+        if len(self.nodes) + self._size(function.name, depth) > limits.MAX_NODES:
+            raise ModelFileError(f"the model expands to more than {limits.MAX_NODES} nodes")
+        definition = self._definition(function.name)
+        arguments = [argument.name for argument in definition.signature.input_arg]
+        if len(arguments) != len(given):
+            raise ModelFileError(
+                f"the node {scope!r} gives {len(given)} inputs to the function {function.name!r}, "
+                f"which takes {len(arguments)}"
+            )
+        ops = {proto.name: proto.op for proto in definition.node_def}
+        while any(f"{scope}/{name}" in self._taken for name in (*arguments, *ops)):
+            scope += "'"
+        self._taken.update(f"{scope}/{name}" for name in (*arguments, *ops))
+
+        def ref(text: str) -> Ref:
+            """From `^node`, `argument` or `node:output:position`."""
+            if text.startswith("^"):
+                return Ref(f"{scope}/{text[1:]}", CONTROL)
+            name, output, position, *_ = *text.split(":"), "", ""
+            names = tf_op.output_names.get(ops.get(name, ""), ())
+            first = names.index(output) if output in names else 0
+            return Ref(f"{scope}/{name}", first + (int(position) if position.isdecimal() else 0))
+
+        for name, value in zip(arguments, given, strict=True):
+            self._add(Node(f"{scope}/{name}", "Identity", (value,), after, is_inlined=True))
+        for proto in definition.node_def:
+            refs = [ref(text) for text in proto.input]
+            key = function.name, proto.name
+            if key in self._tensors:
+                controls = tuple(refs)
+                node = Node(f"{scope}/{proto.name}", "Const", (), controls, self._tensors[key])
+            else:
+                node = self.node(proto, f"{scope}/{proto.name}", refs, function.attributes)
+                if node.op == "Const" and not function.attributes:
+                    self._tensors[key] = node.attributes
+            self.expand(replace(node, is_inlined=True), depth + 1)
+        results = (definition.ret.get(each.name, "") for each in definition.signature.output_arg)
+        controls = tuple(ref(f"^{name}") for name in sorted(definition.control_ret.values()))
+        return Body(tuple(map(ref, results)), controls)
+
+
+def _attribute(value: Message, bound: dict[str, Any]) -> Any:
+    """As a plain value. `bound` has the attributes of the call that this node is part of."""
+    kind = value.WhichOneof("value")
+    if kind == "list":
+        fields = value.list.ListFields()
+        return [_item(field.name, item, bound) for field, items in fields for item in items]
+    return None if kind is None else _item(kind, getattr(value, kind), bound)
+
+
+def _item(kind: str, item: Any, bound: dict[str, Any]) -> Any:
+    if kind == "func":
+        return _Function(item.name, {key: _attribute(v, bound) for key, v in item.attr.items()})
+    if kind == "s":
+        return item.decode(errors="replace")
+    readers = {"type": DataType, "shape": shape_of, "tensor": Tensor, "placeholder": bound.get}
+    return readers[kind](item) if kind in readers else item  # type: ignore[operator]
