@@ -41,7 +41,7 @@ class Contents:
 def recognises(source: object) -> bool:
     """Whether a path or a message is in one of TensorFlow's formats."""
     if not isinstance(source, str | os.PathLike):
-        return protos.message_type(source) in _KINDS
+        return _kind(source) is not None
     file = _graph_file(Path(source))
     if file != Path(source):
         return True
@@ -50,16 +50,12 @@ def recognises(source: object) -> bool:
 
 def read(source: object, signature: str | None = None, checkpoint: object = None) -> Contents:
     file = _graph_file(Path(source)) if isinstance(source, str | os.PathLike) else None
-    if file is None:
-        kind = protos.message_type(source)
-    elif file.suffix == ".meta" and not file.exists() and file != Path(str(source)):
+    if file and file.suffix == ".meta" and not file.exists() and file != Path(str(source)):
         raise ModelFileError(
             f"{source} is a checkpoint without a graph, since there is no {file.name}\n"
             "  hint: load the graph's file, and pass checkpoint="
         )
-    else:
-        kind = _kind(file) if file.is_file() else None
-    kind = kind if kind in _KINDS else "GraphDef"
+    kind = _kind(file or source) or "GraphDef"
     message = SCHEMA.read(kind, file or source)
     if kind == "SavedModel":
         message = _serving_graph(message)
@@ -107,9 +103,14 @@ def _prefix(path: Path) -> Path:
     return Path(_CHECKPOINT_SUFFIX.sub("", str(path)))
 
 
-def _kind(file: Path) -> str | None:
-    """Which message a file holds, told by how it begins."""
-    head = protos.read_file(file, HEAD_BYTES)
+def _kind(source: object) -> str | None:
+    """Which message `source` is or holds. A file or bytes tell that by how they begin."""
+    if isinstance(source, Path):
+        head = protos.read_file(source, HEAD_BYTES)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        head = bytes(source[:HEAD_BYTES])
+    else:
+        return kind if (kind := protos.message_type(source)) in _KINDS else None
     if protos.is_text(head):
         return _KINDS_BY_TEXT_FIELD.get(protos.first_text_field(head) or "")
     outer = list(protos.wire_fields(head))

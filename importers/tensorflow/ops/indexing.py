@@ -100,9 +100,7 @@ def _register_segments(kind: str, reduction: str) -> None:
         """What has a negative id is left out: it goes to a row that is then cut off."""
         low, high = extremes(x.dtype)
         if is_float(x.dtype):
-            import ml_dtypes
-
-            high = ml_dtypes.finfo(x.dtype).max
+            high = float(np.nextafter(x.dtype.type(high), x.dtype.type(0)))
             low = -high
         start = {"add": 0, "mul": 1, "max": low, "min": high}[reduction]
         item = ps.shape(x)[ps.rank(ids) :]

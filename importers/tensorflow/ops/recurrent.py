@@ -75,7 +75,7 @@ def _block_lstm(order: str, default_bias: float, default_clip: float) -> Callabl
 
         def step(state: tuple[Op, Op], item: Op) -> tuple[tuple[Op, Op], tuple[Op, ...]]:
             options = order, forget_bias, cell_clip, use_peephole
-            results = _lstm_step(ps.named(item), *state, weights, *options)
+            results = _lstm_step(ps.named(item), state[0], state[1], weights, *options)
             return (results[1], results[6]), results
 
         steps = ps.labelled(x, ["POS_time", *x.axes.names[1:]])
