@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ngraph_ir.importers.calling import Calls
-from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.inputs import Placeholders, described, require_fit
 from ngraph_ir.importers.net import Input, Net, nested_nodes
 from ngraph_ir.importers.positional import supported
@@ -158,6 +158,8 @@ class Model:
         return arrays
 
     def _array(self, name: str, value: Any) -> Array:
+        if value is None:
+            raise UnsupportedError(f"the input {self._net.label(name)!r} cannot be left empty")
         declared, given = self._net.inputs.get(name, Input()), self._given.get(name)
         if given is None and declared.dtype is not None:
             supported(declared.dtype)

@@ -11,6 +11,7 @@ from onnx import FunctionProto, TypeProto, defs, helper
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.net import Node, Subnet
 from ngraph_ir.importers.onnx.reading import Context, Reader
+from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import Entry
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
@@ -77,3 +78,9 @@ def _type(x: Any) -> TypeProto:
     if not isinstance(x, Op):
         return TypeProto()
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.axes.lengths)
+
+
+def expanded_ops() -> list[str]:
+    """The ops that have no entry, but a function body in the installed package."""
+    names = {each.name for each in defs.get_all_schemas() if each.name not in onnx_op.entries}
+    return sorted(name for name in names if expansion(name, defs.onnx_opset_version()))

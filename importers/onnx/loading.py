@@ -14,15 +14,17 @@ from ngraph_ir.importers.net import Net
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_BYTES = bytes | bytearray | memoryview
 _FIRST_TEXT_FIELDS = ("ir_version", "producer_name", "opset_import")
 
 
 def recognises(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
+    if isinstance(source, _BYTES):
+        head = bytes(source[: protos.HEAD_BYTES])
+    elif isinstance(source, str | os.PathLike) and Path(source).is_file():
+        head = protos.read_file(source, protos.HEAD_BYTES)
+    else:
         return protos.message_type(source) == "ModelProto"
-    if Path(source).is_dir():
-        return any(Path(source).glob("*.onnx"))
-    head = protos.read_file(source, protos.HEAD_BYTES) if Path(source).is_file() else b""
     if protos.is_text(head):
         return protos.first_text_field(head) in _FIRST_TEXT_FIELDS
     # A model begins with its IR version, and then its producer, domain, version, text or graph.
@@ -50,38 +52,27 @@ def _read(source: Any) -> Net:
         raise ModelError(
             f"ONNX models need the package {error.name}\n  hint: pip install 'ngraph-ir[onnx]'"
         ) from None
-    path = _model_file(Path(source)) if isinstance(source, str | os.PathLike) else None
-    model = source if path is None else _parse(path)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    origin = f"the ONNX model {path}" if path else "the ONNX model"
+    model = source
+    if path or isinstance(source, _BYTES):
+        model = _parse(protos.read_file(path) if path else bytes(source), origin)
     if not model.graph.output:
-        raise ModelFileError(
-            f"{path or 'the model'} has no graph with outputs; it may be truncated"
-        )
+        raise ModelFileError(f"{origin} has no graph with outputs; it may be truncated")
     return read_model(model, path)
 
 
-def _model_file(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    found = sorted(path.glob("*.onnx"))
-    if len(found) != 1:
-        names = ", ".join(each.name for each in found)
-        raise ModelFileError(f"{path} holds {len(found)} ONNX models\n  hint: name one of {names}")
-    return found[0]
-
-
-def _parse(path: Path) -> ModelProto:
+def _parse(data: bytes, origin: str) -> ModelProto:
     from google.protobuf import message, text_format
     from onnx import ModelProto
 
-    data = protos.read_file(path)
-    protos.require_content(data[: protos.HEAD_BYTES], str(path))
     try:
         if protos.is_text(data):
             return text_format.Parse(data.decode("utf-8-sig"), ModelProto())
         return ModelProto.FromString(data)
     except RecursionError:
-        raise ModelFileError(f"the messages of {path} are nested too deeply") from None
+        raise ModelFileError(f"the messages of {origin} are nested too deeply") from None
     except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
         is_cut = not protos.is_text(data) and any(f.missing for f in protos.wire_fields(data))
         fault = "is truncated" if is_cut else "is damaged, truncated or nested too deeply"
-        raise ModelFileError(f"the ONNX model {path} {fault}: {error}") from None
+        raise ModelFileError(f"{origin} {fault}: {error}") from None
