@@ -31,6 +31,12 @@ def scalar_call(kind: str) -> list[float]:
     return [total / calls for total in timeit.repeat("f(a, b)", globals=names, number=calls)]
 
 
+def peak_gflops(threads: int) -> float:
+    from ngraph_ir.transformers.cpu import peaks, targets
+
+    return peaks.peak_gflops(targets.choose_target(None), threads)
+
+
 def _chain(library: ModuleType, x: Any, choices: list[int]) -> Any:
     """One op for each choice. Values stay near 1, and rounding errors die out."""
     links = [library.tanh, lambda y: y * 0.75, lambda y: y + x, library.sin, lambda y: 0.5 - y]
@@ -126,6 +132,6 @@ def graph_memory(kind: str, count: int) -> list[int]:
 
 if __name__ == "__main__":
     choose_transformer()
-    functions = scalar_call, chain_compile, lstm_compile, call_memory, graph_memory
+    functions = scalar_call, peak_gflops, chain_compile, lstm_compile, call_memory, graph_memory
     probes = {f.__name__: f for f in functions}
     print(json.dumps(probes[sys.argv[1]](*json.loads(sys.argv[2]))))

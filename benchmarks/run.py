@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,27 +16,24 @@ from harness import machine, report
 from harness.agreement import UnequalResultsError
 from harness.contest import Schedule, run_contest
 from harness.engines import DEFAULT_ENGINES, ENGINES
-from harness.overheads import OVERHEADS
+from harness.overheads import peak_gflops
 from harness.processes import Launcher, Worker, WorkerError
-from harness.workload import WORKLOADS, Case, select_cases
+from harness.selection import NAMES_HELP, Selection, select
+from harness.suite import NEAR_PEAK
+from harness.summary import summarise
 
 
-def parse_options() -> tuple[argparse.Namespace, list[Case], list[str]]:
-    """The options, the cases to time and the overheads to measure."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add(
-        "names",
-        nargs="*",
-        metavar="NAME",
-        help=f"a workload ({', '.join(WORKLOADS)}, or the path of a workload file), optionally "
-        f"with :SIZE, or an overhead ({', '.join(OVERHEADS)}); by default all",
+def parse_options() -> tuple[argparse.Namespace, Selection]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=NAMES_HELP, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="what to measure; see below")
     add("--engines", nargs="+", choices=ENGINES, default=DEFAULT_ENGINES)
     add("--transformer", help="the transformer that ngraph_ir uses, in place of its default")
     add("--threads", type=int, default=len(machine.usable_cpus()), help="by default one per CPU")
-    add("--rounds", type=int, default=15, help="how many turns each engine has at each case")
-    add("--seconds", type=float, default=0.2, help="the timed length of one turn")
+    add("--rounds", type=int, default=15, help="the most turns that an engine has at a case")
+    add("--seconds", type=float, default=0.05, help="the timed length of one turn")
     add("--json", type=Path, metavar="FILE", help="also write every measurement to this file")
     options = parser.parse_args()
 
@@ -45,50 +43,54 @@ def parse_options() -> tuple[argparse.Namespace, list[Case], list[str]]:
         parser.error("--rounds must be at least 2, and --seconds above 0")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
-    names = options.names or [*WORKLOADS, *OVERHEADS]
     try:
-        cases = [case for name in names if name not in OVERHEADS for case in select_cases(name)]
+        return options, select(options.names)
     except ValueError as error:
         parser.error(str(error))
-    return options, cases, [name for name in names if name in OVERHEADS]
 
 
 def main() -> int:
-    options, cases, overheads = parse_options()
+    options, selection = parse_options()
+    started = time.monotonic()
     schedule = Schedule(options.rounds, options.seconds)
     # Children inherit this, and it is the only limit on threads that every engine obeys.
     os.sched_setaffinity(0, machine.usable_cpus()[: options.threads])
     setting = machine.describe() | asdict(schedule) | {"transformer": options.transformer}
-    contests, figures, failures = [], [], []
+    contests, figures, failures, peaks = [], [], [], []
 
     with tempfile.TemporaryDirectory(prefix="ngraph-bench-") as scratch:
         launcher = Launcher(Path(scratch), options.threads, options.transformer)
         workers = [Worker(engine, launcher) for engine in dict.fromkeys(options.engines)]
         try:
-            for case in cases:
-                report.progress(case.label)
+            for case in selection.cases:
+                report.progress(case.label, time.monotonic() - started)
                 try:
                     contests.append(run_contest(case, workers, schedule))
+                    # One reading could fall in a slow moment, and flatter every share of it.
+                    if case.float_operations and (not peaks or case.label in NEAR_PEAK):
+                        peaks.append(peak_gflops(launcher))
                 except (UnequalResultsError, WorkerError) as error:
                     failures.append(f"{case.label} was not timed: {error}")
         finally:
             for worker in workers:
                 worker.close()
-        for name in overheads:
-            report.progress(name)
+        for name, measure in selection.measurements.items():
+            report.progress(name, time.monotonic() - started)
             try:
-                figures += OVERHEADS[name](launcher)
-            except WorkerError as error:
+                figures += measure(launcher)
+            except (UnequalResultsError, WorkerError) as error:
                 failures.append(f"{name} was not measured: {error}")
 
-    report.show(setting, contests, figures, failures)
+    peak = max(peaks, default=None)
+    record = {
+        "setting": setting | {"peak_gflops": peak},
+        "workloads": [contest.as_json() for contest in contests],
+        "summary": [figure.as_json() for figure in summarise(contests, peak)],
+        "overheads": [figure.as_json() for figure in figures],
+        "failures": failures,
+    }
+    report.show(record)
     if options.json:
-        record = {
-            "setting": setting,
-            "workloads": [contest.as_json() for contest in contests],
-            "overheads": [asdict(figure) for figure in figures],
-            "failures": failures,
-        }
         options.json.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     return 1 if failures else 0
 

@@ -14,7 +14,7 @@ from harness.workload import Case, Results, Step
 # The second call shows that the first one's updates are used.
 CHECKED_CALLS = 2
 # The part of a turn that is run first, untimed, to wake threads and fill the caches.
-WARM_UP = 0.25
+WARM_UP = 0.3
 
 
 class Session:
@@ -29,7 +29,7 @@ class Session:
         self.step = None
         self.engine.reset()
         gc.collect()
-        self.step = step = case.build(self.engine.builder)
+        self.step = step = case.build(self.engine.builder, case.make_data())
         for _ in range(CHECKED_CALLS):
             output = step.run()
         return {name: np.array(value) for name, value in step.results(output).items()}
@@ -40,7 +40,7 @@ class Session:
         while (per_call := self._time(self.calls)) * self.calls < seconds / 2:
             self.calls *= 2
         self.calls = max(1, round(seconds / per_call))
-        if self.step and self.step.wait:
+        if self.step and self.step.wait and self.calls > 1:
             best = {False: np.inf, True: np.inf}
             for self.waits_each_call in [False, True] * 3:
                 best[self.waits_each_call] = min(best[self.waits_each_call], self.take_turn())

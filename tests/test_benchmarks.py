@@ -6,6 +6,7 @@ import subprocess
 import sys
 from itertools import groupby
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -133,3 +134,99 @@ def test_agreement_allows_rounding_and_nothing_else(monkeypatch, wrong):
     require_agreement({"a": right, "b": {"y": right["y"] * (1 + 1e-6)}})
     with pytest.raises(UnequalResultsError):
         require_agreement({"a": right, "b": right, "c": wrong})
+
+
+@pytest.fixture
+def contests(monkeypatch):
+    """Makes a contest of each case of some names, with the ratio that `ratio_of` gives a label."""
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    from harness.contest import Contest, Timing
+    from harness.selection import select
+
+    def make(names, ratio_of):
+        ours = Timing([0.98, 0.98, 1, 1.02, 1.02])
+        return [
+            Contest(case, {"ngraph_ir": ours, "jax": Timing([ratio_of(case.label)] * 5)})
+            for case in select(names).cases
+        ]
+
+    return make
+
+
+def test_a_mean_counts_each_workload_once_and_is_judged_only_when_whole(contests):
+    from harness.summary import summarise
+
+    def ratio_of(label):
+        return 256 if label.startswith("gru") else 0.99 if label == "matmul:large" else 1
+
+    table, bold, losses, share = summarise(contests(["table", "matmul:large"], ratio_of), 20)
+    assert (table.value, table.verdict) == (pytest.approx(2), "met")
+    assert (bold.value, bold.verdict) == (1, "MISSED")
+    assert losses.value == 0
+    assert (share.value, share.verdict) == (pytest.approx(100 * 2 * 2048**3 / 20e9), "met")
+
+    part, losses = summarise(contests(["gru"], lambda label: 0.97), None)
+    assert (part.verdict, losses.value, losses.verdict) == (None, 4, "MISSED")
+
+
+def test_names_select_parts_and_nothing_twice(contests):
+    from harness.selection import select
+
+    chosen = select(["mlp", "mlp:awkward", "peak_memory:tiny:awkward", "import_time"])
+    assert [case.label for case in chosen.cases] == ["mlp:standard", "mlp:awkward"]
+    assert list(chosen.measurements) == ["peak_memory:tiny:awkward", "import_time"]
+    assert "first_result:resnet50:standard" in select([]).measurements
+
+
+def test_the_chart_has_a_bar_for_each_ratio_and_the_table_marks_ties(contests):
+    import chart
+
+    ratios = {"mlp:standard": 4, "mlp:awkward": 0.5, "tiny:standard": 1.01}
+    found = [contest.as_json() for contest in contests(list(ratios), ratios.get)]
+    bars = ElementTree.fromstring(chart.svg(found)).findall("{*}rect")[-3:]
+    (gain_x, gain), (loss_x, loss), _ = ((int(b.get("x")), int(b.get("width"))) for b in bars)
+    assert gain == pytest.approx(2 * loss, abs=2) and loss_x + loss == gain_x
+
+    setting = {"cpu": "Z", "threads": 2, "rounds": 5, "versions": {}}
+    setting |= {"peak_gflops": None, "transformer": None}
+    empty = {key: [] for key in ("summary", "overheads", "failures")}
+    text = chart.markdown({"setting": setting, "workloads": found, **empty})
+    rows = [line.split("|") for line in text.splitlines() if "(jax)" in line]
+    assert [(row[1].strip(), row[-2].strip()) for row in rows] == [
+        ("tiny:standard", "tie: 1.01 (jax)"),
+        ("**mlp:standard**", "4.00 (jax)"),
+        ("**mlp:awkward**", "LOSS: 0.50 (jax)"),
+    ]
+
+
+COSTLY = """
+import os, time
+from pathlib import Path
+import numpy as np
+from harness.workload import Step
+
+SIZES = {"only": {}}
+
+def make_data(rng):
+    return None
+
+def with_ngraph_ir(data):
+    np.ones(40 * 2**17)
+    with Path(__file__).with_name("starts").open("a") as log:
+        print(os.environ["NGRAPH_NUM_THREADS"], os.environ["NGRAPH_CACHE_DIR"], file=log)
+    return Step(lambda: time.sleep(0.001), lambda _: {"y": np.ones(1)})
+"""
+
+
+@pytest.mark.slow
+def test_costs_are_measured_in_the_settings_that_they_name(bench, tmp_path):
+    (tmp_path / "costly.py").write_text(COSTLY)
+    done = bench("contention:costly.py", "first_result:costly.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    starts = [line.split() for line in (tmp_path / "starts").read_text().splitlines()]
+    threads, caches = zip(*starts, strict=True)
+    assert threads[:2] == ("1", "2")
+    assert caches[::2] == caches[1::2] and len(set(caches)) == 4
+    *_, empty, warm = record(tmp_path)["overheads"]
+    # The workload holds 40 MiB for a moment.
+    assert all(39 < run["peak_bytes"] / 2**20 < 50 for run in empty["readings"] + warm["readings"])

@@ -1,6 +1,8 @@
 """One case in several engines: compare the results, then time the engines in turn."""
 
+import math
 import statistics
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,9 @@ from harness.agreement import require_agreement
 from harness.engines import ENGINES, OURS
 from harness.processes import Worker, WorkerError
 from harness.workload import Case
+
+# A case whose calls outlast a turn stops early, but not before this many rounds.
+FEWEST_ROUNDS = 7
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,26 @@ class Contest:
             return None
         return self.timings[self.fastest_peer].median / self.timings[OURS].median
 
+    @property
+    def noise(self) -> float | None:
+        """The uncertainty of the ratio, as a fraction."""
+        if self.ratio is None:
+            return None
+        return math.hypot(self.timings[OURS].spread, self.timings[self.fastest_peer].spread)
+
+    @property
+    def outcome(self) -> str | None:
+        if self.ratio is None:
+            return None
+        return "tie" if abs(self.ratio - 1) <= self.noise else "win" if self.ratio > 1 else "loss"
+
+    @property
+    def gflops(self) -> float | None:
+        """Our rate, where the workload counts its operations."""
+        if OURS not in self.timings or not self.case.float_operations:
+            return None
+        return self.case.float_operations / self.timings[OURS].median / 1e9
+
     def as_json(self) -> dict[str, Any]:
         return {
             "name": self.case.label,
@@ -60,6 +85,9 @@ class Contest:
             },
             "fastest_peer": self.fastest_peer,
             "ratio": self.ratio,
+            "noise": self.noise,
+            "outcome": self.outcome,
+            "gflops": self.gflops,
         }
 
 
@@ -72,7 +100,10 @@ def run_contest(case: Case, workers: list[Worker], schedule: Schedule) -> Contes
     for worker in workers:
         worker.request("calibrate", schedule.seconds_per_turn)
     samples: dict[str, list[float]] = {worker.engine: [] for worker in workers}
+    deadline = time.monotonic() + 2 * schedule.rounds * schedule.seconds_per_turn * len(workers)
     for index in range(schedule.rounds):
+        if index >= FEWEST_ROUNDS and time.monotonic() > deadline:
+            break
         first = index % len(workers)
         for worker in workers[first:] + workers[:first]:
             samples[worker.engine].append(worker.request("take_turn"))

@@ -14,11 +14,19 @@ def usable_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
+def _processor() -> str:
+    """A virtual machine may give a vague name, so the numbers that tell the design are added."""
+    text = Path("/proc/cpuinfo").read_text()
+    fields = dict(re.findall(r"^(.+?)[ \t]*: (.*)", text, re.MULTILINE))
+    facts = [f"{key} {fields[key]}" for key in ("cpu family", "model") if key in fields]
+    facts += [flag for flag in ("avx2", "avx512f") if flag in fields.get("flags", "").split()][-1:]
+    return ", ".join([fields.get("model name", platform.machine()), *facts])
+
+
 def describe() -> dict[str, Any]:
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     versions = {name: found.version for name in PACKAGES for found in distributions(name=name)}
     return {
-        "cpu": model[1] if model else platform.machine(),
+        "cpu": _processor(),
         "threads": len(usable_cpus()),
         "versions": {"Python": platform.python_version(), **versions},
     }

@@ -2,33 +2,25 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from harness.figures import MEBIBYTE, Figure
 from harness.processes import BENCHMARKS, Launcher
 
 IMPORT_RUNS = 11
 SHORT_CHAIN, LONG_CHAIN = 10_000, 100_000
 SHORT_LOOP, LONG_LOOP, LOOP_RUNS = 10, 1_000, 3
 CALLS, GRAPHS = 100_000, 1_000
-MEBIBYTE = 2**20
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A measured value, the most that it should be, and the raw readings behind it."""
-
-    name: str
-    value: float
-    unit: str
-    target: float | None
-    detail: str
-    readings: Any
 
 
 def _probe(launcher: Launcher, name: str, *arguments: object) -> Any:
     return json.loads(launcher.output_of(BENCHMARKS / "probe.py", name, json.dumps(arguments)))
+
+
+def peak_gflops(launcher: Launcher) -> float:
+    """The rate of float32 multiply-adds on all the threads."""
+    return _probe(launcher, "peak_gflops", launcher.threads)
 
 
 def scalar_call(launcher: Launcher) -> Iterator[Figure]:

@@ -27,15 +27,16 @@ class WorkerError(Exception):
 
 @dataclass(frozen=True)
 class Launcher:
-    """Starts Python with a set number of threads and an empty ngraph_ir kernel cache."""
+    """Starts Python with a set number of threads. Without `cache`, the kernel cache is empty."""
 
     scratch: Path
     threads: int
     transformer: str | None
+    cache: Path | None = None
 
     def start(self, *arguments: str | Path, **options: Any) -> subprocess.Popen[str]:
         environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(self.threads))
-        environment["NGRAPH_CACHE_DIR"] = tempfile.mkdtemp(dir=self.scratch)
+        environment["NGRAPH_CACHE_DIR"] = str(self.cache or tempfile.mkdtemp(dir=self.scratch))
         environment["JAX_PLATFORMS"] = "cpu"
         # A pool of compiler processes might still be starting while PyTorch is timed.
         environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"

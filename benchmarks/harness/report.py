@@ -1,4 +1,4 @@
-"""A run's measurements as tables."""
+"""A run's record, as `run.py --json` writes it, in tables."""
 
 import shutil
 from typing import Any
@@ -7,62 +7,91 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from harness.contest import Contest, Timing
 from harness.engines import ENGINES
-from harness.overheads import Figure
+from harness.suite import BOLD, TABLE, workload_of
+
+Record = dict[str, Any]
 
 
-def progress(name: str) -> None:
-    Console(stderr=True).print(f"measuring {name}", style="dim", markup=False, highlight=False)
+def progress(name: str, elapsed: float) -> None:
+    line = f"{elapsed:4.0f} s  measuring {name}"
+    Console(stderr=True).print(line, style="dim", markup=False, highlight=False)
 
 
-def show(
-    setting: dict[str, Any], contests: list[Contest], figures: list[Figure], failures: list[str]
-) -> None:
+def show(record: Record) -> None:
     # Output that goes to a file has room for whole rows.
-    console = Console(markup=False, highlight=False, width=shutil.get_terminal_size((160, 0))[0])
-    transformer = setting["transformer"] or "default"
-    console.print(f"\n{setting['cpu']}; threads: {setting['threads']}; transformer: {transformer}")
-    console.print(", ".join(f"{name} {version}" for name, version in setting["versions"].items()))
-    if contests:
-        console.print(_contest_table(contests))
-        console.print(
-            f"Time per call: the median of {setting['rounds']} alternating rounds, ± half their "
-            "interquartile range. Above 1, the ratio favours ngraph_ir."
-        )
-    if figures:
-        console.print(_figure_table(figures))
-    for failure in failures:
+    console = Console(markup=False, highlight=False, width=shutil.get_terminal_size((200, 0))[0])
+    console.print()
+    for part in parts(record):
+        console.print(part)
+    for failure in record["failures"]:
         console.print(failure, style="red", soft_wrap=True)
 
 
-def _contest_table(contests: list[Contest]) -> Table:
-    engines = [name for name in ENGINES if any(name in contest.timings for contest in contests)]
+def parts(record: Record) -> list[str | Table]:
+    """The paragraphs and the tables, which are drawn as Markdown."""
+    setting = record["setting"]
+    found: list[str | Table] = [_describe(setting)]
+    if record["workloads"]:
+        found += [
+            _contest_table(in_order(record["workloads"]), setting["peak_gflops"]),
+            f"Time per call: the median of up to {setting['rounds']} alternating rounds, ± half "
+            "their interquartile range. Above 1, the ratio favours ngraph_ir. It is a tie if it is "
+            "no further from 1 than the two spreads, added in quadrature.",
+        ]
+    return found + [_figure_table(record[key]) for key in ("summary", "overheads") if record[key]]
+
+
+def in_order(contests: list[Record]) -> list[Record]:
+    """The workloads of the table come first."""
+    places = {name: place for place, name in enumerate(TABLE)}
+    return sorted(contests, key=lambda each: places.get(workload_of(each["name"]), len(places)))
+
+
+def _describe(setting: Record) -> str:
+    facts = [setting["cpu"], f"threads: {setting['threads']}"]
+    if setting["peak_gflops"]:
+        facts.append(f"measured peak: {setting['peak_gflops']:.0f} GFLOP/s")
+    facts.append(f"transformer: {setting['transformer'] or 'default'}")
+    versions = ", ".join(f"{name} {version}" for name, version in setting["versions"].items())
+    return f"{'; '.join(facts)}.\n{versions}."
+
+
+def _contest_table(contests: list[Record], peak_gflops: float | None) -> Table:
+    engines = [name for name in ENGINES if any(name in each["seconds"] for each in contests)]
     table = Table("workload", box=box.MARKDOWN)
-    for heading in [*engines, "fastest peer / ours"]:
+    for heading in [*engines, "fastest peer / ours", *["ours of peak"] * bool(peak_gflops)]:
         table.add_column(heading, justify="right")
     for contest in contests:
-        times = [_time(contest.timings.get(engine)) for engine in engines]
-        ratio = f"{contest.ratio:.2f} ({contest.fastest_peer})" if contest.ratio else "-"
-        table.add_row(
-            contest.case.label, *times, ratio if len(contest.timings) > 1 else "unchecked"
-        )
+        name = contest["name"]
+        cells = [*(_time(contest["seconds"].get(engine)) for engine in engines), _ratio(contest)]
+        if peak_gflops:
+            cells.append(f"{contest['gflops'] / peak_gflops:.0%}" if contest["gflops"] else "-")
+        table.add_row(f"**{name}**" if workload_of(name) in BOLD else name, *cells)
     return table
 
 
-def _time(timing: Timing | None) -> str:
+def _time(timing: Record | None) -> str:
     if timing is None:
         return "-"
-    scale, unit = (1e6, "µs") if timing.median < 1e-3 else (1e3, "ms")
-    return f"{timing.median * scale:.2f} {unit} ±{timing.spread:.1%}"
+    scale, unit = (1e6, "µs") if timing["median"] < 1e-3 else (1e3, "ms")
+    return f"{timing['median'] * scale:.2f} {unit} ±{timing['spread']:.1%}"
 
 
-def _figure_table(figures: list[Figure]) -> Table:
-    table = Table("overhead", "measured", "target", "detail", box=box.MARKDOWN)
+def _ratio(contest: Record) -> str:
+    if contest["ratio"] is None:
+        return "-" if len(contest["seconds"]) > 1 else "unchecked"
+    mark = {"win": "", "tie": "tie: ", "loss": "LOSS: "}[contest["outcome"]]
+    return f"{mark}{contest['ratio']:.2f} ({contest['fastest_peer']})"
+
+
+def _figure_table(figures: list[Record]) -> Table:
+    table = Table("figure", "measured", "target", "detail", box=box.MARKDOWN)
     for figure in figures:
-        target = "-"
-        if figure.target is not None:
-            verdict = "met" if figure.value <= figure.target else "MISSED"
-            target = f"{figure.target:g} {figure.unit}: {verdict}"
-        table.add_row(figure.name, f"{figure.value:.2f} {figure.unit}", target, figure.detail)
+        value, unit, target = figure["value"], figure["unit"], "-"
+        if figure["verdict"]:
+            bound = "at least" if figure["more_is_better"] else "at most"
+            target = f"{bound} {figure['target']:g}: {figure['verdict']}"
+        measured = f"{value} {unit}" if isinstance(value, int) else f"{value:.2f} {unit}"
+        table.add_row(figure["name"], measured, target, figure["detail"])
     return table

@@ -56,7 +56,8 @@ def torch_sgd(problem: Problem, loss: Loss) -> Step:
         torch._foreach_add_(storage, gradients, alpha=-problem.learning_rate)
         return value
 
-    return Step(step, lambda value: problem.results(value.detach(), storage))
+    copied = sum(array.nbytes for array in problem.batch)
+    return Step(step, lambda value: problem.results(value.detach(), storage), copied_bytes=copied)
 
 
 def torch_compile_sgd(problem: Problem, loss: Loss) -> Step:

@@ -5,6 +5,7 @@
   same data.
 - `with_<engine>(data)`, giving a `Step`, for each engine that can run it (see `engines.py`).
   Each imports its own engine, so that no process loads another's threads.
+- Optionally `float_operations(**size)`, for a rate to set beside the machine's peak.
 """
 
 import importlib.util
@@ -29,11 +30,14 @@ class Step:
     """`run` is timed; `results` turns its output and the state into the values to compare.
 
     An asynchronous engine gives `wait`, which blocks until an output of `run` is ready.
+    `copied_bytes` is the size of the engine's own copies of the inputs, which its users would not
+    hold twice.
     """
 
     run: Callable[[], Any]
     results: Callable[[Any], Mapping[str, Any]]
     wait: Callable[[Any], object] | None = None
+    copied_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,16 @@ class Case:
     def defines(self, builder: str) -> bool:
         return builder in _load(self.path)
 
-    def build(self, builder: str) -> Step:
-        workload = _load(self.path)
-        return workload[builder](workload["make_data"](np.random.default_rng(0), **self.parameters))
+    @property
+    def float_operations(self) -> int | None:
+        count = _load(self.path).get("float_operations")
+        return count and count(**self.parameters)
+
+    def make_data(self) -> Any:
+        return _load(self.path)["make_data"](np.random.default_rng(0), **self.parameters)
+
+    def build(self, builder: str, data: Any) -> Step:
+        return _load(self.path)[builder](data)
 
 
 @cache

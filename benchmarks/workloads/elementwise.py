@@ -42,7 +42,7 @@ def with_torch(data: np.ndarray) -> Step:
         total = _total(torch, torch.sigmoid, x)
         return total.detach(), torch.autograd.grad(total, x)[0]
 
-    return Step(run, _results)
+    return Step(run, _results, copied_bytes=data.nbytes)
 
 
 def with_torch_compile(data: np.ndarray) -> Step:

@@ -4,7 +4,7 @@ import numpy as np
 
 from harness import pretrained
 
-SIZES = {"standard": {"batch": 1}, "batch": {"batch": 8}}
+SIZES = {"standard": {"batch": 1}, "awkward": {"batch": 3}}
 
 
 def make_data(rng: np.random.Generator, batch: int) -> pretrained.Data:

@@ -1,0 +1,68 @@
+"""What the names on the command line stand for."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from harness.contention import contention
+from harness.figures import Figure
+from harness.first_runs import first_result, peak_memory
+from harness.overheads import OVERHEADS
+from harness.processes import Launcher
+from harness.suite import GROUPS, START_LIMITS, TABLE, TRAINING, is_awkward
+from harness.workload import WORKLOADS, Case, select_cases
+
+# Each measurement of a case, and the workloads at whose standard lengths it is taken by default.
+COSTS = {
+    "first_result": (first_result, [*TRAINING, *START_LIMITS]),
+    "peak_memory": (peak_memory, TRAINING),
+    "contention": (contention, TABLE),
+}
+SECTIONS = {"workloads": WORKLOADS, "costs": COSTS, "overheads": OVERHEADS}
+
+NAMES_HELP = f"""names (by default all):
+  WORKLOAD[:SIZE]         {", ".join(WORKLOADS)}, or the path of a workload file
+  GROUP                   {", ".join(GROUPS)}
+  COST[:WORKLOAD[:SIZE]]  {", ".join(COSTS)}
+  OVERHEAD                {", ".join(OVERHEADS)}
+  all of one kind         {", ".join(SECTIONS)}"""
+
+
+@dataclass
+class Selection:
+    """The cases to time, and the other measurements by name. Nothing is there twice."""
+
+    cases: dict[Case, None] = field(default_factory=dict)
+    measurements: dict[str, Callable[[Launcher], Iterable[Figure]]] = field(default_factory=dict)
+
+    def add(self, name: str) -> None:
+        cost, _, selector = name.partition(":")
+        if name in SECTIONS:
+            for part in SECTIONS[name]:
+                self.add(part)
+        elif name in OVERHEADS:
+            self.measurements[name] = OVERHEADS[name]
+        elif cost in COSTS:
+            measure, workloads = COSTS[cost]
+            for case in _cases(selector) if selector else _standard_cases(workloads):
+                self.measurements[f"{cost}:{case.label}"] = partial(measure, case=case)
+        else:
+            self.cases |= dict.fromkeys(_cases(name))
+
+
+def select(names: list[str]) -> Selection:
+    selection = Selection()
+    for name in names or SECTIONS:
+        selection.add(name)
+    return selection
+
+
+def _cases(selector: str) -> list[Case]:
+    if selector not in GROUPS:
+        return select_cases(selector)
+    return [case for name in GROUPS[selector] if name in WORKLOADS for case in select_cases(name)]
+
+
+def _standard_cases(workloads: list[str]) -> list[Case]:
+    cases = [case for name in workloads if name in WORKLOADS for case in select_cases(name)]
+    return [case for case in cases if not is_awkward(case.label)]

@@ -1,0 +1,63 @@
+"""What a run's contests add up to."""
+
+from collections.abc import Iterator
+from statistics import geometric_mean
+
+from harness.contest import Contest
+from harness.engines import OURS
+from harness.figures import Figure
+from harness.suite import BOLD, NEAR_PEAK, TABLE, is_awkward, workload_of
+from harness.workload import WORKLOADS, select_cases
+
+
+def summarise(contests: list[Contest], peak_gflops: float | None) -> Iterator[Figure]:
+    ratios = {contest.case.label: contest.ratio for contest in contests if contest.ratio}
+    yield from mean_ratio("the table", TABLE, 1.4, ratios)
+    yield from mean_ratio("the rows in bold", BOLD, 1.25, ratios)
+    if ratios:
+        losses = [contest.case.label for contest in contests if contest.outcome == "loss"]
+        ties = sum(contest.outcome == "tie" for contest in contests)
+        lowest = min(ratios, key=ratios.get)
+        detail = f"of {len(ratios)}; ties: {ties}; lowest ratio: {ratios[lowest]:.2f}, {lowest}"
+        yield Figure("cases lost beyond the noise", len(losses), "cases", 0, detail, losses)
+    for contest in contests:
+        if contest.case.label in NEAR_PEAK and contest.gflops and peak_gflops:
+            name = f"share of the peak, {contest.case.label}"
+            detail = f"{contest.gflops:.0f} of {peak_gflops:.0f} GFLOP/s"
+            share, noise = 100 * contest.gflops / peak_gflops, contest.timings[OURS].spread
+            yield Figure(name, share, "%", 85, detail, None, more_is_better=True, noise=noise)
+
+
+def mean_ratio(
+    title: str, workloads: list[str], target: float, ratios: dict[str, float]
+) -> Iterator[Figure]:
+    """A mean that lacks some of its cases is not judged against the target."""
+    present = {label: ratio for label, ratio in ratios.items() if workload_of(label) in workloads}
+    if not present:
+        return
+    details = [
+        f"{kind} lengths: {_mean_of_workloads(part):.2f}"
+        for kind, awkward in (("standard", False), ("awkward", True))
+        if (part := {k: v for k, v in present.items() if is_awkward(k) == awkward})
+    ]
+    is_whole = all(
+        name in WORKLOADS and all(case.label in present for case in select_cases(name))
+        for name in workloads
+    )
+    yield Figure(
+        f"geometric mean of the ratios over {title if is_whole else f'part of {title}'}",
+        _mean_of_workloads(present),
+        "times",
+        target if is_whole else None,
+        "; ".join(details),
+        present,
+        more_is_better=True,
+    )
+
+
+def _mean_of_workloads(ratios: dict[str, float]) -> float:
+    """Each workload counts once, however many sizes it has."""
+    return geometric_mean(
+        geometric_mean(ratio for label, ratio in ratios.items() if workload_of(label) == name)
+        for name in dict.fromkeys(map(workload_of, ratios))
+    )
