@@ -17,7 +17,32 @@ def private_kernel_cache(tmp_path_factory):
     os.environ["NGRAPH_CACHE_DIR"] = str(shared / "kernels")
 
 
-@pytest.fixture(params=["numpy", "cpu"])
+def pytest_addoption(parser):
+    text = "test the gpu transformer in place of the others, on an emulated card or a real one"
+    parser.addoption("--gpu", choices=["emulated", "real"], help=text)
+
+
+def pytest_collection_modifyitems(config, items):
+    """The tests that use a card run with --gpu, and no others do."""
+
+    def uses_card(item):
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        return chosen.get("transformer_factory") == "gpu" or item.get_closest_marker("gpu")
+
+    items[:] = [item for item in items if bool(uses_card(item)) == bool(config.option.gpu)]
+
+
+def pytest_configure(config):
+    if config.option.gpu == "emulated":
+        config.pluginmanager.import_plugin("gpu.emulator")
+    elif config.option.gpu:
+        try:
+            ng.transformers.make_transformer_factory("gpu")()
+        except ng.DeviceError as error:
+            raise pytest.UsageError(f"--gpu=real needs a card, but {error}") from None
+
+
+@pytest.fixture(params=["numpy", "cpu", "gpu"])
 def transformer_factory(request):
     """Makes each back end in turn the default one."""
     factory = ng.transformers.make_transformer_factory(request.param)

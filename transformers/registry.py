@@ -13,6 +13,7 @@ from ngraph_ir.transformers.base import Transformer
 _ENTRY_POINT_GROUP = "ngraph_ir.transformers"
 _BUILT_IN = {
     "cpu": "ngraph_ir.transformers.cpu:CPUTransformer",
+    "gpu": "ngraph_ir.transformers.gpu:GPUTransformer",
     "hetr": "ngraph_ir.transformers.hetr:HetrTransformer",
     "numpy": "ngraph_ir.transformers.numpy:NumPyTransformer",
 }

@@ -27,13 +27,17 @@ class Device(ABC):
     def upload(self, array: Array) -> Buffer:
         """A buffer with the array's values. It may share the array's memory."""
 
+    def adopt(self, array: Any, copy: bool) -> Buffer | None:
+        """A buffer for another library's tensor, if that is in this device's own memory."""
+        return None
+
     @abstractmethod
     def download(self, buffer: Buffer) -> Array:
         """The values on the host. They may share the buffer's memory."""
 
     @abstractmethod
     def view(self, op: Op, buffer: Buffer) -> Buffer:
-        """The result of a slice or a relabelling, which shares its operand's memory."""
+        """The result of a slice or a relabelling. It may share its operand's memory."""
 
     @abstractmethod
     def compact(self, buffer: Buffer) -> Buffer:
@@ -79,11 +83,10 @@ def device_named(name: str) -> Device:
         raise TypeError(f"a device is a string such as 'cpu' or 'gpu:1', not {name!r}")
     if name == HOST.name:
         return HOST
-    if re.fullmatch(r"gpu(:[0-9]+)?", name):
-        raise DeviceError.at_source(
-            f"the device {name!r} is not available: this version has no gpu transformer",
-            hint="use 'cpu'",
-        )
+    if match := re.fullmatch(r"gpu(?::([0-9]+))?", name):
+        from ngraph_ir.functional.gpu import gpu_at
+
+        return gpu_at(int(match[1] or 0))
     raise DeviceError.at_source(
         f"there is no device {name!r}", hint="devices are spelt 'cpu', 'gpu' and 'gpu:1'"
     )

@@ -102,6 +102,10 @@ class Tensor(Op):
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._buffer.__dlpack_device__()
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._buffer.__cuda_array_interface__
+
     def __bool__(self) -> bool:  # type: ignore[override]
         return bool(self.item())
 
@@ -148,6 +152,13 @@ def tensor(
         dtype = array.dtype if dtype is None else dtype
     elif isinstance(array, Op):
         raise TypeError(f"ng.tensor takes numbers, and {array!r} has none until it is computed")
+    elif (held := target.adopt(array, copy)) is not None:
+        element = _natural(held.dtype) if dtype is None else dtypes.as_dtype(dtype)
+        if held.shape and held.dtype == element:
+            wanted = shape_axes(held.shape) if axes is None else _given_axes(axes)
+            kind = value_type(_with_lengths(wanted, held.shape), element, target)
+            return Tensor(kind, held, caller_line())
+        array = held
     values = dtypes.as_array(array)
     wanted = shape_axes(values.shape) if axes is None else _given_axes(axes)
     if isinstance(array, Tensor) and wanted.is_equal_set(array.axes):

@@ -126,7 +126,7 @@ def test_in_a_graph_a_tensor_is_a_constant_or_a_value_that_goes_by_name(transfor
         (lambda: ng.tensor(1.0, ["A"]), ValueError, "length of axis 'A' is not set"),
         (lambda: ng.tensor(["a"]), ValueError, "real numbers"),
         (lambda: ng.tensor(ng.placeholder(())), TypeError, "none until it is computed"),
-        (lambda: ng.tensor(1, device="gpu"), ng.DeviceError, "no gpu transformer"),
+        (lambda: ng.tensor(1, device="gpu:99"), ng.DeviceError, "there is no"),
     ],
 )
 def test_refusals(mistake, error, message):

@@ -70,8 +70,7 @@ def test_arrays_at_any_depth_become_tensors():
 @pytest.mark.parametrize(
     ("device", "message"),
     [
-        ("gpu", "'gpu' is not available: this version has no gpu transformer"),
-        ("gpu:1", "'gpu:1' is not available"),
+        ("gpu:99", "there is no (NVIDIA driver|card gpu:99)"),
         ("gpu:", "spelt 'cpu', 'gpu' and 'gpu:1'"),
         ("cuda", "there is no device 'cuda'"),
     ],

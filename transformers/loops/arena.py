@@ -28,6 +28,10 @@ class ArenaPlanner:
         self.size = max(self.size, start + nbytes)
         return start
 
+    def has_room(self, nbytes: int) -> bool:
+        """Whether so much can be allocated without growing."""
+        return bool(self._by_size) and self._by_size[-1][0] >= _padded(nbytes)
+
     def free(self, start: int, nbytes: int) -> None:
         end = start + _padded(nbytes)
         if start in self._starts:

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+import ngraph_ir as ng
+
+
+@pytest.fixture
+def gpu():
+    with ng.transformers.make_transformer_factory("gpu")() as made:
+        yield made
+
+
+@pytest.fixture
+def emulated(request, gpu):
+    """The driver of the first card, for tests that look at what it was asked."""
+    if request.config.option.gpu != "emulated":
+        pytest.skip("only the emulated card keeps records")
+    return gpu._card.driver
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,46 @@
+// CUDA's built-ins, and what stands in for intrinsics.cuh. It includes nothing, to compile quickly.
+
+#define __global__
+#define __launch_bounds__(threads)
+#define DEVICE inline
+#define SHARED(type, name, count) \
+  static char name##_site;        \
+  type* const name = (type*)shared_block(&name##_site, sizeof(type) * (count))
+
+struct Index { unsigned x; };
+enum Touch { READ, WRITE, ATOMIC };
+
+extern "C" {
+extern Index threadIdx, blockIdx;
+void touch(const void* at, unsigned long size, unsigned long alignment, Touch how);
+void* shared_block(const void* site, unsigned long size);
+void __syncthreads();
+void shuffle(unsigned mask, void* value, unsigned long size, int lanes);
+float from_f16_bits(unsigned short bits);
+unsigned short to_f16_bits(float x);
+unsigned to_tf32_bits(float x);
+void mma_f16(float* sums, const unsigned* x, const unsigned* y);
+void mma_bf16(float* sums, const unsigned* x, const unsigned* y);
+void mma_tf32(float* sums, const unsigned* x, const unsigned* y);
+float __uint_as_float(unsigned bits);
+unsigned __float_as_uint(float x);
+long long __double_as_longlong(double x);
+
+#ifndef IS_RUNTIME
+#define ONE(name) float name##f(float); double name(double);
+#define TWO(name) float name##f(float, float); double name(double, double);
+ONE(sqrt) ONE(floor) ONE(ceil) ONE(rint) ONE(fabs) ONE(sin) ONE(cos) ONE(tanh) ONE(erf)
+ONE(exp) ONE(expm1) ONE(log) ONE(log1p) TWO(pow) TWO(fmod) TWO(copysign)
+float fmaf(float, float, float);
+double fma(double, double, double);
+#endif
+}
+
+#ifndef IS_RUNTIME
+template <class T> T read(const T* at) { return touch(at, sizeof(T), alignof(T), READ), *at; }
+template <class T> void write(T* at, T x) { touch(at, sizeof(T), alignof(T), WRITE), *at = x; }
+template <class T> void atomicAdd(T* at, T x) { touch(at, sizeof(T), alignof(T), ATOMIC), *at += x; }
+template <class T> T __shfl_xor_sync(unsigned mask, T x, int lanes) {
+  return shuffle(mask, &x, sizeof(T), lanes), x;
+}
+#endif

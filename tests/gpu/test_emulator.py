@@ -1,0 +1,72 @@
+"""The emulated card notices each fault that it is trusted to rule out."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from ngraph_ir.transformers.gpu.code.routines import Use
+from ngraph_ir.transformers.gpu.code.writer import Writer, translation_unit
+from ngraph_ir.transformers.gpu.driver import NULL, Span
+
+from .emulator.driver import EmulatedDriver
+from .emulator.timeline import CardFault
+
+pytestmark = pytest.mark.gpu
+
+FAULTS = {
+    "write(p + blockIdx.x * 64 + threadIdx.x + 1, 1.f);": "an access is out of bounds",
+    "read((Pack<f32, 4>*)(p + 1));": "misaligned",
+    "if (threadIdx.x == 0) write(p, 1.f);": "race",
+    "if (blockIdx.x) write(p + threadIdx.x, 1.f); else read(p + threadIdx.x);": "race",
+    "SHARED(f32, s, 64); write(s + threadIdx.x, 1.f); read(s);": "race",
+    "SHARED(f32, s, 63); write(s + threadIdx.x, 1.f);": "shared memory is out of bounds",
+    "SHARED(f32, s, 64); read(s + 5);": "read unwritten",
+    "if (threadIdx.x < 40) __syncthreads();": "part of a block",
+    "if (threadIdx.x < 40) __shfl_xor_sync(~0u, 1, 1);": "part of a warp",
+}
+
+
+@pytest.fixture
+def driver(emulated):
+    with (fresh := EmulatedDriver(0)).activated():
+        yield fresh
+
+
+def test_faults_within_a_kernel(driver):
+    functions = []
+    for text in FAULTS:
+        (out := Writer(0)).line(text)
+        functions.append(out.call("faulty", 2, 64, [("f32* p", Use(0, None, True))]).function)
+    handles = driver.load(driver.compile(translation_unit(functions))[0], functions)
+    pointers = [NULL, Span.whole(driver.allocate(1024), 512, True)]
+    for handle, message in zip(handles, FAULTS.values(), strict=True):
+        driver.launch(handle, 2, 64, pointers, (), 0)
+        with pytest.raises(CardFault, match=message):
+            driver.synchronize()
+    with pytest.raises(CardFault, match="128 threads"):
+        driver.launch(handles[0], 1, 128, pointers, (), 0)
+
+
+def test_streams_must_be_ordered_and_results_awaited(driver):
+    address, source, target = driver.allocate(8), driver.pin(8), driver.pin(8)
+    source[:] = 7
+    driver.upload(address, source, 1)
+    with pytest.raises(CardFault, match="nothing orders download after upload"):
+        driver.download(target, address, 0)
+    driver.record(0, 1), driver.wait(0, 0), driver.download(target, address, 0)
+    assert not np.array_equal(source, target)
+    driver.synchronize()
+    assert np.array_equal(source, target)
+
+
+def test_the_rules_of_capture(driver):
+    upload = partial(driver.upload, driver.allocate(8), driver.pin(8))
+    for enqueue, message in [
+        (driver.synchronize, "during a capture"),
+        (lambda: driver.allocate(8), "during a capture"),
+        (lambda: upload(1), "not in the capture"),
+        (lambda: (driver.record(0, 0), driver.wait(0, 1), upload(1)), "has not joined"),
+    ]:
+        with pytest.raises(CardFault, match=message):
+            driver.capture(enqueue)

@@ -1,0 +1,134 @@
+"""Row-major arrays in a card's memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ngraph_ir.op_graph.dtypes import Array, DType, is_bfloat16
+from ngraph_ir.transformers.gpu import dlpack, modules
+from ngraph_ir.transformers.gpu.card import Card
+from ngraph_ir.transformers.gpu.code.routines import Setting
+from ngraph_ir.transformers.gpu.code.sweeps import sweep_call
+from ngraph_ir.transformers.gpu.driver import MAIN, NULL, Span
+from ngraph_ir.transformers.loops.expressions import row_major
+from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
+from ngraph_ir.transformers.loops.statements import Kind
+
+
+class DeviceArray:
+    """`owner` keeps the memory at `address` allocated."""
+
+    def __init__(
+        self, card: Card, owner: object, address: int, shape: tuple[int, ...], dtype: DType
+    ) -> None:
+        self.card, self._owner, self.address = card, owner, address
+        self.shape, self.dtype = shape, dtype
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self._is_shared = False
+
+    @classmethod
+    def empty(
+        cls,
+        card: Card,
+        shape: tuple[int, ...],
+        dtype: DType,
+        purpose: Callable[[], str] = lambda: "a tensor",
+    ) -> DeviceArray:
+        block = card.allocate(math.prod(shape) * dtype.itemsize, purpose)
+        return cls(card, block, block.address, shape, dtype)
+
+    @classmethod
+    def holding(cls, card: Card, values: Array | DeviceArray) -> DeviceArray:
+        array = cls.empty(card, values.shape, values.dtype)
+        array[...] = values
+        return array
+
+    @classmethod
+    def adopting(cls, card: Card, foreign: Any) -> DeviceArray | None:
+        """Another library's tensor on this card, copied only if it is not row-major."""
+        where = getattr(foreign, "__dlpack_device__", None)
+        if where is None or tuple(where()) != (dlpack.CUDA, card.driver.index):
+            return None
+        view = dlpack.imported(foreign.__dlpack__(stream=card.driver.stream_handle))
+        array = cls(card, view.owner, view.address, view.shape, view.dtype)
+        # Its library must not reuse the memory while kernels here still read it.
+        card.when_idle(array, lambda: view.owner)
+        pairs = zip(view.shape, view.strides, row_major(view.shape), strict=True)
+        if all(length == 1 or given == usual for length, given, usual in pairs):
+            return array
+        return array.gathered(view.shape, view.strides, 0)
+
+    def gathered(self, shape: tuple[int, ...], strides: Sequence[int], start: int) -> DeviceArray:
+        """A copy of the view with these strides from the element `start`."""
+        result = DeviceArray.empty(self.card, shape, self.dtype)
+        if not result.nbytes:
+            return result
+        raw = np.dtype(f"u{self.dtype.itemsize}")
+        load = Instruction("load", raw, (), Access(0, tuple(strides)))
+        store = Instruction("store", raw, (0,), Access(1, row_major(shape)))
+        call = sweep_call(
+            Kernel(Kind.MAP, shape, (), (load, store), ((1,),)), Setting((False, True))
+        )
+        addresses = self.address + start * raw.itemsize, result.address
+        pointers = [Span.of(use, addresses[use.operand], range(0)) for use in call.uses]
+        name, _, threads, _, _ = call.function
+        module = modules.load(self.card, [call.function])[0][name]
+        with self.card.turn() as driver:
+            driver.launch(module.handles[name], call.blocks, threads, [NULL, *pointers], (), MAIN)
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        values = np.empty(self.shape, self.dtype)
+        self.card.download(values, self.address)
+        return np.asarray(values, dtype)
+
+    def __setitem__(self, key: EllipsisType, values: Array | DeviceArray, /) -> None:
+        if isinstance(values, DeviceArray) and values.card is self.card and self.nbytes:
+            assert (values.shape, values.dtype) == (self.shape, self.dtype)
+            with self.card.turn() as driver:
+                driver.copy(self.address, values.address, self.nbytes, MAIN)
+        else:
+            self.card.upload(
+                self.address, np.broadcast_to(np.asarray(values, self.dtype), self.shape)
+            )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.card.driver.index
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"the tensor is on {self.card.name}; move it with ng.to_device")
+        array = DeviceArray.holding(self.card, self) if copy else self
+        array._share()
+        view = dlpack.View(array, array.address, self.shape, row_major(self.shape), self.dtype)
+        return dlpack.exported(view, self.card.driver.index)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if is_bfloat16(self.dtype):
+            raise AttributeError("__cuda_array_interface__ has no bfloat16; use DLPack")
+        self._share()
+        # PyTorch refuses memory that is marked read-only.
+        data = self.address if self.nbytes else 0, False
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "version": 3}
+
+    def _share(self) -> None:
+        """Makes the values ready on any stream, and keeps them until all streams are done."""
+        with self.card.turn() as driver:
+            driver.synchronize()
+        if not self._is_shared:
+            self._is_shared, owner = True, self._owner
+            self.card.when_dropped(self, lambda: (driver.synchronize_card(), owner))

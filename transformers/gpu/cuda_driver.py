@@ -1,0 +1,157 @@
+"""The driver of a real card: PyCUDA, with CUDA graphs from cuda-bindings."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pycuda.driver as pycuda
+from cuda.bindings import driver as bindings
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.transformers.gpu import cublas, nvrtc
+from ngraph_ir.transformers.gpu.code.routines import Function, Gemm
+from ngraph_ir.transformers.gpu.driver import MAIN, STREAMS, Driver, Span
+
+
+class CudaDriver(Driver):
+    """It works on the card's primary context, which cuBLAS, PyTorch and CuPy use too."""
+
+    def __init__(self, index: int) -> None:
+        device = pycuda.Device(index)
+        self.index, self.name = index, device.name()
+        self.capability, self.total_bytes = device.compute_capability(), device.total_memory()
+        self._context = device.retain_primary_context()
+        # PyCUDA's destructors complain in any thread but their own, so the process's end cleans up.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        with self.activated():
+            # Blocking streams could not be captured while another library uses the default one.
+            flags = int(bindings.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            self._streams = [pycuda.Stream(flags) for _ in range(STREAMS)]
+        self.stream_handle = self._streams[MAIN].handle
+        self._main = bindings.CUstream(self.stream_handle)
+        self._events: dict[int, Any] = {}
+        self._allocations: dict[int, Any] = {}
+        self._blas: dict[int, cublas.Handle] = {}
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        self._context.push()
+        try:
+            yield
+        finally:
+            pycuda.Context.pop()
+
+    def free_bytes(self) -> int:
+        return pycuda.mem_get_info()[0]
+
+    def allocate(self, nbytes: int) -> int:
+        with _as_memory_error():
+            allocation = pycuda.mem_alloc(nbytes)
+        self._allocations[int(allocation)] = allocation
+        return int(allocation)
+
+    def free(self, address: int) -> None:
+        self._allocations.pop(address).free()
+
+    def pin(self, nbytes: int) -> Array:
+        with _as_memory_error():
+            pinned = pycuda.pagelocked_empty(nbytes, np.uint8)
+        self._allocations[pinned.ctypes.data] = pinned.base
+        return pinned
+
+    def unpin(self, pinned: Array) -> None:
+        self.free(pinned.ctypes.data)
+
+    def compile(self, source: str) -> tuple[bytes, bool]:
+        return nvrtc.compile_cubin(source, self.capability)
+
+    def load(self, code: bytes, functions: Sequence[Function]) -> list[Any]:
+        module = pycuda.module_from_buffer(code)
+        return [
+            module.get_function(f.name).prepare("P" * (1 + f.pointers) + "q" * f.numbers)
+            for f in functions
+        ]
+
+    def launch(
+        self,
+        handle: Any,
+        blocks: int,
+        threads: int,
+        pointers: Sequence[Span],
+        numbers: Sequence[int],
+        stream: int,
+    ) -> None:
+        arguments = *(pointer.address for pointer in pointers), *numbers
+        handle.prepared_async_call((blocks, 1), (threads, 1, 1), self._streams[stream], *arguments)
+
+    def gemm(self, gemm: Gemm, pointers: Sequence[Span], stream: int) -> None:
+        if stream not in self._blas:
+            workspace = self.allocate(cublas.WORKSPACE_BYTES)
+            self._blas[stream] = cublas.Handle(self._streams[stream].handle, workspace)
+        self._blas[stream].gemm(gemm, [pointer.address for pointer in pointers])
+
+    def upload(self, address: int, pinned: Array, stream: int) -> None:
+        pycuda.memcpy_htod_async(address, pinned, self._streams[stream])
+
+    def download(self, pinned: Array, address: int, stream: int) -> None:
+        pycuda.memcpy_dtoh_async(pinned, address, self._streams[stream])
+
+    def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        pycuda.memcpy_dtod_async(target, source, nbytes, self._streams[stream])
+
+    def record(self, event: int, stream: int) -> None:
+        if event not in self._events:
+            self._events[event] = pycuda.Event(pycuda.event_flags.DISABLE_TIMING)
+        self._events[event].record(self._streams[stream])
+
+    def wait(self, event: int, stream: int) -> None:
+        self._streams[stream].wait_for_event(self._events[event])
+
+    def capture(self, enqueue: Callable[[], None]) -> Any:
+        # In this mode, other threads may go on allocating.
+        mode = bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        _checked(bindings.cuStreamBeginCapture(self._main, mode))
+        try:
+            enqueue()
+        except BaseException:
+            # Even a capture that has failed must be ended.
+            status, graph = bindings.cuStreamEndCapture(self._main)
+            if not status:
+                bindings.cuGraphDestroy(graph)
+            raise
+        graph = _checked(bindings.cuStreamEndCapture(self._main))
+        try:
+            return _checked(bindings.cuGraphInstantiate(graph, 0))
+        finally:
+            _checked(bindings.cuGraphDestroy(graph))
+
+    def replay(self, graph: Any) -> None:
+        _checked(bindings.cuGraphLaunch(graph, self._main))
+
+    def destroy(self, graph: Any) -> None:
+        _checked(bindings.cuGraphExecDestroy(graph))
+
+    def synchronize(self) -> None:
+        self._streams[MAIN].synchronize()
+
+    def synchronize_card(self) -> None:
+        pycuda.Context.synchronize()
+
+
+@contextmanager
+def _as_memory_error() -> Iterator[None]:
+    try:
+        yield
+    except pycuda.MemoryError:
+        raise MemoryError from None
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """cuda-bindings gives a status, and then any result."""
+    if returned[0]:
+        raise RuntimeError(f"the CUDA driver failed with {returned[0].name}")
+    return returned[-1]

@@ -1,0 +1,55 @@
+"""Compiles and loads functions, each only once while it is in use or among the most recent."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from cachetools import LRUCache
+
+from ngraph_ir.transformers.gpu.card import Card
+from ngraph_ir.transformers.gpu.code.routines import Function
+from ngraph_ir.transformers.gpu.code.writer import translation_unit
+
+# Each translation unit has a fixed cost, but several can be compiled side by side.
+_FUNCTIONS_PER_UNIT = 48
+_RECENT_FUNCTIONS = 4096
+
+
+class Module:
+    """Only its card's turn lets go of the handles, and so unloads the code."""
+
+    def __init__(self, card: Card, code: Any, functions: list[Function]) -> None:
+        with card.turn() as driver:
+            names = [function.name for function in functions]
+            self.handles = dict(zip(names, driver.load(code, functions), strict=True))
+        card.when_idle(self, self.handles.clear)
+
+
+_Key = tuple[Card, str]
+_lock = threading.Lock()
+_in_use: weakref.WeakValueDictionary[_Key, Module] = weakref.WeakValueDictionary()
+_recent: LRUCache[_Key, Module] = LRUCache(_RECENT_FUNCTIONS)
+
+
+def load(card: Card, functions: Iterable[Function]) -> tuple[dict[str, Module], int]:
+    """The module of each function by its name, and how many functions no cache had."""
+    wanted, compiled = {function.name: function for function in functions}, 0
+    with _lock:
+        modules = {name: known for name in wanted if (known := _in_use.get((card, name)))}
+        new = [function for name, function in wanted.items() if name not in modules]
+        units = [
+            new[at : at + _FUNCTIONS_PER_UNIT] for at in range(0, len(new), _FUNCTIONS_PER_UNIT)
+        ]
+        with ThreadPoolExecutor() as threads:
+            codes = list(threads.map(card.driver.compile, map(translation_unit, units)))
+        for unit, (code, was_stored) in zip(units, codes, strict=True):
+            module = Module(card, code, unit)
+            modules |= dict.fromkeys(module.handles, module)
+            compiled += 0 if was_stored else len(unit)
+        for name, module in modules.items():
+            _in_use[card, name] = _recent[card, name] = module
+    return modules, compiled
