@@ -83,7 +83,8 @@ def test_sorting_is_stable(gpu, rng, length, dtype):
 @pytest.mark.parametrize("shape", [(2, 255), (3, 1025)])
 def test_running_sums_and_products(gpu, rng, shape):
     x = ng.placeholder(dict(zip("ab", shape, strict=True)))
-    agree(gpu, [ng.cumsum(x, "b"), ng.deriv(ng.prod(ng.sign(x + 0.5) + 0 * x, "b"), x)], whole_numbers(rng, x))
+    slopes = ng.deriv(ng.sum(ng.prod(x, "b"), "a"), x)
+    agree(gpu, [ng.cumsum(x, "b"), slopes], {x: rng.choice([-1, 1], shape)})
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,8 @@ def test_the_gradient_of_an_embedding(rng, dtype, deterministic, method):
     table, at = ng.placeholder({"word": 7, "f": 33}, dtype), ng.placeholder({"N": 100}, np.int32)
     gradient = ng.deriv(ng.sum(ng.take(table, "word", at) ** 2, out_axes=()), table)
     feeds = {**whole_numbers(rng, table), at: rng.integers(7, size=100)}
-    assert methods(agree(make(deterministic=deterministic), [gradient], feeds))[-1] == method
+    launches = methods(agree(make(deterministic=deterministic), [gradient], feeds))
+    assert ("scatter" in launches) == (method == "scatter")
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

@@ -14,7 +14,7 @@ from ngraph_ir.transformers.gpu.libraries import Library
 WORKSPACE_BYTES = 32 * 2**20
 
 _MATRIX = [c_void_p, c_int, c_int, c_longlong]
-PROTOTYPES = {
+PROTOTYPES: dict[str, list[type]] = {
     "cublasCreate_v2": [POINTER(c_void_p)],
     "cublasSetStream_v2": [c_void_p, c_void_p],
     "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
@@ -73,7 +73,7 @@ class Handle:
             "cublasGemmStridedBatchedEx",
             self._handle,
             *(CONSTANTS["CUBLAS_OP_T" if x.is_transposed else "CUBLAS_OP_N"] for x in matrices[:2]),
-            *(gemm.m, gemm.n, gemm.k, one, *a, *b, zero, *c, gemm.count),
+            *(gemm.m, gemm.n, gemm.k, one, *a, *b, zero, *c, gemm.batch),
             CONSTANTS[f"CUBLAS_COMPUTE_{compute}"],
             CONSTANTS["CUBLAS_GEMM_DEFAULT"],
         )

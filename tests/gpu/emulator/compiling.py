@@ -82,7 +82,7 @@ def host_functions(source):
 
 
 class Backlog:
-    """NVRTC must take every function too. It gets many at once, since each unit has a fixed cost."""
+    """NVRTC must take every function too. It gets many at once, as each unit has a fixed cost."""
 
     def __init__(self):
         self._waiting, self._seen = [], set()

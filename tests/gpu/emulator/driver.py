@@ -199,7 +199,7 @@ def _allocated(nbytes, blocks):
 def _multiply(gemm, pointers):
     """`cublasGemmStridedBatchedEx` as its manual defines it, with alpha 1 and beta 0."""
     shapes = (gemm.m, gemm.k), (gemm.k, gemm.n), (gemm.m, gemm.n)
-    a, b, c = map(partial(_matrices, gemm.count), (gemm.a, gemm.b, gemm.c), shapes, pointers)
+    a, b, c = map(partial(_matrices, gemm.batch), (gemm.a, gemm.b, gemm.c), shapes, pointers)
     require(not gemm.c.is_transposed, "cuBLAS cannot transpose its result")
     sums = np.dtype(np.float64 if a.dtype == np.float64 else np.float32)
     require(a.dtype == b.dtype and c.dtype in (a.dtype, sums), "cuBLAS lacks these types")

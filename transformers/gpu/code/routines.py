@@ -65,12 +65,12 @@ class Matrix(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """`c = a b`, `count` times over: a is m by k and b is k by n, once they are transposed."""
+    """`c = a b`, `batch` times over: a is m by k and b is k by n, once they are transposed."""
 
     m: int
     n: int
     k: int
-    count: int
+    batch: int
     a: Matrix
     b: Matrix
     c: Matrix
