@@ -2,8 +2,11 @@
 PYTHON ?= python3
 # Options for `make bench`, such as ARGS="mlp --json results.json".
 ARGS ?=
+# A folder of wheels for `make test-gpu` and `make bench-gpu`, on a host without a network.
+WHEELS ?=
 
 MAKEFLAGS += --no-print-directory
+.PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu
 .PHONY: demo test test-slow test-mpi test-exhaustive test-parity lint bench bench-scaling
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
@@ -24,6 +27,22 @@ test-mpi: .venv/.has-test .venv/.has-mpi
 # Tries each transcendental function on every float32; about ten minutes.
 test-exhaustive: .venv/.has-test
 	.venv/bin/pytest -n auto -m exhaustive -rP
+
+# The gpu transformer without a card; docs/gpu.md says what each of these shows.
+GPU_TESTS ?= tests/gpu tests/op_table tests/test_control_flow.py tests/test_state.py
+test-gpu-emulated: .venv/.has-test .venv/.has-cuda
+	.venv/bin/pytest -n auto --gpu=emulated $(GPU_TESTS)
+
+test-gpu-pycuda: .venv/.has-test .venv/.has-gpu
+	.venv/bin/pytest --gpu=pycuda tests/gpu/test_calls.py tests/gpu/test_tensors.py
+
+# These two need a card.
+test-gpu: .venv-gpu/.has-test .venv-gpu/.has-gpu
+	.venv-gpu/bin/python -m pytest -n auto --gpu=real -m 'not exhaustive' $(ARGS)
+
+bench-gpu: .venv-gpu/.has-bench-gpu
+	.venv-gpu/bin/python benchmarks/run.py --transformer gpu --engines ngraph_ir torch torch.compile \
+		$(or $(ARGS),mlp:standard conv:standard lstm:standard attention:standard)
 
 lint: .venv/.has-lint
 	.venv/bin/ruff check
@@ -51,4 +70,15 @@ test-parity: .venv-bench/.has-bench
 
 .venv-bench/.has-%: pyproject.toml | .venv-bench/bin/pip
 	.venv-bench/bin/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+# It also sees the packages of $(PYTHON), since a GPU host has the large ones already.
+.venv-gpu/bin/python:
+	$(PYTHON) -m venv --without-pip .venv-gpu
+	$(PYTHON) -c 'import site; print(*site.getsitepackages(), sep="\n")' \
+		> "$$($@ -c 'import site; print(site.getsitepackages()[0])')/host.pth"
+
+.venv-gpu/.has-%: pyproject.toml | .venv-gpu/bin/python
+	.venv-gpu/bin/python -m pip install --quiet $(if $(WHEELS),--no-index --find-links '$(WHEELS)') \
+		--editable '.[$*]'
 	@touch $@

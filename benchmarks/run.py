@@ -56,6 +56,8 @@ def main() -> int:
     # Children inherit this, and it is the only limit on threads that every engine obeys.
     os.sched_setaffinity(0, machine.usable_cpus()[: options.threads])
     setting = machine.describe() | asdict(schedule) | {"transformer": options.transformer}
+    if options.transformer == "gpu":
+        setting["cpu"] += f" with {machine.first_card()}"
     contests, figures, failures, peaks = [], [], [], []
 
     with tempfile.TemporaryDirectory(prefix="ngraph-bench-") as scratch:

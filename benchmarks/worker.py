@@ -29,7 +29,8 @@ class Session:
         self.step = None
         self.engine.reset()
         gc.collect()
-        self.step = step = case.build(self.engine.builder, case.make_data())
+        with self.engine.placing():
+            self.step = step = case.build(self.engine.builder, case.make_data())
         for _ in range(CHECKED_CALLS):
             output = step.run()
         return {name: np.array(value) for name, value in step.results(output).items()}

@@ -18,8 +18,8 @@ def private_kernel_cache(tmp_path_factory):
 
 
 def pytest_addoption(parser):
-    text = "test the gpu transformer in place of the others, on an emulated card or a real one"
-    parser.addoption("--gpu", choices=["emulated", "real"], help=text)
+    text = "test the gpu transformer in place of the others, on this kind of card"
+    parser.addoption("--gpu", choices=["emulated", "pycuda", "real"], help=text)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -35,6 +35,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     if config.option.gpu == "emulated":
         config.pluginmanager.import_plugin("gpu.emulator")
+    elif config.option.gpu == "pycuda":
+        config.pluginmanager.import_plugin("gpu.emulator.libcuda")
     elif config.option.gpu:
         try:
             ng.transformers.make_transformer_factory("gpu")()

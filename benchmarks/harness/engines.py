@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 OURS = "ngraph_ir"
@@ -10,10 +11,29 @@ TRANSFORMER_VARIABLE = "BENCH_TRANSFORMER"
 
 @dataclass(frozen=True)
 class Engine:
-    """`builder` names a workload's function for it; `reset` runs before each case is built."""
+    """`builder` names a workload's function for it; `reset` runs before each case is built.
+
+    The case is built within `placing`.
+    """
 
     builder: str
     reset: Callable[[], None] = lambda: None
+    placing: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+def uses_gpu() -> bool:
+    """PyTorch runs wherever ngraph_ir does."""
+    return os.environ.get(TRANSFORMER_VARIABLE) == "gpu"
+
+
+def _torch_device() -> AbstractContextManager[object]:
+    if not uses_gpu():
+        return nullcontext()
+    import torch
+
+    # Both sides compute in full float32, and cuDNN may choose its fastest algorithm.
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    return torch.device("cuda")
 
 
 def choose_transformer() -> None:
@@ -32,8 +52,8 @@ def _forget_compiled_torch_code() -> None:
 
 ENGINES = {
     OURS: Engine("with_ngraph_ir", choose_transformer),
-    "torch": Engine("with_torch"),
-    "torch.compile": Engine("with_torch_compile", _forget_compiled_torch_code),
+    "torch": Engine("with_torch", placing=_torch_device),
+    "torch.compile": Engine("with_torch_compile", _forget_compiled_torch_code, _torch_device),
     "jax": Engine("with_jax"),
     "onnxruntime": Engine("with_onnxruntime"),
     "openvino": Engine("with_openvino"),

@@ -23,6 +23,16 @@ def _processor() -> str:
     return ", ".join([fields.get("model name", platform.machine()), *facts])
 
 
+def first_card() -> str:
+    from ngraph_ir import DeviceError
+    from ngraph_ir.transformers.gpu.discovery import list_cards
+
+    try:
+        return list_cards()[0].name
+    except DeviceError as error:
+        raise SystemExit(error) from None
+
+
 def describe() -> dict[str, Any]:
     versions = {name: found.version for name in PACKAGES for found in distributions(name=name)}
     return {

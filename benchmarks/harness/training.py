@@ -5,11 +5,12 @@ weight's change, since a wrong gradient would hardly show in the weights themsel
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from harness.engines import uses_gpu
 from harness.workload import Results, Step
 
 # The peers' losses are called as `loss(weights, *batch)`.
@@ -36,7 +37,10 @@ def ngraph_ir_sgd(problem: Problem, loss: Any, weights: list[Any], inputs: Seque
     update = ng.doall([ng.assign(w, w - problem.learning_rate * g) for w, g in pairs])
     transformer = ng.transformers.make_transformer()
     step = transformer.computation(ng.sequential([update, loss]), *inputs)
-    batch = problem.batch
+    batch: list[Any] = problem.batch
+    if uses_gpu():  # The peers' batches are on the card too.
+        pairs = zip(batch, inputs, strict=True)
+        batch = [ng.tensor(array, x.axes, x.dtype, "gpu") for array, x in pairs]
     return Step(
         lambda: step(*batch), lambda value: problem.results(value, map(transformer.get, weights))
     )
@@ -57,7 +61,7 @@ def torch_sgd(problem: Problem, loss: Loss) -> Step:
         return value
 
     copied = sum(array.nbytes for array in problem.batch)
-    return Step(step, lambda value: problem.results(value.detach(), storage), copied_bytes=copied)
+    return replace(_torch_step(problem, step, storage), copied_bytes=copied)
 
 
 def torch_compile_sgd(problem: Problem, loss: Loss) -> Step:
@@ -75,7 +79,17 @@ def torch_compile_sgd(problem: Problem, loss: Loss) -> Step:
             weight.sub_(gradient.detach(), alpha=rate)
         return value.detach()
 
-    return Step(lambda: step(weights, batch), lambda value: problem.results(value, weights))
+    return _torch_step(problem, lambda: step(weights, batch), weights)
+
+
+def _torch_step(problem: Problem, run: Callable[[], Any], weights: list[Any]) -> Step:
+    import torch
+
+    return Step(
+        run,
+        lambda value: problem.results(value.detach().cpu(), [weight.cpu() for weight in weights]),
+        (lambda _: torch.cuda.synchronize()) if uses_gpu() else None,
+    )
 
 
 def jax_sgd(problem: Problem, loss: Loss) -> Step:

@@ -122,7 +122,7 @@ def test_memory_is_counted_and_given_back(gpu):
 def test_running_out_of_memory_names_the_tensor_and_loses_nothing(gpu):
     x, y = ng.placeholder({"a": 2**20}), ng.placeholder({"b": 2**20})
     small = gpu.computation(x[:2] + 1, x)
-    message = r"4,096\.0 GiB .* largest is the multiply .*: gpu:0 has .* GiB free\n  hint: use a"
+    message = r"4,096\.0 GiB .* largest is the multiply .*: gpu:0 has .* GiB free; use a"
     with pytest.raises(MemoryError, match=message):
         gpu.computation(x * y, x, y)
     with pytest.raises(MemoryError, match=r"for the variable .*huge"):

@@ -38,7 +38,7 @@ def test_faults_within_a_kernel(driver):
     for text in FAULTS:
         (out := Writer(0)).line(text)
         functions.append(out.call("faulty", 2, 64, [("f32* p", Use(0, None, True))]).function)
-    handles = driver.load(driver.compile(translation_unit(functions))[0], functions)
+    handles = [*driver.load(driver.compile(translation_unit(functions))[0], functions).values()]
     pointers = [NULL, Span.whole(driver.allocate(1024), 512, True)]
     for handle, message in zip(handles, FAULTS.values(), strict=True):
         driver.launch(handle, 2, 64, pointers, (), 0)

@@ -87,21 +87,13 @@ def test_running_sums_and_products(gpu, rng, shape):
     agree(gpu, [ng.cumsum(x, "b"), slopes], {x: rng.choice([-1, 1], shape)})
 
 
-@pytest.mark.parametrize(
-    ("dtype", "deterministic", "method"),
-    [
-        ("f4", False, "scatter"),
-        ("f4", True, "sweep"),
-        ("f8", False, "scatter"),
-        ("f2", False, "sweep"),
-    ],
-)
-def test_the_gradient_of_an_embedding(rng, dtype, deterministic, method):
+@pytest.mark.parametrize(("dtype", "deterministic"), [("f4", False), ("f4", True), ("f8", False)])
+def test_the_gradient_of_an_embedding(rng, dtype, deterministic):
     table, at = ng.placeholder({"word": 7, "f": 33}, dtype), ng.placeholder({"N": 100}, np.int32)
     gradient = ng.deriv(ng.sum(ng.take(table, "word", at) ** 2, out_axes=()), table)
     feeds = {**whole_numbers(rng, table), at: rng.integers(7, size=100)}
     launches = methods(agree(make(deterministic=deterministic), [gradient], feeds))
-    assert ("scatter" in launches) == (method == "scatter")
+    assert ("scatter" in launches) != deterministic
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

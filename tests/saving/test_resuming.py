@@ -13,7 +13,9 @@ from ngraph_ir import nn
 from . import models
 
 
-def test_resuming_after_a_kill(transformer_factory, tmp_path):
+def test_resuming_after_a_kill(transformer_factory, tmp_path, request):
+    if request.config.option.gpu not in (None, "real"):
+        pytest.skip("another process has no emulated card")
     backend = transformer_factory.name
     killed = subprocess.run([sys.executable, models.__file__, backend, tmp_path], check=False)
     assert killed.returncode == -signal.SIGKILL

@@ -77,7 +77,7 @@ class Card:
                 free, total = driver.free_bytes() / 2**30, driver.total_bytes / 2**30
                 raise MemoryError(
                     f"cannot allocate {nbytes / 2**30:,.1f} GiB for {purpose()}: {self.name} has "
-                    f"{free:,.1f} of {total:,.1f} GiB free\n  hint: use a smaller batch, "
+                    f"{free:,.1f} of {total:,.1f} GiB free; use a smaller batch, "
                     "ng.checkpoint or a 16-bit dtype, or close other transformers"
                 ) from None
 
@@ -87,7 +87,7 @@ class Card:
         except MemoryError:
             raise MemoryError(
                 f"cannot pin {nbytes / 2**30:,.1f} GiB of host memory for transfers to and from "
-                f"{self.name}\n  hint: keep large inputs on the card, with ng.to_device"
+                f"{self.name}; keep large inputs on the card, with ng.to_device"
             ) from None
 
     def memory(self) -> Memory:

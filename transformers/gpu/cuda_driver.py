@@ -11,8 +11,8 @@ import numpy as np
 import pycuda.driver as pycuda
 from cuda.bindings import driver as bindings
 
-from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.transformers.gpu import cublas, nvrtc
+from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.transformers.gpu import cublas, nccl, nvrtc
 from ngraph_ir.transformers.gpu.code.routines import Function, Gemm
 from ngraph_ir.transformers.gpu.driver import MAIN, STREAMS, Driver, Span
 
@@ -35,6 +35,7 @@ class CudaDriver(Driver):
         self._main = bindings.CUstream(self.stream_handle)
         self._events: dict[int, Any] = {}
         self._allocations: dict[int, Any] = {}
+        self._modules: dict[int, dict[str, Any]] = {}
         self._blas: dict[int, cublas.Handle] = {}
 
     @contextmanager
@@ -69,12 +70,17 @@ class CudaDriver(Driver):
     def compile(self, source: str) -> tuple[bytes, bool]:
         return nvrtc.compile_cubin(source, self.capability)
 
-    def load(self, code: bytes, functions: Sequence[Function]) -> list[Any]:
+    def load(self, code: bytes, functions: Sequence[Function]) -> dict[str, Any]:
         module = pycuda.module_from_buffer(code)
-        return [
-            module.get_function(f.name).prepare("P" * (1 + f.pointers) + "q" * f.numbers)
+        handles = {
+            f.name: module.get_function(f.name).prepare("P" * (1 + f.pointers) + "q" * f.numbers)
             for f in functions
-        ]
+        }
+        self._modules[id(handles)] = handles
+        return handles
+
+    def unload(self, handles: dict[str, Any]) -> None:
+        self._modules.pop(id(handles)).clear()  # A module goes with the last of its functions.
 
     def launch(
         self,
@@ -102,6 +108,13 @@ class CudaDriver(Driver):
 
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
         pycuda.memcpy_dtod_async(target, source, nbytes, self._streams[stream])
+
+    @staticmethod
+    def all_reduce(
+        drivers: Sequence[Driver], addresses: Sequence[int], count: int, dtype: DType
+    ) -> None:
+        cards, streams = [d.index for d in drivers], [d.stream_handle for d in drivers]
+        nccl.all_reduce(cards, streams, addresses, count, dtype)
 
     def record(self, event: int, stream: int) -> None:
         if event not in self._events:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.transformers.gpu.code.routines import Function, Gemm, Use
 
 # Work on the other streams branches off from stream 0, and joins it again.
@@ -75,8 +75,11 @@ class Driver(ABC):
         """The code of a translation unit, and whether it was found on disk."""
 
     @abstractmethod
-    def load(self, code: Any, functions: Sequence[Function]) -> list[Any]:
-        """A handle for each function. The code is unloaded when the last of them is dropped."""
+    def load(self, code: Any, functions: Sequence[Function]) -> dict[str, Any]:
+        """A handle for each function, by its name."""
+
+    @abstractmethod
+    def unload(self, handles: dict[str, Any]) -> None: ...
 
     @abstractmethod
     def launch(
@@ -101,6 +104,16 @@ class Driver(ABC):
 
     @abstractmethod
     def copy(self, target: int, source: int, nbytes: int, stream: int) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def all_reduce(
+        drivers: Sequence[Driver], addresses: Sequence[int], count: int, dtype: DType
+    ) -> None:
+        """Each card's array becomes the sum of all, on its main stream. All must be activated.
+
+        The dtype is neither bool nor a 16-bit integer.
+        """
 
     @abstractmethod
     def record(self, event: int, stream: int) -> None: ...

@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -20,13 +21,10 @@ _RECENT_FUNCTIONS = 4096
 
 
 class Module:
-    """Only its card's turn lets go of the handles, and so unloads the code."""
-
     def __init__(self, card: Card, code: Any, functions: list[Function]) -> None:
         with card.turn() as driver:
-            names = [function.name for function in functions]
-            self.handles = dict(zip(names, driver.load(code, functions), strict=True))
-        card.when_idle(self, self.handles.clear)
+            self.handles = driver.load(code, functions)
+        card.when_idle(self, partial(driver.unload, self.handles))
 
 
 _Key = tuple[Card, str]

@@ -9,7 +9,8 @@ from cuda.bindings import nvrtc
 from ngraph_ir.transformers import object_cache
 
 # A product and a sum are rounded separately, as NumPy does, unless the code asks for `fma`.
-_OPTIONS = ("--std=c++17", "--minimal", "--fmad=false")
+# NVRTC's own cache would start the driver.
+_OPTIONS = ("--std=c++17", "--minimal", "--no-cache", "--fmad=false")
 
 
 def compile_cubin(source: str, capability: tuple[int, int]) -> tuple[bytes, bool]:

@@ -5,10 +5,11 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
+from ngraph_ir.transformers.gpu import nccl
 from ngraph_ir.transformers.gpu.driver import MAIN, STREAMS, Driver, Span
 
 from .compiling import host_functions, nvrtc_backlog, runtime
@@ -19,7 +20,7 @@ _MAX_BLOCKS, _MAX_THREADS, _MAX_PARAMETER_BYTES = 2**31 - 1, 1024, 4096
 _running = threading.Lock()
 
 
-class _Handle:
+class Handle:
     def __init__(self, function):
         self.function = function
 
@@ -79,7 +80,11 @@ class EmulatedDriver(Driver):
     def load(self, code, functions):
         self._enter("load")
         nvrtc_backlog.add(functions)
-        return [_Handle(code[function.name]) for function in functions]
+        return {function.name: Handle(code[function.name]) for function in functions}
+
+    def unload(self, handles):
+        self._enter("unload")
+        handles.clear()
 
     def launch(self, handle, blocks, threads, pointers, numbers, stream):
         function, words = handle.function, [*(p.address for p in pointers), *numbers]
@@ -143,6 +148,22 @@ class EmulatedDriver(Driver):
             run()
 
         self._enter(name, may_be_captured=True).add(stream, label or name, spans, checked)
+
+    @staticmethod
+    def all_reduce(drivers, addresses, count, dtype):
+        require(len(set(drivers)) == len(drivers), "NCCL takes each card once")
+        require(f"nccl{dtype.name.capitalize()}" in nccl.CONSTANTS, f"NCCL lacks {dtype}")
+        parts = []
+        for driver, address in zip(drivers, addresses, strict=True):
+            span = Span.whole(address, count * dtype.itemsize, True)
+            driver._add("all_reduce", MAIN, [span], lambda: None)
+            driver.synchronize()
+            memory = (ctypes.c_char * (span.stop - address)).from_address(address)
+            parts.append(np.frombuffer(memory, dtype))
+        with np.errstate(all="ignore"):
+            total = reduce(np.add, parts)
+        for part in parts:
+            part[...] = total
 
     def record(self, event, stream):
         self._enter("record", may_be_captured=True).record(event, stream)

@@ -1,0 +1,114 @@
+"""The calls into NVIDIA's libraries, against their own headers and bindings. None needs a card."""
+
+import ast
+import ctypes
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ngraph_ir as ng
+from ngraph_ir.transformers import gpu
+from ngraph_ir.transformers.gpu import discovery
+from ngraph_ir.transformers.gpu.code.routines import Gemm, Matrix
+
+from . import headers
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def import_what_needs_the_extra():
+    global bindings, cublas, nccl, nvrtc, runtime
+    from cuda.bindings import driver as bindings
+    from cuda.bindings import runtime
+
+    from ngraph_ir.transformers.gpu import cublas, nccl, nvrtc
+
+
+@pytest.mark.parametrize("name", ["cublas", "nccl"])
+def test_prototypes_and_constants_are_those_of_the_header(name):
+    module = getattr(gpu, name)
+    for symbol, types in module.PROTOTYPES.items():
+        ours = [ctypes.c_void_p if hasattr(each, "contents") else each for each in types]
+        assert ours == list(map(headers.passed_as, headers.parameters(name, symbol).values()))
+    for constant, value in module.CONSTANTS.items():
+        is_data_type = constant.startswith("CUDA_R_")
+        assert value == (runtime.cudaDataType[constant] if is_data_type else headers.constant(name, constant))
+
+
+def test_the_libraries_load_and_explain_their_errors():
+    with pytest.raises(RuntimeError, match=r"cublasSetMathMode failed: .*not initialized"):
+        cublas.library.__wrapped__().call("cublasSetMathMode", None, 0)
+    with pytest.raises(RuntimeError, match="ncclGroupEnd failed: invalid usage"):
+        nccl.library.__wrapped__().call("ncclGroupEnd")
+
+
+def recorded(monkeypatch, module, name):
+    calls = []
+
+    def receive(symbol, **arguments):
+        for factor in {"alpha", "beta"} & set(arguments):
+            arguments[factor] = ctypes.c_float.from_address(arguments[factor]).value
+        if symbol == "ncclCommInitAll":
+            count = arguments["ndev"]
+            cards = (ctypes.c_int * count).from_address(arguments["devlist"])
+            (ctypes.c_void_p * count).from_address(arguments["comm"])[:] = [100 + n for n in cards]
+        calls.append((symbol, arguments))
+
+    monkeypatch.setattr(module, "library", lambda: headers.StandIn(name, module.PROTOTYPES, receive))
+    return calls
+
+
+def test_each_argument_of_a_product_reaches_the_parameter_of_its_name(monkeypatch):
+    calls, half = recorded(monkeypatch, cublas, "cublas"), np.dtype(np.float16)
+    a, b, c = Matrix(half, 11, 2**33, True), Matrix(half, 13, 14), Matrix(np.dtype("f4"), 15, 16)
+    cublas.Handle(2**40, 2**41).gemm(Gemm(3, 4, 5, 6, a, b, c, False, ()), [2**42, 2**43, 2**44])
+    _, (_, stream), (_, workspace), _, (_, product) = calls
+    assert (stream["streamId"], workspace["workspace"]) == (2**40, 2**41)
+    assert product == {
+        **{"handle": None, "transa": 1, "transb": 0, "m": 3, "n": 4, "k": 5, "alpha": 1, "beta": 0},
+        **{"A": 2**42, "Atype": 2, "lda": 11, "strideA": 2**33},
+        **{"B": 2**43, "Btype": 2, "ldb": 13, "strideB": 14},
+        **{"C": 2**44, "Ctype": 0, "ldc": 15, "strideC": 16},
+        **{"batchCount": 6, "computeType": 68, "algo": -1},
+    }
+
+
+def test_an_all_reduce_is_one_group_of_calls(monkeypatch):
+    calls = recorded(monkeypatch, nccl, "nccl")
+    nccl.all_reduce([70, 90], [1, 2], [2**40, 2**41], 2**33, ng.placeholder((), "bfloat16").dtype)
+    names = "CommInitAll GroupStart AllReduce AllReduce GroupEnd"
+    assert [symbol.removeprefix("nccl") for symbol, _ in calls] == names.split()
+    assert calls[3][1] == {
+        **{"sendbuff": 2**41, "recvbuff": 2**41, "count": 2**33},
+        **{"datatype": 9, "op": 0, "comm": 190, "stream": 2},
+    }
+
+
+def test_every_use_of_cuda_bindings_fits_its_signature():
+    source = Path(gpu.__file__).with_name("cuda_driver.py").read_text(encoding="utf-8")
+    uses = 0
+    for node in ast.walk(ast.parse(source)):
+        target = node.func if isinstance(node, ast.Call) else node
+        if isinstance(target, ast.Attribute) and ast.unparse(target).startswith("bindings."):
+            found, uses = eval(ast.unparse(target), {"bindings": bindings}), uses + 1
+            if isinstance(node, ast.Call) and target.attr.startswith("cu"):
+                inspect.signature(found).bind(*node.args)
+    assert uses > 10
+
+
+def test_the_constants_of_the_driver():
+    known = {**bindings.CUresult.__members__, **bindings.CUdevice_attribute.__members__}
+    assert {name: known[name] for name in discovery.CONSTANTS} == discovery.CONSTANTS
+
+
+def test_nvrtc_keeps_its_code_on_disk_and_reports_errors(tmp_path, monkeypatch):
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path))
+    source = 'extern "C" __global__ void nothing() {}'
+    outcomes = [nvrtc.compile_cubin(source, target) for target in [(8, 0), (9, 0), (8, 0)]]
+    assert [was_stored for _, was_stored in outcomes] == [False, False, True]
+    assert outcomes[0][0] == outcomes[2][0] != outcomes[1][0]
+    with pytest.raises(RuntimeError, match='identifier "absent" is undefined'):
+        nvrtc.compile_cubin(source.replace("{}", "{ absent(); }"), (8, 0))
