@@ -23,7 +23,7 @@ from ngraph_ir.transformers.feeding import Parameter
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.sparse_feeding import SparseParameter
+from ngraph_ir.transformers.sparse_feeding import Addresses, SparseParameter
 from ngraph_ir.transformers.state import Held, StateStore, changed_tensors
 
 
@@ -102,6 +102,10 @@ class Transformer(ABC):
     def _acceptor(self, parameter: Parameter) -> Callable[[Any], Any]:
         """A function from what a call gives for the parameter to what programs take."""
         return parameter.accept
+
+    def _localised(self, matrix: Addresses) -> Array:
+        """The addresses of a sparse matrix where this transformer's kernels can read it."""
+        return matrix
 
     def _array(self, tensor: Op) -> Held:
         array = self._state.existing(_stored(tensor))

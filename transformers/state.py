@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from types import EllipsisType
-from typing import Protocol
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes, Axis
-from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import IncompatibleAxesError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
@@ -29,6 +29,17 @@ class Held(Protocol):
     def __array__(self) -> Array: ...
 
     def __setitem__(self, key: EllipsisType, value: Array, /) -> None: ...
+
+
+@runtime_checkable
+class Resident(Protocol):
+    """What more is asked of an array in a device's own memory, for passing values between steps."""
+
+    def part(self, start: int, shape: tuple[int, ...], dtype: DType) -> Self:
+        """A view that begins `start` bytes in."""
+
+    def all_reduce(self, others: Sequence[Self]) -> None:
+        """This array and the others, each on its own device, all become their sum."""
 
 
 class StateStore:

@@ -87,7 +87,7 @@ def test_an_interrupted_call_stops_every_device(monkeypatch):
 @pytest.mark.parametrize(
     ("tags", "message"),
     [
-        ({"device": "gpu"}, "the device 'gpu' is absent"),
+        ({"device": "gpu", "device_id": "99"}, "the device 'gpu' is absent"),
         ({"device": "cpus"}, "(?s)there is no device 'cpus'.*did you mean 'cpu'"),
         ({"device": "hetr"}, "there is no device 'hetr'"),
         ({"device": 1}, "device is a name"),
@@ -114,7 +114,7 @@ def test_bad_tags_are_refused_at_their_line(tags, message, tagged):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "gpu"}, "the device 'gpu' is absent"),
+        ({"device": "gpus"}, "there is no device 'gpus'"),
         ({"feed": "shard"}, "feed is 'whole' or 'shards'"),
         ({"bucket_bytes": 0}, "bucket_bytes must be positive"),
         ({"threads": 0}, "threads must be a whole number"),

@@ -41,7 +41,9 @@ class StandIn:
 
     def call(self, symbol, *arguments):
         declared, seen = parameters(self._library, symbol), []
-        callee = ctypes.CFUNCTYPE(None, *map(passed_as, declared.values()))(lambda *x: seen.extend(x))
+        callee = ctypes.CFUNCTYPE(None, *map(passed_as, declared.values()))(
+            lambda *x: seen.extend(x)
+        )
         caller = ctypes.CFUNCTYPE(None, *self._prototypes[symbol])
         ctypes.cast(callee, caller)(*arguments)
         self._receive(symbol, **dict(zip(declared, seen, strict=True)))

@@ -35,7 +35,9 @@ def test_prototypes_and_constants_are_those_of_the_header(name):
         assert ours == list(map(headers.passed_as, headers.parameters(name, symbol).values()))
     for constant, value in module.CONSTANTS.items():
         is_data_type = constant.startswith("CUDA_R_")
-        assert value == (runtime.cudaDataType[constant] if is_data_type else headers.constant(name, constant))
+        assert value == (
+            runtime.cudaDataType[constant] if is_data_type else headers.constant(name, constant)
+        )
 
 
 def test_the_libraries_load_and_explain_their_errors():
@@ -57,7 +59,9 @@ def recorded(monkeypatch, module, name):
             (ctypes.c_void_p * count).from_address(arguments["comm"])[:] = [100 + n for n in cards]
         calls.append((symbol, arguments))
 
-    monkeypatch.setattr(module, "library", lambda: headers.StandIn(name, module.PROTOTYPES, receive))
+    monkeypatch.setattr(
+        module, "library", lambda: headers.StandIn(name, module.PROTOTYPES, receive)
+    )
     return calls
 
 

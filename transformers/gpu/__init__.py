@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import fits
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.feeding import Parameter
-from ngraph_ir.transformers.gpu.arrays import DeviceArray
+from ngraph_ir.transformers.gpu.arrays import DeviceArray, uploaded_matrix
 from ngraph_ir.transformers.gpu.card import Card, Memory, card_at
 from ngraph_ir.transformers.gpu.code.routines import Setting
 from ngraph_ir.transformers.gpu.linking import Linked
@@ -26,6 +27,7 @@ from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.simplify import simplify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.sparse_feeding import Addresses
 from ngraph_ir.transformers.state import StateStore
 
 __all__ = ["GPUTransformer", "Memory"]
@@ -75,6 +77,9 @@ class GPUTransformer(Transformer):
         return (
             parameter.accept if is_sparse(parameter.op) else partial(_accept, self._card, parameter)
         )
+
+    def _localised(self, matrix: Addresses) -> Array:
+        return uploaded_matrix(self._card, matrix)
 
     @contextmanager
     def _keeping_results(self) -> Iterator[None]:

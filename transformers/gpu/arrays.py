@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import reduce
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.op_graph.dtypes import Array, DType, is_bfloat16
+from ngraph_ir.op_graph.dtypes import INT64, Array, DType, is_bfloat16
 from ngraph_ir.transformers.gpu import dlpack, modules
 from ngraph_ir.transformers.gpu.card import Card
 from ngraph_ir.transformers.gpu.code.routines import Setting
@@ -19,6 +21,9 @@ from ngraph_ir.transformers.gpu.driver import MAIN, NULL, Span
 from ngraph_ir.transformers.loops.expressions import row_major
 from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
 from ngraph_ir.transformers.loops.statements import Kind
+from ngraph_ir.transformers.sparse_feeding import Addresses
+
+_UNKNOWN_TO_NCCL = ("bool", "int16", "uint16")
 
 
 class DeviceArray:
@@ -63,6 +68,22 @@ class DeviceArray:
         if all(length == 1 or given == usual for length, given, usual in pairs):
             return array
         return array.gathered(view.shape, view.strides, 0)
+
+    def part(self, start: int, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        return DeviceArray(self.card, self, self.address + start, shape, dtype)
+
+    def all_reduce(self, others: Sequence[DeviceArray]) -> None:
+        # Cards are always taken in one order, so two groups cannot wait for each other.
+        arrays = sorted([self, *others], key=lambda array: array.card.driver.index)
+        if self.dtype.name in _UNKNOWN_TO_NCCL:
+            total = reduce(np.add, map(np.asarray, arrays))
+            for array in arrays:
+                array[...] = total
+        elif self.nbytes:
+            with ExitStack() as turns:
+                drivers = [turns.enter_context(array.card.turn()) for array in arrays]
+                addresses = [array.address for array in arrays]
+                drivers[0].all_reduce(drivers, addresses, math.prod(self.shape), self.dtype)
 
     def gathered(self, shape: tuple[int, ...], strides: Sequence[int], start: int) -> DeviceArray:
         """A copy of the view with these strides from the element `start`."""
@@ -132,3 +153,16 @@ class DeviceArray:
         if not self._is_shared:
             self._is_shared, owner = True, self._owner
             self.card.when_dropped(self, lambda: (driver.synchronize_card(), owner))
+
+
+class _CardAddresses(np.ndarray):
+    """The addresses of `arrays`, which it keeps allocated."""
+
+    arrays: list[DeviceArray]
+
+
+def uploaded_matrix(card: Card, matrix: Addresses) -> Array:
+    arrays = [DeviceArray.holding(card, array) for array in matrix.arrays]
+    addresses = np.array([array.address for array in arrays], INT64).view(_CardAddresses)
+    addresses.arrays = arrays
+    return addresses

@@ -10,7 +10,7 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import Guard
-from ngraph_ir.transformers.gpu.arrays import DeviceArray
+from ngraph_ir.transformers.gpu.arrays import DeviceArray, uploaded_matrix
 from ngraph_ir.transformers.gpu.code.checks import STATUS_BYTES
 from ngraph_ir.transformers.gpu.code.writer import translation_unit
 from ngraph_ir.transformers.gpu.driver import MAIN
@@ -18,7 +18,7 @@ from ngraph_ir.transformers.gpu.linking import EVIDENCE, Linked, bytes_of, packe
 from ngraph_ir.transformers.gpu.segments import Position, Segments, Staging
 from ngraph_ir.transformers.gpu.workspace import Workspace
 from ngraph_ir.transformers.memory import allocate
-from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.program import Program, stop_check
 from ngraph_ir.transformers.sparse_feeding import Addresses
 
 
@@ -54,9 +54,10 @@ class DeviceProgram(Program):
 
     def run_into(self, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         workspace = self._workspace
+        arguments = [
+            uploaded_matrix(self._card, x) if type(x) is Addresses else x for x in arguments
+        ]
         with self._card.turn() as driver:
-            matrices = {n: self._sparse(x) for n, x in enumerate(arguments) if type(x) is Addresses}
-            arguments = [matrices[n][0] if n in matrices else x for n, x in enumerate(arguments)]
             segments = self._segments(
                 tuple([type(x) is DeviceArray for x in (*arguments, *results)])
             )
@@ -91,8 +92,9 @@ class DeviceProgram(Program):
                 self._workspace.is_busy = False
                 if checks and (failed := int(staging.status.view(INT64)[0])):
                     self._explain(checks[failed - 1].op, segments.blocks[EVIDENCE[:2]])
-                if segment.otherwise and not staging.flag[0]:
-                    position = segment.otherwise
+                if segment.otherwise:
+                    stop_check.get()()
+                    position = position if staging.flag[0] else segment.otherwise
 
     def _segments(self, on_card: tuple[bool, ...]) -> Segments:
         """`on_card` says it of each argument, and then of each result."""
@@ -118,11 +120,6 @@ class DeviceProgram(Program):
         staging = Staging(arguments, results, *parts[:3])
         self._variants[on_card] = Segments(self._linked, workspace.address, staging)
         return self._variants[on_card]
-
-    def _sparse(self, matrix: Addresses) -> tuple[Array, list[DeviceArray]]:
-        """The addresses of the matrix's arrays on the card, and what keeps them there."""
-        arrays = [DeviceArray.holding(self._card, array) for array in matrix.arrays]
-        return np.array([array.address for array in arrays], INT64), arrays
 
     def _on_card(self, op: Op) -> DeviceArray:
         return DeviceArray.empty(self._card, op.axes._extents, op.dtype, lambda: described(op))

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.transformers.hetr.steps import Await, Bucket, Buffer, Schedule, Segment, Step
 from ngraph_ir.transformers.loops.arena import ArenaPlanner
-from ngraph_ir.transformers.memory import aligned_empty
 from ngraph_ir.transformers.passes.placement import Device
+from ngraph_ir.transformers.state import Held, Resident
+
+_BYTE = np.dtype(np.uint8)
 
 
 class Block:
     """A device's memory for all the programs of a transformer, which take turns. It may move."""
 
-    def __init__(self) -> None:
-        self.bytes: Array = np.empty(0, np.uint8)
+    def __init__(self, allocate: Callable[[Op], Held]) -> None:
+        self._allocate = allocate
+        self.bytes: Any = np.empty(0, _BYTE)
 
     def reserve(self, nbytes: int, device: Device) -> None:
         if nbytes > self.bytes.nbytes:
             try:
-                self.bytes = aligned_empty((nbytes,), self.bytes.dtype)
+                self.bytes = self._allocate(Op(Storage("buffer", Axes(Axis(nbytes)), _BYTE)))
             except MemoryError:
                 size = f"{nbytes / 2**30:,.1f} GiB"
                 raise MemoryError(f"cannot allocate {size} of buffers on {device}") from None
@@ -61,13 +69,14 @@ class Arena:
     def arrays(self) -> dict[Buffer, Array]:
         if self._viewed is not self._block.bytes:
             self._viewed = memory = self._block.bytes
-            self._arrays = {
-                buffer: memory[start : start + buffer.nbytes]
-                .view(buffer.dtype)
-                .reshape(buffer.shape)
-                for buffer, start in self._offsets.items()
-            }
+            self._arrays = {b: _part(memory, start, b) for b, start in self._offsets.items()}
         return self._arrays
+
+
+def _part(memory: Any, start: int, buffer: Buffer) -> Any:
+    if isinstance(memory, Resident):
+        return memory.part(start, buffer.shape, buffer.dtype)
+    return memory[start : start + buffer.nbytes].view(buffer.dtype).reshape(buffer.shape)
 
 
 def _used_by(step: Step) -> list[Buffer]:

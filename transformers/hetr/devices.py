@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from ngraph_ir.op_graph.errors import DeviceError, did_you_mean
@@ -10,6 +10,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.hetr.state import Spread
 from ngraph_ir.transformers.hetr.transport import Transport
+from ngraph_ir.transformers.memory import allocate as on_host
 from ngraph_ir.transformers.passes.placement import Device, Placement, has_placement, placement_of
 from ngraph_ir.transformers.registry import make_transformer_factory, transformer_choices
 from ngraph_ir.transformers.state import Held, StateStore
@@ -24,9 +25,9 @@ class Devices:
     def __init__(self, default: str, options: dict[str, dict[str, Any]], comm: Any) -> None:
         self.default = Device(default, 0)
         self.comm = comm
-        self.blocks: dict[Device, Block] = {}
+        self._blocks: dict[Device, Block] = {}
         self._options = options
-        self._kinds: dict[str, Transformer] = {}
+        self._transformers: dict[Device, Transformer] = {}
         self.of(self.default)
 
     @cached_property
@@ -40,13 +41,31 @@ class Devices:
         return Ranks(self.comm)
 
     def of(self, device: Device) -> Transformer:
-        """The device's transformer. Those of one kind share one, and divide its cores."""
-        kind = device.kind
-        if kind not in self._kinds:
+        """The device's transformer. Those of one kind share one, except for cards."""
+        kind, options = device.kind, self._options.get(device.kind, {})
+        # A rank has the first card that it can see.
+        key = device if kind == "gpu" and self.comm is None else Device(kind, 0)
+        if key not in self._transformers:
             if kind != "cpu" and kind not in (choices := set(transformer_choices()) - {"hetr"}):
-                raise _absent(kind, sorted(choices))
-            self._kinds[kind] = make_transformer_factory(kind, **self._options.get(kind, {}))()
-        return self._kinds[kind]
+                hint = did_you_mean(str(kind), sorted(choices))
+                raise DeviceError.at_source(f"there is no device {kind!r}", hint=hint)
+            options = {"device_id": key.number} if kind == "gpu" else options
+            try:
+                self._transformers[key] = make_transformer_factory(kind, **options)()
+            except DeviceError as error:
+                cause, _, hint = str(error).partition("\n  hint: ")
+                problem = f"the device {kind!r} is absent: {cause}"
+                raise DeviceError.at_source(problem, hint=hint) from None
+        return self._transformers[key]
+
+    def block(self, device: Device) -> Block:
+        """Memory for what the device passes between steps. MPI takes it from the host."""
+        from ngraph_ir.transformers.hetr.buffers import Block
+
+        if device not in self._blocks:
+            allocate = self.allocate if self.comm is None else lambda _, like: on_host(like)
+            self._blocks[device] = Block(partial(allocate, device))
+        return self._blocks[device]
 
     def allocate(self, device: Device, like: Op) -> Held:
         """Room for state, in the device's own memory."""
@@ -58,21 +77,10 @@ class Devices:
             self.transport.require(device)
 
     def close(self) -> None:
-        for transformer in self._kinds.values():
+        for transformer in self._transformers.values():
             transformer.close()
         if "transport" in vars(self):
             self.transport.close()
-
-
-def _absent(kind: str, choices: list[str]) -> DeviceError:
-    if kind == "gpu":
-        return DeviceError.at_source(
-            "the device 'gpu' is absent: this version has no gpu transformer",
-            hint="use device='cpu', or run the whole graph on the transformer named 'cpu'",
-        )
-    return DeviceError.at_source(
-        f"there is no device {kind!r}", hint=did_you_mean(str(kind), choices)
-    )
 
 
 class PlacedStore(StateStore):

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.transformers.hetr.buffers import Arena, Block
+from ngraph_ir.transformers.hetr.buffers import Arena
 from ngraph_ir.transformers.hetr.deadlock import require_progress
 from ngraph_ir.transformers.hetr.devices import Devices
 from ngraph_ir.transformers.hetr.partitioning import partition
@@ -21,6 +21,7 @@ from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.sparse_feeding import Addresses
 from ngraph_ir.transformers.state import Held
 
 
@@ -36,10 +37,11 @@ class PartitionedProgram(Program):
         transport = devices.transport
         self._run = transport.connect(graph, schedule)
         local = list(filter(transport.is_local, schedule.devices))
+        self._devices = devices
         self._feeds = [feed for feed in schedule.feeds if feed.buffer.device in local]
         results = [buffer for buffer in schedule.results if buffer.device in local]
         self._results = sorted(results, key=schedule.results.__getitem__)
-        self._arenas = [Arena(schedule, d, devices.blocks.setdefault(d, Block())) for d in local]
+        self._arenas = [Arena(schedule, d, devices.block(d)) for d in local]
         self.stats.arena_bytes = sum(arena.nbytes for arena in self._arenas)
         self.stats.bytes_moved = schedule.bytes_moved
         self._programs: dict[Segment, Program] = {}
@@ -83,6 +85,9 @@ class PartitionedProgram(Program):
             arrays |= arena.arrays()
         for buffer, position, part in self._feeds:
             given = arguments[position]
+            if isinstance(given, Addresses):
+                arrays[buffer] = self._devices.of(buffer.device)._localised(given)
+                continue
             # A rank may have been given just its own shard.
             arrays[buffer] = np.asarray(
                 given if given.shape == buffer.shape else given[part], order="C"

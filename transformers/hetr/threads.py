@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from ngraph_ir.transformers.hetr.transport import Arrays, Compute, Runner, Trans
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device, Placement
 from ngraph_ir.transformers.program import stop_check
+from ngraph_ir.transformers.state import Resident
 
 MAX_DEVICES = 1024
 # The devices that await a bucket share its sum in chunks, which fit the cache.
@@ -155,22 +157,29 @@ class _Call:
         """A device that comes early does the adding, while the others still compute."""
         self._wait(lambda: self._arrived[bucket] == len(bucket.buffers))
         first, *others = (self._arrays[buffer] for buffer in bucket.buffers.values())
-        starts = range(0, len(first), _CHUNK_ELEMENTS)
+        # Cards do a whole sum in one go.
+        starts = range(0, first.shape[0], _CHUNK_ELEMENTS if type(first) is np.ndarray else 2**62)
         while True:
             with self._changed:
                 number = self._claimed[bucket]
                 self._claimed[bucket] += 1
             if number >= len(starts):
                 break
-            chunk = slice(starts[number], starts[number] + _CHUNK_ELEMENTS)
-            total = first[chunk]
-            with np.errstate(all="ignore"):
-                for other in others:
-                    total += other[chunk]
-            for other in others:
-                other[chunk] = total
+            _add_up(first, others, slice(starts[number], starts[number] + starts.step))
             with self._changed:
                 self._summed[bucket] += 1
                 if self._summed[bucket] == len(starts):
                     self._changed.notify_all()
         self._wait(lambda: self._summed[bucket] == len(starts))
+
+
+def _add_up(first: Any, others: Sequence[Any], chunk: slice) -> None:
+    if type(first) is not np.ndarray:
+        cast(Resident, first).all_reduce(others)
+        return
+    total = first[chunk]
+    with np.errstate(all="ignore"):
+        for other in others:
+            total += other[chunk]
+    for other in others:
+        other[chunk] = total

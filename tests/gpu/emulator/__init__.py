@@ -10,7 +10,7 @@ from ngraph_ir.transformers.gpu import discovery
 from .compiling import nvrtc_backlog
 from .driver import EmulatedDriver
 
-CARDS = 3
+CARDS = 4
 _FUNCTIONS_PER_UNIT = 100
 
 

@@ -133,7 +133,9 @@ class LibCuda:
 
     def cuStreamCreate(self, stream, flags):
         require(_int(flags) == 1, "a stream blocks the default one")
-        _put(stream, c_void_p, _STREAMS + STREAMS * self.card.index + self._streams[self.card.index])
+        _put(
+            stream, c_void_p, _STREAMS + STREAMS * self.card.index + self._streams[self.card.index]
+        )
         self._streams[self.card.index] += 1
 
     def cuStreamSynchronize(self, stream):
@@ -181,7 +183,9 @@ class LibCuda:
         pointers, (module, name) = self.thread.pointers, self._objects[function]
         require(words[: len(pointers)] == [span.address for span in pointers], "pointers differ")
         shape, numbers = (c_uint(gx).value, _int(bx)), words[len(pointers) :]
-        self.card.launch(self._objects[module][name], *shape, pointers, numbers, self.stream(stream))
+        self.card.launch(
+            self._objects[module][name], *shape, pointers, numbers, self.stream(stream)
+        )
 
     def cuStreamBeginCapture(self, stream, mode):
         require((self.stream(stream), _int(mode)) == (0, 1), "a capture is not thread-local")
@@ -211,7 +215,9 @@ def _host(address, nbytes):
 
 def _load_in_place_of_the_driver(dispatch):
     (extension,) = (f for f in files("pycuda") if re.fullmatch(r"_driver\..*so", f.name))
-    names = {name.decode() for name in re.findall(rb"\0(cu[A-Z]\w+)(?=\0)", extension.read_binary())}
+    names = {
+        name.decode() for name in re.findall(rb"\0(cu[A-Z]\w+)(?=\0)", extension.read_binary())
+    }
     names |= {name for name in vars(LibCuda) if name.startswith("cu")} | {"cuDeviceTotalMem_v2"}
     words = [f"w{n}" for n in range(_ARGUMENTS)]
     head, body = ", ".join(f"long {word}" for word in words), ", ".join(words)
@@ -221,7 +227,10 @@ def _load_in_place_of_the_driver(dispatch):
         "int (*dispatch)(const char*, long*);",
         "int cuGetProcAddress_v2(const char* name, void** function) {",
         "  return *function = dlsym(RTLD_DEFAULT, name), 0; }",
-        *(f'int {n}({head}) {{ long w[] = {{{body}}}; return dispatch("{n}", w); }}' for n in sorted(names)),
+        *(
+            f'int {n}({head}) {{ long w[] = {{{body}}}; return dispatch("{n}", w); }}'
+            for n in sorted(names)
+        ),
         "}",
     ]
     path = shared_library("\n".join(lines), f"-Wl,-soname,{discovery.DRIVER_LIBRARY}")
@@ -256,7 +265,11 @@ def stand_in_driver(private_kernel_cache):
         return SimpleNamespace(gemm=gemm)
 
     # cuBLAS needs a real driver; test_libraries.py checks the calls to it.
-    nvrtc.compile_cubin, CudaDriver.launch, cublas.Handle = compile_both, launch_with_bounds, blas_on
+    nvrtc.compile_cubin, CudaDriver.launch, cublas.Handle = (
+        compile_both,
+        launch_with_bounds,
+        blas_on,
+    )
 
 
 @pytest.fixture(autouse=True)
