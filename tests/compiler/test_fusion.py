@@ -151,3 +151,9 @@ def test_products_that_are_only_added_up_become_one(also_wanted, products):
     stats_of(results)
     f = ng.transformers.make_transformer().computation(results, "all")
     assert f.ir("loops").count("contract(") == products
+
+
+def test_a_bias_before_a_split_into_heads_stays_in_the_epilogue():
+    y = ng.dot(*rows(1, "f4"), ng.placeholder([F, G])) + ng.placeholder([G])
+    heads = ng.split_axis(y, G, {"head": 4, "part": 32})
+    assert stats_of([ng.dot(heads, ng.rename(heads, {N: "key"}), "part")]).kernels == 2

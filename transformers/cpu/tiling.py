@@ -102,7 +102,7 @@ def _tilings(
 ) -> Iterator[Tiling]:
     (by_row, by_column), limits = loads, TILE_LIMITS[target.name]
     is_constant = kernel.instructions[by_column].detail.operand in constants
-    right = kernel.instructions[by_column].detail.strides
+    left, right = (kernel.instructions[load].detail.strides for load in loads)
     loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
     outer, column = loops[: len(kernel.outer)], loops[column_number]
     rows = [loop for loop in outer if loop != column and not right[loop.number]]
@@ -111,7 +111,9 @@ def _tilings(
     lanes = min(lanes, max(4, 1 << (column.extent - 1).bit_length()))
     stride = right[column.number]
     depth = tuple(loops[len(outer) :])
-    if stride not in (0, 1) and not is_constant:
+    if is_constant:
+        depth = tuple(sorted(depth, key=lambda loop: -abs(left[loop.number])))
+    elif stride not in (0, 1):
         depth = tuple(sorted(depth, key=lambda loop: right[loop.number] == 1))
     is_transposed = bool(depth) and right[depth[-1].number] == 1 and stride not in (0, 1)
     steps, vectors = _points(depth), ceil_div(column.extent, lanes)
@@ -128,7 +130,6 @@ def _tilings(
 
     for row in reversed(rows or [Loop(len(loops), 1)]):
         others = tuple(loop for loop in rows if loop != row)
-        left = kernel.instructions[by_row].detail.strides
         row_bytes = abs(left[row.number]) * dtype.itemsize if row.extent > 1 else 0
         is_scattered = bool(others) and row_bytes > _PAGE_BYTES
         for wide in range(min(vectors, limits.vectors), 0, -1):

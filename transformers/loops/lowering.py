@@ -36,6 +36,7 @@ from ngraph_ir.transformers.loops.expressions import (
     indices_in,
     load,
     loops_over,
+    nodes,
     position,
     positions,
     var_of,
@@ -137,6 +138,13 @@ class Lowering:
     def cheap(self, op: Op) -> Expr:
         """The value, in a form that may be evaluated many times over."""
         return self.store(op) if self.values[op].size else self.values[op]
+
+    def epilogue(self, op: Op) -> Expr:
+        """The value, finished now by the kernel of a product that it follows, if there is one."""
+        sources = [node.buffer for node in nodes([self.values[op]]) if node.buffer]
+        makers = [b.producer for b in sources if b.producer and b.size == op.axes.size]
+        follows_product = any(maker.kind is Kind.CONTRACT for maker in makers)
+        return self.cheap(op) if follows_product else self.values[op]
 
     def in_memory(self, op: Op) -> Expr:
         value = self.values[op]
@@ -285,7 +293,7 @@ def _slice(lowering: Lowering, op: Op, primitive: Slice) -> Expr:
 def _split(lowering: Lowering, op: Op, primitive: Split) -> Expr:
     (x,) = op.args
     whole = var_of(x.axes[x.axes.index(primitive.axis)])
-    return Substitution({whole: flat_position(op.axes & primitive.parts)})(lowering.values[x])
+    return Substitution({whole: flat_position(op.axes & primitive.parts)})(lowering.epilogue(x))
 
 
 @lowers(Merge)
