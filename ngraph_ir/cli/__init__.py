@@ -8,12 +8,18 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ngraph_ir.cli import benching, converting, inspecting, running
+from ngraph_ir.cli import benching, converting, devices, inspecting, running
 
 __all__: list[str] = []
 
 # Each has `add_arguments(parser)` and `run(arguments)`, and its docstring is its help.
-_COMMANDS = {"inspect": inspecting, "run": running, "bench": benching, "convert": converting}
+_COMMANDS = {
+    "inspect": inspecting,
+    "run": running,
+    "bench": benching,
+    "convert": converting,
+    "devices": devices,
+}
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 

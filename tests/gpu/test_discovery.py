@@ -5,6 +5,7 @@ import ctypes
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.cli import main
 from ngraph_ir.transformers.gpu import discovery
 
 from .support import make
@@ -65,3 +66,22 @@ def test_each_cause_is_named(use_driver, driver, card, message):
     assert "gpu" in ng.transformers.transformer_choices()
     with pytest.raises(ng.DeviceError, match=message):
         make(device_id=card)
+
+
+@pytest.mark.parametrize(
+    ("driver", "expected"),
+    [
+        (None, ["gpu unusable: there is no NVIDIA driver", "hint: install the driver"]),
+        (
+            FakeDriver(major=7),
+            ["gpu:0 Test Card, compute capability 7.5, 1.0 GiB", "unusable: the Test", "hint: use"],
+        ),
+    ],
+)
+def test_the_command_lists_the_devices(use_driver, driver, expected, capsys, monkeypatch):
+    use_driver(driver)
+    monkeypatch.setenv("NGRAPH_NUM_THREADS", "3")
+    assert main(["devices"]) == 0
+    _, cpu, *cards = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
+    assert cpu.startswith("cpu instruction set ") and cpu.endswith(", threads: 3")
+    assert all(line.startswith(start) for line, start in zip(cards, expected, strict=True))

@@ -34,6 +34,12 @@ def test_reductions_along_and_across(gpu, rng, shape):
     agree(gpu, [*results, ng.argmin(x, "b")], whole_numbers(rng, x))
 
 
+def test_many_reductions_fit_in_one_kernel(gpu, rng):
+    x = ng.placeholder({"a": 2, "b": 4001}, np.float64)
+    f = agree(gpu, [ng.sum(x + n, "b") for n in range(14)], whole_numbers(rng, x))
+    assert methods(f) == ["sweep"]
+
+
 def test_a_long_sum_loses_no_accuracy(gpu):
     x = ng.placeholder({"a": 200_000, "b": 2})
     sums = gpu.computation(ng.sum(x, "a"), x)(0.1)

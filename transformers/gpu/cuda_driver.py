@@ -12,6 +12,7 @@ import pycuda.driver as pycuda
 from cuda.bindings import driver as bindings
 
 from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.transformers.gpu import cublas, nccl, nvrtc
 from ngraph_ir.transformers.gpu.code.routines import Function, Gemm
 from ngraph_ir.transformers.gpu.driver import MAIN, STREAMS, Driver, Span
@@ -24,7 +25,13 @@ class CudaDriver(Driver):
         device = pycuda.Device(index)
         self.index, self.name = index, device.name()
         self.capability, self.total_bytes = device.compute_capability(), device.total_memory()
-        self._context = device.retain_primary_context()
+        try:
+            self._context = device.retain_primary_context()
+        except pycuda.Error as error:
+            raise DeviceError(
+                f"gpu:{index} cannot be opened: {error}\n"
+                "  hint: nvidia-smi shows whether another process has filled it, or holds it alone"
+            ) from None
         # PyCUDA's destructors complain in any thread but their own, so the process's end cleans up.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         with self.activated():
@@ -159,8 +166,8 @@ class CudaDriver(Driver):
 def _as_memory_error() -> Iterator[None]:
     try:
         yield
-    except pycuda.MemoryError:
-        raise MemoryError from None
+    except pycuda.MemoryError as error:
+        raise MemoryError(str(error)) from None
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import pkgutil
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -84,7 +83,12 @@ def open_driver(index: int) -> Driver:
         known = ", ".join(f"gpu:{number} ({card.name})" for number, card in enumerate(cards))
         raise _unusable(f"there is no card gpu:{index}", f"the cards are: {known or 'none'}")
     require_usable(cards[index])
-    return pkgutil.resolve_name("ngraph_ir.transformers.gpu.cuda_driver:CudaDriver")(index)
+    try:
+        from ngraph_ir.transformers.gpu.cuda_driver import CudaDriver
+    except ImportError as error:
+        hint = "reinstall it against the CUDA 13 toolkit: pip install --force-reinstall pycuda"
+        raise _unusable(f"the gpu extra cannot be loaded: {error}", hint) from error
+    return CudaDriver(index)
 
 
 def _is_installed(name: str) -> bool:

@@ -96,6 +96,12 @@ FLOAT_FUNCTIONS(f64, )
 template <class T> DEVICE void add_atomically(T* at, T x) { atomicAdd(at, x); }
 DEVICE void add_atomically(i64* at, i64 x) { atomicAdd((u64*)at, (u64)x); }
 
+// All of a kernel's reductions take turns with it, so any number of them fit.
+template <int THREADS> DEVICE u64* meeting_place() {
+  SHARED(u64, words, THREADS);
+  return words;
+}
+
 // Joins the values of the LANES threads that share a row, whose numbers are STRIDE apart.
 // Every thread of the block must call it, and each gets its row's result.
 template <int LANES, int STRIDE, int THREADS, class T, class Combine>
@@ -105,7 +111,7 @@ DEVICE T joined(T x, Combine combine) {
   for (int bit = STRIDE; bit < END && bit < 32; bit *= 2)
     x = combine(x, (T)__shfl_xor_sync(0xffffffff, +x, bit));
   if constexpr (END > STEP) {
-    SHARED(T, parts, THREADS);
+    T* const parts = (T*)meeting_place<THREADS>();
     write(parts + threadIdx.x, x);
     __syncthreads();
     const T* first = parts + (threadIdx.x & ~(END - STEP));
