@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 
 if TYPE_CHECKING:
+    from ngraph_ir.transformers.loops.plan import Plan
     from ngraph_ir.transformers.profiling import Profile
 
 
@@ -45,6 +46,8 @@ class Program(ABC):
     def __init__(self) -> None:
         self.stats = Stats()
         self.stages: dict[str, Callable[[], str]] = {}
+        # What it was compiled from, if it has kernels to draw.
+        self.plan: Plan | None = None
 
     @abstractmethod
     def run(self, arguments: Sequence[Array]) -> list[Array]:

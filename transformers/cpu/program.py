@@ -33,7 +33,7 @@ class NativeProgram(Program):
         lane: int,
     ) -> None:
         super().__init__()
-        graph = plan.graph
+        self.plan, graph = plan, plan.graph
         recipes = [Recipe.of(launch, target) for launch in plan.launches()]
         self._code = self._compile(recipes)
         self.stats.arena_bytes = plan.arena_bytes

@@ -32,7 +32,7 @@ class PartitionedProgram(Program):
         self, graph: Graph, state: Sequence[Held], devices: Devices, bucket_bytes: int
     ) -> None:
         super().__init__()
-        schedule = make_schedule(partition(graph), bucket_bytes)
+        self.schedule = schedule = make_schedule(partition(graph), bucket_bytes)
         require_progress(schedule)
         transport = devices.transport
         self._run = transport.connect(graph, schedule)
@@ -44,12 +44,12 @@ class PartitionedProgram(Program):
         self._arenas = [Arena(schedule, d, devices.block(d)) for d in local]
         self.stats.arena_bytes = sum(arena.nbytes for arena in self._arenas)
         self.stats.bytes_moved = schedule.bytes_moved
-        self._programs: dict[Segment, Program] = {}
+        self.programs: dict[Segment, Program] = {}
         for device in local:
             self._compile(schedule, device, state, devices)
 
         self.stages = {"placed": graph.__str__, "partitions": schedule.__str__}
-        for program in self._programs.values():
+        for program in self.programs.values():
             self.stages |= {stage: partial(self._stage, stage) for stage in program.stages}
 
     def _compile(
@@ -64,7 +64,7 @@ class PartitionedProgram(Program):
                 held = [state[position] for position in segment.state]
                 arrays = [x.shards[device] if isinstance(x, Spread) else x for x in held]
                 program = transformer._compile(verified(segment.graph, "partitioning"), arrays)
-                self._programs[segment] = program
+                self.programs[segment] = program
                 stats.kernels += program.stats.kernels
                 stats.ops_fused += program.stats.ops_fused
                 stats.kernels_compiled += program.stats.kernels_compiled
@@ -75,7 +75,7 @@ class PartitionedProgram(Program):
     def _stage(self, stage: str) -> str:
         return "\n\n".join(
             f"-- {segment.device} --\n{program.stages[stage]()}"
-            for segment, program in self._programs.items()
+            for segment, program in self.programs.items()
             if stage in program.stages
         )
 
@@ -99,4 +99,4 @@ class PartitionedProgram(Program):
 
     def _compute(self, segment: Segment, arrays: Arrays) -> None:
         results = [arrays[buffer] for _, buffer in segment.outputs]
-        self._programs[segment].run_into([arrays[buffer] for buffer in segment.inputs], results)
+        self.programs[segment].run_into([arrays[buffer] for buffer in segment.inputs], results)

@@ -52,7 +52,7 @@ class _Nest(ABC):
     def __init__(self, op: Op, region: Region, carried: Mapping[int, int]) -> None:
         self.op, self.carried = op, carried
         bodies = list(region.bodies.values())
-        self.plans = [make_plan(_as_graph(body, carried), is_body=True) for body in bodies]
+        self.plans = [_plan_body(body, carried) for body in bodies]
         self.args = op.args[len(op.args) - len(bodies[0].parameters) :]
         self.outputs = [new_buffer(Op(Output(i), op)) for i in range(len(bodies[0].results))]
         self.inputs: list[Buffer] = []
@@ -157,7 +157,7 @@ class _Sweep(_Nest):
         yield Next(counter, step, stop, top)
 
 
-def _as_graph(body: Body, carried: Mapping[int, int]) -> Graph:
+def _plan_body(body: Body, carried: Mapping[int, int]) -> Plan:
     state = list(carried.values())
     arguments = [position for position in range(len(body.parameters)) if position not in state]
     inputs = {}
@@ -168,13 +168,17 @@ def _as_graph(body: Body, carried: Mapping[int, int]) -> Graph:
                 inputs[position] = Op(
                     Input(number, listed is state, parameter.axes, parameter.dtype)
                 )
-    results = body.applied([inputs[position] for position in sorted(inputs)])
-    return Graph(
+    parameters = tuple(inputs[position] for position in sorted(inputs))
+    results = body.applied(parameters)
+    graph = Graph(
         tuple(inputs[position] for position in arguments),
         tuple(inputs[position] for position in state),
         tuple(result for position, result in enumerate(results) if position not in carried),
         {number: results[position] for number, position in enumerate(carried)},
     )
+    plan = make_plan(graph, is_body=True)
+    plan.parameters = parameters
+    return plan
 
 
 def _start(

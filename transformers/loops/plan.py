@@ -98,6 +98,9 @@ class Plan:
     arena_bytes: int
     # The op with the largest buffer in the arena, to name if that cannot be allocated.
     largest: Op | None
+    # For pictures: the plans of each region's bodies, and a body's inputs in the region's order.
+    bodies: dict[Op, list[Plan]]
+    parameters: tuple[Op, ...] = ()
 
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if isinstance(step, Launch)]
@@ -193,7 +196,10 @@ class _Planner:
                 if last_use[buffer] == step and self._places[buffer].space == "arena":
                     arena.free(self._places[buffer].offset, buffer.nbytes)
         largest = max(in_arena, key=lambda buffer: buffer.nbytes, default=None)
-        return Plan(graph, steps, self._constants, arena.size, largest.op if largest else None)
+        regions = [group.statements[0] for group in self._groups if group.kind is Kind.REGION]
+        bodies = {region.op: region.detail.plans for region in regions}
+        blamed = largest.op if largest else None
+        return Plan(graph, steps, self._constants, arena.size, blamed, bodies)
 
     def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, int]]]:
         if group.kind in (Kind.GUARD, Kind.REGION):
