@@ -6,8 +6,8 @@ ARGS ?=
 WHEELS ?=
 
 MAKEFLAGS += --no-print-directory
-.PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu
-.PHONY: demo test test-slow test-mpi test-exhaustive test-parity lint bench bench-scaling
+.PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser
+.PHONY: demo test test-slow test-mpi test-exhaustive test-parity docs lint bench bench-scaling
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -23,6 +23,10 @@ test-slow: .venv/.has-test
 # Starts ranks on this machine, with the mpiexec of the mpich wheel.
 test-mpi: .venv/.has-test .venv/.has-mpi
 	.venv/bin/pytest tests/mpi
+
+# Needs Chromium or Chrome on the PATH, such as Debian's package chromium.
+test-browser: .venv/.has-browser
+	.venv/bin/pytest tests/browser
 
 # Tries each transcendental function on every float32; about ten minutes.
 test-exhaustive: .venv/.has-test
@@ -43,6 +47,10 @@ test-gpu: .venv-gpu/.has-test .venv-gpu/.has-gpu
 bench-gpu: .venv-gpu/.has-bench-gpu
 	.venv-gpu/bin/python benchmarks/run.py --transformer gpu --engines ngraph_ir torch torch.compile \
 		$(or $(ARGS),mlp:standard conv:standard lstm:standard attention:standard)
+
+# Builds the manual into site/. A broken link, or a page that mkdocs.yml lacks, is an error.
+docs: .venv/.has-docs
+	.venv/bin/mkdocs build --strict
 
 lint: .venv/.has-lint
 	.venv/bin/ruff check

@@ -139,6 +139,7 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
+    from ngraph_ir.viewing import Drawing, visualize
 
 # Imported on first use, to keep `import ngraph_ir` quick.
 _LATE = {
@@ -154,6 +155,8 @@ _LATE = {
     "SavedFileError": "saving:SavedFileError",
     "load": "saving:load",
     "save": "saving:save",
+    "Drawing": "viewing:Drawing",
+    "visualize": "viewing:visualize",
 }
 
 
@@ -173,6 +176,7 @@ __all__ = [
     "Axis",
     "AxisError",
     "DeviceError",
+    "Drawing",
     "FlattenedAxis",
     "GraphError",
     "IncompatibleAxesError",
@@ -334,6 +338,7 @@ __all__ = [
     "value_of",
     "variable",
     "variance",
+    "visualize",
     "where",
     "while_loop",
 ]

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ngraph_ir.cli import benching, converting, devices, inspecting, running
+from ngraph_ir.cli import benching, converting, devices, inspecting, running, viewing
 
 __all__: list[str] = []
 
@@ -18,6 +18,7 @@ _COMMANDS = {
     "run": running,
     "bench": benching,
     "convert": converting,
+    "view": viewing,
     "devices": devices,
 }
 _INTERRUPTED, _BROKEN_PIPE = 130, 141

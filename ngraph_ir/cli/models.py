@@ -16,6 +16,7 @@ from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving import load
+from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.registry import make_transformer_factory
 
 
@@ -65,6 +66,13 @@ class Imported:
     def __call__(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         return self._model(arrays)
 
+    def compiled(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]]:
+        """What a call runs, and its arguments."""
+        computation = self._model.computation(arrays)
+        return computation, [
+            arrays[str(op._asked_name)] for op in computation._signature.parameters
+        ]
+
 
 class Saved:
     def __init__(self, path: str, transformer: Any = None, **options: Any) -> None:
@@ -88,6 +96,10 @@ class Saved:
 
     def __call__(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         return _by_name(self._graph(**arrays))
+
+    def compiled(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]]:
+        fed = [self._graph.inputs[name] for name in arrays]
+        return self.transformer.computation(self._graph.results, *fed), list(arrays.values())
 
 
 def _infos(ops: Mapping[str, Op]) -> dict[str, TensorInfo]:

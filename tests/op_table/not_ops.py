@@ -16,7 +16,7 @@ NOT_OPS = {
     # Running
     *("computation", "evaluate"),
     # Looking inside
-    "debug_nans",
+    *("debug_nans", "visualize"),
     # Values, and functions of them
     *("grad", "jit", "tensor", "to_device", "tree_map", "value_and_grad"),
 }

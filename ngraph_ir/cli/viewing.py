@@ -1,0 +1,31 @@
+"""Write a page that shows a model's kernels, with their times and code."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from ngraph_ir.cli import arrays, models, samples
+from ngraph_ir.viewing import visualize
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_arguments(parser, runs=True)
+    samples.add_arguments(parser)
+    parser.add_argument(
+        "--output", metavar="FILE.html", help="by default the model's name, in this folder"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    source = Path(arguments.model).absolute()
+    output = arguments.output or f"{source.stem}.html"
+    read = [arrays.split_input(each)[1] for each in arguments.input]
+    models.require_apart(output, arguments.model, arguments.init, *read)
+    model = models.opened(arguments)
+    inputs, _ = samples.first_call(model, arguments)
+    computation, values = model.compiled(inputs)
+    computation(*values)
+    profile = computation.profile(*values, calls=5) if computation._program().plan else None
+    visualize(computation, output, profile=profile, title=source.name)
+    print(f"wrote {output}" + ("" if profile else ", without times: they need one cpu device"))
