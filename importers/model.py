@@ -83,6 +83,11 @@ class Model:
     @cached_property
     def variables(self) -> dict[str, Op]:
         """The trainable weights that the outputs use."""
+        return {name: op for name, op in self.state.items() if op.is_trainable}
+
+    @cached_property
+    def state(self) -> dict[str, Op]:
+        """The variables, and the other stored tensors that can change, such as running means."""
         used = self._leaves(self._placeholders).difference(self._placeholders)
         weights = {name: each for name, each in self._net.weights.items() if name in used}
         for node in nested_nodes(self._nodes):
@@ -91,7 +96,7 @@ class Model:
         return {
             self._net.label(name): self._weights.op(name, weight)
             for name, weight in weights.items()
-            if self._weights.role(name, weight) == "variable"
+            if self._weights.role(name, weight) != "constant"
         }
 
     def tensor(self, name: str) -> Op:
