@@ -61,10 +61,10 @@ def load_model(
 
 def open_model(source: Any, *, init: Any = None, **options: Any) -> Model:
     """A model that may still have unsupported ops, or miss tensors."""
-    format = _format_of(source)
+    format = format_of(source)
     if format is None and _is_path(source) and Path(source).is_dir():
         source = _model_in(Path(source))
-        format = _format_of(source)
+        format = format_of(source)
     if format is None:
         raise _refusal(source)
     if init is not None:
@@ -78,7 +78,7 @@ def _loader(format: str) -> ModuleType:
     return importlib.import_module(f"ngraph_ir.importers.{format}.loading")
 
 
-def _format_of(source: object) -> str | None:
+def format_of(source: object) -> str | None:
     return next((format for format in _FORMATS if _loader(format).recognises(source)), None)
 
 
@@ -94,7 +94,7 @@ def _model_in(folder: Path) -> Path:
     from ngraph_ir.importers.caffe2.files import is_init_net
 
     files = [path for path in sorted(folder.iterdir()) if path.is_file() and path.name[0] != "."]
-    models = [path for path in files if _format_of(path)]
+    models = [path for path in files if format_of(path)]
     # A net's text form often stands beside its binary one.
     found = [
         path

@@ -78,6 +78,11 @@ def test_the_first_readme_example_trains_without_a_c_compiler(python):
     python(example[1])
 
 
+def test_the_command_is_installed(environment, tmp_path):
+    (tmp_path / "net").write_text('op { type: "Relu" input: "x" output: "y" }')
+    assert "Relu  1" in run(environment / "bin/ngraph-ir", "inspect", "net", cwd=tmp_path)
+
+
 def test_the_only_top_level_package_is_ngraph_ir(python):
     folders = "{file.parts[0] for file in files('ngraph-ir')}"
     installed = python(f"from importlib.metadata import files; print(*{folders})").split()

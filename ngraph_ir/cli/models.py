@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ngraph_ir.importers.loading import open_model
+from ngraph_ir.importers.loading import format_of, open_model
 from ngraph_ir.importers.protos import read_file
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
 from ngraph_ir.op_graph import trees
@@ -126,7 +126,7 @@ def opened(arguments: argparse.Namespace) -> Imported | Saved:
 
 
 def require_apart(target: str, *sources: str | None) -> None:
-    """Refuses to write over a file that the command reads."""
+    """Refuses to write over a file that the command reads, or a model that it may read."""
     for source in sources:
         if (
             source
@@ -134,3 +134,5 @@ def require_apart(target: str, *sources: str | None) -> None:
             and os.path.samefile(source, target)
         ):
             raise ValueError(f"cannot write {target}: it is one of the command's inputs")
+    if os.path.isfile(target) and format_of(target):
+        raise ValueError(f"cannot write {target}: it is a model's file")
