@@ -21,7 +21,7 @@ _OP, _OP_INPUT, _OP_OUTPUT, _OP_TYPE = 2, 1, 2, 4
 _NET_FIELDS = {"name", "op", "type", "device_option", "arg", "external_input", "external_output"}
 _TEXT_OP = re.compile(rb"""(?:^|[\s"'}\]>;,\xbf])op\s*:?\s*[{<\[]""")
 _TEXT_TYPE = re.compile(rb"""\btype\s*:\s*["'](\w+)""")
-_TEXT_COMMENT = re.compile(rb"^\s*#.*", re.MULTILINE)
+_TEXT_COMMENT = re.compile(rb"""("[^"\n]*"|'[^'\n]*')|#.*""")
 _SUFFIXES = (".pb", ".pbtxt")
 # The model zoo's names. Its oldest models call the init net `exec_net`.
 _INIT_STEMS = ("init_net", "exec_net", "init")
@@ -39,7 +39,7 @@ def recognises(source: object) -> bool:
 def _first_op_type(head: bytes) -> str | None:
     """Empty if the head of a NetDef ends before that type, and None for any other file."""
     if is_text(head):
-        start = _TEXT_OP.search(text := _TEXT_COMMENT.sub(b"", head))
+        start = _TEXT_OP.search(text := _TEXT_COMMENT.sub(rb"\1", head))
         if start is None or first_text_field(head) not in _NET_FIELDS:
             return None
         found = _TEXT_TYPE.search(text, start.end())

@@ -94,6 +94,7 @@ def read_net(source: object) -> NetDef:
     net = SCHEMA.parse("NetDef", data, origin)
     if not net.op:
         raise ModelFileError(f"{origin} is truncated or empty: it has no operators")
+    _require_text([net.name, *net.external_input, *net.external_output], origin)
     operators = tuple(_operator(op, floats, origin) for op in net.op)
     inputs, outputs = dict.fromkeys(net.external_input), tuple(net.external_output)
     return NetDef(origin, net.name, operators, inputs.keys(), outputs)
@@ -111,12 +112,15 @@ def _content(source: Any) -> tuple[str, bytes]:
     return origin, message.SerializePartialToString()
 
 
+def _require_text(names: list[str | bytes], origin: str) -> None:
+    if any(isinstance(name, bytes) for name in names):
+        raise ModelFileError(f"{origin} is damaged or foreign: a name in it is not UTF-8")
+
+
 def _operator(op: Message, floats: list[Array], origin: str) -> Operator:
-    names = [op.type, op.name, *op.input, *op.output, *(arg.name for arg in op.arg)]
-    if not op.type or any(isinstance(name, bytes) for name in names):
-        raise ModelFileError(
-            f"{origin} is damaged or foreign: an operator has no type, or a name that is not UTF-8"
-        )
+    _require_text([op.type, op.name, *op.input, *op.output, *(arg.name for arg in op.arg)], origin)
+    if not op.type:
+        raise ModelFileError(f"{origin} is damaged or foreign: an operator has no type")
     name = op.name or next(iter(op.output), "")
     arguments: dict[str, Any] = {}
     for arg in op.arg:
@@ -138,9 +142,7 @@ def _value(arg: Message, floats: list[Array]) -> Any:
             return text.decode(errors="surrogateescape")
         case "ints" | "strings" | "nets" | "tensors", values:
             return list(values)
-        case _, value:
-            return value
-    raise AssertionError
+    return given[0][1]
 
 
 def _without_long_floats(net: bytes, floats: list[Array]) -> bytes:

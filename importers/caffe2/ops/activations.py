@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 import ngraph_ir as ng
+from ngraph_ir.importers import formulas
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channel
 from ngraph_ir.importers.caffe2.schema import dtype_of
@@ -15,9 +16,12 @@ from ngraph_ir.op_graph.op import Op
 
 _PLAIN: dict[str, Callable[[Op], Op]] = {
     "Abs": ng.absolute,
+    "Acos": formulas.acos,
+    "Asin": formulas.asin,
+    "Atan": formulas.atan,
     "Ceil": ng.ceil,
     "Cos": ng.cos,
-    "Cosh": lambda x: (ng.exp(x) + ng.exp(-x)) / 2,
+    "Cosh": formulas.cosh,
     "Cube": lambda x: x * x * x,
     "Cbrt": lambda x: ng.sign(x) * abs(x) ** (1 / 3),
     "Erf": ng.erf,
@@ -37,14 +41,14 @@ _PLAIN: dict[str, Callable[[Op], Op]] = {
     "Sigmoid": ng.sigmoid,
     "Sign": ng.sign,
     "Sin": ng.sin,
-    "Sinh": lambda x: (ng.expm1(x) - ng.expm1(-x)) / 2,
+    "Sinh": formulas.sinh,
     "Softplus": ng.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Sqr": ng.square,
     "Sqrt": ng.sqrt,
     "StopGradient": ng.stop_gradient,
     "Swish": ng.silu,
-    "Tan": lambda x: ng.sin(x) / ng.cos(x),
+    "Tan": formulas.tan,
     "Tanh": ng.tanh,
 }
 
