@@ -22,11 +22,11 @@ class Library:
     """Loaded code, which is freed with this object. `was_stored` says the disk cache had it."""
 
     def __init__(self, source: str, target: Target, symbols: Sequence[str]) -> None:
-        key = f"{llvm.llvm_version_info} {llvm.get_process_triple()} {target}\n{source}"
+        key = f"{llvm.llvm_version_info} {target}\n{source}"
         code = object_cache.load(key)
         self.was_stored = code is not None
         if code is None:
-            code = _emit(source, target, "emit_object")
+            code = object_code(source, target)
             object_cache.save(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
@@ -41,6 +41,10 @@ class Library:
 def _unload(tracker: Any, linker: Any) -> None:
     """The linker is an argument so that it outlives its libraries."""
     tracker.close()
+
+
+def object_code(source: str, target: Target) -> bytes:
+    return _emit(source, target, "emit_object")
 
 
 def assembly(source: str, target: Target) -> str:
@@ -59,7 +63,10 @@ def _emit(source: str, target: Target, method: str) -> Any:
 @cache
 def _machine(target: Target) -> Any:
     _initialise()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    if target.triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
 

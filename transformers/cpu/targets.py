@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ngraph_ir.op_graph.errors import did_you_mean
@@ -11,9 +11,10 @@ from ngraph_ir.op_graph.errors import did_you_mean
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set. `cpu` and `features` are LLVM's names."""
+    """An instruction set. `triple`, `cpu` and `features` are LLVM's names."""
 
     name: str
+    triple: str
     cpu: str
     features: str
     vector_bytes: int
@@ -30,18 +31,29 @@ _X86 = {
 _ARM = {"neon": ("", "generic", 16, 32)}
 
 
+def generic_targets(triple: str) -> dict[str, Target]:
+    """The instruction sets of an architecture, which need not be this processor's, best first."""
+    return {
+        name: Target(name, triple, model, "", width, registers, name != "baseline")
+        for name, (_, model, width, registers) in _table(triple).items()
+    }
+
+
+def _table(triple: str) -> dict[str, tuple[str, str, int, int]]:
+    return _X86 if triple.startswith("x86_64") else _ARM
+
+
 @cache
 def usable_targets() -> dict[str, Target]:
     """The instruction sets that this processor runs, best first."""
     import llvmlite.binding as llvm
 
-    is_x86 = llvm.get_process_triple().startswith("x86_64")
-    features = llvm.get_host_cpu_features()
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    host = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
     targets: dict[str, Target] = {}
-    for name, (needed, model, width, registers) in (_X86 if is_x86 else _ARM).items():
-        if all(features.get(feature) for feature in needed.split()):
-            cpu, flags = (model, "") if targets else (llvm.get_host_cpu_name(), features.flatten())
-            targets[name] = Target(name, cpu, flags, width, registers, name != "baseline")
+    for name, target in generic_targets(triple).items():
+        if all(features.get(feature) for feature in _table(triple)[name][0].split()):
+            targets[name] = target if targets else replace(target, **host)
     return targets
 
 

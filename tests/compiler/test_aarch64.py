@@ -1,0 +1,97 @@
+"""Code for aarch64 is generated on any processor. It is not run here."""
+
+import re
+
+import pytest
+
+import ngraph_ir as ng
+from ngraph_ir.transformers.cpu import compiler, jit, peaks, program, runtime
+from ngraph_ir.transformers.cpu.targets import generic_targets
+from ngraph_ir.transformers.loops.statements import Kind
+
+NEON = generic_targets("aarch64-unknown-linux-gnu")["neon"]
+ELF_AARCH64 = (183).to_bytes(2, "little")
+# What a process has whatever was linked into it. The compiler's own helpers may be missing.
+C_LIBRARY = re.compile(
+    r"mem(cpy|set|move)|(fmod|sin|cos)f?|pthread_\w+|Py\w+|sched_yield|clock_gettime"
+)
+
+
+class PlannedError(Exception):
+    """Carries a plan out of a transformer, before any code is made for this processor."""
+
+
+@pytest.fixture
+def recipes_of(monkeypatch):
+    def stop(self, plan, *_):
+        raise PlannedError(plan)
+
+    monkeypatch.setattr(program.NativeProgram, "__init__", stop)
+
+    def recipes(results, *parameters):
+        with pytest.raises(PlannedError) as caught:
+            ng.transformers.make_transformer_factory("cpu")().computation(results, *parameters)
+        return {compiler.Recipe.of(launch, NEON) for launch in caught.value.args[0].launches()}
+
+    return recipes
+
+
+def checked_assembly(source):
+    # LLVM would end the process on another architecture's intrinsic.
+    assert "llvm.x86" not in source
+    code = jit.object_code(source, NEON)
+    assert code[:4] == b"\x7fELF" and code[18:20] == ELF_AARCH64
+    text = jit.assembly(source, NEON)
+    called = set(re.findall(r"^\s+bl?\s+(\w+)$", text, re.MULTILINE))
+    outside = called - set(re.findall(r"^(\w+):", text, re.MULTILINE))
+    assert not [name for name in outside if not C_LIBRARY.fullmatch(name)]
+    return text
+
+
+def test_the_runtime_and_the_probes_of_the_peaks():
+    assert "yield" in checked_assembly(str(runtime.runtime_module(NEON)))
+    assert "fmla" in checked_assembly(peaks._source(NEON, streams=False))
+    checked_assembly(peaks._source(NEON, streams=True))
+
+
+def test_kernels_of_every_kind_use_vectors(recipes_of):
+    x = ng.placeholder({"i": 37, "j": 50})
+    w = ng.constant([[n + k for k in range(19)] for n in range(50)], {"j": 50, "k": 19}, "f4")
+    rows, sparse = ng.placeholder({"n": 9}, "i4"), ng.sparse_placeholder({"r": 5, "i": 37})
+    results = [
+        ng.softmax(ng.dot(x, w), "k"),
+        ng.cumsum(x, "i"),
+        ng.deriv(ng.sum(ng.square(ng.take(x, "i", rows)), out_axes=()), x),
+        ng.argsort(x, "j"),
+        ng.dot(sparse, x),
+    ]
+    texts = {}
+    for recipe in recipes_of(results, x, rows, sparse):
+        texts.setdefault(recipe.kernel.kind, []).append(checked_assembly(recipe.generate()[0]))
+    assert texts.keys() == compiler._GENERATORS.keys()
+    for kind in (Kind.CONTRACT, Kind.SPARSE, Kind.MAP):
+        assert re.search(r"fmla\s+v\d+\.4s", "".join(texts[kind])), kind
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f2", "bfloat16", "f4", "f8", "u1", "i8"])
+def test_special_paths_in_each_dtype(recipes_of, dtype):
+    x = ng.placeholder({"i": 67, "j": 645}, dtype)
+    y = ng.placeholder({"j": 645, "i": 67}, dtype)
+    image, filters = (
+        ng.placeholder(axes, dtype)
+        for axes in ({"H": 9, "W": 9, "C": 5}, {"H": 3, "W": 3, "C": 5, "K": 7})
+    )
+    real = ng.cast(x, "f4") if dtype[0] in "iu" else x
+    results = [
+        ng.cast(ng.tanh(real) + ng.exp(real) + ng.log(real) * ng.sin(real), dtype),
+        x // (x % 7),
+        ng.axes_with_order(y, x.axes),
+        ng.top_k(x, "j", 3),
+        ng.argmax(x, "j"),
+        ng.dot(x, ng.rename(x, {"i": "k"})),
+        ng.conv(image, filters, ["H", "W"], padding=1),
+        ng.uniform(x.axes),
+    ]
+    for recipe in recipes_of(results, x, y, image, filters):
+        checked_assembly(recipe.generate()[0])
