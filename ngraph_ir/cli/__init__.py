@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ngraph_ir.cli import benching, converting, devices, inspecting, running, viewing
+from ngraph_ir.cli import benching, converting, devices, inspecting, profiling, running, viewing
 
 __all__: list[str] = []
 
@@ -17,6 +17,7 @@ _COMMANDS = {
     "inspect": inspecting,
     "run": running,
     "bench": benching,
+    "profile": profiling,
     "convert": converting,
     "view": viewing,
     "devices": devices,

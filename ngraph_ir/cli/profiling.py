@@ -1,0 +1,31 @@
+"""Time each kernel of a model, beside this machine's peak rates."""
+
+from __future__ import annotations
+
+import argparse
+
+from ngraph_ir.cli import arrays, models, samples
+from ngraph_ir.cli.tables import show, type_rows
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_arguments(parser, runs=True)
+    samples.add_arguments(parser)
+    parser.add_argument(
+        "--calls", type=samples.positive, default=10, help="how many calls to time (10)"
+    )
+    parser.add_argument("--trace", metavar="FILE.json", help="write a Chrome trace of one call")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.trace:
+        read = [arrays.split_input(each)[1] for each in arguments.input]
+        models.require_apart(arguments.trace, arguments.model, arguments.init, *read)
+    model = models.opened(arguments)
+    inputs, _ = samples.first_call(model, arguments)
+    computation, values = model.compiled(inputs)
+    profile = computation.profile(*values, calls=arguments.calls)
+    show("inputs:", type_rows(inputs))
+    print(profile)
+    if arguments.trace:
+        profile.save_trace(arguments.trace)
