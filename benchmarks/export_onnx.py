@@ -1,4 +1,4 @@
-"""Exports a pretrained model to ONNX: `python -I export_onnx.py NAME PATH`."""
+"""Exports a model to ONNX: `python -I export_onnx.py NAME PATH`."""
 
 import sys
 from typing import Any
@@ -7,9 +7,25 @@ import torch
 import transformers
 
 
-def export(name: str, path: str) -> None:
+def _image_classifier(name: str) -> torch.nn.Module:
     if name == "resnet50":
-        model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+        return transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    torch.manual_seed(0)
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    model = transformers.MobileNetV2ForImageClassification(config)
+    # Shifts keep a random net from amplifying its rounding errors.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(layer.bias, 0.5, 1.5)
+    # One pass in training mode sets the batch norms' statistics, so that values keep their scale.
+    with torch.no_grad():
+        model.train()(torch.randn(2, 3, 224, 224))
+    return model
+
+
+def export(name: str, path: str) -> None:
+    if name in ("resnet50", "mobilenet_v2"):
+        model = _image_classifier(name)
         inputs, options = {"pixel_values": torch.zeros(2, 3, 224, 224)}, {}
         free = {0: "batch"}
     else:

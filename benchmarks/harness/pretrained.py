@@ -17,7 +17,7 @@ _EXPORTER = Path(__file__).parents[1] / "export_onnx.py"
 
 
 def model_path(name: str) -> Path:
-    """Downloads "minilm", "resnet50" or "distilgpt2" on first use."""
+    """Downloads "minilm", "resnet50" or "distilgpt2", or makes "mobilenet_v2", on first use."""
     if name == "minilm":
         from huggingface_hub import hf_hub_download
 

@@ -1,0 +1,17 @@
+"""Inference with MobileNetV2, imported from ONNX. Its weights are random."""
+
+import numpy as np
+
+from harness import pretrained
+
+SIZES = {"standard": {"batch": 1}, "awkward": {"batch": 7}}
+
+
+def make_data(rng: np.random.Generator, batch: int) -> pretrained.Data:
+    images = rng.standard_normal((batch, 3, 224, 224), np.float32)
+    return pretrained.model_path("mobilenet_v2"), {"pixel_values": images}
+
+
+with_ngraph_ir = pretrained.with_ngraph_ir
+with_onnxruntime = pretrained.with_onnxruntime
+with_openvino = pretrained.with_openvino
