@@ -69,7 +69,8 @@ def main() -> int:
                 try:
                     contests.append(run_contest(case, workers, schedule))
                     # One reading could fall in a slow moment, and flatter every share of it.
-                    if case.float_operations and (not peaks or case.label in NEAR_PEAK):
+                    is_due = not peaks or case.label in NEAR_PEAK
+                    if is_due and case.float_operations and options.transformer != "gpu":
                         peaks.append(peak_gflops(launcher))
                 except (UnequalResultsError, WorkerError) as error:
                     failures.append(f"{case.label} was not timed: {error}")
