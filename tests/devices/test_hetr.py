@@ -12,6 +12,7 @@ import scipy.sparse
 import ngraph_ir as ng
 from ngraph_ir.transformers.cpu.program import NativeProgram
 from ngraph_ir.transformers.cpu.runtime import Header, PoolField
+from ngraph_ir.transformers.hetr import opening
 from ngraph_ir.transformers.numpy import _Interpreter
 
 from .support import assert_same, check, group, make, steps, values
@@ -182,6 +183,22 @@ class TestSplitting:
             h = ng.checkpoint(lambda h: ng.sin(h * w - ng.mean(h, "N")), h)
             cost = ng.sum(h * ys, out_axes=())
         check([cost, *ng.deriv(cost, [w, x])], values(x))
+
+    @pytest.mark.parametrize("reverse", [False, True])
+    def test_a_scan_over_heavy_layers_keeps_their_weights_split(self, monkeypatch, reverse):
+        monkeypatch.setattr(opening, "_MIN_TRIP_WORK", 100)
+        with group(2, "H"):
+            x, shift = ng.placeholder({"N": 2, "F": 4}), ng.placeholder({"F": 4})
+            ws = ng.placeholder({"L": 3, "F": 4, "H": 50})
+
+            def layer(h, w):
+                h = ng.tanh(ng.dot(ng.sin(ng.dot(h, w)), w) / 50 + shift)
+                return h, h
+
+            last, every = ng.scan(layer, x, ws, "L", reverse)
+            cost = ng.sum(last * every, out_axes=())
+        f = check([cost, every, *ng.deriv(cost, [x, shift])], values(x, shift, ws))
+        assert "H=50" not in f.ir("partitions")
 
     def test_tags_inside_a_checkpoint_or_a_loop_place_it(self):
         x = ng.placeholder({"T": 4})

@@ -128,6 +128,7 @@ def later_steps(folder, expected_file):
 def manual():
     (script,) = re.findall(r"```py\n(.*?)```", Path("../docs/mpi.md").read_text(), re.DOTALL)
     exec(script, {})
+    MPI.Finalize()
 
 
 def refuse_comm():
@@ -150,6 +151,11 @@ def fail(how):
     f(0)
     if is_faulty and how == "exception":
         raise RuntimeError("no data")
+    if is_faulty and how == "exception, then finalize":
+        try:
+            raise RuntimeError("no data")
+        finally:
+            MPI.Finalize()
     if is_faulty and how == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     if is_faulty and how == "exit":

@@ -59,6 +59,7 @@ FAILURES = {
     "caught bad index": f"rank [01] caught DeviceError.*the MPI job cannot go on: {BAD_INDEX}",
     "exception": r"device '2' \(rank 2\) failed: RuntimeError: no data",
     "early exception": r"device '2' \(rank 2\) failed: RuntimeError: no data",
+    "exception, then finalize": r"device '2' \(rank 2\) failed: RuntimeError: no data",
     "kill": r"\A(?:(?!killed or crashed).)*device '2' \(rank 2\) on \S+ was killed or crashed",
     "exit": r"disagree: device '0' \(rank 0\) is calling .* device '2' \(rank 2\) is ending",
     "other graph": r"disagree: .* device '2' \(rank 2\) is compiling .* must build the same graphs",

@@ -65,6 +65,8 @@ class Job:
         self._process = os.getpid()
         self._witness = self._start_witness() if self.size > 1 else None
         atexit.register(self._leave)
+        # MPI deletes this attribute first thing, if the script itself calls MPI.Finalize.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave()), 0)
         self.host_ranks, self.core_ranks = self._neighbours()
 
     def _start_witness(self) -> subprocess.Popen[bytes]:
@@ -154,16 +156,18 @@ class Job:
 
     def _leave(self) -> None:
         """MPI's own farewell would wait for ever for a rank that waits for this one."""
-        if self._witness is None or self._process != os.getpid():
+        witness, self._witness = self._witness, None
+        if witness is None or self._process != os.getpid():
             return
-        if not MPI.Is_finalized() and self._failure is None:
-            if (uncaught := getattr(sys, "last_value", None)) is not None:
+        if self._failure is None:
+            uncaught = sys.exception() or getattr(sys, "last_value", None)
+            if uncaught is not None and not isinstance(uncaught, SystemExit):
                 self._sound_alarm(uncaught)
             else:
                 with suppress(DeviceError), self.together(_ENDING):
                     pass
-        self._witness.communicate(b"\n")
-        if self._failure is not None and not MPI.Is_finalized():
+        witness.communicate(b"\n")
+        if self._failure is not None:
             sys.stdout.flush()
             print(f"ngraph_ir: ending the job, as {self._failure}", file=sys.stderr, flush=True)
             time.sleep(_LAST_WORDS_SECONDS)

@@ -7,8 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.control.body import Output, Region, bodies_of, copied, with_nested
-from ngraph_ir.op_graph.control.checkpoint import Checkpoint
+from ngraph_ir.op_graph.control.body import Output, Region, copied, with_nested
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.identity import IDENTITY
@@ -21,8 +20,7 @@ from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import Origin
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.rebuild import rebuilt
-from ngraph_ir.transformers.hetr.choosing import choose
-from ngraph_ir.transformers.hetr.layouts import even_cut
+from ngraph_ir.transformers.hetr.opening import opened
 from ngraph_ir.transformers.passes import CommunicationPass, DeviceAssignPass, simplify
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
 from ngraph_ir.transformers.passes.placement import (
@@ -50,7 +48,7 @@ def place(
     copies = {op: _moved(op, where) for op, where in zip(graph.state, state, strict=True)}
     graph = graph.mapped(lambda root: copied([root], copies, _copy)[0])
     graph = rewrite_with_regions(graph, _RULES, finish=False)
-    graph = graph.with_outputs(_without_spread_checkpoints(graph.outputs, default))
+    graph = graph.with_outputs(opened(graph.outputs, default))
 
     targets = [readers or Placement(placement_of(op, default).devices[:1]) for op in graph.results]
     targets += [state[position] for position in graph.updates]
@@ -136,30 +134,6 @@ _RULES = (
     _fold_constants,
     _expand_across_devices,
 )
-
-
-def _without_spread_checkpoints(roots: Sequence[Op], default: Device) -> list[Op]:
-    """A recomputation whose ops must communicate is taken apart, so that they can."""
-    values: dict[Op, list[Op]] = {}
-
-    def copy(op: Op, args: list[Op]) -> Op:
-        if isinstance(op._primitive, Output) and args[0] in values:
-            return values[args[0]][op._primitive.position]
-        made = op if tuple(args) == op.args else rebuilt(op, args)
-        if isinstance(op._primitive, Checkpoint) and _is_spread(op, default):
-            values[made] = op._primitive.body.applied(args)
-        return made
-
-    return copied(roots, {}, copy)
-
-
-def _is_spread(region: Op, default: Device) -> bool:
-    placement = placement_of(region, default)
-    inner = [op for body in bodies_of(region) for op in body.ops if op.args]
-    if any(placement_of(op, default) != placement for op in inner):
-        return True
-    cuts = [even_cut(arg.axes, placement) for arg in region.args]
-    return any(cuts) and choose(region, cuts, placement).gives is None
 
 
 def _follow_updates(graph: Graph, default: Device) -> None:
