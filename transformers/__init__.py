@@ -2,6 +2,7 @@
 
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
+from ngraph_ir.transformers.plugins import Node, PluginTransformer
 from ngraph_ir.transformers.program import Stats
 from ngraph_ir.transformers.registry import (
     make_transformer,
@@ -12,6 +13,8 @@ from ngraph_ir.transformers.registry import (
 
 __all__ = [
     "Computation",
+    "Node",
+    "PluginTransformer",
     "Stats",
     "Transformer",
     "make_transformer",

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.transformers.memory import allocate
+from ngraph_ir.transformers.passes.graph import Graph
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.loops.plan import Plan
@@ -64,3 +66,14 @@ class Program(ABC):
     def profile(self, call: Callable[[], object], calls: int) -> Profile:
         """Time each kernel over some calls of `call`, which runs this program."""
         raise GraphError("only a computation that runs on one cpu device can be profiled")
+
+
+def commit(graph: Graph, state: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+    """Writes the updates among the values of the graph's outputs, and gives the results."""
+    # A value may be a view of state, so all are copied before any state changes.
+    outputs = [allocate(op) for op in graph.outputs]
+    for output, value in zip(outputs, values, strict=True):
+        output[...] = value
+    for position, value in zip(graph.updates, outputs[len(graph.results) :], strict=True):
+        state[position][...] = value
+    return outputs[: len(graph.results)]

@@ -28,7 +28,7 @@ class DeviceProgram(Program):
     def __init__(self, linked: Linked, workspace: Workspace) -> None:
         super().__init__()
         self._linked, self._card, self._workspace = linked, linked.card, workspace
-        plan = linked.plan
+        self.plan = plan = linked.plan
         self._arguments, self._results = plan.graph.arguments, plan.graph.results
         # There is a variant for each choice of what is on the host, since copies are in the graph.
         self._variants: dict[tuple[bool, ...], Segments] = {}

@@ -10,9 +10,9 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.memory import allocate, out_of_memory, require_addressable
+from ngraph_ir.transformers.memory import out_of_memory, require_addressable
 from ngraph_ir.transformers.passes.graph import Graph, Input
-from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.program import Program, commit
 
 __all__ = ["NumPyTransformer"]
 
@@ -45,13 +45,7 @@ class _Interpreter(Program):
                     uses[arg] -= 1
                     if not uses[arg]:
                         del values[arg]
-        # A value may be a view of state, so all are copied before any state changes.
-        outputs = [allocate(op) for op in graph.outputs]
-        for output, op in zip(outputs, graph.outputs, strict=True):
-            output[...] = values[op]
-        for position, value in zip(graph.updates, outputs[len(graph.results) :], strict=True):
-            self._state[position][...] = value
-        return outputs[: len(graph.results)]
+        return commit(graph, self._state, [values[op] for op in graph.outputs])
 
 
 def _compute(op: Op, values: list[Array]) -> Array:
