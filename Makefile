@@ -48,7 +48,7 @@ bench-gpu: .venv-gpu/.has-bench-gpu
 	.venv-gpu/bin/python benchmarks/run.py --transformer gpu --engines ngraph_ir torch torch.compile \
 		$(or $(ARGS),mlp:standard conv:standard lstm:standard attention:standard)
 
-# Builds the manual into site/. A broken link, or a page that mkdocs.yml lacks, is an error.
+# Builds the manual into site/. A broken link or anchor is an error.
 docs: .venv/.has-docs
 	.venv/bin/mkdocs build --strict
 

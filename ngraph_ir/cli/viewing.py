@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from ngraph_ir.cli import arrays, models, samples
+from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.viewing import visualize
 
 
@@ -25,7 +26,9 @@ def run(arguments: argparse.Namespace) -> None:
     model = models.opened(arguments)
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)
-    computation(*values)
-    profile = computation.profile(*values, calls=5) if computation._program().plan else None
+    try:
+        profile, note = computation.profile(*values, calls=5), ""
+    except GraphError as error:
+        profile, note = None, f", without times: {error}"
     visualize(computation, output, profile=profile, title=source.name)
-    print(f"wrote {output}" + ("" if profile else ", without times: they need one cpu device"))
+    print(f"wrote {output}{note}")
