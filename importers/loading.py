@@ -23,10 +23,7 @@ from ngraph_ir.importers.protos import (
 from ngraph_ir.transformers.base import Transformer
 
 # Each has a module `loading`, with `recognises(source)` and `load(source, ...)`.
-_FORMATS = (
-    "onnx",
-    "caffe2",
-)
+_FORMATS = ("onnx", "caffe2", "tensorflow")
 _KINDS = "an ONNX model, a TensorFlow graph or a Caffe2 net"
 _MODEL_SUFFIXES = (".onnx", ".pb", ".pbtxt", ".meta")
 _SIGNATURES = {

@@ -102,6 +102,8 @@ class Schema:
             ) from None
         if data and not message.ListFields():
             raise _foreign(origin, name, data)
+        if self._syntax == "proto2":
+            decode_strings(message)
         return message
 
     def _parse_text(self, name: str, data: bytes, origin: str) -> Message:
@@ -250,6 +252,25 @@ def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, at + count + 1
     return value, len(data) + 1
+
+
+def decode_strings(message: Message) -> None:
+    """proto2 gives a string that is not UTF-8 as bytes. Escapes keep such names distinct."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            continue
+        if field.has_presence and not message.HasField(field.name):
+            continue
+        value = getattr(message, field.name)
+        for position, item in enumerate([value] if field.has_presence else value):
+            if hasattr(item, "DESCRIPTOR"):
+                decode_strings(item)
+            elif isinstance(item, bytes):
+                text = item.decode(errors="backslashreplace")
+                if field.has_presence:
+                    setattr(message, field.name, text)
+                else:
+                    value[position] = text
 
 
 def _may_hold(message: Message, field: WireField) -> bool:

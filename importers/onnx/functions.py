@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import FunctionProto, TypeProto, defs, helper
 
-from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.net import Node, Subnet
 from ngraph_ir.importers.onnx.reading import Context, Reader
 from ngraph_ir.importers.onnx.registry import onnx_op
@@ -58,7 +58,10 @@ def _body(schema: Any, call: Node, inputs: tuple[Any, ...]) -> FunctionProto:
     if schema.has_context_dependent_function:
         proto = helper.make_node(call.op_type, call.inputs, call.outputs)
         for name, value in call.attributes.items():
-            kind: Any = int(schema.attributes[name].type)
+            declared = schema.attributes[name].type
+            if isinstance(value, list | tuple) != declared.name.endswith("S"):
+                raise ModelError(f"the attribute {name!r} must have the type {declared.name}")
+            kind: Any = int(declared)
             proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         stored = schema.get_context_dependent_function_with_opset_version(
             nearest(schema.context_dependent_function_opset_versions),

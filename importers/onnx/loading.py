@@ -69,7 +69,9 @@ def _parse(data: bytes, origin: str) -> ModelProto:
     try:
         if protos.is_text(data):
             return text_format.Parse(data.decode("utf-8-sig"), ModelProto())
-        return ModelProto.FromString(data)
+        model = ModelProto.FromString(data)
+        protos.decode_strings(model)
+        return model
     except RecursionError:
         raise ModelFileError(f"the messages of {origin} are nested too deeply") from None
     except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
