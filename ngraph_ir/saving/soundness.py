@@ -10,13 +10,19 @@ from ngraph_ir.op_graph.control.body import Parameter, Region
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
+from ngraph_ir.op_graph.ops.recurrence import Recurrence
+from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
 from ngraph_ir.op_graph.ops.resizing import Clamped
+from ngraph_ir.op_graph.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.verify import argument_dtypes
+
+_OVER_AXES = Dot | Reduce | ArgReduce | Variance | Softmax | LogSoftmax | LogSumExp
 
 
 class Soundness:
@@ -47,6 +53,12 @@ class Soundness:
         primitive = op._primitive
         if argument_dtypes(op) not in (None, [arg.dtype for arg in op.args]):
             raise ValueError(f"the arguments of {primitive.label} have the wrong dtypes")
+        if isinstance(primitive, _OVER_AXES):
+            for arg in op.args:
+                if missing := primitive.over - arg.axes:
+                    raise ValueError(f"an argument of {primitive.label} lacks the axes {missing}")
+        if isinstance(primitive, ArgSort | Recurrence) and primitive.axis not in op.axes:
+            raise ValueError(f"the argument of {primitive.label} lacks the axis {primitive.axis}")
         if isinstance(primitive, SparseDot):
             matrix = (*map(self._length_class, primitive.axes), primitive.stored)
             self._require_matrix(op.args[0], matrix)

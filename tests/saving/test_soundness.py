@@ -93,3 +93,16 @@ def constant_addresses(graph):
 def test_sparse_products_read_only_their_own_matrix(sparse_graph, change, path):
     edit(path, change)
     assert "does not read a sparse placeholder" in str(refusal(ng.load, path))
+
+
+@pytest.mark.parametrize("reduce", [ng.sum, ng.softmax, lambda x, axis: ng.dot(x, x, axis)])
+def test_an_op_over_an_axis_that_its_operand_lacks(reduce, path):
+    x, other = ng.placeholder({"A": 2, "B": 3}), ng.placeholder({"C": 4})
+    ng.save(path, [other, reduce(x, "A")])
+
+    def move_to_the_other_axis(graph):
+        (entry,) = (each for each in graph["ops"] if "over" in each.get("with", {}))
+        entry["with"]["over"] = [[axis.get("name") for axis in graph["axes"]].index("C")]
+
+    edit(path, move_to_the_other_axis)
+    assert "lacks the axes [C=4]" in str(refusal(ng.load, path))
