@@ -6,7 +6,7 @@ import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import NeedsValues
@@ -22,11 +22,12 @@ from ngraph_ir.op_graph.ops.leaves import Constant, Storage, placeholder
 from ngraph_ir.op_graph.ops.state import Assign
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.computation import MAX_PROGRAMS
 from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.state import changed_tensors
 
-# Each program may hold its own packed copy of the weights.
-MAX_PROGRAMS = 8
+# Before another program is made, the kept ones hold one packed copy of the weights and this much.
+_SPARE_BYTES = 2**24
 
 
 class _Program:
@@ -68,9 +69,27 @@ class Calls:
         with self._lock:
             program = self._programs.get(self._key(arrays))
             if program is None or not program.is_current:
+                program = None
+                self._make_room()
                 program = _Program(*self._translate(arrays), transformer)
                 self._programs[self._key(arrays)] = program
             return program
+
+    def _make_room(self) -> None:
+        """Drops outdated programs, and old ones whose lengths had the weights packed otherwise."""
+        for key in [key for key in self._programs if not self._peek(key).is_current]:
+            del self._programs[key]
+        while len(self._programs) > 1:
+            held = [self._peek(key).computation._program().packed for key in self._programs]
+            one_copy = max(sum(block.nbytes for block in blocks) for blocks in held)
+            distinct = {id(block): block.nbytes for blocks in held for block in blocks}
+            if sum(distinct.values()) <= one_copy + _SPARE_BYTES:
+                return
+            self._programs.popitem()
+
+    def _peek(self, key: Hashable) -> _Program:
+        """Without counting as a use."""
+        return Cache.__getitem__(self._programs, key)
 
     def _key(self, arrays: Mapping[str, Array]) -> Hashable:
         return frozenset(

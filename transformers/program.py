@@ -50,6 +50,8 @@ class Program(ABC):
         self.stages: dict[str, Callable[[], str]] = {}
         # What it was compiled from, if it has kernels to draw.
         self.plan: Plan | None = None
+        # Constants in the layouts of its kernels. Programs share those that are equal.
+        self.packed: Sequence[Array] = ()
 
     @abstractmethod
     def run(self, arguments: Sequence[Array]) -> list[Array]:

@@ -184,3 +184,12 @@ def test_composed_functions_over_their_whole_range(name):
     with np.errstate(all="ignore"):
         expected = getattr(np, name.lower())(x.astype(float)).astype(np.float32)
     np.testing.assert_allclose(net(x=x)["y"], expected, rtol=2e-6)
+
+
+def test_a_large_weight_that_is_also_used_transposed(transformer):
+    table, ids = normal(1031, 300) / 17, np.array([[5, 1030, 0]] * 3)
+    text = """tied (int64[n, t] ids) => (float y) {
+        x = Gather (table, ids)  turned = Transpose (table)  y = MatMul (x, turned)
+    }"""
+    model = parse(text, table=table)
+    check(load_model(model, transformer=transformer), model, {"ids": ids})

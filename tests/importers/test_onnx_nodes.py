@@ -12,12 +12,9 @@ from ngraph_ir.transformers import make_transformer_factory
 
 # These expect one particular draw from NumPy's generator.
 RANDOM = re.compile("bernoulli")
-# These allow less than their type's rounding: of an intermediate result that the graph spells out,
-# or of the expected values. They are held to two units of rounding of the output's scale instead.
-TOO_EXACT = re.compile(
-    r"logsoftmax_small_log_probability.*expanded|attention_4d_causal_fp16"
-    r"|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-)
+# These allow less than their type's rounding of intermediate results. They are held to two units
+# of rounding of the output's scale instead.
+TOO_EXACT = re.compile("logsoftmax_small_log_probability.*expanded|attention_4d_causal_fp16")
 
 
 @pytest.fixture(scope="module")

@@ -65,10 +65,21 @@ class CompiledKernel:
     def prepacked(self, addresses: Sequence[int]) -> Array:
         """The extra operand, from the addresses of the others; only constants are read."""
         block = aligned_empty((self.work.prepacked_bytes,), np.dtype(np.uint8))
+        block[:] = 0  # A narrow last panel leaves a gap.
         slots = np.array([*addresses, block.ctypes.data], INT64)
         operands = np.array([(slot, 0) for slot in range(len(slots))], INT64)
         _SIGNATURE(self.library.addresses[1])(slots.ctypes.data, operands.ctypes.data, 0, 1, 0)
-        return block
+        return _shared(block)
+
+
+def _shared(block: Array) -> Array:
+    """An equal block that is in use, so that programs for other lengths hold no further copy."""
+    sample = len(block), block[:: len(block) // _SAMPLED_BYTES | 1].tobytes()
+    with _lock:
+        known = _blocks.setdefault(sample, block)
+    pieces = (slice(at, at + _COMPARED_BYTES) for at in range(0, len(block), _COMPARED_BYTES))
+    is_equal = known is not block and all(np.array_equal(known[p], block[p]) for p in pieces)
+    return known if is_equal else block
 
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
@@ -78,6 +89,8 @@ os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 _in_use: weakref.WeakValueDictionary[Recipe, CompiledKernel] = weakref.WeakValueDictionary()
+_SAMPLED_BYTES, _COMPARED_BYTES = 256, 2**20
+_blocks: weakref.WeakValueDictionary[tuple[int, bytes], Array] = weakref.WeakValueDictionary()
 _recent: LRUCache[Recipe, CompiledKernel] = LRUCache(_RECENT_KERNELS)
 
 

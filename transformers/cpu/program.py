@@ -38,6 +38,7 @@ class NativeProgram(Program):
         self._code = self._compile(recipes)
         self.stats.arena_bytes = plan.arena_bytes
         self._table = table = StepTable(plan, self._code, threads)
+        self.packed = table.prepacked
         self._machine = target, threads
         threads = threads if table.is_parallel else 1
         scratch = max((code.work.scratch_bytes for code in self._code), default=0)

@@ -238,8 +238,12 @@ def _constant(lowering: Lowering, op: Op, primitive: Constant) -> Expr:
     if primitive.value.ndim == 0:
         return Expr("const", op.dtype, value=primitive.value.item())
     buffer = _fixed(op)
-    buffer.data = np.ascontiguousarray(primitive.value)
-    return load(buffer, (flat_position(op.axes),))
+    # A transposed array is read where it lies.
+    order = sorted(range(len(op.axes)), key=lambda place: -primitive.value.strides[place])
+    if primitive.value.flags.c_contiguous:
+        order.sort()
+    buffer.data = np.ascontiguousarray(primitive.value.transpose(order))
+    return load(buffer, (flat_position(Axes(op.axes[place] for place in order)),))
 
 
 @lowers(Iota)

@@ -32,6 +32,7 @@ from ngraph_ir.transformers.passes.slice_sums import sum_of_separate_slices
 
 # A folded constant may have this many elements, or as many as its largest argument.
 _FOLDED_SIZE = 1024
+_COPIED_SIZE = 2**18
 
 
 def _unbroadcast(op: Op) -> Op:
@@ -72,7 +73,9 @@ def fold_constants(op: Op) -> Op | None:
         return None
     with np.errstate(all="ignore"):
         value = op._primitive.reference(op, *map(_constant_value, op.args))
-    return Op(Constant(np.asarray(value, order="C"), op.axes))
+    # A large weight under other names stays a view, even if it is transposed.
+    is_view = isinstance(op._primitive, Relabel) and op.axes.size > _COPIED_SIZE
+    return Op(Constant(np.asarray(value, order="K" if is_view else "C"), op.axes))
 
 
 def _constant_value(op: Op) -> Array:

@@ -176,6 +176,9 @@ def average_pool(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Op:
+    if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+        # The standard's reference counts the taps beyond the padding, and ONNX Runtime does not.
+        raise UnsupportedError("dilations with both ceil_mode and count_include_pad are ambiguous")
     options = _sliding(x, auto_pad, pads, strides, dilations)
     options |= {"ceil_mode": ceil_mode and auto_pad == "NOTSET", "count_padding": count_include_pad}
     return ps.pool(x, kernel_shape, "avg", **options)
