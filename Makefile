@@ -6,7 +6,7 @@ ARGS ?=
 WHEELS ?=
 
 MAKEFLAGS += --no-print-directory
-.PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser
+.PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser test-tensorflow
 .PHONY: demo test test-slow test-mpi test-exhaustive test-parity docs lint bench bench-scaling
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
@@ -67,6 +67,17 @@ bench-scaling: .venv-bench/.has-bench
 
 test-parity: .venv-bench/.has-bench
 	.venv-bench/bin/pytest tests/parity
+
+# Compares the importer with TensorFlow itself, which is large too.
+test-tensorflow: .venv-tensorflow/.has-test-tensorflow
+	.venv-tensorflow/bin/pytest tests/live_tensorflow -W ignore
+
+.venv-tensorflow/bin/pip:
+	$(PYTHON) -m venv .venv-tensorflow
+
+.venv-tensorflow/.has-%: pyproject.toml | .venv-tensorflow/bin/pip
+	.venv-tensorflow/bin/pip install --quiet --editable '.[$*]'
+	@touch $@
 
 .venv/bin/pip .venv-bench/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)

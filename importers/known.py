@@ -156,7 +156,9 @@ def _value(op: Op, args: list[Array]) -> Array:
     if isinstance(primitive, Size):
         value: Any = functools.reduce(operator.mul, map(lengths.length_of, primitive.axes), 1)
     elif all(arg.dtype != object for arg in args):
-        if any(axis.length is None for axis in _attribute_axes(op)):
+        # Those of a reshape only name the axes of its operand and its result.
+        own = [] if isinstance(primitive, Merge | Split) else _attribute_axes(op)
+        if any(axis.length is None for axis in own):
             raise NeedsLengths(f"the result of {primitive.label}")
         return np.asarray(primitive.reference(op, *args))
     else:

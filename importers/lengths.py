@@ -201,6 +201,10 @@ def _quotient(a: Length, b: Length) -> Length:
     for factor in (1, *(m // n for m in _terms(a).values() for n in _terms(b).values())):
         if a == b * factor:
             return factor
+    if isinstance(b, int) and b > 0 and not is_at_most(0, a):
+        # Whole multiples of the divisor come out, and what is left is not negative.
+        whole = _polynomial({monomial: n // b for monomial, n in _terms(a).items()})
+        return whole + (a - whole * b) // b
     if not (is_at_most(0, a) and is_at_most(0, b)):
         raise NeedsLengths(f"the sign of {a} // {b}")
     return derived(Quotient(), [a, b])

@@ -23,7 +23,12 @@ from ngraph_ir.importers.protos import (
 from ngraph_ir.transformers.base import Transformer
 
 # Each has a module `loading`, with `recognises(source)` and `load(source, ...)`.
-_FORMATS = ("onnx", "caffe2", "tensorflow")
+_FORMATS = ("tensorflow", "onnx", "caffe2")
+_OWN_OPTIONS = {
+    "init": ("caffe2", "Caffe2 nets"),
+    "signature": ("tensorflow", "TensorFlow models"),
+    "checkpoint": ("tensorflow", "TensorFlow models"),
+}
 _KINDS = "an ONNX model, a TensorFlow graph or a Caffe2 net"
 _MODEL_SUFFIXES = (".onnx", ".pb", ".pbtxt", ".meta")
 _SIGNATURES = {
@@ -38,6 +43,8 @@ def load_model(
     source: Any,
     *,
     init: Any = None,
+    signature: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     inputs: Mapping[str, Any] | None = None,
     outputs: Iterable[str] | None = None,
     axes: Mapping[str, Sequence[str | None]] | None = None,
@@ -47,16 +54,18 @@ def load_model(
 
     `init` is a Caffe2 init net, which by default is looked for beside the predict net. `inputs`
     gives tensors a shape or an example array, `outputs` chooses the tensors to compute, and `axes`
-    names their dimensions. `transformer`, by default a new one, holds the weights.
+    names their dimensions. `transformer`, by default a new one, holds the weights. For TensorFlow,
+    `signature` picks one of a SavedModel's, and `checkpoint` gives the variables their values.
     """
+    own: dict[str, Any] = {"init": init, "signature": signature, "checkpoint": checkpoint}
     model = open_model(
-        source, init=init, inputs=inputs, outputs=outputs, axes=axes, transformer=transformer
+        source, inputs=inputs, outputs=outputs, axes=axes, transformer=transformer, **own
     )
     model.require_supported()
     return model
 
 
-def open_model(source: Any, *, init: Any = None, **options: Any) -> Model:
+def open_model(source: Any, **options: Any) -> Model:
     """A model that may still have unsupported ops, or miss tensors."""
     format = format_of(source)
     if format is None and _is_path(source) and Path(source).is_dir():
@@ -64,10 +73,9 @@ def open_model(source: Any, *, init: Any = None, **options: Any) -> Model:
         format = format_of(source)
     if format is None:
         raise _refusal(source)
-    if init is not None:
-        if format != "caffe2":
-            raise ValueError(f"init= is for Caffe2 nets, and {_origin(source)} is not one")
-        options["init"] = init
+    for name, (owner, kind) in _OWN_OPTIONS.items():
+        if format != owner and options.pop(name, None) is not None:
+            raise ValueError(f"{name}= is for {kind}, and {_origin(source)} is not one")
     return _loader(format).load(source, **options)
 
 

@@ -31,10 +31,10 @@ class Counting:
     writes: dict[Ref, Ref | None] = field(default_factory=dict)
 
 
-def analyse(nodes: Nodes, loop: Node, inside: Sequence[Node]) -> Counting:
-    """`inside` is the nodes of the loop's bodies, each after its sources."""
-    (condition,), results = loop.bodies[0].results, loop.bodies[1].results
-    steps = {p: maker(nodes, ref) for p, ref in zip(loop.parameters, results, strict=True)}
+def analyse(nodes: Nodes, loop: Node, live: Sequence[int], inside: Sequence[Node]) -> Counting:
+    """For the carries `live`. `inside` is the nodes that they need, each after its sources."""
+    condition, results = loop.bodies[0].results[0], [loop.bodies[1].results[k] for k in live]
+    steps = {loop.parameters[k]: maker(nodes, ref) for k, ref in zip(live, results, strict=True)}
     counters = {p for p, step in steps.items() if _adds_one(nodes, step, p)}
     varying = {ref.node for ref in loop.parameters}
     for node in inside:

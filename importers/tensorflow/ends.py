@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from ngraph_ir.importers.net import Input
 from ngraph_ir.importers.tensorflow import state
 from ngraph_ir.importers.tensorflow.graph import SWITCHES, Node, Nodes, Ref, forwarded
-from ngraph_ir.importers.tensorflow.lowering import Lowering
+from ngraph_ir.importers.tensorflow.lowering import GRADIENT_SCOPES, Lowering
 from ngraph_ir.importers.tensorflow.tensors import DataType
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _CHORES = re.compile(r"NoOp|Assert|Save\w*|Restore\w*|\w*Summary\w*|PrintV2|\w*Enqueue\w*|Stack\w+")
-_TRAINING_SCOPES = re.compile(r"(^|/)(gradients|gradient_tape|save)(_\d+)?/")
+_TRAINING_SCOPES = re.compile(rf"{GRADIENT_SCOPES.pattern}|(^|/)save(_\d+)?/")
 
 
 def placeholders(nodes: Nodes) -> dict[str, Input]:

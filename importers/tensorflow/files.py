@@ -15,6 +15,7 @@ from ngraph_ir.importers.tensorflow.checkpoint import Checkpoint
 from ngraph_ir.importers.tensorflow.graph import Nodes, Ref
 from ngraph_ir.importers.tensorflow.reading import read_graph
 from ngraph_ir.importers.tensorflow.schema import SCHEMA
+from ngraph_ir.importers.tensorflow.state import VARIABLES
 
 _KINDS = ("GraphDef", "MetaGraphDef", "SavedModel")
 _KINDS_BY_TEXT_FIELD = {
@@ -67,7 +68,10 @@ def read(source: object, signature: str | None = None, checkpoint: object = None
         contents.checkpoint = Checkpoint(_prefix(Path(checkpoint)))  # type: ignore[arg-type]
     elif file and kind != "GraphDef":
         prefix = file.parent / "variables/variables" if kind == "SavedModel" else _prefix(file)
-        if Path(f"{prefix}.index").exists() or prefix.is_file() != (prefix == file):
+        # A SavedModel's variables must be there. A graph's own file may stand alone.
+        is_needed = kind == "SavedModel" and any(n.op in VARIABLES for n in contents.nodes.values())
+        is_old = prefix != file and prefix.is_file()
+        if is_needed or is_old or Path(f"{prefix}.index").exists():
             contents.checkpoint = Checkpoint(prefix)
     signatures = {} if kind == "GraphDef" else message.signature_def
     if (chosen := _signature(signatures, signature)) is not None:

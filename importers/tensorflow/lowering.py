@@ -6,6 +6,7 @@ a tensor that stands for those writes, and reads and writes name the tokens that
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import DataType
 from ngraph_ir.importers.translation import needed_nodes
 
+GRADIENT_SCOPES = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
 _COUNTS = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num", "ShapeN": "N"}
 # Values of these types are objects of the importer's own.
 _HANDLES = ("resource", "variant")
@@ -44,6 +46,19 @@ class Lowering:
 
     def lower(self, outermost: Sequence[Node]) -> list[net.Node]:
         return list(dict.fromkeys(_Scope(self, outermost, 0).made_by.values()))
+
+    def is_used(self, ref: Ref) -> bool:
+        """Whether the model itself uses a value, and not only TensorFlow's gradient of it."""
+        pending = [ref]
+        for each in pending:
+            for user in self.users.get(each, []):
+                kind = user.attributes.get("element_dtype")
+                keeps_lists = isinstance(kind, DataType) and kind.name == "variant"
+                if user.is_inlined and forwarded(user, 0):
+                    pending += [Ref(user.name, k) for k, r in enumerate(user.inputs) if r == each]
+                elif not (keeps_lists or GRADIENT_SCOPES.search(user.name)):
+                    return True
+        return False
 
     def output_count(self, node: Node) -> int:
         if node.bodies:
@@ -172,17 +187,17 @@ class _Scope:
         """Up to three nodes, so that unused or unsupported results do the others no harm."""
         ordered = inside(self._nodes, node)
         inner = _Scope(self._lowering, ordered, self._depth + 1)
-        plan = counting.analyse(self._nodes, node, ordered) if node.op == "While" else None
+        is_loop = node.op == "While"
         groups: dict[tuple[bool, bool], list[int]] = {(False, False): []}
         for port in range(len(node.bodies[-1].results)):
             needed = inner._needed(node, inner._live(node, [port]))
-            is_unused = not self._is_used(Ref(node.name, port))
+            is_unused = not self._lowering.is_used(Ref(node.name, port))
             groups.setdefault((bool(tf_op.unsupported(needed)), is_unused), []).append(port)
         for number, (_, ports) in enumerate(sorted(groups.items())):
             live = inner._live(node, ports)
             outputs = [str(Ref(node.name, port)) * (port in ports) for port in live]
             results = [[str(body.results[port]) for port in live] for body in _stepping(node)]
-            firsts = [node.inputs[port] for port in live] if plan else node.inputs[:1]
+            firsts = [node.inputs[port] for port in live] if is_loop else node.inputs[:1]
             inputs = [self._read(node, ref, after) for ref in firsts]
             writes = [
                 inner.tokens([*body.controls, *(body.results[port] for port in live)])
@@ -195,12 +210,12 @@ class _Scope:
                 for side, each in enumerate(writes):
                     marked = inner.emit("_Token", node.name, [], [f"{done}:{side}:"], after=each)
                     results[side].append(marked)
-                if plan:
+                if is_loop:
                     inputs.append(self.emit("_Token", node.name, [], [f"{done}:first"]))
             if not outputs:
                 continue
-            if plan:
-                attributes = inner._loop(node, plan, live, results[0])
+            if is_loop:
+                attributes = inner._loop(node, ordered, live, results[0])
             else:
                 attributes = {**node.attributes, "branches": [inner.subnet([], r) for r in results]}
             self.emit(node.op, node.name, inputs, outputs, attributes, after)
@@ -209,13 +224,6 @@ class _Scope:
                 made = self.made_by[next(filter(None, outputs), token)]
                 taken = [*after, *(name for each in made.subnets for name in each.captures)]
                 self.emit(node.op, node.name, inputs, outputs, attributes, taken)
-
-    def _is_used(self, ref: Ref) -> bool:
-        users = self._lowering.users.get(ref, [])
-        return any(
-            user.op != "IdentityN" or Ref(user.name, user.inputs.index(ref)) in self._lowering.users
-            for user in users
-        )
 
     def _needed(self, region: Node, ports: Sequence[int]) -> list[net.Node]:
         return needed_nodes(self._ends(region, ports), self.made_by, {})
@@ -237,28 +245,25 @@ class _Scope:
             live = sorted(live + more)
 
     def _loop(
-        self, loop: Node, plan: counting.Counting, live: list[int], results: list[str]
+        self, loop: Node, ordered: Sequence[Node], live: list[int], results: list[str]
     ) -> dict[str, Any]:
         """The attributes of the entry for `While`."""
+        needed = {each.name for each in self._needed(loop, live)}
+        plan = counting.analyse(self._nodes, loop, live, [n for n in ordered if n.name in needed])
         carried = [loop.parameters[port] for port in live]
         place = {parameter: at for at, parameter in enumerate(carried)}
         parameters = [*carried, *[f"^{loop.name}:carry"] * (len(results) - len(live))]
-        whole = self.subnet(parameters, results)
-        made = {name for each in whole.nodes for name in each.outputs}
-        reads = {item: read for item, read in plan.reads.items() if str(item) in made}
-        body = self.subnet([*parameters, *reads], results)
         return {
             "condition": self.subnet(parameters, loop.bodies[0].results),
-            "body": body,
+            "body": self.subnet([*parameters, *plan.reads], results),
             "limits": self.subnet([], [limit for _, limit, _ in plan.limits]),
             "limited": tuple((place[counter], extra) for counter, _, extra in plan.limits),
             "is_exact": plan.is_exact,
-            "lists": self.subnet([], [items for items, _ in reads.values()]),
-            "read_at": tuple(place[counter] for _, counter in reads.values()),
+            "lists": self.subnet([], [items for items, _ in plan.reads.values()]),
+            "read_at": tuple(place[counter] for _, counter in plan.reads.values()),
             "written_at": {
                 place[items]: None if counter is None else place[counter]
                 for items, counter in plan.writes.items()
-                if items in place
             },
         }
 

@@ -58,7 +58,11 @@ class _Reader:
         given, op = node.attributes, node.op.removeprefix("Stateless")
         if node.op in _CALLS or node.op in self._library:
             function = given.get("f") if node.op in _CALLS else _Function(node.op, dict(given))
-            body = self._inline(function, node.name, node.inputs, node.controls, depth)
+            # A function starts after all its inputs, so it sees the writes that led to any of them.
+            sources = tuple(Ref(ref.node, CONTROL) for ref in node.sources)
+            start = Ref(f"{node.name}:start", CONTROL)
+            self._add(Node(start.node, "NoOp", (), sources, is_inlined=True))
+            body = self._inline(function, node.name, node.inputs, (start,), depth)
             controls = node.controls + body.controls
             node = Node(node.name, "IdentityN", body.results, controls, is_inlined=node.is_inlined)
         elif op in ("If", "Case"):

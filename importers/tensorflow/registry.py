@@ -22,16 +22,15 @@ class _TensorFlowOperators(Operators):
     def __call__(
         self,
         *op_types: str,
-        since: int = 0,
-        statistics: Sequence[int] = (),
         outputs: Sequence[str] = (),
+        **options: Any,
     ) -> Callable[[Function], Function]:
         """Registers a function that builds these ops, for models that are loaded afterwards.
 
         Its positional parameters are the op's inputs, and its keyword-only ones the attributes. An
         op with several outputs returns a tuple, and lists TensorFlow's names for them in `outputs`.
         """
-        add = super().__call__(*op_types, since=since, statistics=statistics)
+        add = super().__call__(*op_types, **options)
 
         def register(function: Function) -> Function:
             @functools.wraps(function)

@@ -72,4 +72,6 @@ def _in_flags(message: str) -> str:
     cause, marker, hint = message.partition("\n  hint: ")
     if "inputs={" in hint:
         hint = "give the shape of each input, as in --shape NAME=N,3,224,224"
-    return cause + marker + hint.replace("inputs=", "--shape").replace("init=", "--init")
+    for option in "init", "signature", "checkpoint":
+        hint = hint.replace(f"{option}=", f"--{option}")
+    return cause + marker + hint.replace("inputs=", "--shape")

@@ -23,6 +23,8 @@ from ngraph_ir.transformers.registry import make_transformer_factory
 def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file or a folder")
     parser.add_argument("--init", metavar="FILE", help="a Caffe2 init net that is not beside MODEL")
+    parser.add_argument("--signature", metavar="KEY", help="which of a SavedModel's to use")
+    parser.add_argument("--checkpoint", metavar="PREFIX", help="a TensorFlow graph's variables")
     parser.add_argument(
         "--shape",
         action="append",
@@ -119,6 +121,8 @@ def opened(arguments: argparse.Namespace) -> Imported | Saved:
     return (Saved if is_saved else Imported)(
         path,
         init=arguments.init,
+        signature=arguments.signature,
+        checkpoint=arguments.checkpoint,
         inputs=dict(arguments.shape),
         outputs=arguments.tensor,
         transformer=make_transformer_factory(backend)() if backend else None,

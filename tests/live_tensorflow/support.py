@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 import ngraph_ir as ng
+from ngraph_ir.importers import load_model
 from ngraph_ir.importers.tensorflow import TFImporter
-from ngraph_ir.importers.tensorflow.loading import load
 
 v1 = tf.compat.v1
 
@@ -52,19 +52,20 @@ def session():
 def compare(build, gradients=True, as_ops=True, back_end="numpy"):
     """A plain call, and with `as_ops` the graph with its free lengths, and its gradients."""
     feeds = Feeds()
-    with tf.Graph().as_default() as graph, session() as run:
+    with tf.Graph().as_default() as graph:
         outputs = [tf.identity(each) for each in tf.nest.flatten(build(feeds))]
-        names, graph_def = [each.name for each in outputs], graph.as_graph_def()
-        expected = run.run(outputs, feeds)
+        expected = session().run(outputs, feeds)
         probe = feeds.random.normal(size=np.shape(expected[0])).astype(expected[0].dtype)
         slopes = {}
         if gradients and as_ops and outputs[0].dtype.is_floating:
             floats = [graph.get_tensor_by_name(n) for n, v in feeds.items() if v.dtype.kind == "f"]
             found = zip(floats, tf.gradients(outputs[0], floats, probe), strict=True)
             slopes = {x.name: tf.convert_to_tensor(dx) for x, dx in found if dx is not None}
-            slopes = run.run(slopes, feeds)
+            slopes = session().run(slopes, feeds)
+    # It has TensorFlow's own gradient too, for which loops and branches keep more results.
+    names, graph_def = [each.name for each in outputs], graph.as_graph_def()
     transformer = ng.transformers.make_transformer_factory(back_end)()
-    called = load(graph_def, outputs=names, transformer=transformer)(feeds)
+    called = load_model(graph_def, outputs=names, transformer=transformer)(feeds)
     for got, want in zip(called.values(), expected, strict=True):
         assert_close(got, want)
     if not as_ops:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import ngraph_ir as ng
+from ngraph_ir.importers import formulas
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.tensorflow.registry import tf_op
@@ -25,16 +26,12 @@ def _elu(x: Op, alpha: float = 1.0) -> Op:
     return ng.where(x > 0, x, alpha * ng.expm1(ng.where(x > 0, 0, x)))
 
 
-def _power(base: Op, exponent: Op) -> Op:
-    if is_float(base.dtype):
-        return base**exponent
-    # Squaring keeps integers exact. Beyond 64, only the parity tells of a result that fits.
-    exponent = ng.minimum(exponent, 64 + exponent % 2)
-    result = ng.where(exponent % 2, base, 1)
-    for _ in range(6):
-        base, exponent = base * base, exponent // 2
-        result = ng.where(exponent % 2, result * base, result)
-    return result
+def _atan2(y: Op, x: Op) -> Op:
+    """The ratio whose arctangent is taken is at most 1, so nothing is divided by zero."""
+    is_steep, side = abs(y) > abs(x), ng.where(y < 0, -1, ps.constant(1, y.dtype))
+    larger = ng.where(is_steep, y, x)
+    angle = formulas.atan(ng.where(is_steep, x, y) / ng.where(larger, larger, 1))
+    return ng.where(is_steep, side * (np.pi / 2) - angle, angle + ng.where(x < 0, side * np.pi, 0))
 
 
 def _zero_where_zero(test: Op, other: Op, result: Callable[[Op], Op]) -> Op:
@@ -62,6 +59,15 @@ _UNARY: dict[str, Callable[[Op], Op]] = {
     "Sin": ng.sin,
     "Cos": ng.cos,
     "Tanh": ng.tanh,
+    "Tan": formulas.tan,
+    "Asin": formulas.asin,
+    "Acos": formulas.acos,
+    "Atan": formulas.atan,
+    "Sinh": formulas.sinh,
+    "Cosh": formulas.cosh,
+    "Asinh": formulas.asinh,
+    "Acosh": formulas.acosh,
+    "Atanh": formulas.atanh,
     "Erf": ng.erf,
     "Erfc": lambda x: 1 - ng.erf(x),
     "Floor": _rounding(ng.floor),
@@ -92,7 +98,13 @@ _BINARY: dict[str, Callable[[Op, Op], Op]] = {
     "FloorDiv": lambda a, b: ng.floor(a / b) if is_float(a.dtype) else a // b,
     "FloorMod": ng.mod,
     "Mod TruncateMod": ps.truncated_mod,
-    "Pow": _power,
+    "Pow": lambda a, b: a**b if is_float(a.dtype) else formulas.integer_power(a, b),
+    "Atan2": _atan2,
+    "BitwiseAnd": functools.partial(formulas.bitwise, ng.logical_and),
+    "BitwiseOr": functools.partial(formulas.bitwise, ng.logical_or),
+    "BitwiseXor": functools.partial(formulas.bitwise, ng.not_equal),
+    "LeftShift": formulas.shift_left,
+    "RightShift": formulas.shift_right,
     "Maximum": ng.maximum,
     "Minimum": ng.minimum,
     "SquaredDifference": lambda a, b: ng.square(a - b),
