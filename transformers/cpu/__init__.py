@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.transformers.base import Transformer
@@ -31,10 +32,11 @@ class CPUTransformer(Transformer):
         seed: int | None = None,
         threads: int | None = None,
         instruction_set: str | None = None,
+        winograd: bool = True,
     ) -> None:
         super().__init__(seed=seed)
         self._asked_threads, self._threads = threads, thread_count(threads)
-        self._target = choose_target(instruction_set)
+        self._target = replace(choose_target(instruction_set), winograd=winograd)
         self._workspace = Workspace()
         self._lane = 0
         self._shares: dict[tuple[int, int], CPUTransformer] = {}
@@ -54,7 +56,7 @@ class CPUTransformer(Transformer):
 
     def _share(self, threads: int, lane: int) -> Transformer:
         if (threads, lane) not in self._shares:
-            share = CPUTransformer(threads=threads, instruction_set=self._target.name)
-            share._lane = lane
+            share = CPUTransformer(threads=threads)
+            share._target, share._lane = self._target, lane
             self._shares[threads, lane] = share
         return self._shares[threads, lane]

@@ -19,6 +19,8 @@ from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, choose_tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vectorising import lane_count
+from ngraph_ir.transformers.cpu.winograd.kernel import WinogradKernel
+from ngraph_ir.transformers.cpu.winograd.matching import find_convolution
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 # The unfinished sums of a panel's tiles stay in the second-level cache.
@@ -35,14 +37,17 @@ _BAND, _BANDED_BYTES = 4, 384 * 1024
 
 
 def generate_contraction(entry: Entry, kernel: Kernel) -> Work:
-    return _Contraction(entry, kernel).generate()
+    product = next(n for n, each in enumerate(kernel.instructions) if each.name == "product")
+    if convolution := find_convolution(kernel, entry.fn.target, product, entry.constants):
+        return WinogradKernel(entry, kernel, product, convolution).generate()
+    return _Contraction(entry, kernel, product).generate()
 
 
 class _Contraction:
-    def __init__(self, entry: Entry, kernel: Kernel) -> None:
+    def __init__(self, entry: Entry, kernel: Kernel, product: int) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
         self._root, self._limits = Scope(entry, kernel), TILE_LIMITS[entry.fn.target.name]
-        self._product = next(n for n, i in enumerate(kernel.instructions) if i.name == "product")
+        self._product = product
         self._dtype = kernel.instructions[self._product].dtype
         self._tiling = tiling = choose_tiling(
             kernel, entry.fn.target, self._product, entry.constants

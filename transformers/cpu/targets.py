@@ -20,6 +20,8 @@ class Target:
     vector_bytes: int
     registers: int
     converts_float16: bool
+    # Whether large 3x3 convolutions may round more, to be faster.
+    winograd: bool = True
 
 
 # Best first: the features that each needs, LLVM's generic model, vector bytes and registers.

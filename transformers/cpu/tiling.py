@@ -138,7 +138,7 @@ def _tilings(
                 height = ceil_div(row.extent, count)
                 tiles = _points(others) * ceil_div(row.extent, height)
                 whole, rest = divmod(vectors, wide)
-                step = whole * _step_cycles(height, wide) + bool(rest) * _step_cycles(height, rest)
+                step = whole * step_cycles(height, wide) + bool(rest) * step_cycles(height, rest)
                 step *= _CROWDED if _rows_per_cache_set(height, row_bytes) > _WAYS else 1
                 is_compact = bool(depth) and 0 <= right[depth[-1].number] <= wide * lanes
                 is_packed = stride != 1 or is_narrow
@@ -159,6 +159,6 @@ def _rows_per_cache_set(height: int, row_bytes: int) -> float:
     return height * math.gcd(row_bytes, _PAGE_BYTES) / _PAGE_BYTES if row_bytes else 0
 
 
-def _step_cycles(height: int, vectors: int) -> float:
+def step_cycles(height: int, vectors: int) -> float:
     """Multiplications set the pace; each load takes a little from them."""
     return max(height * vectors, _FMA_LATENCY) + 0.15 * (height + vectors) + 0.5

@@ -133,12 +133,12 @@ def _sine(x: Value, quarter_turns: int, library_name: str) -> Value:
     result = x.fn.variable(signed if quarter_turns else x.equals(0).select(x, signed))
     # Beyond this, three parts of pi are too few, and the C library reduces exactly.
     is_huge = abs(x) > _by_width(x, 2.0**16, 2.0**30)
-    with x.fn.when(_any(is_huge)):
+    with x.fn.when(any_lane(is_huge)):
         result.value = is_huge.select(_lane_by_lane(library_name, x), result.value)
     return x.fn.finish(result)
 
 
-def _any(flags: Value) -> Value:
+def any_lane(flags: Value) -> Value:
     if flags.lanes == 1:
         return flags
     return flags.fn.call(f"llvm.vector.reduce.or.{mangled(BOOL, flags.lanes)}", BOOL, 1, flags)

@@ -1,0 +1,138 @@
+"""Tells a 3x3 convolution from a contraction's strides, and whether the method pays for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+from ngraph_ir.op_graph.dtypes import FLOAT32
+from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
+from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, step_cycles
+from ngraph_ir.transformers.cpu.winograd.transforms import PATCH, SIDE, TAPS
+from ngraph_ir.transformers.loops.kernels import Kernel
+
+POINTS = SIDE * SIDE
+_MIN_PRODUCTS, _MIN_CHANNELS, _MAX_CHANNELS = 10**7, 16, 1024
+# It must save at least this share of the direct method's time to be worth its rounding.
+_MIN_SAVING = 0.25
+_TRANSFORM_CYCLES, _MEMORY_BYTES_PER_CYCLE = 250, 4
+# A block's transformed input stays in the second-level cache.
+_BLOCK_BYTES, _MAX_BLOCK = 320 * 1024, 32
+# Filters that change are transformed by each thread, into its scratch, for this many patches.
+PATCHES_PER_FILTER_TRANSFORM, _MAX_SCRATCH_FILTER_BYTES = 128, 4 * 2**20
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """`image` and `filters` are the two loads; `filter_strides` go down, across and by channel.
+
+    `block` patches are multiplied at once, in tiles of `height` patches by `vectors` vectors.
+    """
+
+    image: int
+    filters: int
+    is_constant: bool
+    samples: tuple[Loop, ...]
+    down: Loop
+    across: Loop
+    column: Loop
+    channels: int
+    filter_strides: tuple[int, int, int]
+    height: int = 0
+    vectors: int = 0
+    block: int = 0
+
+    @property
+    def patches(self) -> int:
+        sides = (ceil_div(loop.extent, PATCH) for loop in (self.down, self.across))
+        return math.prod(loop.extent for loop in self.samples) * math.prod(sides)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.column.steps, self.vectors)
+
+    @property
+    def panel_bytes(self) -> int:
+        return POINTS * self.channels * self.vectors * self.column.lanes * FLOAT32.itemsize
+
+    @property
+    def cycles(self) -> float:
+        blocks, lanes = ceil_div(self.patches, self.block), self.column.lanes
+        tiles = ceil_div(self.patches, self.height) * self.panels * POINTS
+        step = step_cycles(self.height, self.vectors)
+        products = tiles * (self.channels * step + 2 * self.height * self.vectors)
+        fetching = blocks * self.panels * self.panel_bytes / _MEMORY_BYTES_PER_CYCLE
+        transforms = self.patches * (ceil_div(self.channels, lanes) + self.column.steps)
+        return max(products, fetching) + transforms * _TRANSFORM_CYCLES
+
+
+def find_convolution(
+    kernel: Kernel, target: Target, product: int, constants: Container[int]
+) -> Convolution | None:
+    loads = kernel.instructions[product].args
+    is_single = all(kernel.instructions[load].dtype == FLOAT32 for load in loads)
+    if not (target.winograd and is_single and math.prod(kernel.extents) >= _MIN_PRODUCTS):
+        return None
+    options = [
+        tiled
+        for image, filters in permutations(loads)
+        for found in _matches(kernel, target, image, filters, constants)
+        for tiled in _tilings(found, target)
+    ]
+    best = min(options, key=lambda option: option.cycles, default=None)
+    direct = math.prod(kernel.extents) / (target.vector_bytes // FLOAT32.itemsize)
+    return best if best and best.cycles < (1 - _MIN_SAVING) * direct else None
+
+
+def _matches(
+    kernel: Kernel, target: Target, image: int, filters: int, constants: Container[int]
+) -> Iterator[Convolution]:
+    left, right = (kernel.instructions[load].detail for load in (image, filters))
+    outer = [Loop(number, extent) for number, extent in enumerate(kernel.outer)]
+    columns = [loop for loop in outer if right.strides[loop.number]]
+    if len(columns) != 1 or left.strides[columns[0].number]:
+        return
+    column = columns[0]._replace(lanes=target.vector_bytes // FLOAT32.itemsize)
+    rows = [loop for loop in outer if loop not in columns]
+    inner = zip(kernel.inner, left.strides[len(outer) :], right.strides[len(outer) :], strict=True)
+    steps = sorted(inner, key=lambda step: -step[1])
+    if len(steps) == 2 and steps[1][0] % TAPS == 0:
+        # The taps across and the channels have become one loop.
+        length, in_image, in_filters = steps.pop()
+        count = length // TAPS
+        steps += [(TAPS, count * in_image, count * in_filters), (count, in_image, in_filters)]
+    if len(steps) != 3:
+        return
+    (tall, wide, channels), (down, across, by_channel), in_filter = zip(*steps, strict=True)
+    if (tall, wide, by_channel) != (
+        TAPS,
+        TAPS,
+        1,
+    ) or not _MIN_CHANNELS <= channels <= _MAX_CHANNELS:
+        return
+    for a, b in permutations(rows, 2):
+        slides = (left.strides[a.number], left.strides[b.number]) == (down, across)
+        if slides and min(a.extent, b.extent) >= PATCH:
+            samples = tuple(loop for loop in rows if loop not in (a, b))
+            is_constant = right.operand in constants
+            yield Convolution(
+                image, filters, is_constant, samples, a, b, column, channels, in_filter
+            )
+
+
+def _tilings(found: Convolution, target: Target) -> Iterator[Convolution]:
+    limits = TILE_LIMITS[target.name]
+    most = min(_BLOCK_BYTES // (POINTS * found.channels * FLOAT32.itemsize), _MAX_BLOCK)
+    # With one block, each filter is fetched only once.
+    most = found.patches if found.patches <= min(2 * most, _MAX_BLOCK) else most
+    for vectors in range(1, limits.vectors + 2):
+        for height in range(1, min((target.registers - vectors - 1) // vectors, limits.rows) + 1):
+            tiled = replace(
+                found, height=height, vectors=vectors, block=ceil_div(most, height) * height
+            )
+            fits = tiled.panels * tiled.panel_bytes <= _MAX_SCRATCH_FILTER_BYTES
+            if found.is_constant or (fits and found.patches >= 2 * PATCHES_PER_FILTER_TRANSFORM):
+                yield tiled
