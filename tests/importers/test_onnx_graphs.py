@@ -1,5 +1,9 @@
 """Whole ONNX graphs, against the `onnx` package's reference evaluator."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -193,3 +197,13 @@ def test_a_large_weight_that_is_also_used_transposed(transformer):
     }"""
     model = parse(text, table=table)
     check(load_model(model, transformer=transformer), model, {"ids": ids})
+
+
+@pytest.mark.slow
+def test_the_example_fine_tunes_a_resnet_and_reloads_it(tmp_path):
+    (tmp_path / "resnet.onnx").write_bytes(resnet().SerializeToString())
+    example = Path(__file__).parents[2] / "examples" / "finetune_resnet.py"
+    command = [sys.executable, example, "resnet.onnx", "--zoom=2", "--steps=600"]
+    head, whole, reloaded = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    assert min(float(head.split()[-1]), float(whole.split()[-1])) > 0.5
+    assert reloaded.endswith("differ by 0")
