@@ -52,6 +52,7 @@ nav:
       - saving.md
   - Importing:
       - importers.md
+      - tensorflow.md
       - caffe2.md
       - imported-ops.md
       - command-line.md

@@ -182,13 +182,15 @@ def _structure_conditions(nodes: Nodes) -> None:
         reached = list(in_order(ends, lambda r: original[r.node].sources if inside(r) else ()))
         return [r for r in reached if inside(r)], [r for r in reached if not inside(r)]
 
-    # Merges whose branches share work are the results of one condition.
+    # Merges whose branches share work are the results of one condition. Those of its gradient
+    # share that work too, but come later, and have another scope.
     groups = {name: [name] for name in guards.merges}
-    owners: dict[tuple[str, int], str] = {}
+    owners: dict[tuple[str, str, int], str] = {}
     for name, (end, _, _) in guards.merges.items():
         for ref in extent([name])[0]:
             if original[ref.node].op not in {*FORWARDING, *SWITCHES, "Const"}:
-                other = groups[owners.setdefault((ref.node, _depth(guards.of(end))), name)]
+                work = ref.node, name.rpartition("/")[0], _depth(guards.of(end))
+                other = groups[owners.setdefault(work, name)]
                 if other is not groups[name]:
                     joined = other + groups[name]
                     groups.update(dict.fromkeys(joined, joined))
