@@ -48,7 +48,7 @@ class Placeholders(Mapping[str, Op]):
         self, net: Net, given: Mapping[str, Input], axes: Mapping[str, Sequence[str | None]]
     ) -> None:
         self._net, self._given, self._axes = net, given, axes
-        self._declared = {name: net.inputs.get(name, Input()) for name in [*net.inputs, *given]}
+        self._declared = {name: net.declared(name) for name in [*net.inputs, *given]}
         self._ops: dict[str, Op] = {}
         self._free: dict[str, Axis] = {}
         shapes = [each.shape for each in (*self._declared.values(), *given.values()) if each.shape]

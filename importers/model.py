@@ -165,7 +165,7 @@ class Model:
     def _array(self, name: str, value: Any) -> Array:
         if value is None:
             raise UnsupportedError(f"the input {self._net.label(name)!r} cannot be left empty")
-        declared, given = self._net.inputs.get(name, Input()), self._given.get(name)
+        declared, given = self._net.declared(name), self._given.get(name)
         if given is None and declared.dtype is not None:
             supported(declared.dtype)
         try:

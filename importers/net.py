@@ -96,6 +96,12 @@ class Net:
     resolve: Callable[[str], str] = str
     label: Callable[[str], str] = str
     hint_for_missing: str = ""
+    # The dtype of an inner tensor, where the file tells it.
+    inner_dtype: Callable[[str], DType | None] = lambda name: None
+
+    def declared(self, name: str) -> Input:
+        """What the file says of a tensor that is fed."""
+        return self.inputs.get(name) or Input(self.inner_dtype(name))
 
 
 def nested_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

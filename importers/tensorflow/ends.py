@@ -7,12 +7,27 @@ from collections.abc import Sequence
 
 from ngraph_ir.importers.net import Input
 from ngraph_ir.importers.tensorflow import state
-from ngraph_ir.importers.tensorflow.graph import SWITCHES, Node, Nodes, Ref, forwarded
+from ngraph_ir.importers.tensorflow.graph import (
+    SWITCHES,
+    Node,
+    Nodes,
+    Ref,
+    forwarded,
+    maker,
+    origin,
+)
 from ngraph_ir.importers.tensorflow.lowering import GRADIENT_SCOPES, Lowering
 from ngraph_ir.importers.tensorflow.tensors import DataType
+from ngraph_ir.op_graph.dtypes import BOOL, DType
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _CHORES = re.compile(r"NoOp|Assert|Save\w*|Restore\w*|\w*Summary\w*|PrintV2|\w*Enqueue\w*|Stack\w+")
+# The attributes that may give the type of an op's result, and the ops for which they may not.
+_RESULT_TYPES = ("DstT", "dtype", "out_type", "output_type", "Tparams", "Tout", "T")
+_PREDICATES = re.compile(r"(Less|Greater)(Equal)?|\w*Equal|Is[A-Z]\w+|Logical\w+|InTopK\w*")
+_OWN_TYPES = re.compile(
+    r"Shape\w*|Size|Rank|Arg\w+|Where|Bucketize|\w+Bound|Multinomial|Dequantize|\w*Resize\w*|NonMax\w+"
+)
 _TRAINING_SCOPES = re.compile(rf"{GRADIENT_SCOPES.pattern}|(^|/)save(_\d+)?/")
 
 
@@ -26,6 +41,19 @@ def placeholders(nodes: Nodes) -> dict[str, Input]:
     return found
 
 
+def dtype_of(nodes: Nodes, ref: Ref) -> DType | None:
+    """The dtype of an inner tensor, if its node's attributes tell it."""
+    ref = origin(nodes, ref)
+    node = maker(nodes, ref)
+    if _PREDICATES.fullmatch(node.op):
+        return BOOL
+    if _OWN_TYPES.fullmatch(node.op) or (ref.port and not node.op.startswith(("Split", "Unpack"))):
+        return None
+    kinds = (node.attributes.get(name) for name in _RESULT_TYPES)
+    kind = next((each for each in kinds if isinstance(each, DataType)), None)
+    return kind.dtype if kind and kind.is_numeric else None
+
+
 def sinks(lowering: Lowering, outermost: Sequence[Node]) -> list[Ref]:
     """What the inputs lead to, and nothing uses but training, saving and summaries."""
     chores, fed, used = set[str](), set[str](), set[str]()
@@ -37,11 +65,14 @@ def sinks(lowering: Lowering, outermost: Sequence[Node]) -> list[Ref]:
             fed.add(node.name)
         if node.name not in chores or node.op in ("Assert", *SWITCHES):
             used.update(ref.node for ref in (node.inputs if node.name in chores else node.sources))
+    # A condition leaves a copy of its predicate, whether or not it uses that.
+    selectors = {origin(lowering.nodes, node.inputs[0]) for node in outermost if node.op == "Case"}
     last = [
         node
         for node in outermost
         if not (node.name in chores or node.name in used or node.is_inlined)
         and not (state.is_write(node) or _is_stored(lowering.nodes, node))
+        and origin(lowering.nodes, Ref(node.name)) not in selectors
     ]
     order = {name: place for place, name in enumerate(lowering.nodes)}
     chosen = [node for node in last if node.name in fed and node.inputs] or last

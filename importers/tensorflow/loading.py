@@ -58,6 +58,7 @@ class Imported:
             {str(Ref(name)): weight for name, weight in weights.items()},
             self._resolve,
             self._label,
+            inner_dtype=lambda name: ends.dtype_of(nodes, Ref.parse(name)),
         )
 
     def _resolve(self, name: str) -> str:

@@ -40,12 +40,22 @@ class Lowering:
         self.nodes, self.leaves = nodes, leaves
         self.updated = state.updated_variables(nodes)
         self.users = consumers(nodes)
+        self._variables: dict[Ref | None, Node | None] = {}
         self._used_ports: dict[str, int] = {}
         for ref in self.users:
             self._used_ports[ref.node] = max(self._used_ports.get(ref.node, 0), ref.port + 1)
 
     def lower(self, outermost: Sequence[Node]) -> list[net.Node]:
         return list(dict.fromkeys(_Scope(self, outermost, 0).made_by.values()))
+
+    def variable_of(self, ref: Ref) -> Node | None:
+        """Asked in the graph's order, it follows each link of a chain of copies only once."""
+        source = forwarded(self.nodes[ref.node], ref.port) if ref.node in self.nodes else None
+        if source in self._variables:
+            self._variables[ref] = self._variables[source]
+        else:
+            self._variables[ref] = state.variable_of(self.nodes, ref)
+        return self._variables[ref]
 
     def is_used(self, ref: Ref) -> bool:
         """Whether the model itself uses a value, and not only TensorFlow's gradient of it."""
@@ -164,7 +174,7 @@ class _Scope:
 
     def _read(self, user: Node, ref: Ref, after: list[str]) -> str:
         """An input. A variable that may change is read at the place of the node that uses it."""
-        variable = state.variable_of(self._nodes, ref)
+        variable = self._lowering.variable_of(ref)
         if variable is None or not (after or variable.name in self._lowering.updated):
             return str(ref)
         if variable.op == "VarHandleOp" and user.op not in _READ_HANDLES:

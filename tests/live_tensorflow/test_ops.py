@@ -104,6 +104,24 @@ values_only(
     ),
 )
 
+for padding, with_batch in ("SAME", False), ("VALID", True):
+    values_only(
+        f"pool-places-{padding}",
+        lambda f, p=padding, b=with_batch: nn.max_pool_with_argmax(
+            tf.round(f(2, 5, 6, 2, free=[0])) - 2, 3, 2, p, include_batch_in_index=b
+        ),
+    )
+values_only(
+    "conv-any-rank",
+    lambda f: raw.Conv(
+        input=f(2, 3, 5, 6, 2),
+        filter=f(3, 3, 2, 4),
+        strides=[1, 2, 1, 1],
+        padding="SAME",
+        batch_dims=2,
+    ),
+)
+
 # Layers
 
 for factor, layout in itertools.product([1.0, 0.25], ["NHWC", "NCHW"]):
@@ -203,6 +221,13 @@ for size, corners in itertools.product([(2, 3), (7, 4), (1, 9)], [False, True]):
     values_only(
         f"area-{size}-{corners}",
         lambda f, s=size, c=corners: raw.ResizeArea(images=f(2, 5, 7, 2), size=s, align_corners=c),
+    )
+for method, size in itertools.product(
+    ["bilinear", "bicubic", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"], [(3, 16), (7, 4)]
+):
+    add(
+        f"antialias-{method}-{size}",
+        lambda f, m=method, s=size: image.resize(f(2, 7, 9, 2, free=[0]), s, m, antialias=True),
     )
 add("resize-twice", lambda f: image.resize(x := f(1, 3, 4, 2, free=[1, 2]), tf.shape(x)[1:3] * 2))
 values_only(

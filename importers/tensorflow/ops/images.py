@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
+import numpy as np
+
 import ngraph_ir as ng
+from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Lengths
+from ngraph_ir.importers.known import Ints, Known, Lengths
 from ngraph_ir.importers.lengths import Length
 from ngraph_ir.importers.tensorflow.ops.windows import is_channels_last
 from ngraph_ir.importers.tensorflow.registry import tf_op
-from ngraph_ir.op_graph.dtypes import FLOAT32, INT64
+from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array
 from ngraph_ir.op_graph.op import Op
 
 _Taps = list[tuple[Op, Op | None]]
@@ -99,6 +103,50 @@ def resize_area(x: Op, size: Lengths, *, align_corners: bool = False) -> Op:
         ]
 
     return _resized(ng.cast(x, FLOAT32), size, taps)
+
+
+def _lanczos(radius: int) -> Callable[[Array], Array]:
+    return lambda d: np.sinc(d) * np.sinc(d / radius) * (d <= radius)
+
+
+def _cubic(near: list[float], far: list[float]) -> Callable[[Array], Array]:
+    return lambda d: np.where(d < 1, np.polyval(near, d), np.polyval(far, d) * (d < 2))
+
+
+# The weight of a pixel at a distance.
+_KERNELS: dict[str, Callable[[Array], Array]] = {
+    **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
+    "gaussian": lambda d: np.exp(-2 * d * d) * (d < 1.5),
+    "box": lambda d: (d < 0.5) + (d == 0.5) / 2,
+    "triangle": lambda d: np.maximum(1 - d, 0),
+    "keyscubic": _cubic([1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
+    "mitchellcubic": _cubic([7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
+}
+
+
+@tf_op("ScaleAndTranslate")
+def scale_and_translate(
+    x: Op,
+    size: Ints,
+    scales: Known,
+    shifts: Known,
+    *,
+    kernel_type: str = "lanczos3",
+    antialias: bool = True,
+) -> Op:
+    """One matrix of weights for each dimension. A pixel whose centre falls outside is 0."""
+    x, kernel = ng.cast(x, FLOAT32), _KERNELS[kernel_type.lower()]
+    for place, new, inverse, shift in zip((1, 2), size, 1 / scales, shifts, strict=True):
+        old, axis = operator.index(ps.shape(x)[place]), x.axes[place]
+        limits.require_size([new, old], FLOAT32, "a table of weights")
+        centres = ((np.arange(new, dtype=FLOAT32) + 0.5) * inverse - inverse * shift)[:, None]
+        distances = np.abs(np.arange(old, dtype=FLOAT32) + 0.5 - centres)
+        weights = kernel(distances * (1 / max(inverse, 1) if antialias else 1))
+        totals = weights.sum(1, keepdims=True)
+        weights = weights * ((centres >= 0) & (centres <= old)) / np.where(totals, totals, 1)
+        table = ps.labelled(ps.constant(weights, FLOAT32), ["POS_new", axis.name])
+        x = ps.named(ps.move(ng.dot(x, table, axis), -1, place), ps.names(x))
+    return x
 
 
 @tf_op("CropAndResize")

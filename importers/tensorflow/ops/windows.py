@@ -13,6 +13,7 @@ from ngraph_ir.importers.known import Ints, Lengths
 from ngraph_ir.importers.lengths import greatest
 from ngraph_ir.importers.tensorflow.ops.shapes import mirror_pad, pairs
 from ngraph_ir.importers.tensorflow.registry import tf_op
+from ngraph_ir.op_graph.dtypes import INT64, DType
 from ngraph_ir.op_graph.op import Op
 
 _T = TypeVar("_T")
@@ -76,6 +77,33 @@ def conv(
         dilation=_sliding(dilations, x, last) if dilations else 1,
         groups=max((channels or each) // each, 1),
     )
+
+
+@tf_op("Conv")
+def conv_of_any_rank(
+    x: Op,
+    filters: Op,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = "CHANNELS_LAST",
+    dilations: Sequence[int] = (),
+    batch_dims: int = 1,
+    groups: int = 1,
+) -> Op:
+    """The filters' shape already tells the groups."""
+    batch, rest = ps.shape(x)[:batch_dims], ps.shape(x)[batch_dims:]
+    result = conv(
+        ps.reshape(x, [ps.product(batch), *rest]),
+        filters,
+        strides=strides,
+        padding=padding,
+        explicit_paddings=explicit_paddings,
+        data_format=data_format,
+        dilations=dilations,
+    )
+    return ps.reshape(result, [*batch, *ps.shape(result)[1:]])
 
 
 @tf_op("DepthwiseConv2dNative")
@@ -183,6 +211,32 @@ def max_pool(
 @tf_op("AvgPool", "AvgPool3D")
 def avg_pool(x: Op, *, ksize: Ints, strides: Ints, padding: str, data_format: str = "NHWC") -> Op:
     return _pool(x, "avg", ksize, strides, _padding(padding, (), x, is_channels_last(data_format)))
+
+
+@tf_op("MaxPoolWithArgmax", outputs=["output", "argmax"])
+def max_pool_with_places(
+    x: Op,
+    *,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    include_batch_in_index: bool = False,
+    Targmax: DType = INT64,
+) -> tuple[Op, Op]:
+    """A place counts through the flattened image, or batch. The first maximum of a window wins."""
+    peaks, counted = max_pool(x, ksize, strides, padding=padding), ps.shape(x)
+    counted = counted if include_batch_in_index else counted[1:]
+    # Numbered from 1, so that 0 is padding.
+    places = ps.expand(ps.reshape(ps.iota(ps.product(counted)), counted) + 1, ps.shape(x))
+
+    def windows(image: Op) -> Op:
+        cells = image_patches(image, ksizes=ksize, strides=strides, rates=[1] * 4, padding=padding)
+        return ps.reshape(cells, [*ps.shape(peaks)[:3], ps.product(ksize), ps.shape(x)[3]])
+
+    is_peak = ps.elementwise(ng.equal, windows(x), ps.unsqueeze(peaks, 3))
+    numbers = windows(places)
+    found = ps.select(ps.elementwise(ng.logical_and, is_peak, numbers), numbers, 2**62)
+    return peaks, ng.cast(ps.reduce(ng.min, found, 3) - 1, Targmax)
 
 
 @tf_op("ExtractImagePatches")

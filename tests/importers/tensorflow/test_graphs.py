@@ -81,6 +81,13 @@ def test_a_frozen_graph_trains_its_weights_and_not_its_statistics():
     assert model.tensor("batch_normalization/moving_mean").is_persistent
 
 
+def test_an_inner_tensor_is_fed_in_its_own_dtype():
+    text = node("p", "Less", "x", "x", T="type: DT_FLOAT") + node("y", "Identity", "p")
+    assert loaded(text, inputs={"p": ()}).inputs["p"].dtype == bool
+    text = node("h", "Neg", "x", T="type: DT_FLOAT") + node("y", "RealDiv", "h", "h")
+    assert loaded(text)(h=[3])["y"].dtype == np.float32
+
+
 def test_text_from_windows_reads_like_clean_text(tmp_path):
     graph, settings, arrays = read_case("function_two_results")
     saved = tmp_path / "graph.txt"
