@@ -18,7 +18,7 @@ test: .venv/.has-test
 	.venv/bin/pytest -n auto
 
 test-slow: .venv/.has-test
-	.venv/bin/pytest -m slow
+	.venv/bin/pytest -n auto -m slow
 
 # Starts ranks on this machine, with the mpiexec of the mpich wheel.
 test-mpi: .venv/.has-test .venv/.has-mpi

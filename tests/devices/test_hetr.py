@@ -11,7 +11,8 @@ import scipy.sparse
 
 import ngraph_ir as ng
 from ngraph_ir.transformers.cpu.program import NativeProgram
-from ngraph_ir.transformers.cpu.runtime import Header, PoolField
+from ngraph_ir.transformers.cpu.sharing import PoolField
+from ngraph_ir.transformers.cpu.tables import Header
 from ngraph_ir.transformers.hetr import opening
 from ngraph_ir.transformers.numpy import _Interpreter
 

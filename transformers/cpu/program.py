@@ -12,8 +12,8 @@ from ngraph_ir.op_graph.ops.indexing import Guard
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel, Recipe, compiled
 from ngraph_ir.transformers.cpu.jit import assembly
 from ngraph_ir.transformers.cpu.recording import record
-from ngraph_ir.transformers.cpu.runtime import FINISHED, PAUSED, Header
 from ngraph_ir.transformers.cpu.steps import ZEROS, StepTable
+from ngraph_ir.transformers.cpu.tables import FINISHED, PAUSED, Header
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker

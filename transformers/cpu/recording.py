@@ -10,7 +10,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.transformers.cpu import peaks
-from ngraph_ir.transformers.cpu.runtime import MAX_EVENTS, Header
+from ngraph_ir.transformers.cpu.tables import MAX_EVENTS, Header
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.costs import bytes_moved, float_operations
 from ngraph_ir.transformers.loops.plan import Launch

@@ -8,7 +8,7 @@ from itertools import pairwise
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel
 from ngraph_ir.transformers.cpu.entry import Work
-from ngraph_ir.transformers.cpu.runtime import Opcode
+from ngraph_ir.transformers.cpu.tables import Opcode
 from ngraph_ir.transformers.loops.plan import (
     Check,
     Count,

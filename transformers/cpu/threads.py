@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from ngraph_ir.transformers.cpu.jit import Library
-from ngraph_ir.transformers.cpu.runtime import CLAIM_BYTES, EXPORTS, PoolField, runtime_module
+from ngraph_ir.transformers.cpu.runtime import EXPORTS, runtime_module
+from ngraph_ir.transformers.cpu.sharing import CLAIM_BYTES, PoolField
 from ngraph_ir.transformers.cpu.targets import choose_target
 from ngraph_ir.transformers.memory import aligned_empty
 

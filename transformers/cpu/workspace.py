@@ -9,7 +9,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.transformers.cpu.runtime import NOT_PAUSED
+from ngraph_ir.transformers.cpu.tables import NOT_PAUSED
 from ngraph_ir.transformers.memory import aligned_empty, allocate, out_of_memory
 
 # Below this, starting a result on a cache line costs more than it saves.

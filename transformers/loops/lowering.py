@@ -2,54 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.dtypes import INT64, widened
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.indexing import Gather, Guard, Scatter, taken_axes
-from ngraph_ir.op_graph.ops.joining import Concat
-from ngraph_ir.op_graph.ops.leaves import Constant, Iota
-from ngraph_ir.op_graph.ops.operands import Cast
-from ngraph_ir.op_graph.ops.recurrence import Recurrence
-from ngraph_ir.op_graph.ops.reductions import Reduce
-from ngraph_ir.op_graph.ops.reshaping import Merge, Split
-from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update
-from ngraph_ir.op_graph.ops.sorting import ArgSort
-from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
     Index,
-    Substitution,
-    Var,
     flat_position,
-    index_value,
-    indices_in,
     load,
     loops_over,
     nodes,
-    position,
     positions,
-    var_of,
 )
 from ngraph_ir.transformers.loops.repeating import is_worth_repeating
-from ngraph_ir.transformers.loops.statements import PART, Kind, Statement
-from ngraph_ir.transformers.passes.graph import Graph, Input
+from ngraph_ir.transformers.loops.statements import Kind, Statement
+from ngraph_ir.transformers.passes.graph import Graph
 
 _MAX_INLINED_SIZE = 32
-_COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-# A reduction this long, with few results, is done in parts that threads can share.
-_LONG_REDUCTION, _MANY_TERMS, _FEW_RESULTS = 16384, 2**18, 128
-_PART_LENGTH, _MIN_PARTS, _MAX_PARTS = 4096, 8, 256
 
 
 @dataclass
@@ -218,216 +192,3 @@ def lowers(*primitives: type) -> Callable[[Rule], Rule]:
         return rule
 
     return register
-
-
-def _fixed(op: Op) -> Buffer:
-    """Indexed by one flat position, so that merging adjacent axes needs no copy."""
-    buffer = Buffer(op, (op.axes.size,), op.dtype, strides=(1,))
-    buffer.home = buffer
-    return buffer
-
-
-@lowers(Input)
-def _input(lowering: Lowering, op: Op, primitive: Input) -> Expr:
-    lowering.inputs[op] = _fixed(op)
-    return load(lowering.inputs[op], (flat_position(op.axes),))
-
-
-@lowers(Constant)
-def _constant(lowering: Lowering, op: Op, primitive: Constant) -> Expr:
-    if primitive.value.ndim == 0:
-        return Expr("const", op.dtype, value=primitive.value.item())
-    buffer = _fixed(op)
-    # A transposed array is read where it lies.
-    order = sorted(range(len(op.axes)), key=lambda place: -primitive.value.strides[place])
-    if primitive.value.flags.c_contiguous:
-        order.sort()
-    buffer.data = np.ascontiguousarray(primitive.value.transpose(order))
-    return load(buffer, (flat_position(Axes(op.axes[place] for place in order)),))
-
-
-@lowers(Iota)
-def _iota(lowering: Lowering, op: Op, primitive: Iota) -> Expr:
-    return index_value(flat_position(op.axes))
-
-
-@lowers(Elementwise, Cast)
-def _elementwise(lowering: Lowering, op: Op, primitive: Elementwise | Cast) -> Expr:
-    size = op.axes.size
-    return Expr(primitive.label, op.dtype, tuple([lowering.operand(x, size) for x in op.args]))
-
-
-@lowers(Broadcast)
-def _broadcast(lowering: Lowering, op: Op, primitive: Broadcast) -> Expr:
-    (x,) = op.args
-    return lowering.cheap(x) if x.axes.size < op.axes.size else lowering.values[x]
-
-
-def _viewed(value: Expr, axes: Axes, index: Sequence[Index]) -> Expr:
-    """`value`, whose axes are `axes`, at `index`."""
-    return Substitution(dict(zip(map(var_of, axes), index, strict=True)))(value)
-
-
-@lowers(Relabel)
-def _relabel(lowering: Lowering, op: Op, primitive: Relabel) -> Expr:
-    (x,) = op.args
-    return _viewed(lowering.values[x], x.axes, positions(op.axes))
-
-
-def _window(axes: Axes, items: Items) -> tuple[tuple[Index, ...], tuple[Var, ...]]:
-    """Where a slice lies within `axes`, and the loops over it."""
-    index, loops = [], []
-    for axis, item in zip(axes, items, strict=True):
-        if isinstance(item, int):
-            index.append(Index(item % axis._extent))
-        else:
-            chosen = item.positions(axis._extent)
-            loops.append(Var(axis._key, len(chosen)))
-            index.append(position(loops[-1]).scaled(chosen.step, chosen.start))
-    return tuple(index), tuple(var for var in loops if var.extent != 1)
-
-
-@lowers(Slice)
-def _slice(lowering: Lowering, op: Op, primitive: Slice) -> Expr:
-    (x,) = op.args
-    return _viewed(lowering.values[x], x.axes, _window(x.axes, primitive.items)[0])
-
-
-@lowers(Split)
-def _split(lowering: Lowering, op: Op, primitive: Split) -> Expr:
-    (x,) = op.args
-    whole = var_of(x.axes[x.axes.index(primitive.axis)])
-    return Substitution({whole: flat_position(op.axes & primitive.parts)})(lowering.epilogue(x))
-
-
-@lowers(Merge)
-def _merge(lowering: Lowering, op: Op, primitive: Merge) -> Expr:
-    (x,) = op.args
-    value, into = lowering.values[x], op.axes[op.axes.index(primitive.into)]
-    flat = flat_position(Axes(x.axes[x.axes.index(part)] for part in primitive.parts))
-    if not flat.terms:
-        return value
-    last = flat.terms[-1][0]
-    # If every index already steps through the parts as one run, the merged axis is a view.
-    if all(
-        coefficients.get(part, 0) == coefficients.get(last, 0) * stride
-        for coefficients in (dict(index.terms) for index in indices_in(value))
-        for part, stride in flat.terms
-    ):
-        run = {part: position(var_of(into)) if part is last else Index() for part, _ in flat.terms}
-        return Substitution(run)(value)  # type: ignore[arg-type]
-    buffer = new_buffer(op)
-    index = tuple(flat if axis is into else position(var_of(axis)) for axis in op.axes)
-    lowering.emit(Statement(Kind.MAP, op, buffer, index, (value,), loops_over(x.axes)))
-    return load(buffer, positions(op.axes))
-
-
-@lowers(Concat)
-def _concat(lowering: Lowering, op: Op, primitive: Concat) -> Expr:
-    buffer, start = new_buffer(op), 0
-    for x in op.args:
-        piece = var_of(x.axes[x.axes.index(primitive.axis)])
-        index = tuple(
-            position(piece).scaled(1, start) if axis == primitive.axis else position(var_of(axis))
-            for axis in op.axes
-        )
-        if piece.extent:
-            value = lowering.values[x]
-            lowering.emit(Statement(Kind.MAP, op, buffer, index, (value,), loops_over(x.axes)))
-        start += piece.extent
-    return lowering.complete(buffer)
-
-
-@lowers(Update)
-def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
-    base, new = op.args
-    index, loops = _window(op.axes, primitive.items)
-
-    def write(buffer: Buffer, in_place: bool) -> Statement:
-        size = math.prod(var.extent for var in loops)
-        value = lowering.cheap(new) if in_place else lowering.operand(new, size)
-        return Statement(Kind.MAP, op, buffer, index, (value,), loops)
-
-    return lowering.overwrite(op, base, write)
-
-
-def _computed(index: Expr) -> Index:
-    return Index(index.value) if index.kind == "const" else Index(0, ((index, 1),))
-
-
-@lowers(Gather)
-def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Expr:
-    x, indices = op.args
-    along = var_of(x.axes[x.axes.index(primitive.axis)])
-    source = lowering.values[x] if lowering.values[x].kind == "load" else lowering.cheap(x)
-    return Substitution({along: _computed(lowering.operand(indices, op.axes.size))})(source)
-
-
-@lowers(Scatter)
-def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
-    base, indices, new = op.args
-    loops = loops_over(op.axes - primitive.axis)
-    points = taken_axes(base, primitive.axis, indices)
-    serial = tuple(var for var in loops_over(points) if var not in loops)
-
-    def write(buffer: Buffer, in_place: bool) -> Statement:
-        at = _computed(lowering.cheap(indices))
-        index = tuple(at if axis == primitive.axis else position(var_of(axis)) for axis in op.axes)
-        value = lowering.cheap(new) if in_place else lowering.operand(new, points.size)
-        kind = Kind.ADD_TO if primitive.adds else Kind.MAP
-        return Statement(kind, op, buffer, index, (value,), loops, serial)
-
-    return lowering.overwrite(op, base, write)
-
-
-@lowers(Guard)
-def _guard(lowering: Lowering, op: Op, primitive: Guard) -> Expr:
-    checked, failed, given = op.args
-    evidence = [load(lowering.row_major(arg), ()) for arg in (failed, given)]
-    guard = lowering.emit(Statement(Kind.GUARD, op, values=tuple(evidence), is_check=True))
-    return lowering.define(op, Kind.MAP, lowering.values[checked], after=(guard,))
-
-
-@lowers(Reduce)
-def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Expr:
-    (x,) = op.args
-    value, combiner = lowering.values[x], _COMBINERS[primitive.kind]
-    serial = loops_over(x.axes - op.axes)
-    length = math.prod(var.extent for var in serial)
-    if not serial:
-        return value
-    # Results that lie side by side share vectors, and so give threads even less to divide.
-    is_by_column = len(serial) > 1 or x.axes[-1] in op.axes
-    is_long = length >= _LONG_REDUCTION or (is_by_column and x.axes.size >= _MANY_TERMS)
-    if is_long and op.axes.size < _FEW_RESULTS:
-        part = Var(PART, min(max(length // _PART_LENGTH, _MIN_PARTS), _MAX_PARTS))
-        partial = Buffer(op, (part.extent, *op.axes._extents), widened(op.dtype))
-        index = (position(part), *positions(op.axes))
-        loops = loops_over(op.axes)
-        lowering.emit(
-            Statement(Kind.REDUCE, op, partial, index, (value,), loops, serial, combiner, part)
-        )
-        value, serial = load(partial, index), (part,)
-    return lowering.define(op, Kind.REDUCE, value, serial=serial, detail=combiner)
-
-
-@lowers(Dot)
-def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Expr:
-    serial = loops_over(op.args[0].axes - op.axes)
-    return lowering.define(op, Kind.CONTRACT, *map(lowering.in_memory, op.args), serial=serial)
-
-
-@lowers(Recurrence)
-def _recurrence(lowering: Lowering, op: Op, primitive: Recurrence) -> Expr:
-    serial = loops_over(op.axes & primitive.axis)
-    values = [lowering.operand(arg, op.axes.size) for arg in op.args]
-    return lowering.define(op, Kind.RECUR, *values, serial=serial) if serial else values[0]
-
-
-@lowers(ArgSort)
-def _argsort(lowering: Lowering, op: Op, primitive: ArgSort) -> Expr:
-    serial = loops_over(op.axes & primitive.axis)
-    if not serial:
-        return Expr("const", INT64, value=0)
-    keys = lowering.in_memory(op.args[0])
-    return lowering.define(op, Kind.SORT, keys, serial=serial, detail=primitive.descending)

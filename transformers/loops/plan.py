@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.transformers.loops import window_rules  # noqa: F401 (registers its rules)
 from ngraph_ir.transformers.loops.arena import ArenaPlanner
 from ngraph_ir.transformers.loops.assembly import assemble
 from ngraph_ir.transformers.loops.expressions import Buffer, Index, Var, load, position
