@@ -347,3 +347,10 @@ def test_ir_shows_bodies_and_only_what_is_used():
         "%7: f32[] = output(%3, position=0)",
         "return %7",
     ]
+
+
+def test_a_body_differentiates_a_loop_from_outside(transformer):
+    x = ng.placeholder(())
+    cube, _ = ng.scan(lambda power, _: (power * x, None), 1.0, None, ng.make_axis(3))
+    slope = ng.cond(x > 0, lambda: ng.deriv(cube, x), lambda: x)
+    assert transformer.computation(slope, x)(2) == 12

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.control.body import Parameter, escaped, parameter_like
+from ngraph_ir.op_graph.control.body import Output, Parameter, escaped, parameter_like
 from ngraph_ir.op_graph.dtypes import BOOL
 from ngraph_ir.op_graph.effects import EffectResolver, Source
 from ngraph_ir.op_graph.op import Op, serials
@@ -89,6 +89,9 @@ class Scope:
             return False  # A write happens where it is listed, wherever it was made.
         if isinstance(op._primitive, Addresses):
             return True
+        if isinstance(op._primitive, Output):
+            # A derivative may pick a new output of an old region, which is no value to capture.
+            return self.is_outside(op.args[0])
         if isinstance(op._primitive, Seen):
             assert op._follows is not None
             return op._follows._serial < self._first_serial
