@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -11,8 +12,10 @@ from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
+from ngraph_ir.op_graph.ops.logic import SELECT
 from ngraph_ir.op_graph.ops.recurrence import Recurrence
 from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
 from ngraph_ir.op_graph.ops.resizing import Clamped
@@ -53,6 +56,9 @@ class Soundness:
         primitive = op._primitive
         if argument_dtypes(op) not in (None, [arg.dtype for arg in op.args]):
             raise ValueError(f"the arguments of {primitive.label} have the wrong dtypes")
+        if isinstance(primitive, Elementwise) and not _is_defined_on(primitive, op.args):
+            types = ", ".join(arg.dtype.name for arg in op.args)
+            raise ValueError(f"{primitive.label} is not a function of ({types})")
         if isinstance(primitive, _OVER_AXES):
             for arg in op.args:
                 if missing := primitive.over - arg.axes:
@@ -101,3 +107,12 @@ class Soundness:
             number = self._definitions.setdefault(definition, len(self._definitions))
             self._classes[id(top)] = top, classes[0] if is_renaming else number
         return self._classes[id(axis)][1]
+
+
+def _is_defined_on(function: Elementwise, args: tuple[Op, ...]) -> bool:
+    if function is SELECT:
+        return True  # Its arguments' dtypes say it all.
+    # `np.vectorize` keeps the function that it wraps as `pyfunc`.
+    evaluate, dtype = getattr(function.evaluate, "pyfunc", function.evaluate), args[0].dtype
+    count = getattr(evaluate, "nin", None) or len(inspect.signature(evaluate).parameters)
+    return len(args) == count and function.domain(dtype) == dtype

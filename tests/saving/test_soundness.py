@@ -106,3 +106,10 @@ def test_an_op_over_an_axis_that_its_operand_lacks(reduce, path):
 
     edit(path, move_to_the_other_axis)
     assert "lacks the axes [C=4]" in str(refusal(ng.load, path))
+
+
+@pytest.mark.parametrize("change", [{"op": "add"}, {"op": "sin"}, {"args": [0, 0]}])
+def test_a_function_of_the_wrong_count_or_kind_of_arguments(change, path):
+    ng.save(path, -ng.placeholder({"A": 2}, "int32"))
+    edit(path, lambda graph: graph["ops"][-1].update(change))
+    assert "is not a function of (int32" in str(refusal(ng.load, path))
