@@ -52,6 +52,11 @@ bench-gpu: .venv-gpu/.has-bench-gpu
 docs: .venv/.has-docs
 	.venv/bin/mkdocs build --strict
 
+# Takes options such as ARGS="graphs --first 20000 --count 500".
+.PHONY: fuzz
+fuzz: .venv/.has-test
+	.venv/bin/python -m tests.fuzz $(ARGS)
+
 lint: .venv/.has-lint
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check

@@ -1,0 +1,212 @@
+"""Writes the random program of a seed, one move at a time."""
+
+import dataclasses
+import itertools
+import random
+from typing import NamedTuple
+
+import ngraph_ir as ng
+from ngraph_ir.transformers.cpu.targets import usable_targets
+
+from . import moves
+from .program import FLOATS, INTEGERS, Built, Program
+
+
+class Family(NamedTuple):
+    share: float
+    lengths: list
+    steps: tuple
+    max_size: int
+    moves: list
+
+
+_RAGGED = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49, 64, 70, 130]
+# Compiling takes most of the time, so most graphs are small enough to share kernels.
+FAMILIES = {
+    "small": Family(80, [1, 3, 3, 8, 17, 17], (1, 4), 6000, moves.PLAIN * 6 + moves.COSTLY),
+    "ragged": Family(11, _RAGGED, (2, 8), 40_000, moves.PLAIN * 2 + moves.COSTLY),
+    "deep": Family(2, [1, 2, 3, 3, 5, 16], (4, 12), 2000, moves.PLAIN + moves.COSTLY * 3),
+    "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
+    "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
+    # Threads, sums in parts, blocks and bands of panels, and transposed squares.
+    "large": Family(
+        3, [2, 6, 24, 65, 96, 200, 257, 515, 1100, 40_001], (1, 4), 300_000, moves.HEAVY
+    ),
+}
+_DTYPES = ["float32"] * 12 + ["float64"] * 5 + ["int32"] * 2 + FLOATS + INTEGERS + ["bool"]
+
+
+class Unfit(Exception):
+    """A move does not apply to its operand."""
+
+
+class Value(NamedTuple):
+    """Formats as its name in the source."""
+
+    name: str
+    op: ng.Op
+
+    def __repr__(self):
+        return self.name
+
+    @property
+    def axes(self):
+        return self.op.axes
+
+    @property
+    def dtype(self):
+        return self.op.dtype.name
+
+
+class Writer:
+    def __init__(self, seed, family=None):
+        self.random = rng = random.Random(seed)
+        shares = [each.share for each in FAMILIES.values()]
+        self.family = FAMILIES[family or rng.choices(list(FAMILIES), shares)[0]]
+        lengths = dict(zip("abc", rng.choices(self.family.lengths, k=3), strict=True))
+        # Two axes of one length can stand in for each other.
+        lengths["d"] = lengths["a"]
+        data = rng.choices(["smooth", "whole", "wild"], [5, 3, 1.5])[0]
+        self._program = Program(lengths, data)
+        self._built = Built(self._program)
+        self._numbers, self._key = itertools.count(), rng.randrange(1000) * 1000
+        self._leaves, self._lines = [], []
+        self.dtype = rng.choice(_DTYPES)
+        self.axes = ng.make_axes([self._built.names[name] for name in lengths])
+        self.pool, self.variables, self.depth = [], [], 0
+
+    def program(self):
+        rng = self.random
+        self.pool.append(self.leaf(self.fitting(self.some(self.axes, rng.choice([1, 2, 2]), 3))))
+        self.grow(rng.randint(*self.family.steps))
+        results = [self.pool[-1], *rng.sample(self.pool, min(len(self.pool), rng.randint(0, 2)))]
+        sets = list(usable_targets())
+        return dataclasses.replace(
+            self._program,
+            lines=(*self._leaves, *self._lines),
+            results=tuple(value.name for value in results),
+            late="".join(self.some("abcd", 1)) if self.chance(0.15) else "",
+            options={"threads": rng.randint(1, 3), "instruction_set": rng.choice(sets[:1] + sets)},
+            placement=self._placement() if self.chance(0.06) else {},
+        )
+
+    def _placement(self):
+        group = ("0", "1", "2")[: self.random.choice([2, 2, 3])]
+        split = {"device_id": group, "parallel": self.random.choice(self.axes).name}
+        tags = [split] * self.random.choice([1, 4, 30])
+        tags += [{}, {"device_id": "1"}, {"device_id": ("2", "0"), "parallel": "b"}]
+        defined = [line.split()[0] for line in self._leaves + self._lines if line[0] == "v"]
+        return {name: self.random.choice(tags) for name in defined}
+
+    def grow(self, steps):
+        """Adds so many values to the pool."""
+        wanted = len(self.pool) + steps
+        while len(self.pool) < wanted:
+            before = len(self._leaves), len(self._lines), len(self.variables), len(self.pool)
+            try:
+                made = self.random.choice(self.family.moves)(self, self.operand())
+                self.pool.append(made if isinstance(made, Value) else self.let(made))
+            except (Unfit, ng.AxisError):
+                lists = self._leaves, self._lines, self.variables, self.pool
+                for items, count in zip(lists, before, strict=True):
+                    del items[count:]
+
+    def let(self, expression, lines=None):
+        name = self._name()
+        self._built.run([f"{name} = {expression}"])
+        op = self._built.names[name]
+        self.require(not isinstance(op, ng.Op) or op.axes.size <= self.family.max_size)
+        (self._lines if lines is None else lines).append(f"{name} = {expression}")
+        return Value(name, op)
+
+    def function(self, parameters, finish):
+        """Defines a body for (axes, dtype) pairs. `finish(*parameters)` says what it returns."""
+        self.require(self.depth < 2)
+        name, outer, pool = self._name(), self._lines, self.pool
+        given = [Value(self._name(), ng.placeholder(*each)) for each in parameters]
+        self._built.names.update(given)
+        self._lines, self.pool, self.depth = [], pool + given, self.depth + 1
+        try:
+            self.grow(self.random.randint(1, 3))
+            returned = finish(*given)
+            body = [*self._lines, f"return {returned}"]
+        finally:
+            self._lines, self.pool, self.depth = outer, pool, self.depth - 1
+        lines = [f"def {name}({', '.join(map(str, given))}):", *(f"    {line}" for line in body)]
+        # Its names are local, so the stand-ins that it was written with are not seen.
+        self._built.run(lines)
+        self._lines += lines
+        return name
+
+    def leaf(self, axes, dtype=None, kind=None, *more):
+        self.require(ng.make_axes(axes).size <= self.family.max_size)
+        kind = kind or self.random.choices(["fed", "variable", "constant"], [5, 3, 2])[0]
+        key = self._key + next(self._numbers)
+        arguments = [str(key), self.spell(axes), repr(dtype or self.dtype), *more]
+        value = self.let(f"{kind}({', '.join(arguments)})", self._leaves)
+        if kind == "variable":
+            self.variables.append(value)
+        return value
+
+    def indices(self, axes, into, wraps=True):
+        self.require(into.length)
+        dtype = self.random.choice(["int32", "int32", "int64", "float32"])
+        return self.leaf(axes, dtype, "indices", self.spell(into), str(wraps))
+
+    def spell(self, axes):
+        if not isinstance(axes, ng.Axis):
+            return f"[{', '.join(map(self.spell, axes))}]"
+        is_own = self._program.lengths.get(axes.name) == axes.length
+        return axes.name if is_own else f"axis({axes.length}, {axes.name!r})"
+
+    def like(self, x, axes, dtype):
+        """`x`, made to fit these axes and this dtype."""
+        lengths = dict(zip(axes.names, axes.lengths, strict=True))
+        if extra := [each.name for each in x.axes if lengths.get(each.name) != each.length]:
+            x = self.let(f"ng.{self.random.choice(['mean', 'max', 'sum'])}({x}, {extra})")
+        if x.dtype != dtype:
+            x = self.let(f"ng.cast({x}, {dtype!r})")
+        if not x.axes.is_equal_set(axes):
+            x = self.let(f"ng.broadcast({x}, {self.spell(axes)})")
+        return x
+
+    def operand(self):
+        return self.random.choice(self.pool[-2:] if self.chance(0.75) else self.pool)
+
+    def partner(self, x):
+        if self.chance(0.5):
+            return self.operand()
+        axes = self.some(x.axes | self.some(self.axes, most=1), self.random.randint(0, 2))
+        return self.leaf(axes, self.random.choice(_DTYPES) if self.chance(0.15) else x.dtype)
+
+    def axis(self, x):
+        self.require(x.axes)
+        return self.random.choice(x.axes)
+
+    def new_axis(self, x):
+        self.require(self.axes - x.axes)
+        return self.random.choice(self.axes - x.axes)
+
+    def fitting(self, axes):
+        while ng.make_axes(axes).size > self.family.max_size:
+            axes = axes[1:]
+        return axes
+
+    def some(self, items, least=0, most=9):
+        items = list(items)
+        most = min(most, len(items))
+        return self.random.sample(items, self.random.randint(min(least, most), most))
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def require(self, condition):
+        if not condition:
+            raise Unfit
+
+    def _name(self):
+        return f"v{next(self._numbers)}"
+
+
+def random_program(seed, family=None):
+    return Writer(seed, family).program()

@@ -1,0 +1,163 @@
+"""What a graph may give: its value in float64, and how far rounding can move that.
+
+The graph's conditioning is measured by running it again with random errors of a few units in the
+last place, in each op that rounds. Each set of errors is also tried with the other sign, so that a
+comparison that is too close to call is seen to go both ways.
+"""
+
+import math
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region
+from ngraph_ir.op_graph.dtypes import FLOAT64, is_float, widened
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.operands import Cast
+from ngraph_ir.transformers import numpy as interpreter
+
+# Exact on small whole numbers.
+_POLYNOMIAL = {
+    *("add", "subtract", "multiply", "square", "sum", "dot", "correlation", "recurrence"),
+    *("scatter", "sparsedot", "towinners"),
+}
+_ROUNDING = _POLYNOMIAL | {
+    *("divide", "reciprocal", "sqrt", "rsqrt", "power", "prod", "variance", "exp", "expm1", "log"),
+    *("log1p", "safelog", "safelog_complement", "sin", "cos", "tanh", "erf", "sigmoid", "softplus"),
+    *("softmax", "logsoftmax", "logsumexp"),
+}
+# The logarithm of a sum that is near 1 has an absolute error.
+_LOGS_OF_SUMS = {"logsoftmax", "logsumexp"}
+# These may give either zero.
+_UNSIGNED_ZEROS = {
+    *("sum", "dot", "correlation", "recurrence", "scatter", "sparsedot", "towinners"),
+    *("max", "min", "maximum", "minimum", "relu", "maxpool"),
+}
+
+
+def in_float64(run):
+    """`run()`, where `numpy` transformers compute every float op in float64."""
+    return _Arithmetic(None, 0).applied_to(run)
+
+
+def with_errors(run):
+    """Outcomes of `run()` that rounding could cause, for as long as more are asked for."""
+    yield run()
+    for seed, ulps in enumerate([4, 1, 4, 8, 1, 8, 2, 8, 1, 8, 8, 8]):
+        for sign in (1, -1):
+            yield _Arithmetic(np.random.default_rng(seed), sign * ulps).applied_to(run)
+
+
+class _Arithmetic:
+    def __init__(self, rng, ulps):
+        self._rng, self._ulps = rng, ulps
+
+    def applied_to(self, run):
+        def evaluate(body, arguments):
+            values = dict(zip(body.parameters, arguments, strict=True))
+            for op in body.ops[len(values) :]:
+                values[op] = self._compute(op, [values[x] for x in op.args])
+            return [values[op] for op in body.results]
+
+        with (
+            mock.patch.object(interpreter, "_compute", self._compute),
+            mock.patch.object(Body, "evaluate", evaluate),
+        ):
+            return run()
+
+    def _compute(self, op, values):
+        primitive, label = op._primitive, op._primitive.label
+        if isinstance(primitive, Output) and is_float(op.dtype) and abs(self._ulps) in (1, 2):
+            # An infinite factor may be taken out of a sum over the trips of a loop.
+            result = primitive.reference(op, *values)
+            infinities = self._noise(result, self._ulps) * np.inf
+            return np.where(result != result, infinities, result).astype(op.dtype)
+        if isinstance(primitive, Region | Output) or not op.args:
+            return np.asarray(primitive.reference(op, *values))
+        if self._rng is None:
+            return _wide(op, values)
+        if not is_float(op.dtype):
+            return np.asarray(primitive.reference(op, *values))
+        if label in _ROUNDING and not (label in _POLYNOMIAL and all(map(_is_whole, values))):
+            error = self._ulps * np.finfo(widened(op.dtype)).eps * math.sqrt(_terms(op))
+            moved = [self._moved(x, error) if is_float(x.dtype) else x for x in values]
+            # A whole exponent must stay whole, or a negative base would give NaN.
+            result = _wide(op, [moved[0], values[1]] if label == "power" else moved)
+            result = self._moved(result, error) + self._noise(
+                result, error * (label in _LOGS_OF_SUMS)
+            )
+            # A 16-bit float is rounded from float32, but not where a rewrite fuses two ops.
+            if op.dtype.itemsize == 2:
+                result = self._moved(result, np.sign(error) * float(ml_dtypes.finfo(op.dtype).eps))
+        else:
+            result = np.asarray(primitive.reference(op, *values))
+        if label == "correlation" and self._ulps > 0 and not np.isfinite(values[1]).all():
+            # An infinite filter or error may meet the zeros of the padding.
+            result = np.full(result.shape, np.nan)
+        if label in _UNSIGNED_ZEROS:
+            result = np.where(result == 0, self._noise(result, self._ulps) * 0, result)
+        return np.asarray(result).astype(op.dtype)
+
+    def _moved(self, x, error):
+        return np.asarray(x.astype(FLOAT64) * (1 + self._noise(x, error)))
+
+    def _noise(self, x, error):
+        return self._rng.uniform(-1, 1, np.shape(x)) * error
+
+
+def _wide(op, values):
+    """The op's value, with float64 in place of every float."""
+    primitive = op._primitive
+    if isinstance(primitive, Cast) and is_float(op.dtype):
+        return values[0].astype(FLOAT64)
+    if any(is_float(x.dtype) for x in op.args):
+        dtypes = [FLOAT64 if is_float(x.dtype) else x.dtype for x in op.args]
+        op = Op(
+            primitive, *(Op(Parameter(x.axes, t)) for x, t in zip(op.args, dtypes, strict=True))
+        )
+        values = [x.astype(t, copy=False) for x, t in zip(values, dtypes, strict=True)]
+    return np.asarray(primitive.reference(op, *values))
+
+
+def _is_whole(x):
+    x = x.astype(FLOAT64)
+    return ((x == np.round(x)) & (abs(x) < 100) | ~np.isfinite(x)).all()
+
+
+def _terms(op):
+    """Roughly how many terms each element adds up; errors grow with the root of that."""
+    label, x = op._primitive.label, op.args[0]
+    if label in ("dot", "softmax", "logsoftmax"):
+        return max(1, (x.axes & op._primitive.over).size)
+    if label == "recurrence":
+        return max(1, op._primitive.axis.length)
+    sizes = [arg.axes.size for arg in op.args]
+    if label == "correlation":
+        return max(1, math.sqrt(math.prod(sizes) / max(1, op.axes.size)))
+    return max(1, max(sizes) / max(1, op.axes.size))
+
+
+class Envelope:
+    """The values that one result may have."""
+
+    def __init__(self, centre):
+        self.centre = centre
+        self._is_float = is_float(centre.dtype)
+        self._low = self._high = centre.astype(FLOAT64) if self._is_float else centre
+        self._may_be_nan = self._low != self._low
+
+    def widen(self, other):
+        other = other.astype(self._low.dtype)
+        self._low, self._high = np.fmin(self._low, other), np.fmax(self._high, other)
+        self._may_be_nan = self._may_be_nan | (other != other)
+
+    def excludes(self, actual):
+        """A mask of the elements that are wrong."""
+        low, high, actual = self._low, self._high, actual.astype(self._low.dtype)
+        if self._is_float:
+            info = ml_dtypes.finfo(self.centre.dtype)
+            margin = high - low + float(info.eps) * abs(low) + float(info.smallest_subnormal)
+            margin = np.where(np.isfinite(margin), margin, 0)
+            low, high = low - margin, high + margin
+        return ~((low <= actual) & (actual <= high) | self._may_be_nan & (actual != actual))

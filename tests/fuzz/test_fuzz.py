@@ -1,0 +1,110 @@
+"""A slice of `make fuzz`, and checks that it can fail."""
+
+import inspect
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ngraph_ir as ng
+from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
+from ngraph_ir.op_graph.ops.transcendental import TANH
+from ngraph_ir.transformers.passes import simplify
+from ngraph_ir.transformers.passes.rewriting import rule
+
+from .checking import WrongValue, check
+from .files import check_file
+from .generator import random_program
+from .program import Program
+from .shrinking import shrink
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("family", "seeds"),
+    [
+        (None, range(50)),
+        ("large", range(6)),
+        pytest.param(None, range(50, 400), marks=slow),
+        pytest.param("large", range(6, 40), marks=slow),
+    ],
+    ids=str,
+)
+def test_random_graphs(family, seeds):
+    for seed in seeds:
+        program = random_program(seed, family)
+        try:
+            check(program)
+        except Exception as error:
+            error.add_note(f"seed {seed}:\n{program}")
+            raise
+
+
+@pytest.mark.parametrize(
+    "format", ["caffe2", "tensorflow", "saved", pytest.param("onnx", marks=slow)]
+)
+def test_damaged_files_work_or_are_refused(format):
+    assert {check_file(seed, format) for seed in range(60)} == {True, False}
+
+
+@slow
+def test_the_generator_uses_every_op():
+    source = "\n".join(line for seed in range(700) for line in random_program(seed, "deep").lines)
+    functions = {name for name in ng.__all__ if inspect.isfunction(getattr(ng, name))}
+    ops = {name for name in functions if ".op_graph." in getattr(ng, name).__module__}
+    leaves = {"placeholder", "sparse_placeholder", "variable"}
+    others = {"make_axes", "make_axis", "slice_axis", "metadata", "PrintOp"}
+    assert ops - set(re.findall(r"ng\.(\w+)", source)) - leaves - others == set()
+
+
+def fails(program):
+    try:
+        check(program)
+    except Exception as error:
+        return isinstance(error, WrongValue)
+    return False
+
+
+def plant(monkeypatch, primitive, rewrite):
+    monkeypatch.setattr(simplify, "RULES", (rule(primitive)(rewrite), *simplify.RULES))
+
+
+def test_a_false_rewrite_is_found_and_shrunk(monkeypatch):
+    lines = (
+        "v0 = fed(0, [a, b], 'float32')",
+        "v1 = ng.maximum(-v0, 0)",
+        "v2 = ng.cumsum(v0, 'a')",
+        "v3 = v1 + v2",
+    )
+    program = Program({"a": 8, "b": 3, "c": 1, "d": 8}, "smooth", lines, ("v3", "v2"))
+    assert not fails(program)
+    plant(monkeypatch, MAXIMUM, lambda op: op.args[0])
+    small = shrink(program, fails)
+    assert small.lines == lines[:2]
+    assert set(small.lengths.values()) == {1}
+
+
+def test_the_tolerance_follows_the_conditioning(monkeypatch):
+    def program(expression):
+        return Program({"a": 50}, "smooth", ("x = fed(0, [a], 'f4')", f"y = {expression}"), ("y",))
+
+    # Off by 3e-5, which cancellation against 1000 hides.
+    plant(monkeypatch, TANH, lambda op: (2 * ng.sigmoid(2 * op.args[0]) - 1) * 1.00003)
+    assert fails(program("ng.tanh(x)"))
+    assert not fails(program("(ng.tanh(x) + 1000) - 1000"))
+
+
+@slow
+@pytest.mark.parametrize(("at_end", "offset"), [(True, 12), (False, -1)])
+def test_a_stray_read_is_fatal(at_end, offset):
+    code = (
+        "import ctypes, numpy as np; from tests.fuzz.guards import Guards;"
+        f"x = Guards({at_end}).empty((3,), np.dtype('f4')); assert np.isnan(x).all();"
+        f"ctypes.string_at(x.ctypes.data + {offset}, 1)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
+    assert done.returncode == -signal.SIGSEGV
