@@ -94,7 +94,6 @@ def read_net(source: object) -> NetDef:
     net = SCHEMA.parse("NetDef", data, origin)
     if not net.op:
         raise ModelFileError(f"{origin} is truncated or empty: it has no operators")
-    _require_text([net.name, *net.external_input, *net.external_output], origin)
     operators = tuple(_operator(op, floats, origin) for op in net.op)
     inputs, outputs = dict.fromkeys(net.external_input), tuple(net.external_output)
     return NetDef(origin, net.name, operators, inputs.keys(), outputs)
@@ -112,13 +111,7 @@ def _content(source: Any) -> tuple[str, bytes]:
     return origin, message.SerializePartialToString()
 
 
-def _require_text(names: list[str | bytes], origin: str) -> None:
-    if any(isinstance(name, bytes) for name in names):
-        raise ModelFileError(f"{origin} is damaged or foreign: a name in it is not UTF-8")
-
-
 def _operator(op: Message, floats: list[Array], origin: str) -> Operator:
-    _require_text([op.type, op.name, *op.input, *op.output, *(arg.name for arg in op.arg)], origin)
     if not op.type:
         raise ModelFileError(f"{origin} is damaged or foreign: an operator has no type")
     name = op.name or next(iter(op.output), "")

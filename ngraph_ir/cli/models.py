@@ -79,7 +79,7 @@ class Imported:
 class Saved:
     def __init__(self, path: str, transformer: Any = None, **options: Any) -> None:
         if any(options.values()):
-            raise ValueError(f"{path} is a saved graph, which takes no --init, --shape or --tensor")
+            raise ValueError(f"{path} is a saved graph, and takes no flags for importing")
         self._graph = load(path, transformer)
         self.transformer = self._graph.transformer
 

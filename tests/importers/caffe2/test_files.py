@@ -47,6 +47,11 @@ def test_nets_may_be_given_in_memory(tmp_path):
     check(load_model(predict.SerializeToString(), init=write(tmp_path / "w.pb", init)))
 
 
+def test_a_name_that_is_not_utf8_is_escaped():
+    data = net(op("Negative", "x", "gr__e")).SerializeToString().replace(b"__", b"\xf6\xdf")
+    assert load_model(data)(x=[2.0]) == {r"gr\xf6\xdfe": -2}
+
+
 def test_each_of_several_nets_gets_its_own_weights(tmp_path):
     predict, init = affine()
     write(tmp_path / "a_init.pb", net(given("w", -WEIGHTS), given("b", BIAS)))
@@ -85,7 +90,6 @@ def test_text_from_windows_or_from_an_old_release_is_read(tmp_path):
         (lambda data: LFS, "Git LFS pointer"),
         (lambda data: data[: len(data) // 2], "is truncated"),
         (lambda data: data[:3], "truncated"),
-        (lambda data: data.replace(b"lenet", b"l\xffnet"), "not UTF-8"),
         (gzip.compress, "foreign"),
         (lambda data: b"<!DOCTYPE html>", "foreign"),
     ],
