@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -151,10 +152,19 @@ class _Scope:
             raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
         for value in results:
             if isinstance(value, Op):
-                limits.require_size(
-                    value.axes.lengths, value.dtype, "its result", limits.MAX_TENSOR_BYTES
-                )
+                _require_size(value)
         return results
+
+
+def _require_size(result: Op) -> None:
+    """A result that no input or weight goes into has a size that the file only declares."""
+    lengths, limit = result.axes.lengths, limits.MAX_TENSOR_BYTES
+    is_large = (
+        math.prod(n or 1 for n in lengths) * result.dtype.itemsize > limits.MAX_DECLARED_BYTES
+    )
+    if is_large and not any(op.is_placeholder or op._is_state for op in Op.ordered_ops(result)):
+        limit = limits.MAX_DECLARED_BYTES
+    limits.require_size(lengths, result.dtype, "its result", limit)
 
 
 @dataclass(frozen=True)

@@ -28,15 +28,32 @@ from ngraph_ir.importers.net import Input, Net, Node, Subnet, Weight
 from ngraph_ir.importers.onnx import tensors
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import stored_dtype
+from ngraph_ir.op_graph.dtypes import is_float
 
 
 def read_model(model: ModelProto, path: Path | None) -> Net:
     functions = {(_qualified(f.domain, f.name), f.overload): f for f in model.functions}
     graph = Reader(path, functions).subnet(model.graph, Context(versions(model.opset_import)))
+    if not any(is_float(each.value.dtype) for each in graph.weights.values()):
+        graph = _with_constants_as_weights(graph)
     inputs = {each.name: declared(each.type) for each in model.graph.input}
     return Net(
         onnx_op, graph.nodes, {n: inputs[n] for n in graph.inputs}, graph.outputs, graph.weights
     )
+
+
+def _with_constants_as_weights(graph: Subnet) -> Subnet:
+    """Some exporters write no initializers, and keep the weights in Constant nodes."""
+    values = {
+        node: value
+        for node in graph.nodes
+        if node.op_type == "Constant" and len(node.attributes) == len(node.outputs) == 1
+        if isinstance(value := node.attributes.get("value"), np.ndarray)
+        if is_float(value.dtype) and value.size > 1
+    }
+    weights = {node.outputs[0]: Weight(value) for node, value in values.items()}
+    nodes = [node for node in graph.nodes if node not in values]
+    return replace(graph, nodes=nodes, weights={**graph.weights, **weights})
 
 
 def declared(kind: TypeProto) -> Input:

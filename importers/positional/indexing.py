@@ -16,7 +16,7 @@ from ngraph_ir.importers.positional.shaping import (
     unsqueeze,
     unstack,
 )
-from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.dtypes import INT64, is_float
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import checked_indices
 
@@ -82,7 +82,7 @@ def scatter_along(x: Op, indices: Op, updates: Op, position: int, reduction: str
 
 
 def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op:
-    """Row `indices[i]` gets `updates[i]`, by "none" (the last wins), "add", "mul", "max", "min"."""
+    """Row `indices[i]` gets `updates[i]`, by "none" (the last wins), add, mean, mul, max, min."""
     own = _numbered("x", len(x.axes))
     rows, at = labelled(x, own), labelled(indices, ["POS_i"])
     values = labelled(expand(updates, [*shape(indices), *shape(x)[1:]]), ["POS_i", *own[1:]])
@@ -90,6 +90,10 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
         return x
     if reduction == "add":
         return like(ng.cast(ng.scatter_add(values, own[0], at, into=rows), x.dtype), x)
+    if reduction == "mean":
+        counts = ng.scatter_add(full_like(at, 1, x.dtype), rows.axes[0], at) + 1
+        sums = ng.scatter_add(values, own[0], at, into=rows)
+        return like(sums / counts if is_float(x.dtype) else sums // counts, x)
     combine = {"none": None, "mul": ng.multiply, "max": ng.maximum, "min": ng.minimum}
     if reduction not in combine:
         raise UnsupportedError(f"the reduction {reduction!r} is not supported")

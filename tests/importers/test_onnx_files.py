@@ -82,8 +82,9 @@ def test_data_must_fit_its_shape(dims, cause):
         load_model(model)
 
 
-def test_a_huge_fill_is_refused_before_it_is_made():
-    model = parse("g () => (float y) { y = ConstantOfShape (shape) }", shape=[10**6, 10**6])
+@pytest.mark.parametrize("node", ["ConstantOfShape (shape)", "Expand (one, shape)"])
+def test_a_huge_fill_is_refused_before_it_is_made(node):
+    model = parse(f"g () => (float y) {{ y = {node} }}", shape=[10**5, 10**5], one=np.float32(1))
     with pytest.raises(ModelError, match="the limit is"):
         load_model(model)()
 

@@ -207,3 +207,18 @@ def test_the_example_fine_tunes_a_resnet_and_reloads_it(tmp_path):
     head, whole, reloaded = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert min(float(head.split()[-1]), float(whole.split()[-1])) > 0.5
     assert reloaded.endswith("differ by 0")
+
+
+def test_a_trip_count_may_be_an_input():
+    text = LOOP % ("float y", "y", "bool c, float next", "Identity (product)")
+    model = parse(text.replace("float limit", "float limit, int64 trips"), w=W)
+    arrays = {"x": X, "limit": np.float32(0), "trips": np.int64(3)}
+    check(interpreted(model), model, arrays, [POWERS[3]])
+
+
+def test_weights_in_constant_nodes_are_variables_if_there_are_no_others():
+    text = """g (float[n, 2] x) => (float y) {
+        w = Constant <value = float[2] {1, 2}> ()  y = Mul (x, w)
+    }"""
+    assert list(interpreted(parse(text)).variables) == ["w"]
+    assert not interpreted(parse(text, other=W)).variables

@@ -13,5 +13,6 @@ from ngraph_ir.importers.onnx.ops import (  # noqa: F401
     resampling,
     sequences,
     shapes,
+    spectra,
     windows,
 )

@@ -9,7 +9,7 @@ from typing import Any
 import ngraph_ir as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
+from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import (
     known,
     known_lengths,
@@ -88,7 +88,11 @@ def loop(
     goes_on, _, stacked = probe
     never_breaks = known_or_none(goes_on)
     starts = true if condition is None else _scalar(condition)
-    if trips is not None and never_breaks and (stacked or known_or_none(starts)):
+    if (
+        trips is not None
+        and never_breaks
+        and (stacked or (known_or_none(starts) and _is_length(trips)))
+    ):
         (length,) = known_lengths(trips) if known(starts) else [0]
 
         def scanned(values: list[Op], trip: Op) -> tuple[list[Op], list[Op]]:
@@ -108,6 +112,14 @@ _Step = Callable[[Op, Sequence[Any]], tuple[Op, list[Any], list[Op]]]
 
 def _trip_name(node: Call) -> str:
     return f"POS_trip{node.depth}"
+
+
+def _is_length(trips: Op) -> bool:
+    try:
+        known_lengths(trips)
+    except (NeedsLengths, NeedsValues):
+        return False
+    return True
 
 
 def _probe(step: _Step, carried: Sequence[Any]) -> tuple[Op, list[Any], list[Op]] | None:

@@ -169,7 +169,7 @@ def resize(
         shrink = (
             min(stretch.scale or int(stretch.new) / int(stretch.old), 1.0) if antialias else 1.0
         )
-        taps = _taps(at, *kernel, shrink)
+        taps = _taps(at, kernel[0], kernel[1], shrink)
         if exclude_outside:
             taps = [
                 (p, ng.where(ng.equal(p, ng.clip(p, 0, last)), weight, 0)) for p, weight in taps

@@ -9,7 +9,7 @@ from typing import Any
 
 import ngraph_ir as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import (
     Ints,
     Lengths,
