@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -71,6 +72,15 @@ PARAMETER = "_Arg"
 FORWARDING = frozenset({"Identity", "IdentityN", "RefIdentity", "Snapshot"})
 # Ops whose outputs are all their first input.
 SWITCHES = frozenset({"Switch", "RefSwitch"})
+
+
+@contextmanager
+def blaming_the_graph() -> Iterator[None]:
+    """For stages that rely on nodes having the inputs and attributes that their ops require."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ModelFileError(f"the graph has a node that does not fit its op: {error}") from error
 
 
 def forwarded(node: Node, port: int) -> Ref | None:

@@ -12,7 +12,14 @@ from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.tensorflow import ends, files, state, variables
 from ngraph_ir.importers.tensorflow.files import recognises
-from ngraph_ir.importers.tensorflow.graph import PARAMETER, Node, Nodes, Ref, ancestry
+from ngraph_ir.importers.tensorflow.graph import (
+    PARAMETER,
+    Node,
+    Nodes,
+    Ref,
+    ancestry,
+    blaming_the_graph,
+)
 from ngraph_ir.importers.tensorflow.lowering import Lowering, inside
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import needed_nodes, producers
@@ -24,6 +31,7 @@ __all__ = ["Imported", "load", "recognises"]
 class Imported:
     """`net` is the model. `unset` has the variables that are zeros for lack of a stored value."""
 
+    @blaming_the_graph()
     def __init__(self, contents: files.Contents) -> None:
         self._contents, nodes = contents, contents.nodes
         # This finds any cycle, before other stages follow inputs.

@@ -15,6 +15,7 @@ from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.tensorflow import counting, state
 from ngraph_ir.importers.tensorflow.graph import (
     SWITCHES,
+    Body,
     Node,
     Nodes,
     Ref,
@@ -41,6 +42,7 @@ class Lowering:
         self.updated = state.updated_variables(nodes)
         self.users = consumers(nodes)
         self._variables: dict[Ref | None, Node | None] = {}
+        self._further_outputs = 0
         self._used_ports: dict[str, int] = {}
         for ref in self.users:
             self._used_ports[ref.node] = max(self._used_ports.get(ref.node, 0), ref.port + 1)
@@ -80,9 +82,14 @@ class Lowering:
             count = max(
                 len(tf_op.output_names.get(node.op, ())), self._used_ports.get(node.name, 0)
             )
-        if count > limits.MAX_NODES:
-            raise ModelFileError(f"the node {node.name!r} has over {limits.MAX_NODES} outputs")
         return max(count, 1)
+
+    def outputs(self, node: Node) -> list[str]:
+        count = self.output_count(node)
+        self._further_outputs += count - 1
+        if self._further_outputs > limits.MAX_NODES:
+            raise ModelFileError(f"the graph's nodes have more than {limits.MAX_NODES} outputs")
+        return [str(Ref(node.name, port)) for port in range(count)]
 
 
 def inside(nodes: Nodes, region: Node) -> list[Node]:
@@ -142,8 +149,7 @@ class _Scope:
 
     def _lower(self, node: Node) -> None:
         after, token = self.tokens(node.sources), f"^{node.name}"
-        count = self._lowering.output_count(node)
-        outputs = [str(Ref(node.name, port)) for port in range(count)]
+        outputs = self._lowering.outputs(node)
         if state.is_write(node):
             self._write(node, token, after)
         elif node.bodies:
@@ -278,6 +284,6 @@ class _Scope:
         }
 
 
-def _stepping(region: Node) -> Sequence[Any]:
+def _stepping(region: Node) -> Sequence[Body]:
     """The bodies that give a region's results."""
     return region.bodies[1:] if region.op == "While" else region.bodies

@@ -10,7 +10,15 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.protos import Message
 from ngraph_ir.importers.tensorflow.frames import structure
-from ngraph_ir.importers.tensorflow.graph import CONTROL, PARAMETER, Body, Node, Nodes, Ref
+from ngraph_ir.importers.tensorflow.graph import (
+    CONTROL,
+    PARAMETER,
+    Body,
+    Node,
+    Nodes,
+    Ref,
+    blaming_the_graph,
+)
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import DataType, Tensor, shape_of
 
@@ -26,6 +34,7 @@ class _Function(NamedTuple):
     attributes: dict[str, Any]
 
 
+@blaming_the_graph()
 def read_graph(graph_def: Message) -> Nodes:
     reader = _Reader(graph_def)
     for proto in graph_def.node:

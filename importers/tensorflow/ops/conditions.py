@@ -87,10 +87,13 @@ def _at_run_time(selector: Op, branches: Sequence[Subnet], node: Call) -> list[A
                 models[:] = [new if is_unshaped(old) else old for old, new in pairs]
         return [conforming(x, as_tensor(model)) for x, model in zip(values, models, strict=True)]
 
-    def among(first: int) -> list[Op]:
-        if first == len(branches) - 1:
-            return results(branches[first])
-        is_chosen = ng.equal(ng.cast(selector, "int32"), first)
-        return ng.cond(is_chosen, lambda: results(branches[first]), lambda: among(first + 1))
+    index = ng.cast(selector, "int32")
+    index = ng.where(index < 0, len(branches), index)
 
-    return [from_tensor(x, model) for x, model in zip(among(0), models, strict=True)]
+    def among(first: int, end: int) -> list[Op]:
+        middle = (first + end) // 2
+        if middle == first:
+            return results(branches[first])
+        return ng.cond(index < middle, lambda: among(first, middle), lambda: among(middle, end))
+
+    return list(map(from_tensor, among(0, len(branches)), models))

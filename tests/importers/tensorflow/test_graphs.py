@@ -145,6 +145,8 @@ BAD_GRAPHS = {
     "more than 1000000 nodes": calling("f0", *map(doubling, range(28))),
     "node 'y' (Conv2D)": node("y", "Conv2D", "x"),
     "Merge (1 node): 'y'": node("y", "Merge", "x", "x"),
+    "more than 1000000 outputs": node("y", "Unpack", "x", num="i: 4000000000"),
+    "does not fit its op": node("y", "Case", "x", branches="i: 2"),
     "no checkpoint holds it": node("y", "VariableV2", dtype="type: DT_FLOAT", shape="shape {}"),
     'no field named "imput"': node("y", "Neg", "x").replace("input", "imput"),
 }
