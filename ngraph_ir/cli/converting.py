@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    models.require_apart(arguments.out, arguments.model, arguments.init)
+    models.require_apart(arguments.out, arguments)
     model = models.opened(arguments)
     save(arguments.out, model.results(), model.transformer)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ngraph_ir.cli.arrays import split_input
 from ngraph_ir.importers.loading import format_of, open_model
 from ngraph_ir.importers.protos import read_file
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
@@ -71,9 +72,8 @@ class Imported:
     def compiled(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]]:
         """What a call runs, and its arguments."""
         computation = self._model.computation(arrays)
-        return computation, [
-            arrays[str(op._asked_name)] for op in computation._signature.parameters
-        ]
+        names = [str(op._asked_name) for op in computation._signature.parameters]
+        return computation, [arrays[name] for name in names]
 
 
 class Saved:
@@ -129,9 +129,10 @@ def opened(arguments: argparse.Namespace) -> Imported | Saved:
     )
 
 
-def require_apart(target: str, *sources: str | None) -> None:
+def require_apart(target: str, arguments: argparse.Namespace) -> None:
     """Refuses to write over a file that the command reads, or a model that it may read."""
-    for source in sources:
+    inputs = [split_input(each)[1] for each in getattr(arguments, "input", ())]
+    for source in (arguments.model, arguments.init, *inputs):
         if (
             source
             and all(map(os.path.exists, (source, target)))

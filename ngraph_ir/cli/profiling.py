@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ngraph_ir.cli import arrays, models, samples
+from ngraph_ir.cli import models, samples
 from ngraph_ir.cli.tables import show, type_rows
 
 
@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.trace:
-        read = [arrays.split_input(each)[1] for each in arguments.input]
-        models.require_apart(arguments.trace, arguments.model, arguments.init, *read)
+        models.require_apart(arguments.trace, arguments)
     model = models.opened(arguments)
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)

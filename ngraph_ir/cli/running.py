@@ -22,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
-        read = [arrays.split_input(each)[1] for each in arguments.input]
-        models.require_apart(arguments.output, arguments.model, arguments.init, *read)
+        models.require_apart(arguments.output, arguments)
     model = models.opened(arguments)
     results = model(arrays.read_inputs(arguments.input, model.inputs()))
     outputs = {name: value for name, value in results.items() if value is not None}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ngraph_ir.cli import arrays, models, samples
+from ngraph_ir.cli import models, samples
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.viewing import visualize
 
@@ -21,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     source = Path(arguments.model).absolute()
     output = arguments.output or f"{source.stem}.html"
-    read = [arrays.split_input(each)[1] for each in arguments.input]
-    models.require_apart(output, arguments.model, arguments.init, *read)
+    models.require_apart(output, arguments)
     model = models.opened(arguments)
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)
