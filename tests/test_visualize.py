@@ -53,6 +53,10 @@ def test_ops_are_drawn_as_written_with_axes_on_the_edges(drawn):
     }
 
 
+def test_a_constant_alone_is_drawn(drawn):
+    assert labels(drawn(ng.constant(1))) == ["constant"]
+
+
 def test_a_computation_has_a_group_for_each_kernel(drawn):
     script = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "draw_graph.py"))
     run = script["computation"]()
@@ -62,11 +66,11 @@ def test_a_computation_has_a_group_for_each_kernel(drawn):
     assert sorted(texts(script["PICTURE"].read_bytes())) == sorted(texts(fresh))
 
 
-def test_layers_and_their_gradients_are_scopes(drawn):
+def test_layers_gradients_and_optimisers_are_scopes(drawn):
     layer = nn.Linear(init=1.0, nout=2, name="dense")
     cost = ng.sum(ng.tanh(layer(ng.placeholder({"F": 2}))))
-    scopes = drawn([cost, ng.deriv(cost, layer.W)]).subgraphs()
-    assert sorted(scope.graph_attr["label"] for scope in scopes) == ["dense", "gradient"]
+    scopes = drawn(nn.Adam()(cost)).subgraphs()
+    assert sorted(scope.graph_attr["label"] for scope in scopes) == ["Adam", "dense", "gradient"]
 
 
 def test_devices_have_colours_and_transfers_have_nodes(drawn):

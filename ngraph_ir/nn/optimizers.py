@@ -11,6 +11,7 @@ import ngraph_ir as ng
 from ngraph_ir.nn.precision import in_dtype, storage_dtype, widened
 from ngraph_ir.nn.rates import Rate, rate_at
 from ngraph_ir.op_graph.dtypes import FLOAT32
+from ngraph_ir.op_graph.source import in_scope
 
 Variables: TypeAlias = "ng.Op | Iterable[ng.Op] | Mapping[Any, ng.Op] | None"
 
@@ -94,7 +95,10 @@ class LearningRateOptimizer:
         The gradient is that of the total of `cost`, divided by the length of N if it has N.
         All the steps that one optimiser builds share its state.
         """
-        weights = _listed(cost, variables)
+        with in_scope(type(self).__name__):
+            return self._step(cost, _listed(cost, variables))
+
+    def _step(self, cost: ng.Op, weights: list[ng.Op]) -> ng.Op:
         objective = ng.sum(widened(cost), out_axes=())
         if cost.axes.batch_axis() is not None:
             objective = objective / ng.batch_size(cost)

@@ -33,7 +33,10 @@ _UNLABELLED = {"broadcast", "constant", "merge", "mosaic", "relabel", "slice", "
 
 def of_ops(results: Sequence[Op]) -> Diagram:
     collector = _Collector()
-    collector.graph(Op.ordered_ops(results), _Site(collector.diagram.root))
+    site = _Site(collector.diagram.root)
+    collector.graph(Op.ordered_ops(results), site)
+    for result in results:
+        collector.value(result, site)
     return collector.finished()
 
 
@@ -118,8 +121,8 @@ class _Collector:
         self.graph(Op.ordered_ops(graph.outputs), site, plan)
         for position, op in graph.updates.items():
             update = Box("leaf", "update", graph.state[position]._asked_name or "", site.device)
-            self.node(site.box_for(op), update, [self._value(op, site)])
-        return [self._value(op, site) for op in graph.results]
+            self.node(site.box_for(op), update, [self.value(op, site)])
+        return [self.value(op, site) for op in graph.results]
 
     def partitions(self, program: PartitionedProgram, graph: Graph) -> None:
         root, schedule = self.diagram.root, program.schedule
@@ -181,11 +184,11 @@ class _Collector:
 
     def _op(self, op: Op, site: _Site, kernel: Box | None = None) -> None:
         box = kernel or site.box_for(op)
-        operands = [self._value(arg, site, box) for arg in op.args if _literal(arg) is None]
+        operands = [self.value(arg, site, box) for arg in op.args if _literal(arg) is None]
         node = self.node(box, _op_box(op, site.device), operands)
         self._values[op] = _Value(node, _type_of(op))
 
-    def _value(self, op: Op, site: _Site, beside: Box | None = None) -> _Value:
+    def value(self, op: Op, site: _Site, beside: Box | None = None) -> _Value:
         """A constant gets its node only now, beside its first user."""
         if op not in self._values:
             node = self.node(beside or site.box, _op_box(op, site.device), [])
@@ -213,11 +216,11 @@ class _Collector:
             for parameter, arg in zip(parameters, op.args[-len(parameters) :], strict=False):
                 if parameter in used:
                     node = Box("leaf", "parameter", device=site.device)
-                    self.node(box, node, [self._value(arg, site, outer)])
+                    self.node(box, node, [self.value(arg, site, outer)])
                     self._values[parameter] = _Value(node, _type_of(parameter))
             self.graph(ops, inner, plan)
-            ends += [self._value(result, inner) for result in results]
-        ends += [self._value(arg, site, outer) for arg in op.args[: len(op.args) - len(parameters)]]
+            ends += [self.value(result, inner) for result in results]
+        ends += [self.value(arg, site, outer) for arg in op.args[: len(op.args) - len(parameters)]]
         self._values[op] = _Value(self.node(group, _op_box(op, site.device), ends), "")
 
     def _kernels(self, ops: set[Op], plan: Plan, site: _Site) -> dict[Op, Box]:

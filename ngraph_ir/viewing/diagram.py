@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 _COLOURS = ("#cfe3fa", "#fbdcb4", "#cdeccf", "#f3d0e6", "#f7efb0", "#d9d4f5", "#c4ebe8", "#f6cbc5")
 _LONGEST_LABEL = 48
+# Routing curves around boxes takes most of the time of a dense layout.
+_MAX_CURVED_EDGES = 120
 
 
 @dataclass(eq=False)
@@ -70,7 +72,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-4 else f"{seconds * 1e3:.2f} ms"
 
 
-def new_layout(**attributes: Any) -> Any:
+def new_layout(edges: int, **attributes: Any) -> Any:
     """An empty graph for Graphviz. Its limits on effort keep large layouts to seconds."""
     try:
         from pygraphviz import AGraph
@@ -78,12 +80,6 @@ def new_layout(**attributes: Any) -> Any:
         raise ImportError(
             "drawing needs pygraphviz\n  hint: install the extra viz, as in pip install '.[viz]'"
         ) from None
-    return AGraph(
-        directed=True,
-        strict=False,
-        ranksep=0.22,
-        nodesep=0.25,
-        nslimit=4,
-        mclimit=0.5,
-        **attributes,
-    )
+    lines = "spline" if edges <= _MAX_CURVED_EDGES else "line"
+    effort = {"nslimit": 4, "mclimit": 0.5, "splines": lines}
+    return AGraph(directed=True, strict=False, ranksep=0.22, nodesep=0.25, **effort, **attributes)

@@ -78,7 +78,10 @@ class _Boxes:
 
 
 def _in_runs(boxes: list[Box]) -> list[Box]:
-    """Too many to lay out at once are put into groups of neighbours."""
+    """Too many to lay out at once are put into groups of neighbours; a few scopes stay out."""
+    scopes = [box for box in boxes if box.kind == "scope"]
+    if len(boxes) > _MAX_CHILDREN and 0 < len(scopes) <= _RUN:
+        return scopes + _in_runs([box for box in boxes if box.kind != "scope"])
     while len(boxes) > _MAX_CHILDREN:
         runs = [boxes[start : start + _RUN] for start in range(0, len(boxes), _RUN)]
         boxes = [
@@ -103,7 +106,7 @@ def _laid_out(
     children: list[int], links: dict[tuple[End, End], dict[Any, str]], records: dict[int, Any]
 ) -> dict[str, Any]:
     """Graphviz is given sizes alone, and none of the users' text."""
-    graph = new_layout()
+    graph = new_layout(len(links))
     graph.node_attr.update(shape="box", fixedsize=True, label="")
     graph.edge_attr.update(fontname="monospace", fontsize=10, arrowhead="none")
     ends = dict.fromkeys([*(("box", n) for n in children), *(x for pair in links for x in pair)])
@@ -111,7 +114,7 @@ def _laid_out(
     for (kind, number), name in names.items():
         width, height = records[number]["size"] if kind == "box" else (_PORT, _PORT)
         graph.add_node(name, width=width / 72, height=height / 72)
-    labels = []
+    labels: list[tuple[int, int, str]] = []
     for (tail, head), texts in links.items():
         label = f"{len(texts)} tensors" if len(texts) > 1 else shortened(*texts.values())
         graph.add_edge(names[tail], names[head], id=len(labels), label="0" * (len(label) + 1))

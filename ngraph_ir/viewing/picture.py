@@ -27,7 +27,7 @@ def picture(diagram: Diagram, file_format: str) -> bytes:
             f"a picture holds at most {MAX_NODES:,} ops, not {len(diagram.nodes):,}\n"
             "  hint: write an .html page, which folds"
         )
-    graph = new_layout(fontsize=11, labeljust="l", newrank=True, **_FONT)
+    graph = new_layout(len(diagram.edges), fontsize=11, labeljust="l", newrank=True, **_FONT)
     graph.node_attr.update(fontsize=12, height=0.3, margin="0.12,0.04", color="#52606d", **_FONT)
     graph.edge_attr.update(_FONT, fontsize=10, fontcolor="#52606d", color="#7b8794", arrowsize=0.6)
     numbers = {box: number for number, box in enumerate(diagram.root.walk())}
