@@ -21,6 +21,7 @@ plugins:
         python:
           options:
             docstring_style: null
+            line_length: 88
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
