@@ -12,7 +12,7 @@ from ngraph_ir.transformers import make_transformer_factory
 
 # These expect one particular draw from NumPy's generator.
 RANDOM = re.compile("bernoulli")
-# These allow less error than their type's rounding gives, in intermediate results or in the expected
+# These allow less error than their type's rounding gives, in intermediate results or the expected
 # values. They are held to two units of rounding of the output's scale instead.
 TOO_EXACT = re.compile(
     "logsoftmax_small_log_probability.*expanded|attention_4d_causal_fp16|dft_inverse"
