@@ -16,16 +16,29 @@ from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
 from ngraph_ir.op_graph.ops.logic import SELECT
+from ngraph_ir.op_graph.ops.operands import Cast
+from ngraph_ir.op_graph.ops.pooling import MaxPool
 from ngraph_ir.op_graph.ops.recurrence import Recurrence
 from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
+from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.resizing import Clamped
+from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.op_graph.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.verify import argument_dtypes
 
-_OVER_AXES = Dot | Reduce | ArgReduce | Variance | Softmax | LogSoftmax | LogSumExp
+_REDUCING = (Reduce, ArgReduce, Variance, Softmax, LogSoftmax, LogSumExp)
+_OVER_AXES = (Dot, *_REDUCING)
+_VIEWS = (Broadcast, Relabel, Slice, Merge, Split)
+# For primitives whose axis rules would not notice another count.
+_ARGUMENT_COUNTS = {
+    1: (*_REDUCING, *_VIEWS, Cast, ArgSort, CheckedIndex, Clamped, MaxPool),
+    2: (Recurrence, Update, Gather),
+    3: (Scatter,),
+}
 
 
 class Soundness:
@@ -59,6 +72,9 @@ class Soundness:
         if isinstance(primitive, Elementwise) and not _is_defined_on(primitive, op.args):
             types = ", ".join(arg.dtype.name for arg in op.args)
             raise ValueError(f"{primitive.label} is not a function of ({types})")
+        for count, kinds in _ARGUMENT_COUNTS.items():
+            if isinstance(primitive, kinds) and len(op.args) != count:
+                raise ValueError(f"{primitive.label} has {len(op.args)} arguments, not {count}")
         if isinstance(primitive, _OVER_AXES):
             for arg in op.args:
                 if missing := primitive.over - arg.axes:

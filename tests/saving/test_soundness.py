@@ -113,3 +113,10 @@ def test_a_function_of_the_wrong_count_or_kind_of_arguments(change, path):
     ng.save(path, -ng.placeholder({"A": 2}, "int32"))
     edit(path, lambda graph: graph["ops"][-1].update(change))
     assert "is not a function of (int32" in str(refusal(ng.load, path))
+
+
+@pytest.mark.parametrize("function", [lambda x: ng.cast(x, "int8"), ng.softmax, ng.variance])
+def test_an_argument_too_many(function, path):
+    ng.save(path, function(ng.placeholder({"A": 2})))
+    edit(path, lambda graph: graph["ops"][1].update(args=[0, 0]))
+    assert "has 2 arguments, not 1" in str(refusal(ng.load, path))
