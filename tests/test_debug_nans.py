@@ -154,3 +154,19 @@ def test_the_librarys_own_guarded_infinities_are_not_reported(numpy_transformer)
     cost = sum(ng.sum(term, out_axes=()) for term in terms)
     with ng.debug_nans():
         assert np.isfinite(numpy_transformer.computation(ng.deriv(cost, x), x)([0, -1, 2])).all()
+
+
+def test_a_graph_on_several_devices_is_watched_as_one():
+    with ng.metadata(device_id=("0", "1"), parallel="F"):
+        w = ng.variable({"F": 2}, initial_value=[1, -1])
+        logged = ng.log(w)
+    assert "first at [F=1]" in blame(ng.transformers.make_transformer().computation(logged))
+
+
+def test_an_imported_model_names_its_node(numpy_transformer):
+    from onnx import parser
+
+    text = """<ir_version: 9, opset_import: ["": 18]>
+    net (float[2] x) => (float[2] y) { [root] y = Sqrt(x) }"""
+    model = ng.importers.load_model(parser.parse_model(text), transformer=numpy_transformer)
+    assert "\n  in root\n" in blame(lambda: model(x=[1, -1]))

@@ -171,8 +171,8 @@ function reveal(box) {
 
 function addRow(parent, box, note) {
   const row = add(parent, "button", { class: "row" });
-  const scopes = ancestorsOf(box).filter((above) => above.kind === "scope" && above !== whole);
-  add(row, "span", {}, [...scopes.slice(-2), box].map(titleOf).join(" / "));
+  const scopes = ancestorsOf(box).filter((above) => (above.kind === "scope" ? above !== whole : above.name));
+  add(row, "span", {}, [...scopes.slice(-2).map((above) => above.name || above.label), titleOf(box)].join(" / "));
   add(row, "span", {}, note);
   row.onclick = () => reveal(box);
 }
