@@ -105,7 +105,8 @@ def _structure_loops(nodes: Nodes) -> None:
             parameters=arguments,
         )
         nodes[loop.name] = loop
-        for _, _, step in merges[frame]:
+        for _, enter, step in merges[frame]:
+            nodes[enter.name] = Node(enter.name, "Identity", enter.inputs, is_inlined=True)
             nodes[step.name] = Node(step.name, "Identity", step.inputs, step.controls)
         for ref in arguments:
             nodes[ref.node] = Node(ref.node, PARAMETER)
