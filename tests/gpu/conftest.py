@@ -4,6 +4,11 @@ import pytest
 import ngraph_ir as ng
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The other files import NVIDIA's packages, which `make test` does not install."""
+    return (not config.option.gpu and collection_path.name != "test_discovery.py") or None
+
+
 @pytest.fixture
 def gpu():
     with ng.transformers.make_transformer_factory("gpu")() as made:

@@ -7,24 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as bindings
+from cuda.bindings import runtime
 
 import ngraph_ir as ng
 from ngraph_ir.transformers import gpu
-from ngraph_ir.transformers.gpu import discovery
+from ngraph_ir.transformers.gpu import cublas, discovery, nccl, nvrtc
 from ngraph_ir.transformers.gpu.code.routines import Gemm, Matrix
 
 from . import headers
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture(autouse=True)
-def import_what_needs_the_extra():
-    global bindings, cublas, nccl, nvrtc, runtime
-    from cuda.bindings import driver as bindings
-    from cuda.bindings import runtime
-
-    from ngraph_ir.transformers.gpu import cublas, nccl, nvrtc
 
 
 @pytest.mark.parametrize("name", ["cublas", "nccl"])
@@ -36,7 +29,9 @@ def test_prototypes_and_constants_are_those_of_the_header(name):
     for constant, value in module.CONSTANTS.items():
         is_data_type = constant.startswith("CUDA_R_")
         assert value == (
-            runtime.cudaDataType[constant] if is_data_type else headers.constant(name, constant)
+            getattr(runtime.cudaDataType, constant)
+            if is_data_type
+            else headers.constant(name, constant)
         )
 
 
