@@ -36,7 +36,7 @@ def digits(zoom: int) -> list[np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--steps", type=positive, default=100, help="in each of the two stages")
+    parser.add_argument("--steps", type=positive, default=300, help="in each of the two stages")
     parser.add_argument("--zoom", type=positive, default=8, help="the digits are 8 pixels wide")
     parser.add_argument("--save", type=Path, default="finetuned.safetensors")
     options = parser.parse_args()
