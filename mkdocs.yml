@@ -53,6 +53,7 @@ nav:
       - saving.md
   - Importing:
       - importers.md
+      - onnx.md
       - tensorflow.md
       - caffe2.md
       - imported-ops.md
