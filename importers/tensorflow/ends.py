@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ngraph_ir.importers.net import Input
 from ngraph_ir.importers.tensorflow import state
+from ngraph_ir.importers.tensorflow.frames import LOOP_SUFFIX
 from ngraph_ir.importers.tensorflow.graph import (
     SWITCHES,
     Node,
@@ -36,7 +37,9 @@ def placeholders(nodes: Nodes) -> dict[str, Input]:
     found = {}
     for node in nodes.values():
         kind, shape = node.attributes.get("dtype"), node.attributes.get("shape")
-        if node.op in PLACEHOLDERS and isinstance(kind, DataType) and kind.is_numeric:
+        # Freezing leaves these in place of the loops' variables.
+        is_input = node.op in PLACEHOLDERS and "unused_control_flow_input" not in node.name
+        if is_input and isinstance(kind, DataType) and kind.is_numeric:
             found[node.name] = Input(kind.dtype, shape if isinstance(shape, tuple) else None)
     return found
 
@@ -67,6 +70,11 @@ def sinks(lowering: Lowering, outermost: Sequence[Node]) -> list[Ref]:
             used.update(ref.node for ref in (node.inputs if node.name in chores else node.sources))
     # A condition leaves a copy of its predicate, whether or not it uses that.
     selectors = {origin(lowering.nodes, node.inputs[0]) for node in outermost if node.op == "Case"}
+    # A loop has a result for every carry. If one is used, the others are by-products.
+    loops = {node.name.removesuffix(LOOP_SUFFIX) for node in outermost if node.op == "While"}
+    copies = {node.name: node.inputs[0].node for node in outermost if forwarded(node, 0)}
+    consumed = {source for name, source in copies.items() if source in loops and name in used}
+    used.update(name for name, source in copies.items() if source in consumed)
     last = [
         node
         for node in outermost

@@ -26,6 +26,8 @@ from ngraph_ir.importers.tensorflow.graph import (
 
 _ENTERS, _EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
 _MERGES, _NEXTS = ("Merge", "RefMerge"), ("NextIteration", "RefNextIteration")
+# A loop's own name goes to a node that passes its results on, and the loop gets this added.
+LOOP_SUFFIX = ":loop"
 
 
 def structure(nodes: Nodes) -> None:
@@ -49,7 +51,7 @@ def _bind_invariants(nodes: Nodes, loop: Node) -> None:
     controls = step.controls + tuple(Ref(step.results[k].node, CONTROL) for k in fixed)
     bound = replace(
         loop,
-        name=f"{loop.name}:loop",
+        name=loop.name + LOOP_SUFFIX,
         inputs=tuple(loop.inputs[k] for k in carried + fixed),
         bodies=(condition, Body(tuple(step.results[k] for k in carried), controls)),
         parameters=tuple(loop.parameters[k] for k in carried),

@@ -38,9 +38,11 @@ def test_an_application_with_random_weights(name, size, tmp_path):
     model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
     x = normal(2, size, size, 3) * (60 if name == "EfficientNetB0" else 1)
     # With the statistics that a new net starts with, the signal fades away before the logits.
+    # Centred on the ReLUs' kink it turns chaotic: one ULP of input moves Inception's by 1e-4.
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
+            layer.beta.assign(np.ones(layer.beta.shape))
     model(x, training=True)
     expected = np.asarray(model(x))
     assert np.abs(expected[0] - expected[1]).max() > 0.01 * np.abs(expected).max()
@@ -97,6 +99,7 @@ def test_a_frozen_model_trains_its_weights_and_not_its_statistics():
     traced = tf.function(model).get_concrete_function(tf.TensorSpec(x.shape))
     imported = load_model(convert_variables_to_constants_v2(traced).graph.as_graph_def())
     images = normal(2, 8, 8, 3)
+    assert len(imported.inputs) == 1
     assert_close(only(imported({next(iter(imported.inputs)): images})), model(images))
     sizes = [weight.axes.size for weight in imported.variables.values()]
     assert sorted(sizes) == sorted(np.prod(weight.shape) for weight in model.trainable_weights)
