@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from onnx import FunctionProto, TypeProto, defs, helper
+from onnx import FunctionProto, TypeProto, checker, defs, helper, shape_inference
 
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.net import Node, Subnet
@@ -63,11 +63,14 @@ def _body(schema: Any, call: Node, inputs: tuple[Any, ...]) -> FunctionProto:
                 raise ModelError(f"the attribute {name!r} must have the type {declared.name}")
             kind: Any = int(declared)
             proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
-        stored = schema.get_context_dependent_function_with_opset_version(
-            nearest(schema.context_dependent_function_opset_versions),
-            proto.SerializeToString(),
-            [_type(x).SerializeToString() for x in inputs],
-        )
+        version = nearest(schema.context_dependent_function_opset_versions)
+        types = [_type(x).SerializeToString() for x in inputs]
+        try:
+            stored = schema.get_context_dependent_function_with_opset_version(
+                version, proto.SerializeToString(), types
+            )
+        except (shape_inference.InferenceError, checker.ValidationError, RuntimeError) as error:
+            raise ModelError(str(error)) from None
     else:
         stored = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
     if not stored:

@@ -52,6 +52,11 @@ def test_damaged_files_work_or_are_refused(format):
 
 
 @slow
+def test_a_node_that_the_onnx_package_cannot_expand_is_refused():
+    assert not check_file(5606, "onnx")
+
+
+@slow
 def test_the_generator_uses_every_op():
     source = "\n".join(line for seed in range(700) for line in random_program(seed, "deep").lines)
     functions = {name for name in ng.__all__ if inspect.isfunction(getattr(ng, name))}
