@@ -32,7 +32,11 @@ def check(program):
     actual = []
     guards = [Guards(at_end) for at_end in (True, False)]
     with guards[len(program.lines) % 3 == 0].installed():
-        call = _runner(built, "hetr" if program.placement else "cpu", **program.options)
+        if program.placement:
+            call = _runner(built, "hetr", **program.options)
+        else:
+            # Winograd's errors follow the neighbouring results, which the oracle does not model.
+            call = _runner(built, "cpu", winograd=False, **program.options)
         for each in guards:
             feeds = [each.copy(x) if isinstance(x, np.ndarray) else x for x in built.feeds.values()]
             actual += call(feeds)

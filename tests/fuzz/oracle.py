@@ -27,6 +27,8 @@ _ROUNDING = _POLYNOMIAL | {
     *("log1p", "safelog", "safelog_complement", "sin", "cos", "tanh", "erf", "sigmoid", "softplus"),
     *("softmax", "logsoftmax", "logsumexp"),
 }
+# These have no errors but that of the result; in the others, operands are moved too.
+_CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide"}
 # The logarithm of a sum that is near 1 has an absolute error.
 _LOGS_OF_SUMS = {"logsoftmax", "logsumexp"}
 # These may give either zero.
@@ -79,9 +81,10 @@ class _Arithmetic:
             return _wide(op, values)
         if not is_float(op.dtype):
             return np.asarray(primitive.reference(op, *values))
-        if label in _ROUNDING and not (label in _POLYNOMIAL and all(map(_is_whole, values))):
+        if label in _ROUNDING and not _is_exact(op, values):
             error = self._ulps * np.finfo(widened(op.dtype)).eps * math.sqrt(_terms(op))
-            moved = [self._moved(x, error) if is_float(x.dtype) else x for x in values]
+            is_moved = label not in _CORRECTLY_ROUNDED
+            moved = [self._moved(x, error) if is_moved and is_float(x.dtype) else x for x in values]
             # A whole exponent must stay whole, or a negative base would give NaN.
             result = _wide(op, [moved[0], values[1]] if label == "power" else moved)
             result = self._moved(result, error) + self._noise(
@@ -120,9 +123,16 @@ def _wide(op, values):
     return np.asarray(primitive.reference(op, *values))
 
 
-def _is_whole(x):
-    x = x.astype(FLOAT64)
-    return ((x == np.round(x)) & (abs(x) < 100) | ~np.isfinite(x)).all()
+def _is_exact(op, values):
+    label = op._primitive.label
+    if label in _CORRECTLY_ROUNDED and _are_whole([*values, _wide(op, values)], below=2**20):
+        return op.dtype.itemsize > 2
+    return label in _POLYNOMIAL and _are_whole(values, below=100)
+
+
+def _are_whole(arrays, below):
+    wide = (x.astype(FLOAT64) for x in arrays)
+    return all(((x == np.round(x)) & (abs(x) < below) | ~np.isfinite(x)).all() for x in wide)
 
 
 def _terms(op):
