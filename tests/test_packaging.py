@@ -99,6 +99,7 @@ def test_every_module_is_installed_with_the_typing_marker(python, environment, r
         Path(folder, name).relative_to(repository / "ngraph_ir")
         for folder, _, names in os.walk(repository / "ngraph_ir", followlinks=True)
         for name in names
-        if name.endswith(".py")
+        if name.endswith((".py", ".cuh"))
     }
-    assert {path.relative_to(package) for path in package.rglob("*.py")} == modules
+    installed = [*package.rglob("*.py"), *package.rglob("*.cuh")]
+    assert {path.relative_to(package) for path in installed} == modules
