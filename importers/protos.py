@@ -123,7 +123,7 @@ class Schema:
         lenient = name in self._partial or self._skips(text)
         try:
             text_format.Parse(text, message, allow_unknown_field=lenient)
-        except text_format.ParseError as error:
+        except (text_format.ParseError, ValueError) as error:  # An enum may be out of range.
             verdict = "is truncated, or lacks a '}'" if left_open else f"is not a valid {name}"
             raise ModelFileError(f"{origin} {verdict}: {str(error)[:300]}") from None
         return message

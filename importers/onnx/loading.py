@@ -74,7 +74,7 @@ def _parse(data: bytes, origin: str) -> ModelProto:
         return model
     except RecursionError:
         raise ModelFileError(f"the messages of {origin} are nested too deeply") from None
-    except (message.DecodeError, text_format.ParseError, UnicodeDecodeError) as error:
+    except (message.DecodeError, text_format.ParseError, ValueError) as error:
         is_cut = not protos.is_text(data) and any(f.missing for f in protos.wire_fields(data))
         fault = "is truncated" if is_cut else "is damaged, truncated or nested too deeply"
         raise ModelFileError(f"{origin} {fault}: {error}") from None

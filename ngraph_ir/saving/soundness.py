@@ -12,12 +12,13 @@ from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
 from ngraph_ir.op_graph.ops.logic import SELECT
 from ngraph_ir.op_graph.ops.operands import Cast
-from ngraph_ir.op_graph.ops.pooling import MaxPool
+from ngraph_ir.op_graph.ops.pooling import FromWinners, MaxPool, ToWinners, Winners
 from ngraph_ir.op_graph.ops.recurrence import Recurrence
 from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
@@ -26,6 +27,7 @@ from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.op_graph.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
+from ngraph_ir.op_graph.ops.state import Assign
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.verify import argument_dtypes
@@ -36,7 +38,7 @@ _VIEWS = (Broadcast, Relabel, Slice, Merge, Split)
 # For primitives whose axis rules would not notice another count.
 _ARGUMENT_COUNTS = {
     1: (*_REDUCING, *_VIEWS, Cast, ArgSort, CheckedIndex, Clamped, MaxPool),
-    2: (Recurrence, Update, Gather),
+    2: (Recurrence, Update, Gather, Correlation, Winners, FromWinners, ToWinners),
     3: (Scatter,),
 }
 
@@ -75,6 +77,8 @@ class Soundness:
         for count, kinds in _ARGUMENT_COUNTS.items():
             if isinstance(primitive, kinds) and len(op.args) != count:
                 raise ValueError(f"{primitive.label} has {len(op.args)} arguments, not {count}")
+        if isinstance(primitive, Assign) and op.args[-1].dtype != op.args[0].dtype:
+            raise ValueError("a write's value does not have the dtype of its target")
         if isinstance(primitive, _OVER_AXES):
             for arg in op.args:
                 if missing := primitive.over - arg.axes:

@@ -52,8 +52,9 @@ def test_damaged_files_work_or_are_refused(format):
 
 
 @slow
-def test_a_node_that_the_onnx_package_cannot_expand_is_refused():
-    assert not check_file(5606, "onnx")
+@pytest.mark.parametrize("seed", [5606, 14267, 15145, 15243])
+def test_files_that_once_gave_a_bare_error_are_refused(seed):
+    assert not check_file(seed)
 
 
 @slow
