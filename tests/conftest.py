@@ -1,12 +1,15 @@
 """Every test runs with the IR verifier on, and with a kernel cache of its own."""
 
 import os
+import signal
 
 import pytest
 
 import ngraph_ir as ng
 
 os.environ["NGRAPH_VERIFY"] = "1"
+# A shell has its background jobs ignore Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
