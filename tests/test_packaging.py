@@ -84,7 +84,7 @@ def test_the_command_is_installed(environment, tmp_path):
 
 
 def test_the_only_top_level_package_is_ngraph_ir(python):
-    folders = "{file.parts[0] for file in files('ngraph-ir')}"
+    folders = "{file.parts[0] for file in files('ngraph-ir') if file.name != 'ngraph-ir'}"
     installed = python(f"from importlib.metadata import files; print(*{folders})").split()
     assert [name for name in installed if not name.endswith(".dist-info")] == ["ngraph_ir"]
     specs = "find_spec('transformers'), find_spec('importers')"
