@@ -73,3 +73,14 @@ def test_count_padding_counts_the_padding_and_not_what_lies_beyond(transformer):
     assert along_a_line(transformer, [3, 6, 9, 12], 3, "avg", **options)[0] == [3, 9]
     rounded_up = along_a_line(transformer, [3, 6, 9, 12], 3, "avg", ceil_mode=True, **options)
     assert rounded_up[0] == [3, 9, 6]
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_a_window_far_larger_than_the_input_costs_no_more_than_the_input(transformer, kind):
+    images = np.random.default_rng(0).normal(size=(64, 7, 5))
+    x = ng.placeholder({"C": 64, "H": 7, "W": 5}, np.float64)
+    y = ng.pool(x, {"H": 30_000, "W": 30_000}, kind, padding=(15_000, 0), ceil_mode=True)
+    pooled, dx = transformer.computation([y, ng.deriv(ng.sum(y), x)], x)(images)
+    expected = (np.max if kind == "max" else np.mean)(images, (1, 2), keepdims=True)
+    np.testing.assert_allclose(pooled, expected)
+    np.testing.assert_allclose(dx, images == expected if kind == "max" else 1 / 35)

@@ -17,7 +17,7 @@ from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import total
-from ngraph_ir.op_graph.ops.strided import Packed, Walk, read_along
+from ngraph_ir.op_graph.ops.strided import Packed, Walk, place, read_along
 from ngraph_ir.op_graph.ops.unfolding import folded, tap_axes, unfolded
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.ops.windows import (
@@ -28,6 +28,7 @@ from ngraph_ir.op_graph.ops.windows import (
     region,
     replacing,
     require_fit,
+    sized,
     tracks_of,
 )
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -107,8 +108,14 @@ class Correlation(Primitive):
         if 0 in x.axes.lengths + y.axes.lengths:
             return filled(0, x.dtype)
         tracks, axes = self._tracks(args), self.result_type(*args)[0]
+        whole = self._sliding_axes(args)[1]
+        used = {
+            axis: Walk(track.skipped, ((sized(axis, track.taps), 1),))
+            for axis, track in zip(whole, tracks, strict=True)
+            if track.taps < axis._extent
+        }
         if self.gives != "filters":
-            y = self._packed(x, y, axes)
+            y = self._packed(x, read_along(y, used) if used else y, axes)
         if self.gives == "input":
 
             def gather(windows: list[Op], walks: dict[Axis, Walk], terms: Axes) -> Op:
@@ -121,7 +128,9 @@ class Correlation(Primitive):
             filters = Op(Relabel(self._with_taps(y.axes, taps)), y)
             return Op(Dot(self.over + taps), windows, filters)
         sums = self._over_windows(windows, y, taps)
-        return Op(Relabel(axes), Op(Broadcast(self._with_taps(axes, taps)), sums))
+        part = replacing(axes, (walk.axes[0] for walk in used.values()))
+        sums = Op(Relabel(part), Op(Broadcast(self._with_taps(axes, taps)), sums))
+        return place(axes, [(sums, used)], filled(0, x.dtype)) if used else sums
 
     def _packed(self, x: Op, filters: Op, result: Axes) -> Op:
         """Filters that are read many times are first laid out as the kernel will read them."""

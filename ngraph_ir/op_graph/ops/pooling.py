@@ -76,8 +76,8 @@ class _OverWindows(Primitive):
     def _tap_numbers(self, positions: Sequence[Op]) -> Op:
         """Row-major, from the position along each axis of a window."""
         number = filled(0, INT32)
-        for tap, position in zip(self.taps, positions, strict=True):
-            number = number * tap._extent + position
+        for track, position in zip(self._tracks(), positions, strict=True):
+            number = number * track.taps + position
         return number
 
 
@@ -201,11 +201,11 @@ class ToWinners(_OverWindows):
 
     def _from_own_window(self, dy: Op, winners: Op) -> Op:
         """Where windows do not overlap, each position looks one up, which fuses with its users."""
-        taps = []
+        taps, size = [], math.prod(track.taps for track in self._tracks())
         for track in self._tracks():
             window = np.zeros(track.length, INT64)
             # Where no window reads, this makes the whole tap number negative.
-            tap = np.full(track.length, -self.taps.size, INT32)
+            tap = np.full(track.length, -size, INT32)
             for number in range(track.taps):
                 windows, positions = track.inside(number)
                 window[positions], tap[positions] = range(track.windows)[windows], number

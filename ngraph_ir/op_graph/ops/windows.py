@@ -74,7 +74,10 @@ class Unslide:
 
 
 class Track(NamedTuple):
-    """A slide with its lengths: tap t of window i reads `i * stride + t * dilation - before`."""
+    """A slide with its lengths: tap t of window i reads `i * stride + t * dilation - before`.
+
+    Taps at either end that read only padding are left out; the first `skipped` are such.
+    """
 
     axis: Axis
     length: int
@@ -83,6 +86,7 @@ class Track(NamedTuple):
     stride: int
     dilation: int
     before: int
+    skipped: int
 
     def inside(self, tap: int) -> tuple[slice, slice]:
         """The windows in which a tap is not padding, and the positions that it reads in them."""
@@ -96,9 +100,12 @@ class Track(NamedTuple):
 def tracks_of(slides: Sequence[Slide], inputs: Axes, taps: Axes, outputs: Axes) -> list[Track]:
     tracks = []
     for slide, axis, tap, output in zip(slides, inputs, taps, outputs, strict=True):
-        lengths = axis._extent, tap._extent, output._extent
-        before = slide.pads(*lengths[:2])[0]
-        tracks.append(Track(axis, *lengths, slide.stride, slide.dilation, before))
+        length, windows, stride, gap = axis._extent, output._extent, slide.stride, slide.dilation
+        before = slide.pads(length, tap._extent)[0]
+        last = max(min((length - 1 + before) // gap, tap._extent - 1), 0)
+        first = min(max(-(((windows - 1) * stride - before) // gap), 0), last)
+        count, before = last - first + 1, before - first * gap
+        tracks.append(Track(axis, length, count, windows, stride, gap, before, first))
     return tracks
 
 
@@ -115,7 +122,7 @@ def each_tap(tracks: Sequence[Track]) -> Iterator[Tap]:
     for taps in itertools.product(*(range(track.taps) for track in tracks)):
         found = Tap({}, {}, {})
         for track, tap in zip(tracks, taps, strict=True):
-            found.own[track.axis] = slice(tap, tap + 1)
+            found.own[track.axis] = slice(track.skipped + tap, track.skipped + tap + 1)
             found.windows[track.axis], found.positions[track.axis] = track.inside(tap)
         yield found
 
