@@ -10,6 +10,9 @@ from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.values import Position
 
+# An item is long enough that finding its place costs little.
+ITEM_CYCLES = 1000
+
 
 def ceil_div(x: int, y: int) -> int:
     return -(-x // y)

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, DType, extremes, widened
+from ngraph_ir.op_graph.dtypes import FLOAT32, widened
 from ngraph_ir.transformers.cpu import elementwise
 from ngraph_ir.transformers.cpu.builder import Variable
-from ngraph_ir.transformers.cpu.conversions import convert, from_memory, stored_dtype, to_memory
+from ngraph_ir.transformers.cpu.conversions import from_memory, stored_dtype, to_memory
 from ngraph_ir.transformers.cpu.entry import Entry, Work
-from ngraph_ir.transformers.cpu.nests import Division, Loop, ceil_div
+from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, ceil_div
+from ngraph_ir.transformers.cpu.reducing import SHORT_SUM, Reduction
 from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.stencils import StencilKernel, find_stencil
 from ngraph_ir.transformers.cpu.transposing import crossing_loop, generate_transposing
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vectorising import estimated_cycles, lane_count, vector_loop
 from ngraph_ir.transformers.loops.kernels import Kernel
-
-# An item is long enough that finding its place costs little.
-_ITEM_CYCLES = 1000
-# A float32 sum takes at most this many terms before it is added to a float64 total.
-_SHORT_SUM = 128
 
 
 def generate_sweeps(entry: Entry, kernel: Kernel) -> Work:
@@ -28,6 +25,8 @@ def generate_sweeps(entry: Entry, kernel: Kernel) -> Work:
     cross = crossing_loop(kernel, vector)
     if vector is not None and cross is not None:
         return generate_transposing(entry, kernel, vector, cross)
+    if vector is not None and (stencil := find_stencil(kernel, entry.fn.target, vector)):
+        return StencilKernel(entry, kernel, stencil).generate()
     return _Sweeps(entry, kernel, vector).generate()
 
 
@@ -47,12 +46,12 @@ class _Sweeps:
 
         rows = loops(range(outer))
         row_cycles = self._cycles / math.prod(loop.steps for loop in rows)
-        self._rows = Division.of(rows, max(1, _ITEM_CYCLES / row_cycles))
+        self._rows = Division.of(rows, max(1, ITEM_CYCLES / row_cycles))
         inner = loops(range(outer, len(kernel.extents)))
         self._parts = kernel.outer[0] if kernel.in_parts else 1
         steps = math.prod(loop.steps for loop in inner) // self._parts
         is_cut = kernel.in_parts or any(map(self._is_float32_sum, self._all))
-        self._inner = Division.of(inner, max(1, min(steps, _SHORT_SUM)) if is_cut else math.inf)
+        self._inner = Division.of(inner, max(1, min(steps, SHORT_SUM)) if is_cut else math.inf)
 
         slots = ceil_div(self._inner.items, self._parts) * self._inner.steps
         self._held = {
@@ -91,7 +90,7 @@ class _Sweeps:
         if not repeated:
             return
         sums = {
-            number: _Reduction(row, number, self._lanes if self._is_across else None)
+            number: Reduction(row, number, self._lanes if self._is_across else None)
             for number in repeated
             if instructions[number].name == "reduce"
         }
@@ -154,55 +153,3 @@ def _recur(point: Scope, number: int, running: Variable, step: Value) -> None:
     # The first factor has no part in the result, even if it is infinite.
     value = step.equals(0).select(term, elementwise.apply("add", dtype, term, carried))
     point.values[number] = running.value = value.spread(running.value.lanes)
-
-
-class _Reduction:
-    """A running result in each lane. If it runs `across` so many lanes, they are joined last."""
-
-    def __init__(self, row: Scope, number: int, across: int | None) -> None:
-        _, self._dtype, (self._source,), self._function = row.kernel.instructions[number]
-        self._fn, self._is_across = row.fn, across is not None
-        lanes = across or row.lanes_of(number).width
-        self._neutral = row.fn.constant(_neutral(self._function, self._dtype), self._dtype, lanes)
-        self._running = row.fn.variable(self._neutral)
-        self._total: Variable | None = None
-
-    def begin_cascade(self) -> None:
-        self._total = self._fn.variable(self._fn.constant(0, FLOAT64, self._neutral.lanes))
-
-    def cascade(self) -> None:
-        assert self._total is not None
-        self._total.value += convert(self._running.value, FLOAT64)
-        self._running.value = self._neutral
-
-    def add(self, point: Scope) -> None:
-        value, (count, active) = point.values[self._source], point.lanes
-        lanes = self._neutral.lanes
-        name, dtype, factors, _ = point.kernel.instructions[self._source]
-        is_product = (self._function, name, dtype) == ("add", "multiply", self._dtype)
-        if is_product and value.is_float and (active == lanes or not self._is_across):
-            x, y = (point.values[factor] for factor in factors)
-            self._running.value = elementwise.multiply_add(x, y, self._running.value)
-            return
-        if self._is_across and active < lanes:
-            count = max(count, 2)
-            filler = self._fn.constant(self._neutral.known or 0, self._dtype, count)
-            picks = [lane if lane < active else count for lane in range(lanes)]
-            value = value.spread(count).shuffle(picks, filler)
-        self._running.value = self._combined(self._running.value, value)
-
-    def result(self) -> Value:
-        value = self._fn.finish(self._running)
-        value = self._fn.finish(self._total) if self._total else value
-        while self._is_across and value.lanes > 1:
-            half = value.lanes // 2
-            value = self._combined(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
-        return convert(value, self._dtype)
-
-    def _combined(self, x: Value, y: Value) -> Value:
-        return elementwise.apply(self._function, self._dtype, x, y)
-
-
-def _neutral(function: str, dtype: DType) -> float:
-    lowest, highest = extremes(dtype)
-    return {"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}[function]
