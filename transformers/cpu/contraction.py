@@ -14,17 +14,27 @@ from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
 from ngraph_ir.transformers.cpu.packing import SQUARE, pack, vectors_at
-from ngraph_ir.transformers.cpu.prefetching import Lookahead, prefetch, prefetch_tile
+from ngraph_ir.transformers.cpu.prefetching import (
+    Lookahead,
+    prefetch,
+    prefetch_panel,
+    prefetch_tile,
+)
 from ngraph_ir.transformers.cpu.scope import Scope
-from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, choose_tiling
+from ngraph_ir.transformers.cpu.tiling import (
+    CACHED_BYTES,
+    MAX_TILES_UNPACKED,
+    TILE_LIMITS,
+    choose_tiling,
+)
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vectorising import lane_count
 from ngraph_ir.transformers.cpu.winograd.kernel import WinogradKernel
 from ngraph_ir.transformers.cpu.winograd.matching import find_convolution
 from ngraph_ir.transformers.loops.kernels import Kernel
 
-# The unfinished sums of a panel's tiles stay in the second-level cache.
-_SUMS_BYTES = 128 * 1024
+# The unfinished sums of a panel's tiles. The more there are, the less often it is packed.
+_SUMS_BYTES = 512 * 1024
 # A long sum is added up in blocks, which also bounds its rounding error.
 _MAX_BLOCK_STEPS = 1024
 # Rows whose every step is on a new cache line crowd into few cache sets, so blocks are shorter.
@@ -33,6 +43,8 @@ _STRIDED_BLOCK_STEPS = 256
 _AHEAD_BYTES = 128
 # So many tiles make the cost of packing or fetching their panel small.
 _GRAIN = 24
+# A tile of one vector has short steps, of which the loop itself would take a large share.
+_NARROW_UNROLLED = 4
 _BAND, _BANDED_BYTES = 4, 384 * 1024
 
 
@@ -61,7 +73,8 @@ class _Contraction:
         self._tile_bytes = tiling.height * self._row_bytes
         self._tiles_at_once = tiling.tiles_per_panel
         if self._blocks.items > 1:
-            self._tiles_at_once = min(self._tiles_at_once, _SUMS_BYTES // self._tile_bytes)
+            runs = ceil_div(tiling.tiles_per_panel * self._tile_bytes, _SUMS_BYTES)
+            self._tiles_at_once = ceil_div(tiling.tiles_per_panel, runs)
         self._packs = tiling.is_packed and not tiling.is_prepacked
         self._panel = entry.reserve(self._blocks.steps * self._row_bytes * self._packs)
         self._panel_bytes = math.prod(loop.extent for loop in tiling.depth) * self._row_bytes
@@ -73,9 +86,10 @@ class _Contraction:
         tiling = self._tiling
         if not tiling.depth:
             return Division(())
-        steps = min(
-            _MAX_BLOCK_STEPS, self._limits.block_bytes // (tiling.width * self._dtype.itemsize)
-        )
+        # What few tiles read in place comes from afar only for the first of them.
+        is_fleeting = not tiling.is_packed and 1 < tiling.tiles_per_panel <= MAX_TILES_UNPACKED
+        block_bytes = CACHED_BYTES if is_fleeting else self._limits.block_bytes
+        steps = min(_MAX_BLOCK_STEPS, block_bytes // (tiling.width * self._dtype.itemsize))
         if self._is_strided:
             steps = min(steps, _STRIDED_BLOCK_STEPS)
         blocks = Division.of(tiling.depth, steps)
@@ -210,7 +224,8 @@ class _Contraction:
         sums = [list(map(fn.variable, zeros)) for _ in range(tiling.height)]
         fetched = fn.variable(ahead[0] if ahead else 0)
         if blocks.loops:
-            last = blocks.loops[-1]._replace(lanes=self._limits.unrolled)
+            unrolled = self._limits.unrolled if len(zeros) > 1 else _NARROW_UNROLLED
+            last = blocks.loops[-1]._replace(lanes=unrolled)
             blocks = blocks._replace(loops=(*blocks.loops[:-1], last))
         for point in blocks.over(corner, block):
             rows_at, columns_at = map(point.address, (tiling.by_row, tiling.by_column))
@@ -237,6 +252,8 @@ class _Contraction:
         starts = [
             cursor.value.offset(n * vector_bytes) for n in range(ceil_div(columns, tiling.lanes))
         ]
+        if self._blocks.steps * self._row_bytes > CACHED_BYTES:
+            prefetch_panel(cursor.value, len(starts) * vector_bytes)
         cursor.value = cursor.value.offset(len(starts) * vector_bytes)
         return [self._fn.load(at, self._dtype, tiling.lanes) for at in starts]
 

@@ -8,6 +8,7 @@ from ngraph_ir.op_graph.dtypes import widened
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div
+from ngraph_ir.transformers.cpu.prefetching import prefetch_for_packing
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.tiling import Tiling
 from ngraph_ir.transformers.cpu.transposing import transposed
@@ -45,6 +46,7 @@ def pack(
     cursor = fn.variable(panel)
     if stride in (0, 1) or not blocks.loops or detail.strides[blocks.loops[-1].number] != 1:
         for point in blocks.over(scope, block):
+            prefetch_for_packing(point, tiling, columns)
             start = point.address(tiling.by_column)
             for number, vector in enumerate(vectors_at(start, scope, tiling, columns)):
                 fn.store(cursor.value.offset(number * vector_bytes), vector)

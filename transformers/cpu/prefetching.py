@@ -15,11 +15,41 @@ from ngraph_ir.transformers.memory import ALIGNMENT as LINE
 
 # With more tiles to a panel, waiting for it hardly counts; a smaller operand is in the cache.
 _MAX_TILES, _MIN_BYTES = 96, 128 * 1024
+# How far ahead a panel is brought to the first-level cache, and rows are fetched while packing.
+_PANEL_AHEAD_BYTES, _PACKING_AHEAD_STEPS = 512, 12
+# A processor's own prefetcher stops at the end of each page, which slows a long stream.
+_STREAM_AHEAD_BYTES, _MIN_STREAM_BYTES = 2048, 2 * 2**20
 
 
-def prefetch(address: Value) -> None:
-    for_reading, second_level, as_data = (address.fn.constant(n, INT32) for n in (0, 2, 1))
-    address.fn.invoke("llvm.prefetch.p0", address, for_reading, second_level, as_data)
+def prefetch(address: Value, nbytes: int = 1, cache_level: int = 2) -> None:
+    for_reading, locality, as_data = (
+        address.fn.constant(n, INT32) for n in (0, 4 - cache_level, 1)
+    )
+    for line in range(0, nbytes, LINE):
+        address.fn.invoke("llvm.prefetch.p0", address.offset(line), for_reading, locality, as_data)
+
+
+def prefetch_panel(cursor: Value, row_bytes: int) -> None:
+    prefetch(cursor.offset(_PANEL_AHEAD_BYTES), row_bytes, cache_level=1)
+
+
+def prefetch_for_packing(point: Scope, tiling: Tiling, columns: int) -> None:
+    """Short pieces of long rows are too scattered for the processor to foresee."""
+    _, dtype, _, detail = point.kernel.instructions[tiling.by_column]
+    is_large = point.kernel.span_bytes(tiling.by_column) >= _MIN_BYTES
+    if is_large and tiling.depth and detail.strides[tiling.column.number] == 1:
+        ahead = _PACKING_AHEAD_STEPS * detail.strides[tiling.depth[-1].number] * dtype.itemsize
+        prefetch(point.address(tiling.by_column).offset(ahead), columns * dtype.itemsize + LINE - 1)
+
+
+def prefetch_stream(point: Scope, number: int) -> None:
+    """If the instruction is a load that runs straight through a large operand."""
+    name, dtype, _, detail = point.kernel.instructions[number]
+    if name != "load" or detail.scales or point.vector is None or detail.strides[point.vector] != 1:
+        return
+    if point.kernel.span_bytes(number) >= _MIN_STREAM_BYTES:
+        ahead = point.address(number).offset(_STREAM_AHEAD_BYTES)
+        prefetch(ahead, point.lanes.active * dtype.itemsize, cache_level=1)
 
 
 class Lookahead:
@@ -76,5 +106,4 @@ def prefetch_tile(corner: Scope, tiling: Tiling, epilogue: Sequence[int], column
                 streams[access] = corner.address(number), down, dtype.itemsize
     with corner.fn.loop(0, tiling.height) as row:
         for start, down, size in streams.values():
-            for line in range(0, columns * size, LINE):
-                prefetch(start.offset(row * (down * size) + line))
+            prefetch(start.offset(row * (down * size)), columns * size)

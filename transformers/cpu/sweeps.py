@@ -11,6 +11,7 @@ from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.conversions import from_memory, stored_dtype, to_memory
 from ngraph_ir.transformers.cpu.entry import Entry, Work
 from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, ceil_div
+from ngraph_ir.transformers.cpu.prefetching import prefetch_stream
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM, Reduction
 from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.stencils import StencilKernel, find_stencil
@@ -116,6 +117,8 @@ class _Sweeps:
                         self._hold(point, number, step.value, number in effects)
                     elif number not in point.values:
                         point.evaluate(number)
+                        if self._is_across and len(self._kernel.inner) == 1 and sums:
+                            prefetch_stream(point, number)
                 step.value += 1
             for reduction in cascaded:
                 reduction.cascade()

@@ -38,7 +38,7 @@ TILE_LIMITS = {
 # Fewer independent sums than this leave the multipliers idle.
 _FMA_LATENCY = 8
 # With more tiles than this to a panel, a compact copy pays, unless the whole operand is small.
-_MAX_TILES_UNPACKED, _CACHED_BYTES = 3, 16 * 1024
+MAX_TILES_UNPACKED, CACHED_BYTES = 3, 16 * 1024
 # Rows from different images share no cache lines, as neighbouring windows do, and cost this more.
 _PAGE_BYTES, _SCATTERED_ROWS = 4096, 1.1
 # With more rows than this in one cache set, they evict each other at every step.
@@ -119,8 +119,8 @@ def _tilings(
     steps, vectors = _points(depth), ceil_div(column.extent, lanes)
     is_narrow = is_half(kernel.instructions[by_column].dtype)
     packing = 3 + (10 if is_transposed else access_cycles(stride, lanes, False) - 1)
+    span = kernel.span_bytes(by_column) // kernel.instructions[by_column].dtype.itemsize
     # Packed windows or broadcasts would take far more memory than the constant does.
-    span = 1 + sum(abs(step) * (n - 1) for step, n in zip(right, kernel.extents, strict=True))
     is_repeated = _points(panels) * column.extent * steps > span
     finishing = sum(
         access_cycles(each.detail.strides[column.number], lanes, each.name == "store") + 1
@@ -134,15 +134,14 @@ def _tilings(
         is_scattered = bool(others) and row_bytes > _PAGE_BYTES
         for wide in range(min(vectors, limits.vectors), 0, -1):
             tallest = min((target.registers - wide - 1) // wide, limits.rows, row.extent)
-            for count in range(ceil_div(row.extent, tallest), ceil_div(row.extent, tallest) + 3):
-                height = ceil_div(row.extent, count)
+            for height in _heights(row.extent, tallest, row_bytes):
                 tiles = _points(others) * ceil_div(row.extent, height)
                 whole, rest = divmod(vectors, wide)
                 step = whole * step_cycles(height, wide) + bool(rest) * step_cycles(height, rest)
                 step *= _CROWDED if _rows_per_cache_set(height, row_bytes) > _WAYS else 1
                 is_compact = bool(depth) and 0 <= right[depth[-1].number] <= wide * lanes
                 is_packed = stride != 1 or is_narrow
-                is_reused = tiles > _MAX_TILES_UNPACKED and span * dtype.itemsize > _CACHED_BYTES
+                is_reused = tiles > MAX_TILES_UNPACKED and span * dtype.itemsize > CACHED_BYTES
                 is_packed |= (is_constant or is_reused) and not is_compact
                 is_prepacked = is_packed and is_constant and not is_repeated
                 cycles = steps * (
@@ -152,6 +151,14 @@ def _tilings(
                 cycles *= _SCATTERED_ROWS if is_scattered else 1
                 shape = others, panels, depth, height, wide * lanes, lanes, is_packed, is_prepacked
                 yield Tiling(by_row, by_column, row, column, *shape, cycles * _points(panels))
+
+
+def _heights(extent: int, tallest: int, row_bytes: int) -> list[int]:
+    """Those that divide the rows evenly into few tiles, or into tiles that are not crowded."""
+    roomy = max(h for h in range(1, tallest + 1) if _rows_per_cache_set(h, row_bytes) <= _WAYS)
+    fewest = ceil_div(extent, tallest)
+    counts = dict.fromkeys([fewest, fewest + 1, fewest + 2, ceil_div(extent, roomy)])
+    return [ceil_div(extent, count) for count in counts]
 
 
 def _rows_per_cache_set(height: int, row_bytes: int) -> float:

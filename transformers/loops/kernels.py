@@ -86,6 +86,12 @@ class Kernel(NamedTuple):
             masks.append(mask)
         return masks
 
+    def span_bytes(self, number: int) -> int:
+        """From the first to the last element that a load or a store reaches by its strides."""
+        _, dtype, _, access = self.instructions[number]
+        steps = zip(access.strides, self.extents, strict=True)
+        return (1 + sum(abs(stride) * (extent - 1) for stride, extent in steps)) * dtype.itemsize
+
     def needed_by(self, roots: Iterable[int]) -> list[int]:
         """The instructions to evaluate for `roots`, in order; earlier sweeps' values excepted."""
         roots = set(roots)
