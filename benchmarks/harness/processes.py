@@ -42,6 +42,8 @@ class Launcher:
         environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         environment[TRANSFORMER_VARIABLE] = self.transformer or ""
         environment.pop("NGRAPH_VERIFY", None)
+        # An installed package has its bytecode, and so must this checkout.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         # In the checkout's root, PyTorch would take `transformers/` for Hugging Face's package.
         return subprocess.Popen(
             [sys.executable, *arguments],
