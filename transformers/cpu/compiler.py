@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -27,6 +28,8 @@ from ngraph_ir.transformers.loops.statements import Kind
 from ngraph_ir.transformers.memory import aligned_empty
 
 _RECENT_KERNELS = 256
+# Each thread costs memory, and only one at a time can write a kernel's source.
+_KERNELS_PER_THREAD, _MAX_THREADS = 8, 6
 _GENERATORS = {
     Kind.MAP: generate_sweeps,
     Kind.RECUR: generate_sweeps,
@@ -94,9 +97,41 @@ _blocks: weakref.WeakValueDictionary[tuple[int, bytes], Array] = weakref.WeakVal
 _recent: LRUCache[Recipe, CompiledKernel] = LRUCache(_RECENT_KERNELS)
 
 
-def compiled(recipe: Recipe) -> tuple[CompiledKernel, bool]:
-    """The kernel's code, and whether a cache had it."""
+def compiled(recipes: Sequence[Recipe], threads: int) -> tuple[list[CompiledKernel], int]:
+    """The code of each, and how many no cache had."""
     with _lock:
-        known = _in_use.get(recipe)
-        _recent[recipe] = code = known or _in_use.setdefault(recipe, CompiledKernel(recipe))
-    return code, known is not None or code.library.was_stored
+        known = {recipe: _in_use.get(recipe) for recipe in recipes}
+        new = _compile_all([recipe for recipe, code in known.items() if code is None], threads)
+        codes = {recipe: code or new[recipe] for recipe, code in known.items()}
+        _in_use.update(new)
+        _recent.update(codes)
+    return [codes[r] for r in recipes], sum(not code.library.was_stored for code in new.values())
+
+
+def _compile_all(recipes: list[Recipe], threads: int) -> dict[Recipe, CompiledKernel]:
+    done: dict[Recipe, CompiledKernel] = {}
+    pending = list(recipes)
+    queue = iter(pending)
+
+    def work() -> None:
+        for recipe in queue:
+            done[recipe] = CompiledKernel(recipe)
+
+    def assist() -> None:
+        # The caller tries again, and raises the error itself.
+        with contextlib.suppress(Exception):
+            work()
+
+    assistants = []
+    try:
+        # No thread can start once the interpreter is exiting.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(1, min(threads, _MAX_THREADS, len(recipes) // _KERNELS_PER_THREAD)):
+                (thread := threading.Thread(target=assist)).start()
+                assistants.append(thread)
+        work()
+    finally:
+        pending.clear()
+        for thread in assistants:
+            thread.join()
+    return {recipe: done.get(recipe) or CompiledKernel(recipe) for recipe in recipes}

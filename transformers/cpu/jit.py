@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import weakref
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from ngraph_ir.transformers import object_cache
 from ngraph_ir.transformers.cpu.targets import Target
@@ -44,23 +46,34 @@ def _unload(tracker: Any, linker: Any) -> None:
 
 
 def object_code(source: str, target: Target) -> bytes:
-    return _emit(source, target, "emit_object")
+    return _emit(source, target, is_object=True)
 
 
 def assembly(source: str, target: Target) -> str:
-    return _emit(source, target, "emit_assembly")
+    return _emit(source, target, is_object=False).decode()
 
 
-def _emit(source: str, target: Target, method: str) -> Any:
+def _emit(source: str, target: Target, is_object: bool) -> bytes:
     # A context keeps every constant that it has seen, so each module has its own.
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        machine = _machine(target)
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(source, context) as module,
+        _machine(target) as machine,
+        ffi.OutputString() as error,
+    ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        return getattr(machine, method)(module)
+        # llvmlite would hold one lock for all threads, but this call shares nothing with another.
+        emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+        if not (code := emit(machine, module, int(is_object), error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(code), ffi.lib.LLVMPY_GetBufferSize(code)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(code)
 
 
-@cache
 def _machine(target: Target) -> Any:
     _initialise()
     if target.triple != llvm.get_process_triple():

@@ -35,7 +35,7 @@ class NativeProgram(Program):
         super().__init__()
         self.plan, graph = plan, plan.graph
         recipes = [Recipe.of(launch, target) for launch in plan.launches()]
-        self._code = self._compile(recipes)
+        self._code = self._compile(recipes, threads)
         self.stats.arena_bytes = plan.arena_bytes
         self._table = table = StepTable(plan, self._code, threads)
         self.packed = table.prepacked
@@ -81,13 +81,12 @@ class NativeProgram(Program):
             "assembly": lambda: "\n".join(assembly(source, target) for source in sources()),
         }
 
-    def _compile(self, recipes: Sequence[Recipe]) -> list[CompiledKernel]:
-        stats, found = self.stats, list(map(compiled, recipes))
-        stats.kernels = len(recipes)
-        stats.cache_hits = sum(was_cached for _, was_cached in found)
-        stats.kernels_compiled = stats.kernels - stats.cache_hits
+    def _compile(self, recipes: Sequence[Recipe], threads: int) -> list[CompiledKernel]:
+        stats = self.stats
+        codes, stats.kernels_compiled = compiled(recipes, threads)
+        stats.kernels, stats.cache_hits = len(recipes), len(recipes) - stats.kernels_compiled
         stats.ops_fused = sum(max(0, recipe.kernel.operations - 1) for recipe in recipes)
-        return [code for code, _ in found]
+        return codes
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         results = [make() for make in self._makers]
