@@ -48,8 +48,10 @@ def _packed(lowering: Lowering, op: Op, primitive: Packed) -> Expr:
     if source and source.strides and (var_of(op.axes[-1]), 1) in source.address(value.index).terms:
         return value
     copy = lowering.define(op, Kind.MAP, value)
-    assert copy.buffer is not None
+    assert copy.buffer is not None and copy.buffer.producer is not None
     copy.buffer.pin()
+    # Two layouts of one tensor would have no loop that suits both.
+    copy.buffer.producer.is_solitary = True
     return copy
 
 
