@@ -18,6 +18,7 @@ from ngraph_ir.transformers.cpu.prefetching import (
     Lookahead,
     prefetch,
     prefetch_panel,
+    prefetch_strided,
     prefetch_tile,
 )
 from ngraph_ir.transformers.cpu.scope import Scope
@@ -38,9 +39,7 @@ _SUMS_BYTES = 512 * 1024
 # A long sum is added up in blocks, which also bounds its rounding error.
 _MAX_BLOCK_STEPS = 1024
 # Rows whose every step is on a new cache line crowd into few cache sets, so blocks are shorter.
-_STRIDED_BLOCK_STEPS = 256
-# They are also fetched ahead, for the tiles that follow.
-_AHEAD_BYTES = 128
+_STRIDED_BLOCK_STEPS = 96
 # So many tiles make the cost of packing or fetching their panel small.
 _GRAIN = 24
 # A tile of one vector has short steps, of which the loop itself would take a large share.
@@ -264,7 +263,7 @@ class _Contraction:
         )
         stride = detail.strides[row.number] * dtype.itemsize if row.extent > 1 else 0
         if self._is_strided:
-            prefetch(source.offset(_AHEAD_BYTES))
+            prefetch_strided(source, self._step_bytes(self._tiling.by_row))
         for number, totals in enumerate(sums):
             x = access.load(source.offset(number * stride), dtype, 0, Lanes())
             for total, y in zip(totals, factors, strict=True):

@@ -17,6 +17,8 @@ from ngraph_ir.transformers.memory import ALIGNMENT as LINE
 _MAX_TILES, _MIN_BYTES = 96, 128 * 1024
 # How far ahead a panel is brought to the first-level cache, and rows are fetched while packing.
 _PANEL_AHEAD_BYTES, _PACKING_AHEAD_STEPS = 512, 12
+# Lines that are whole pages apart share a cache set, so few can wait there.
+_STRIDED_AHEAD_STEPS = 4
 # A processor's own prefetcher stops at the end of each page, which slows a long stream.
 _STREAM_AHEAD_BYTES, _MIN_STREAM_BYTES = 2048, 2 * 2**20
 
@@ -31,6 +33,12 @@ def prefetch(address: Value, nbytes: int = 1, cache_level: int = 2) -> None:
 
 def prefetch_panel(cursor: Value, row_bytes: int) -> None:
     prefetch(cursor.offset(_PANEL_AHEAD_BYTES), row_bytes, cache_level=1)
+
+
+def prefetch_strided(source: Value, step_bytes: int) -> None:
+    """Rows with a new line at each step: for this tile's coming steps, and for later tiles."""
+    prefetch(source.offset(_STRIDED_AHEAD_STEPS * step_bytes), cache_level=1)
+    prefetch(source.offset(2 * LINE))
 
 
 def prefetch_for_packing(point: Scope, tiling: Tiling, columns: int) -> None:
