@@ -128,11 +128,13 @@ def _tilings(
         if isinstance(each.detail, Access) and number not in (by_row, by_column)
     )
 
+    # One vector more is better than a second, narrow panel.
+    widest = vectors if vectors <= limits.vectors + 1 else limits.vectors
     for row in reversed(rows or [Loop(len(loops), 1)]):
         others = tuple(loop for loop in rows if loop != row)
         row_bytes = abs(left[row.number]) * dtype.itemsize if row.extent > 1 else 0
         is_scattered = bool(others) and row_bytes > _PAGE_BYTES
-        for wide in range(min(vectors, limits.vectors), 0, -1):
+        for wide in range(widest, 0, -1):
             tallest = min((target.registers - wide - 1) // wide, limits.rows, row.extent)
             for height in _heights(row.extent, tallest, row_bytes):
                 tiles = _points(others) * ceil_div(row.extent, height)
