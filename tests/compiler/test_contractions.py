@@ -9,7 +9,10 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 CASES = [
     ("mk,kn->mn", {"m": 13, "k": 1100, "n": 131}),
     ("mk,nk->mn", {"m": 67, "k": 1061, "n": 70}),
+    ("bmk,bkn->bmn", {"b": 40, "m": 101, "k": 23, "n": 81}),
     ("km,kn->mn", {"m": 700, "k": 300, "n": 65}),
+    ("km,kn->mn", {"m": 2101, "k": 100, "n": 130}),
+    ("mk,kn->mn", {"m": 9, "k": 333, "n": 203}),
     ("km,nk->nm", {"m": 5, "k": 3, "n": 2}),
     ("mbk,knb->mnb", {"b": 3, "m": 17, "k": 33, "n": 18}),
     ("mjk,kpjn->pmn", {"m": 9, "j": 40, "k": 37, "n": 20, "p": 3}),
@@ -44,7 +47,7 @@ def test_every_layout(formula, lengths, instruction_set):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f2", "i1", "i8"])
-@pytest.mark.parametrize(("formula", "lengths"), CASES[:2])
+@pytest.mark.parametrize(("formula", "lengths"), CASES[:3])
 def test_other_types(formula, lengths, dtype):
     check(formula, lengths, dtype, threads=1)
 

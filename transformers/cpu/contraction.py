@@ -12,6 +12,7 @@ from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
+from ngraph_ir.transformers.cpu.epilogues import Epilogue
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
 from ngraph_ir.transformers.cpu.packing import SQUARE, pack, vectors_at
 from ngraph_ir.transformers.cpu.prefetching import (
@@ -29,7 +30,6 @@ from ngraph_ir.transformers.cpu.tiling import (
     choose_tiling,
 )
 from ngraph_ir.transformers.cpu.values import Position, Value
-from ngraph_ir.transformers.cpu.vectorising import lane_count
 from ngraph_ir.transformers.cpu.winograd.kernel import WinogradKernel
 from ngraph_ir.transformers.cpu.winograd.matching import find_convolution
 from ngraph_ir.transformers.loops.kernels import Kernel
@@ -63,7 +63,7 @@ class _Contraction:
         self._tiling = tiling = choose_tiling(
             kernel, entry.fn.target, self._product, entry.constants
         )
-        self._epilogue = [n for n in kernel.needed_by(kernel.sweeps[0]) if n != self._product]
+        self._epilogue = Epilogue(kernel, tiling, product)
         strides = kernel.instructions[tiling.by_row].detail.strides
         self._is_strided = bool(tiling.depth) and abs(strides[tiling.depth[-1].number]) >= 16
         self._blocks = self._depth_blocks()
@@ -101,7 +101,7 @@ class _Contraction:
 
     def generate(self) -> Work:
         fn, tiling, end = self._fn, self._tiling, self._entry.end
-        self._root.hoist(self._epilogue)
+        self._root.hoist(self._epilogue.numbers)
         tiles = tiling.tiles_per_panel
         item = fn.variable(self._entry.begin)
         with fn.repeat() as again:
@@ -114,9 +114,8 @@ class _Contraction:
             again.append(item.value < end)
         if tiling.is_prepacked:
             self._generate_prepacking()
-        names = [self._kernel.instructions[number].name for number in self._epilogue]
         items, vectors = tiling.panels * tiles, tiling.height * tiling.width / tiling.lanes
-        cycles = tiling.cycles + items * vectors * sum(map(elementwise.cycles, names))
+        cycles = tiling.cycles + items * vectors * self._epilogue.cycles
         is_costly_to_enter = tiling.is_packed or self._blocks.items > 1
         grain = min(tiles, _GRAIN) if is_costly_to_enter and self._band() >= tiles else 1
         prepacked_bytes = tiling.panels * self._panel_bytes * tiling.is_prepacked
@@ -187,7 +186,7 @@ class _Contraction:
                 # The last tile moves back to fit, and its first rows are then not stored again.
                 wanted = tile % down * tiling.height
                 top = wanted.at_most(tiling.row.extent - tiling.height)
-                corner = self._at_row(rows, top).at(tiling.column.number, start)
+                corner = tiling.at_row(rows, top).at(tiling.column.number, start)
                 sums = self._sums.offset(done * self._tile_bytes if blocks.items > 1 else 0)
                 ahead = None
                 if self._lookahead.is_useful and tiling.is_prepacked:
@@ -196,16 +195,17 @@ class _Contraction:
                     origin = at_start.address(tiling.by_column)
                     ahead = self._lookahead.in_place(origin, block, done, count)
                 with fn.when(block >= blocks.items - 1):
-                    prefetch_tile(corner, tiling, self._epilogue, columns)
+                    prefetch_tile(corner, tiling, self._epilogue.numbers, columns)
                 cursor.value = block_start
-                self._keep(self._multiply(corner, block, columns, cursor, ahead), sums, block)
-                with fn.when(block >= blocks.items - 1):
-                    self._finish(rows, sums, top, wanted - top, start, columns)
+                totals = self._multiply(corner, block, columns, cursor, ahead)
+                place = top, wanted - top, start, columns
+                if blocks.items == 1 and self._epilogue.suits_registers(blocks.steps):
+                    self._epilogue.from_registers(rows, totals, *place)
+                else:
+                    self._keep(totals, sums, block)
+                    with fn.when(block >= blocks.items - 1):
+                        self._epilogue.from_memory(rows, sums, *place)
         fn.finish(cursor)
-
-    def _at_row(self, scope: Scope, index: Position) -> Scope:
-        row = self._tiling.row
-        return scope.at(row.number, index) if row.extent > 1 else scope.child()
 
     def _multiply(
         self,
@@ -283,21 +283,3 @@ class _Contraction:
             with fn.when(block > 0):
                 for at, value in cells:
                     fn.store(at, value + fn.load(at, value.dtype, value.lanes))
-
-    def _finish(
-        self, rows: Scope, sums: Value, top: Value, skipped: Value, start: Value, columns: int
-    ) -> None:
-        fn, tiling, dtype = self._fn, self._tiling, self._dtype
-        lanes = lane_count(self._kernel, fn.target, tiling.column.number, self._epilogue)
-        across = tiling.column._replace(extent=columns, lanes=max(2, min(lanes, tiling.width)))
-        across = across._replace(lanes=1 << (across.lanes.bit_length() - 1))
-        with fn.loop(skipped, tiling.height) as row:
-            scope = self._at_row(rows, top + row)
-            scope.hoist(self._epilogue)
-            for point in across.over(scope, start):
-                column = point.indices[across.number] - start
-                at = sums.offset(row * self._row_bytes + column * dtype.itemsize)
-                point.values[self._product] = access.load(at, dtype, 1, point.lanes)
-                for number in self._epilogue:
-                    if number not in point.values:
-                        point.evaluate(number)

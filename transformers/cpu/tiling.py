@@ -14,7 +14,9 @@ from typing import NamedTuple
 from ngraph_ir.op_graph.dtypes import DType, is_half
 from ngraph_ir.transformers.cpu.access import access_cycles
 from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
+from ngraph_ir.transformers.cpu.scope import Scope
 from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.cpu.values import Position
 from ngraph_ir.transformers.loops.kernels import Access, Kernel
 
 
@@ -71,6 +73,9 @@ class Tiling:
     @property
     def panels(self) -> int:
         return _points(self.other_panels) * ceil_div(self.column.extent, self.width)
+
+    def at_row(self, scope: Scope, index: Position) -> Scope:
+        return scope.at(self.row.number, index) if self.row.extent > 1 else scope.child()
 
 
 def choose_tiling(
