@@ -52,7 +52,7 @@ def test_damaged_files_work_or_are_refused(format):
 
 
 @slow
-@pytest.mark.parametrize("seed", [5606, 14267, 15145, 15243])
+@pytest.mark.parametrize("seed", [5606, 7731, 14267, 15145, 15243])
 def test_files_that_once_gave_a_bare_error_are_refused(seed):
     assert not check_file(seed)
 

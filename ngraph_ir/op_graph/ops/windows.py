@@ -29,6 +29,12 @@ class Slide:
     padding: str | tuple[int, int]
     rounds_up: bool = False
 
+    def __post_init__(self) -> None:
+        # A saved graph has not been through `slides_along`.
+        count(self.stride, "a stride", least=1)
+        count(self.dilation, "a dilation", least=1)
+        _padding(self.padding)
+
     def __call__(self, *lengths: int) -> int:
         length, taps = lengths
         before, after = self.pads(length, taps)
