@@ -13,6 +13,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region
 from ngraph_ir.op_graph.dtypes import FLOAT64, is_float, widened
+from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.transformers import numpy as interpreter
@@ -97,7 +98,8 @@ class _Arithmetic:
             result = np.asarray(primitive.reference(op, *values))
         if label == "correlation" and self._ulps > 0 and not np.isfinite(values[1]).all():
             # An infinite filter or error may meet the zeros of the padding.
-            result = np.full(result.shape, np.nan)
+            is_traced = self._ulps == 1 and primitive.gives == "output"
+            result = np.where(_meets_padding(op, *values) if is_traced else True, np.nan, result)
         if label in _UNSIGNED_ZEROS:
             result = np.where(result == 0, self._noise(result, self._ulps) * 0, result)
         return np.asarray(result).astype(op.dtype)
@@ -121,6 +123,14 @@ def _wide(op, values):
         )
         values = [x.astype(t, copy=False) for x, t in zip(values, dtypes, strict=True)]
     return np.asarray(primitive.reference(op, *values))
+
+
+def _meets_padding(op, x, filters):
+    """For each result of a convolution, whether a tap that is not finite lies on the padding."""
+    axes, marked = op.args[1].axes, (~np.isfinite(filters)).astype(FLOAT64)
+    summed = axes & (op._primitive.sliding | op._primitive.over)
+    everywhere = marked.sum(tuple(map(axes.index, summed)))
+    return _wide(op, [np.ones(x.shape), marked]) < aligned(everywhere, axes - summed, op.axes)
 
 
 def _is_exact(op, values):

@@ -29,6 +29,8 @@ slow = pytest.mark.slow
     [
         (None, range(50)),
         ("large", range(6)),
+        # The order of results where an infinite filter meets the padding.
+        (None, [12436]),
         pytest.param(None, range(50, 400), marks=slow),
         pytest.param("large", range(6, 40), marks=slow),
     ],
