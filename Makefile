@@ -28,7 +28,7 @@ test-mpi: .venv/.has-test .venv/.has-mpi
 test-browser: .venv/.has-browser
 	.venv/bin/pytest tests/browser
 
-# Tries each transcendental function on every float32; about ten minutes.
+# Tries each transcendental function on every float32; some minutes for each.
 test-exhaustive: .venv/.has-test
 	.venv/bin/pytest -n auto -m exhaustive -rP
 
