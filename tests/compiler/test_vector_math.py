@@ -103,6 +103,13 @@ def test_binary_functions_of_special_values(name, dtype):
         )
 
 
+def rounded_to_odd(x):
+    """A float32 that narrows as `x` should. Before 0.7, ml_dtypes rounds a float64 twice."""
+    near = x.astype(np.float32)
+    beyond = np.nextafter(near, np.where(x > near, np.inf, -np.inf).astype(np.float32))
+    return np.where((near != x) & (near.view(np.uint32) % 2 == 0), beyond, near)
+
+
 @pytest.mark.parametrize("instruction_set", usable_targets())
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
 def test_conversions_of_every_16_bit_float(half, instruction_set):
@@ -116,4 +123,5 @@ def test_conversions_of_every_16_bit_float(half, instruction_set):
                 source
             )
             narrow = compiled(lambda x: ng.cast(x, half), source, len(x), instruction_set)(x)
-            np.testing.assert_array_equal(narrow.astype("f4"), x.astype(half).astype("f4"))
+            expected = rounded_to_odd(x).astype(half)
+            np.testing.assert_array_equal(narrow.astype("f4"), expected.astype("f4"))
