@@ -20,6 +20,15 @@ test: .venv/.has-test
 test-slow: .venv/.has-test
 	.venv/bin/pytest -n auto -m slow
 
+# A slice of the quick tests on the newest Python that can be had, and on the lowest versions that
+# pyproject.toml allows. The files that lean most on other libraries run whole.
+SLICE ?= 8
+WHOLE = tests/functional/test_trees.py tests/importers/test_protos.py tests/saving/test_files.py
+.PHONY: test-newest test-lowest
+test-newest test-lowest: test-%: .venv-%/.made
+	.venv-$*/bin/pytest -n auto --one-in=$(SLICE)
+	.venv-$*/bin/pytest $(WHOLE)
+
 # Starts ranks on this machine, with the mpiexec of the mpich wheel.
 test-mpi: .venv/.has-test .venv/.has-mpi
 	.venv/bin/pytest tests/mpi
@@ -82,6 +91,10 @@ test-tensorflow: .venv-tensorflow/.has-test-tensorflow
 
 .venv-tensorflow/.has-%: pyproject.toml | .venv-tensorflow/bin/pip
 	.venv-tensorflow/bin/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+.venv-newest/.made .venv-lowest/.made: .venv-%/.made: pyproject.toml tools/make_environment.py
+	$(PYTHON) tools/make_environment.py $* $(@D)
 	@touch $@
 
 .venv/bin/pip .venv-bench/bin/pip:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import zlib
 
 import pytest
 
@@ -23,6 +24,8 @@ def private_kernel_cache(tmp_path_factory):
 def pytest_addoption(parser):
     text = "test the gpu transformer in place of the others, on this kind of card"
     parser.addoption("--gpu", choices=["emulated", "pycuda", "real"], help=text)
+    text = "run about one test in N, the same ones each time, and at least one of each file"
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help=text)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -33,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
         return chosen.get("transformer_factory") == "gpu" or item.get_closest_marker("gpu")
 
     items[:] = [item for item in items if bool(uses_card(item)) == bool(config.option.gpu)]
+    firsts = {item.path: item for item in reversed(items)}
+    items[:] = [
+        item
+        for item in items
+        if item is firsts[item.path] or zlib.crc32(item.nodeid.encode()) % config.option.one_in == 0
+    ]
 
 
 def pytest_configure(config):
