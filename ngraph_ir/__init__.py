@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.control.scan import scan
 from ngraph_ir.op_graph.control.while_loop import while_loop
 from ngraph_ir.op_graph.errors import (
     AxisError,
+    CheckError,
     DeviceError,
     GraphError,
     IncompatibleAxesError,
@@ -131,6 +132,7 @@ from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.transformers.debugging import debug_nans
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.signature import computation
+from ngraph_ir.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ngraph_ir import importers, nn, shaped, testing
@@ -175,6 +177,7 @@ __all__ = [
     "Axes",
     "Axis",
     "AxisError",
+    "CheckError",
     "DeviceError",
     "Drawing",
     "FlattenedAxis",

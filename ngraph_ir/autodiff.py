@@ -12,10 +12,12 @@ from ngraph_ir.op_graph.control.scope import enclosed_ops
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.identity import IDENTITY
-from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.identity import IDENTITY, Reread
+from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.operands import operand_as, valued
 from ngraph_ir.op_graph.ops.reductions import total
+from ngraph_ir.op_graph.ops.state import Assign
+from ngraph_ir.op_graph.statements import active_statements
 
 __all__ = ["deriv", "jvp"]
 
@@ -28,8 +30,36 @@ class BackwardPass:
         # Every gradient is computed from the seed, which orders `dependent` before it.
         seed = Op(IDENTITY, as_gradient_of(dependent, error), follows=dependent)
         self._gradients = Gradients([(dependent, seed)])
+        self._through_scratch = self._gradients_of_written_values()
+
+    def _gradients_of_written_values(self) -> Gradients | None:
+        """Of what is written to the temporaries that the dependent is computed from."""
+        reached = self._gradients.reached
+        scratch = {op for op in reached if op._storage_kind == "temporary"}
+        statements = active_statements.get()
+        ops = [*reached, *(statements.made() if statements else ())] if scratch else []
+        writes = [op for op in ops if isinstance(op._primitive, Assign | Reread)]
+        values = [
+            write.args[-1]
+            for write in writes
+            if write.args[0] in scratch
+            and dtypes.is_float(write.args[0].dtype)
+            and self._gradients.of(write.args[0]) is not None
+        ]
+        return Gradients([(x, zero_gradient(x)) for x in values]) if values else None
 
     def gradient(self, independent: Op) -> Op:
+        scratch = self._through_scratch
+        if (
+            scratch
+            and independent._storage_kind != "temporary"
+            and scratch.of(independent) is not None
+        ):
+            raise GraphError.at_source(
+                "cannot differentiate through a write to a temporary",
+                [independent],
+                "build the value with ng.put or ng.stack, or write ng.stop_gradient(value)",
+            )
         found = self._gradients.of(independent)
         if found is not None:
             return found
@@ -108,6 +138,13 @@ def deriv(
     if isinstance(independent, Op) or not isinstance(independent, Iterable):
         return _deriv(dependent, independent, error, **tags)
     return [_deriv(dependent, each, error, **tags) for each in independent]
+
+
+def is_absent(gradient: Op) -> bool:
+    """Whether this is the constant that `deriv` gives where nothing flows."""
+    while gradient._primitive is IDENTITY:
+        gradient = gradient.args[0]
+    return scalar_value(gradient) == 0
 
 
 @constructor

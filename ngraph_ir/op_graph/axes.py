@@ -40,6 +40,28 @@ class GeneratedName(str):
 
     __slots__ = ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_name, (type(self), str(self))
+
+
+def _unpickled_name(kind: type[GeneratedName], text: str) -> GeneratedName:
+    """Axes that this process makes later get other names."""
+    while next(_serials) < int(text.removeprefix("axis_")):
+        pass
+    return kind(text)
+
+
+class MadeUpName(GeneratedName):
+    """The name of an axis that the library made from a bare length, so that no user holds it."""
+
+    __slots__ = ()
+
+
+class DefaultName(str):
+    """An ordinary name, such as "F", that a layer gave to a bare length."""
+
+    __slots__ = ()
+
 
 class Axis:
     """A named dimension. Equality and hash use the name only; the length may be unset."""
@@ -92,6 +114,11 @@ class Axis:
     @property
     def is_flattened(self) -> bool:
         return False
+
+    @property
+    def _is_made_up(self) -> bool:
+        """Whether the library chose the name, which then says nothing of what the axis means."""
+        return isinstance(self.name, MadeUpName | DefaultName) or self.name.startswith("POS_")
 
     @property
     def _key(self) -> Hashable:
@@ -222,6 +249,10 @@ class FlattenedAxis(DerivedAxis):
     @property
     def is_flattened(self) -> bool:
         return True
+
+    @property
+    def _is_made_up(self) -> bool:
+        return any(axis._is_made_up for axis in self.axes)
 
     @property
     def _key(self) -> Hashable:
@@ -428,6 +459,11 @@ def make_axis(
 ) -> Axis:
     """A new axis, uniquely named by default. A length left unset is bound by each call."""
     return Axis(length, name, docstring)
+
+
+def made_up_axis(length: int | None = None) -> Axis:
+    """A new axis for a length that a user gave without one."""
+    return Axis(length, MadeUpName(f"axis_{next(_serials)}"))
 
 
 def make_axes(axes: AxesLike = ()) -> Axes:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.control.body import Body, Cotangents, Output, Parameter, Region
+from ngraph_ir.op_graph.gradient_masks import GradientMasks
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import as_seen_by
 from ngraph_ir.op_graph.ops.leaves import filled
@@ -33,7 +34,13 @@ class Gradients:
                 self._users.setdefault(arg, []).append((op, position))
         self._bypassed = {op.args[0] for op in self._stable_forms}
         self._gradients: dict[Op, Op | None] = {}
+        self._masks = GradientMasks()
         self._rules: dict[Op, tuple[list[Op], list[Op | None] | None]] = {}
+
+    @property
+    def reached(self) -> Collection[Op]:
+        """The ops that the seeds' ops are computed from."""
+        return self._users.keys()
 
     def of(self, independent: Op) -> Op | None:
         """The gradient, or None if nothing flows to `independent`."""
@@ -85,9 +92,10 @@ class Gradients:
             args = [as_seen_by(user, arg) for arg in user.args]
             self._rules[user] = args, user._primitive.vjps(user, args, dy)
         args, all_terms = self._rules[user]
-        if all_terms is None:
-            return user._primitive.vjp(user, args, dy, position)
-        return all_terms[position]
+        if all_terms is not None:
+            return all_terms[position]
+        term = user._primitive.vjp(user, args, dy, position)
+        return None if term is None else self._masks.guarded(user, args, position, dy, term)
 
 
 def _deriving(op: Op) -> Origin:

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypedDict
 from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.interception import intercepted
+from ngraph_ir.op_graph.matching import refuse_accidental_outer
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.origin import Origin, active_origin, current_origin
 
@@ -33,6 +34,18 @@ def require_keywords(function: str, given: Iterable[str], known: Collection[str]
 
 def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
     """Names the op that `build` returns, and tags every op that it makes on the way."""
+    return _constructor(build, broadcasts=False)
+
+
+def broadcasting_constructor(build: Callable[P, Op]) -> Callable[P, Op]:
+    """A `constructor` whose operands broadcast together. It refuses accidental outer products.
+
+    What the library composes within another op, a derivative or a pass is meant, and not checked.
+    """
+    return _constructor(build, broadcasts=True)
+
+
+def _constructor(build: Callable[P, Op], broadcasts: bool) -> Callable[P, Op]:
     code, public_name = build.__code__, build.__name__.lstrip("_")
     keywords = (*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], "name", "metadata")
 
@@ -43,6 +56,10 @@ def constructor(build: Callable[P, Op]) -> Callable[P, Op]:
         name, metadata = kwargs.pop("name", None), kwargs.pop("metadata", None)
         if name is None and metadata is None and active_origin.get() is not None:
             return build(*args, **kwargs)
+        if broadcasts and active_origin.get() is None:
+            operands = [x for x in (*args, *kwargs.values()) if isinstance(x, Op) and x.axes]
+            if len(operands) > 1:
+                refuse_accidental_outer(public_name, operands)
         outer, first_serial = current_origin(), next(serials)
         with Origin(outer.line, {**outer.metadata, **(metadata or {})}):
             op = build(*args, **kwargs)

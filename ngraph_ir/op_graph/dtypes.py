@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import reprlib
+import sys
 from functools import cache
 from numbers import Real
 from typing import Any, TypeAlias
@@ -27,6 +29,7 @@ NAMES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
     *("float16", "bfloat16", "float32", "float64"),
 )
+_MOST_DIMENSIONS = 64  # NumPy's limit
 _BRIEF = reprlib.Repr()
 _BRIEF.maxother = 100
 
@@ -100,8 +103,20 @@ def as_float(dtype: DType) -> DType:
 
 
 def as_number(dtype: DType) -> DType:
-    """The result type of arithmetic that has no meaning on truth values: they count as 0 and 1."""
-    return INT32 if dtype == BOOL else dtype
+    """The type of an operand in arithmetic, where truth values count as 0.0 and 1.0."""
+    return FLOAT32 if dtype == BOOL else dtype
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """The result type of a sum or a product of many numbers, which narrow integers cannot hold."""
+    return INT64 if is_integer(dtype) and dtype.itemsize < 4 else dtype
+
+
+def dot_dtype(dtype: DType) -> DType:
+    """The result type of a sum of products. One product of uint16 may already be beyond int32."""
+    if not is_integer(dtype) or dtype.itemsize >= 4:
+        return dtype
+    return named("uint32") if dtype == np.uint16 else INT32
 
 
 def widened(dtype: DType) -> DType:
@@ -130,6 +145,10 @@ def convert(values: Array, dtype: DType) -> Array:
 
 def as_array(value: object) -> Array:
     """The numbers in an array, a list, or anything with `__array__` or DLPack; not copied."""
+    if _is_masked(value):
+        raise ValueError(
+            "a masked array would lose its mask; say what the masked elements are with .filled()"
+        )
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value)
     array = np.asarray(value)
@@ -139,3 +158,18 @@ def as_array(value: object) -> Array:
     if array.dtype.kind not in "biuf" and not is_bfloat16(array.dtype):
         raise ValueError(f"expected real numbers, not {_BRIEF.repr(value)}")
     return array
+
+
+def _is_masked(value: object) -> bool:
+    if type(value) is np.ndarray or "numpy.ma" not in sys.modules:
+        return False
+    level = [value]
+    for _ in range(_MOST_DIMENSIONS):
+        kinds = set(map(type, level))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            return True
+        if kinds.isdisjoint((list, tuple)):
+            break
+        nested = {id(each): each for each in level if isinstance(each, list | tuple)}
+        level = list(itertools.chain.from_iterable(nested.values()))
+    return False

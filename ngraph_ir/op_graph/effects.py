@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.control.body import Output
 from ngraph_ir.op_graph.dtypes import BOOL
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
@@ -14,7 +15,8 @@ from ngraph_ir.op_graph.ops.identity import Print, PrintEach, Seen
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.logic import select
 from ngraph_ir.op_graph.ops.state import Assign, AssignWhere
-from ngraph_ir.op_graph.ordering import Version, WriteOrder
+from ngraph_ir.op_graph.ordering import Order, Version, WriteOrder
+from ngraph_ir.op_graph.program_order import ProgramOrder
 from ngraph_ir.op_graph.walk import post_order
 
 # What a value is looked up by. A tensor itself stands for its value from before any write.
@@ -32,11 +34,15 @@ class Printed(NamedTuple):
 class EffectResolver(ABC):
     """Copies the graph under `roots`, giving each read the version of the tensor that it sees."""
 
-    def __init__(self, roots: Sequence[Op]) -> None:
-        live = post_order(roots, lambda op: () if self._is_given(op) else op.args)
-        self._order = WriteOrder(
-            roots, set(live), lambda op: () if self._is_given(op) else op._predecessors()
-        )
+    def __init__(self, roots: Sequence[Op], first_serial: int | None = None) -> None:
+        """With `first_serial`, the ops from there on are in Python's order."""
+        self._order: Order
+        if first_serial is None:
+            self._order = WriteOrder(roots, self._is_given)
+            self._effects: list[Op] = []
+        else:
+            self._order = ProgramOrder(roots, first_serial, self._is_given)
+            self._effects = self._order.effects
         self._values: dict[Source, Op | None] = {}
         self.prints: list[Printed] = []
 
@@ -54,7 +60,8 @@ class EffectResolver(ABC):
 
     def _resolve(self, roots: Sequence[Op]) -> tuple[list[Op], dict[Op, Version]]:
         """The values of the roots that have one, and each written tensor's last version."""
-        self._build([op for op in roots if op._storage_kind is None])
+        self._build([op for op in self._effects if not isinstance(op._primitive, Assign)])
+        self._build([op for op in (*roots, *self._effects) if op._storage_kind is None])
         final: dict[Op, Version] = {}
         for tensor, writes in self._order.writes.items():
             if version := self._order.after(write for write in writes if write in self._values):
@@ -106,7 +113,8 @@ class EffectResolver(ABC):
             return assign.written(self._axes_of(tensor), *values)
         _, mask, output = version.write.args
         # The region has passed on the other elements as it read them, which usually still holds.
-        if version.previous is self._order.seen_by(output.args[0], tensor):
+        is_direct = isinstance(output._primitive, Output)
+        if is_direct and version.previous is self._order.seen_by(output.args[0], tensor):
             return values[0]
         return select(self._value(mask), *values)
 
@@ -120,3 +128,13 @@ class EffectResolver(ABC):
         value = self._values[source]
         assert value is not None
         return value
+
+
+def from_gradients(roots: Sequence[Op]) -> set[Op]:
+    """The ops that are computed from a derivative. A write among them is a training step."""
+    found: set[Op] = set()
+    for op in Op.ordered_ops(roots):
+        is_seed = op._follows is not None and not isinstance(op._primitive, Seen)
+        if is_seed or not found.isdisjoint(op.args):
+            found.add(op)
+    return found

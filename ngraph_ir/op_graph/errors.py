@@ -45,6 +45,10 @@ class OutOfRangeError(GraphError, IndexError):
     """An index lies outside its axis."""
 
 
+class CheckError(GraphError):
+    """A condition that the graph checks as it runs, such as an imported assertion, is false."""
+
+
 class DeviceError(GraphError):
     """A device is misspelt, absent or has failed, or operands are on different ones."""
 

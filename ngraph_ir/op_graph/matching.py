@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING
 
 from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, AxisPick, FlattenedAxis, make_axes
 from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.op_graph.errors import AxisError, IncompatibleAxesError, did_you_mean
+from ngraph_ir.op_graph.errors import (
+    AxisError,
+    IncompatibleAxesError,
+    UnmatchedAxesError,
+    did_you_mean,
+)
 
 if TYPE_CHECKING:
     from ngraph_ir.op_graph.op import Op
@@ -57,6 +62,25 @@ def joint_axes(action: str, operands: Sequence[Op]) -> Axes:
         else:
             axes = refine(axes, other, action, operands) | other
     return axes
+
+
+def refuse_accidental_outer(action: str, operands: Sequence[Op]) -> None:
+    """Two tensors may each lack an axis of the other's only if users named all those axes."""
+    widest, *others = sorted(operands, key=lambda x: -len(x.axes))
+    axes = widest.axes
+    for other in others:
+        if other.axes is axes or not (extra := other.axes - axes):
+            continue
+        missing = axes - other.axes
+        if made_up := [axis for axis in (*missing, *extra) if axis._is_made_up]:
+            raise UnmatchedAxesError.at_source(
+                f"cannot apply {action}: only one side has {missing} and only the other {extra}, "
+                f"which makes an outer product, and the name {made_up[0].name!r} was made up",
+                operands,
+                "name the axes, with ng.tensor(array, names), a layer's axes= or ng.cast_role; "
+                "or ask for the outer product with ng.broadcast",
+            )
+        axes |= extra
 
 
 def pick_axes(x: Op, picks: AxesPick, action: str, operands: Sequence[Op] = ()) -> Axes:

@@ -149,6 +149,16 @@ class Op:
             return f"<{head}>"
         return f"<{head} {self.dtype.name}{self.axes} shape={self.axes.lengths}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ngraph_ir.op_graph.copying import reduced
+
+        return reduced(self)
+
+    def __setstate__(self, state: Any) -> None:
+        from ngraph_ir.op_graph.copying import complete
+
+        complete(self, state)
+
     def __bool__(self) -> NoReturn:
         raise TypeError(
             f"{self!r} has no truth value until it is computed; "
@@ -217,6 +227,28 @@ class Op:
 
     def __rpow__(self, other: Operand) -> Op:
         return ops.transcendental.power(other, self)
+
+    def __and__(self, other: Op) -> Op:
+        ops.logic.require_bool("&", self, other)
+        return ops.logic.logical_and(self, other)
+
+    __rand__ = __and__
+
+    def __or__(self, other: Op) -> Op:
+        ops.logic.require_bool("|", self, other)
+        return ops.logic.logical_or(self, other)
+
+    __ror__ = __or__
+
+    def __xor__(self, other: Op) -> Op:
+        ops.logic.require_bool("^", self, other)
+        return ops.logic.not_equal(self, other)
+
+    __rxor__ = __xor__
+
+    def __invert__(self) -> Op:
+        ops.logic.require_bool("~", self)
+        return ops.logic.logical_not(self)
 
     def __lt__(self, other: Operand) -> Op:
         return ops.logic.less(self, other)

@@ -4,19 +4,24 @@ Each element of a `sequential` has a slot, and sets of slots are bit masks. An o
 slots by whose end it has appeared, and has *passed* the slots that end before it first appears,
 or before something that it is computed from does. A read sees a write if it has passed a slot
 that the write is inside. Outer sequentials have the higher bits, so they settle a disagreement.
+
+A *call* is a sequential with a value that lists writes, as layers and optimisers give. Where the
+slots say nothing, calls that write one tensor go by the order of their making, so none is lost.
 """
 
 from __future__ import annotations
 
 import bisect
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.state import Assign, Sequential
+from ngraph_ir.op_graph.ops.state import Assign, DoAll, Sequential
 from ngraph_ir.op_graph.walk import post_order
 
 # The masks take memory in proportion to slots times ops.
@@ -31,38 +36,21 @@ class Version:
     previous: Version | None
 
 
-class WriteOrder:
-    """`live` holds the ops that are computed; the others are only ordered before a derivative."""
+class Order(ABC):
+    """`writes` has each tensor's writes, in the order in which they land.
 
-    def __init__(
-        self, roots: Sequence[Op], live: Container[Op], predecessors: Callable[[Op], Sequence[Op]]
-    ) -> None:
-        self._live = live
-        self._predecessors = predecessors
-        self._inside: defaultdict[Op, int] = defaultdict(int)
-        self._passed: defaultdict[Op, int] = defaultdict(int)
-        self._uncomputed_slots = 0
+    `is_given` tells the ops that are computed elsewhere.
+    """
+
+    def __init__(self, is_given: Callable[[Op], bool]) -> None:
+        self._is_given = is_given
+        self.writes: dict[Op, list[Op]] = {}
         self._versions: dict[tuple[Op, Version | None], Version] = {}
         self._chains: dict[Op, list[Version | None]] = {}
-        self.writes: dict[Op, list[Op]] = {}
-        ops = post_order(roots, predecessors)
-        for op in ops:
-            if isinstance(op._primitive, Assign):
-                self.writes.setdefault(op.args[0], []).append(op)
-        if self.writes:
-            self._place(ops, self._number_slots(ops))
-        for tensor, writes in self.writes.items():
-            self._arrange(tensor, writes)
 
+    @abstractmethod
     def seen_by(self, reader: Op, tensor: Op) -> Version | None:
         """The version that `reader` gets; None for the one from before the call."""
-        if tensor not in self.writes or not self._passed[reader]:
-            return None
-        writes = self.writes[tensor]
-        if tensor in self._chains:
-            count = bisect.bisect(writes, False, key=lambda write: not self._sees(reader, write))
-            return self._chains[tensor][count]
-        return self.after(write for write in writes if self._sees(reader, write))
 
     def after(self, writes: Iterable[Op], version: Version | None = None) -> Version | None:
         for write in writes:
@@ -71,11 +59,78 @@ class WriteOrder:
             version = self._versions.setdefault((write, previous), Version(write, previous))
         return version
 
+    def _predecessors(self, op: Op) -> Sequence[Op]:
+        return () if self._is_given(op) else op._predecessors()
+
+    def _chain(self, tensor: Op) -> None:
+        """Notes the version after each number of the tensor's writes."""
+        chain = self._chains[tensor] = [None]
+        for write in self.writes[tensor]:
+            chain.append(self.after([write], chain[-1]))
+
+
+class WriteOrder(Order):
+    """The order that the graph itself gives."""
+
+    def __init__(self, roots: Sequence[Op], is_given: Callable[[Op], bool]) -> None:
+        super().__init__(is_given)
+        # The ops that are computed. The others are only ordered before a derivative.
+        self._live = set(post_order(roots, lambda op: () if is_given(op) else op.args))
+        self._inside: defaultdict[Op, int] = defaultdict(int)
+        self._passed: defaultdict[Op, int] = defaultdict(int)
+        self._uncomputed_slots = 0
+        self._calls: dict[Op, Op] = {}
+        self._last_calls: dict[Op, int] = {}
+        self._under_calls: set[Op] = set()
+        ops = post_order(roots, self._predecessors)
+        for op in ops:
+            if isinstance(op._primitive, Assign):
+                self.writes.setdefault(op.args[0], []).append(op)
+        if self.writes:
+            self._place(ops, self._number_slots(ops))
+            self._find_calls(ops)
+        for tensor, writes in self.writes.items():
+            self._arrange(tensor, writes)
+
+    def seen_by(self, reader: Op, tensor: Op) -> Version | None:
+        if tensor not in self.writes or not (self._passed[reader] or tensor in self._last_calls):
+            return None
+        writes = self.writes[tensor]
+        if tensor in self._chains:
+            count = bisect.bisect(writes, False, key=lambda write: not self._sees(reader, write))
+            return self._chains[tensor][count]
+        return self.after(write for write in writes if self._sees(reader, write))
+
     def _sees(self, reader: Op, write: Op) -> bool:
         evidence = self._inside[write] & self._passed[reader]
         if write not in self._live:
             evidence &= self._uncomputed_slots
-        return evidence > self._inside[reader] & self._passed[write]
+        contrary = self._inside[reader] & self._passed[write]
+        if evidence or contrary or write not in self._calls or reader not in self._under_calls:
+            return evidence > contrary
+        return self._calls[write]._serial < reader._serial < self._last_calls.get(write.args[0], 0)
+
+    def _find_calls(self, ops: list[Op]) -> None:
+        """Each write's call, and the serial of the last call of each tensor that has several."""
+        calls = [op for op in ops if isinstance(op._primitive, Sequential) and op in self._live]
+        calls = [op for op in calls if op._primitive.has_value and not self._is_given(op)]
+        listed: set[Op] = set()
+
+        def grouped(op: Op) -> Sequence[Op]:
+            return op.args if isinstance(op._primitive, DoAll) and op not in listed else ()
+
+        firsts: dict[Op, Op] = {}
+        for call in sorted(calls, key=attrgetter("_serial")):
+            members = post_order(call.args, grouped)
+            for op in members:
+                # An imported loop may be built more than once, with the same writes in each.
+                if type(op._primitive) is Assign and op not in listed:
+                    self._calls[op] = call
+                    if firsts.setdefault(op.args[0], call) is not call:
+                        self._last_calls[op.args[0]] = call._serial
+            listed.update(members)
+        if self._last_calls:
+            self._under_calls = set(post_order(self._calls.values(), self._predecessors))
 
     def _number_slots(self, ops: list[Op]) -> dict[Op, int]:
         """The first slot of each sequential that has a write under it."""
@@ -122,18 +177,20 @@ class WriteOrder:
     def _arrange(self, tensor: Op, writes: list[Op]) -> None:
         """Put the writes in landing order. If each follows the last, reads can bisect them."""
         inside, passed = self._inside, self._passed
-        if all(write in self._live for write in writes) and all(
-            self._sees(b, a) and not inside[b] & ~inside[a] and not passed[a] & ~passed[b]
-            for a, b in pairwise(writes)
-        ):
-            chain: list[Version | None] = [None]
-            for write in writes:
-                chain.append(self.after([write], chain[-1]))
-            self._chains[tensor] = chain
+        has_calls = tensor in self._last_calls
+
+        def is_next(a: Op, b: Op) -> bool:
+            if has_calls and b in self._calls and (a not in self._calls or a._serial > b._serial):
+                return False
+            return self._sees(b, a) and not inside[b] & ~inside[a] and not passed[a] & ~passed[b]
+
+        if self._live.issuperset(writes) and all(is_next(a, b) for a, b in pairwise(writes)):
+            self._chain(tensor)
             return
         listed = list(writes)
         writes[:] = post_order(
-            listed, lambda b: [a for a in listed if self._sees(b, a)] if passed[b] else ()
+            listed,
+            lambda b: [a for a in listed if self._sees(b, a)] if passed[b] or has_calls else (),
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis, FlattenedAxis
 from ngraph_ir.op_graph.errors import IncompatibleAxesError
+from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.operands import converted, operand_as
 from ngraph_ir.op_graph.ops.views import broadcast_to
@@ -81,6 +82,7 @@ def rebuilt_as(op: Op, primitive: Primitive, args: Sequence[Op]) -> Op:
     return copy
 
 
+@intercepted
 def substitute(results: Results, replacements: Mapping[Op, Operand]) -> Results:
     """Rebuild `results` (an op, or nested lists, tuples and dicts of ops) with some ops replaced.
 

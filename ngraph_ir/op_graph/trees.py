@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
-import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.errors import GraphError
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ Structure: TypeAlias = "PyTreeSpec"
 
 _NAMESPACE = "ngraph_ir"
 _settings = ExitStack()
-_registering = threading.Lock()
 _seen_types: set[type] = set()
 
 
@@ -31,11 +30,12 @@ class TreeError(GraphError, TypeError):
 
 @cache
 def _optree() -> ModuleType:
-    import optree
+    with no_fork:
+        import optree
 
-    # Dicts keep their order, so that code which iterates over one sees what the caller built.
-    _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
-    atexit.register(_settings.close)
+        # Dicts keep their order, so that code which iterates over one sees what the caller built.
+        _settings.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
+        atexit.register(_settings.close)
     return optree
 
 
@@ -45,7 +45,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
         leaves, structure = _optree().tree_flatten(tree, namespace=_NAMESPACE)
         if _seen_types.issuperset(map(type, leaves)):
             return leaves, structure
-        with _registering:
+        with no_fork:
             for kind in set(map(type, leaves)) - _seen_types:
                 if dataclasses.is_dataclass(kind) and not hasattr(kind, "_is_tree_leaf"):
                     _register(kind)

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ngraph_ir.autodiff import deriv
-from ngraph_ir.op_graph.dtypes import Array, as_array, as_float, convert
+from ngraph_ir.op_graph.dtypes import Array, as_float
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import placeholder
+from ngraph_ir.op_graph.user_data import convert_exactly
 from ngraph_ir.testing.comparison import assert_allclose
 from ngraph_ir.testing.finite_differences import numeric_derivative
 from ngraph_ir.transformers import Computation, Transformer, make_transformer
@@ -76,7 +77,7 @@ class ExecutorFactory:
 
 
 def _point(px: Op, x: Any) -> Array:
-    point = convert(as_array(x), px.dtype)
+    point = convert_exactly(x, px.dtype)
     return point if point.ndim else np.broadcast_to(point, px.axes._extents)
 
 

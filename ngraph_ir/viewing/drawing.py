@@ -9,6 +9,7 @@ from typing import Any
 
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.saving.atomic import replacing
+from ngraph_ir.saving.paths import expanded, require_suffix, suffix
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.profiling import Profile
 from ngraph_ir.transformers.signature import Signature
@@ -17,7 +18,7 @@ from ngraph_ir.viewing.diagram import Diagram
 from ngraph_ir.viewing.page import page
 from ngraph_ir.viewing.picture import picture
 
-_SUFFIXES = (".html", ".svg", ".png", ".pdf", ".dot")
+SUFFIXES = (".html", ".svg", ".png", ".pdf", ".dot")
 _MAX_INLINE_NODES = 100
 
 
@@ -29,11 +30,11 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The suffix chooses: .html for the interactive page, or .svg, .png, .pdf or .dot."""
-        suffix = Path(path).suffix.lower()
-        if suffix not in _SUFFIXES:
-            raise ValueError(f"cannot write {path}: its suffix is none of {', '.join(_SUFFIXES)}")
-        content = self._page().encode() if suffix == ".html" else picture(self._diagram, suffix[1:])
-        with replacing(os.fspath(path)) as partial:
+        path = expanded(path)
+        require_suffix(path, *SUFFIXES)
+        kind = suffix(path)[1:]
+        content = self._page().encode() if kind == "html" else picture(self._diagram, kind)
+        with replacing(path) as partial:
             Path(partial).write_bytes(content)
 
     def _page(self) -> str:

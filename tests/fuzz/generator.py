@@ -33,6 +33,7 @@ FAMILIES = {
         3, [2, 6, 24, 65, 96, 200, 257, 515, 1100, 40_001], (1, 4), 300_000, moves.HEAVY
     ),
 }
+_REFUSED_ON_PURPOSE = ("cannot differentiate through a write", "this training step would never")
 _DTYPES = ["float32"] * 12 + ["float64"] * 5 + ["int32"] * 2 + FLOATS + INTEGERS + ["bool"]
 
 
@@ -113,7 +114,11 @@ class Writer:
 
     def let(self, expression, lines=None):
         name = self._name()
-        self._built.run([f"{name} = {expression}"])
+        try:
+            self._built.run([f"{name} = {expression}"])
+        except ng.GraphError as error:
+            self.require(not str(error).startswith(_REFUSED_ON_PURPOSE))
+            raise
         op = self._built.names[name]
         self.require(not isinstance(op, ng.Op) or op.axes.size <= self.family.max_size)
         (self._lines if lines is None else lines).append(f"{name} = {expression}")

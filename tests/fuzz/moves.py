@@ -355,7 +355,9 @@ def cond(g, x):
 
 def while_loop(g, x):
     body = g.function(_typed(x), lambda given: _next(g, given))
-    return f"ng.while_loop(lambda x: ng.max(x, out_axes=()) > 0.3, {body}, {x}, max_trips=3)"
+    goes_on = "lambda s: ng.logical_and(ng.max(s[0], out_axes=()) > 0.3, s[1] < 3)"
+    advance = f"lambda s: (({body})(s[0]), s[1] + 1)"
+    return f"ng.while_loop({goes_on}, {advance}, ({x}, 0), max_trips=3)[0]"
 
 
 def checkpoint(g, x):

@@ -19,7 +19,17 @@ def same(dtype):
 
 
 def number(dtype):
-    return np.dtype(np.int32) if dtype.kind == "b" else dtype
+    return np.dtype(np.float32) if dtype.kind == "b" else dtype
+
+
+def summed(dtype):
+    return np.dtype(np.int64) if dtype in INTEGERS and dtype.itemsize < 4 else number(dtype)
+
+
+def dotted(dtype):
+    if dtype in INTEGERS and dtype.itemsize < 4:
+        return np.dtype(np.uint32 if dtype == np.uint16 else np.int32)
+    return number(dtype)
 
 
 def floating(dtype):

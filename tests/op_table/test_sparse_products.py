@@ -7,7 +7,7 @@ import scipy.sparse
 import ngraph_ir as ng
 
 from .harness import LONG, ODD
-from .record import DTYPES, number
+from .record import DTYPES, dotted
 from .test_values import EDGE_LENGTHS, MORE_LENGTHS
 
 # The sparse operand's axes, the dense one's and the result's.
@@ -29,7 +29,7 @@ def check(transformer, rng, formula, lengths, dtype):
     actual = transformer.computation(results, s, x)(scipy.sparse.csr_array(matrix), array)
     product = np.einsum(formula, matrix, array)
     backward = np.einsum("{0},{2}->{1}".format(*layouts), matrix, error)
-    assert y.dtype == number(np.dtype(dtype))
+    assert y.dtype == dotted(np.dtype(dtype))
     for got, wanted in zip(actual, [product, backward, product], strict=True):
         np.testing.assert_array_equal(got, wanted.astype(got.dtype), strict=True)
 

@@ -143,6 +143,8 @@ class Carry:
     def _widened(self, position: int, new: Op) -> Op:
         old, leaf = self.initial[position], self.tree.leaves[position]
         dtype = dtypes.promote(old.dtype, new.dtype)
+        if not is_number(leaf) and old.dtype == dtypes.BOOL:
+            return converted(old, dtype)  # A predicate turns into numbers in arithmetic.
         if not is_number(leaf) or (dtype == old.dtype and new.axes.is_sub_set(old.axes)):
             return old
         return _filled(leaf, dtype, new.axes | old.axes)
@@ -156,7 +158,7 @@ class Carry:
                 "give the initial value these axes with ng.broadcast, or ng.rename them back",
             )
         refine(old.axes, new.axes, f"pass {path} to the next trip", [old, new])
-        if is_number(self.tree.leaves[position]):
+        if is_number(self.tree.leaves[position]) or new.dtype == dtypes.BOOL:
             new = converted(new, old.dtype)
         elif new.dtype != old.dtype:
             raise GraphError.at_source(

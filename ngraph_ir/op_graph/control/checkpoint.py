@@ -9,12 +9,16 @@ from typing import Any, Unpack
 
 from ngraph_ir.op_graph.backward import pullback
 from ngraph_ir.op_graph.constructor import Tags
-from ngraph_ir.op_graph.control.body import Body, Region, outputs, outputs_for
+from ngraph_ir.op_graph.control.body import Body, Region, outputs
 from ngraph_ir.op_graph.control.carries import Tree, named, tagging
 from ngraph_ir.op_graph.control.scope import Scope
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.indexing import Scatter
+from ngraph_ir.op_graph.ops.leaves import scalar_value
+from ngraph_ir.op_graph.ops.slicing import Update
+from ngraph_ir.op_graph.rebuild import rebuilt
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +33,24 @@ class Checkpoint(Region):
 
     def pull_back(self, op: Op, args: Sequence[Op], dys: dict[int, Op]) -> list[Op | None]:
         parameters, gradients = pullback(self.body, list(dys))
-        body = Body(parameters, tuple(dx for dx in gradients if dx is not None))
-        return outputs_for(Op(Checkpoint(body, recomputes=True), *args, *dys.values()), gradients)
+        parts = [() if dx is None else dx.args[1:] if _is_sparse(dx) else (dx,) for dx in gradients]
+        body = Body(parameters, tuple(op for each in parts for op in each))
+        region = Op(Checkpoint(body, recomputes=True), *args, *dys.values())
+        made = iter(outputs(region, range(len(body.results))))
+        return [
+            None if dx is None else _assembled(dx, [next(made) for _ in each])
+            for dx, each in zip(gradients, parts, strict=True)
+        ]
+
+
+def _is_sparse(gradient: Op) -> bool:
+    """Whether it is that of one slice or look-up. Only its part then leaves the body."""
+    is_change = isinstance(gradient._primitive, Update | Scatter)
+    return is_change and scalar_value(gradient.args[0]) == 0
+
+
+def _assembled(gradient: Op, parts: Sequence[Op]) -> Op:
+    return rebuilt(gradient, [gradient.args[0], *parts]) if _is_sparse(gradient) else parts[0]
 
 
 def checkpoint(function: Callable[..., Any], *args: Any, **tags: Unpack[Tags]) -> Any:

@@ -76,7 +76,10 @@ def cond(
     origin = tagging(cond, tags)
     chosen = as_predicate(pred, "the predicate of cond")
     scope = Scope()
-    returned = [true_fn(*operands), false_fn(*operands)]
+    returned = []
+    for function in (true_fn, false_fn):
+        returned.append(function(*operands))
+        scope.end_body()
     with origin:
         if any(isinstance(x, Op) and not x._primitive.has_value for x in returned):
             returned = [doall([]) if x is None else x for x in returned]

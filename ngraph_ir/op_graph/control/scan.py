@@ -24,7 +24,8 @@ from ngraph_ir.op_graph.control.body import (
     with_nested,
 )
 from ngraph_ir.op_graph.control.carries import Carry, Tree, named, tagging
-from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.op_graph.control.cond import Cond
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, Array
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import meet, pick_axis, refine
@@ -34,6 +35,7 @@ from ngraph_ir.op_graph.ops.leaves import Iota
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, with_names
 from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.summing import SHORT_SUM, other_terms, total_dtype
 from ngraph_ir.op_graph.walk import post_order
 
 
@@ -81,7 +83,8 @@ class Scan(Region):
         given, results = list(values), list(values[: self.carries])
         for position, result in enumerate(self.body.results[self.carries :], self.carries):
             leading = (length,) if position in stacks else ()
-            results.append(np.zeros(leading + result.axes._extents, result.dtype))
+            dtype = result.dtype if leading else total_dtype(result.dtype, length)
+            results.append(np.zeros(leading + result.axes._extents, dtype))
         for trip in range(length)[:: -1 if self.reverse else 1]:
             for i in self.sequence_positions:
                 given[i] = np.moveaxis(values[i], op.args[i].axes.index(self.axis), 0)[trip, ...]
@@ -92,6 +95,8 @@ class Scan(Region):
                     results[position][trip] = value
                 else:
                     results[position] += value
+        for position in range(stacks.stop, len(results)):
+            results[position] = results[position].astype(self.body.results[position].dtype)
         return results
 
     def keeping(self, parameters: Sequence[int], results: Sequence[int]) -> Self:
@@ -115,15 +120,21 @@ class Scan(Region):
                 is_stacked = position in self.stack_positions
                 stand_in = backward.sequence(dy) if is_stacked else backward.share(dy)
                 seeds.append((body.results[position], stand_in))
-        carried = {k: gradient_parameter(body.parameters[k]) for k in dys if k < self.carries}
+        # The gradient of a carry that never changes is a sum over the trips, as a weight's is.
+        changing = [
+            k for k in range(self.carries) if _source(body.results[k]) is not body.parameters[k]
+        ]
+        carried = {k: gradient_parameter(body.parameters[k]) for k in dys if k in changing}
         # A carry with no gradient stays out: zeros would turn infinite partials into NaN.
         while True:
             gradients = Gradients([*seeds, *((body.results[k], p) for k, p in carried.items())])
             found = [gradients.of(parameter) for parameter in body.parameters]
-            reached = [k for k in range(self.carries) if found[k] is not None and k not in carried]
+            reached = [k for k in changing if found[k] is not None and k not in carried]
             if not reached:
                 break
             carried |= {k: gradient_parameter(body.parameters[k]) for k in reached}
+        # If there is a trip, and it passes nothing back to a carry, then nothing reaches its start.
+        cut_off = [k for k in carried if found[k] is None and self.axis.length]
         for k, stand_in in carried.items():
             found[k] = zero_gradient(stand_in) if found[k] is None else found[k]
         flowing = {position: dx for position, dx in enumerate(found) if dx is not None}
@@ -132,15 +143,47 @@ class Scan(Region):
         for k, stand_in in carried.items():
             start = dys[k] if k in dys else zero_gradient(stand_in)
             backward.carries[stand_in] = Thread(start, results.pop(k))
+        if self.axis.length is None or self.axis.length > SHORT_SUM:
+            for stand_in in carried.values():
+                _widen_if_a_total(backward, stand_in)
         for position, dx in results.items():
             if position in self.sequence_positions:
                 backward.stacked.append(dx)
             else:
                 backward.summed.append(converted(dx, dtypes.widened(dx.dtype)))
         made = backward.build()
-        picked = [*made.finals(), *map(made.stack, backward.stacked), *made.sums()]
-        by_position = dict(zip([*carried, *results], picked, strict=True))
-        return [by_position.get(position) for position in range(len(args))]
+        stacks, sums = map(made.stack, backward.stacked), iter(made.sums())
+        by_position = dict(zip(carried, made.finals(), strict=False))
+        by_position |= {k: next(stacks if k in self.sequence_positions else sums) for k in results}
+        for k, dy in dys.items():
+            if k < self.carries and k not in changing:
+                by_position[k] = by_position[k] + dy if k in by_position else dy
+        return [None if k in cut_off else by_position.get(k) for k in range(len(args))]
+
+
+def _widen_if_a_total(loop: Loop, carry: Op) -> None:
+    """A float32 carry that is only added to follows a float64 total, which becomes a last carry."""
+    start, following = loop.carries[carry]
+    if carry.dtype == FLOAT32 and (terms := other_terms(following, carry)):
+        total = Op(Parameter(carry.axes, FLOAT64))
+        grown = total + converted(sum(terms[1:], terms[0]), FLOAT64)
+        loop.carries[total] = Thread(converted(start, FLOAT64), grown)
+        loop.carries[carry] = Thread(start, converted(grown, FLOAT32))
+
+
+def _source(op: Op) -> Op:
+    """What `op` is only a copy of, whichever branches are taken."""
+    primitive = op._primitive
+    if type(primitive) is Identity:
+        return _source(op.args[0])
+    if isinstance(primitive, Output) and isinstance(cond := op.args[0]._primitive, Cond):
+        sources = []
+        for body in cond.bodies.values():
+            given = dict(zip(body.parameters, op.args[0].args[1:], strict=True))
+            sources.append(given.get(_source(body.results[primitive.position])))
+        if sources[0] is not None and sources[0] is sources[1]:
+            return _source(sources[0])
+    return op
 
 
 def require_steady(body: Body, carries: int) -> None:

@@ -14,20 +14,19 @@ from typing import NamedTuple
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.body import Output, Parameter, escaped, parameter_like
 from ngraph_ir.op_graph.dtypes import BOOL
-from ngraph_ir.op_graph.effects import EffectResolver, Source
+from ngraph_ir.op_graph.effects import EffectResolver, Source, from_gradients
+from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.ops.identity import Print, PrintEach, Reread, Seen
 from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.logic import OR
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, element_of
 from ngraph_ir.op_graph.ops.sparse import Addresses
-from ngraph_ir.op_graph.ops.state import Assign, AssignWhere, Sequential, doall
+from ngraph_ir.op_graph.ops.state import Assign, AssignWhere, DoAll, Sequential, doall
 from ngraph_ir.op_graph.ordering import Version
 from ngraph_ir.op_graph.rebuild import rebuilt
-
-# Writes that a body has taken over. Nothing depends on them, and yet they are not left out.
-enclosed_writes: weakref.WeakSet[Op] = weakref.WeakSet()
-
+from ngraph_ir.op_graph.statements import Statements, active_statements, enclosed_writes
+from ngraph_ir.op_graph.walk import post_order
 
 # Ops that a body has a copy of. No gradient flows through the originals.
 enclosed_ops: weakref.WeakSet[Op] = weakref.WeakSet()
@@ -58,9 +57,20 @@ class Scope:
         self._stand_ins: dict[Op, Op] = {}
         self._threads: dict[Op, tuple[Op, Op]] = {}
         self._prefixes: list[str | None] = []
+        self._statements = active_statements.get() or Statements(is_ordered=False)
+        self._bodies: list[list[Op]] = []
+        if trip is not None:
+            # A loop may call its function again, with wider carries. Only the last call counts.
+            self._statements.take(since=trip._serial)
+
+    def end_body(self) -> None:
+        """What Python has made so far is the next body to be closed. By default all of it is."""
+        self._bodies.append(self._statements.take(since=self._first_serial))
 
     def close(self, parameters: Sequence[Op], roots: Sequence[Op]) -> Closed:
-        closer = _Closer(self, parameters, roots)
+        if not self._bodies:
+            self.end_body()
+        closer = _Closer(self, parameters, roots, self._bodies.pop(0))
         self._prefixes += [each.prefix for each in closer.prints]
         return closer.closed
 
@@ -118,11 +128,24 @@ class Scope:
 
 
 class _Closer(EffectResolver):
-    def __init__(self, scope: Scope, parameters: Sequence[Op], roots: Sequence[Op]) -> None:
+    def __init__(
+        self, scope: Scope, parameters: Sequence[Op], roots: Sequence[Op], made: Sequence[Op]
+    ) -> None:
+        """`made` is all that the function built, whether or not `roots` depend on it."""
         self._scope = scope
         self._parameters = set(parameters)
         self._masks: dict[Version, Op] = {}
-        super().__init__(roots)
+        self._recomputed: set[Op] = set()
+        statements = scope._statements
+        made = [op for op in made if op not in enclosed_writes]
+        if statements.is_ordered:
+            roots = statements.outside.current(roots)
+            everything = [*made, *roots]
+            self._recomputed = statements.outside.changed_by(self._reached(everything))
+            super().__init__(everything, scope._first_serial)
+        else:
+            self._refuse_dropped(made, roots)
+            super().__init__(roots)
         values, final = self._resolve(roots)
         self._build(list(final.values()))
         after: dict[Op, Op] = {}
@@ -133,7 +156,25 @@ class _Closer(EffectResolver):
         self.closed = Closed(values, after, printed)
 
     def _is_given(self, op: Op) -> bool:
-        return op not in self._parameters and self._scope.is_outside(op)
+        is_inside = op in self._parameters or op in self._recomputed
+        return not is_inside and self._scope.is_outside(op)
+
+    def _reached(self, roots: Sequence[Op]) -> list[Op]:
+        return post_order(roots, lambda op: () if self._is_given(op) else op._predecessors())
+
+    def _refuse_dropped(self, made: Sequence[Op], roots: Sequence[Op]) -> None:
+        writes = [op for op in made if isinstance(op._primitive, Assign | DoAll)]
+        kept = set(self._reached(roots)) if writes else set()
+        dropped = [op for op in self._reached(writes) if op not in kept]
+        steps = from_gradients(dropped) if dropped else set()
+        for op in dropped:
+            if isinstance(op._primitive, Assign) and op.args[0].is_trainable and op in steps:
+                raise GraphError.at_source(
+                    "this training step would never happen: the function of a loop, a branch or "
+                    "a checkpoint makes it, but returns nothing that depends on it",
+                    [op, op.args[0]],
+                    "return it, as in ng.sequential([step, result]), or build under ng.jit",
+                )
 
     def _axes_of(self, tensor: Op) -> Axes:
         return tensor.axes
@@ -145,9 +186,10 @@ class _Closer(EffectResolver):
             return op
         if op in self._order.writes:
             return Op(Reread(), scope.capture(op), scope.thread(op)[0])
-        if op._storage_kind is not None or scope.is_outside(op):
+        if op._storage_kind is not None or self._is_given(op):
             return scope.capture(op)
-        enclosed_ops.add(op)
+        if op not in self._recomputed:
+            enclosed_ops.add(op)
         if isinstance(primitive, Parameter):
             raise escaped(op)
         if not primitive.has_value:

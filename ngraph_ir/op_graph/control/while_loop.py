@@ -20,8 +20,9 @@ from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.leaves import filled
-from ngraph_ir.op_graph.ops.logic import AND, LESS
+from ngraph_ir.op_graph.ops.logic import AND, LESS, NOT
 from ngraph_ir.op_graph.ops.state import sequential
 
 
@@ -29,7 +30,7 @@ from ngraph_ir.op_graph.ops.state import sequential
 class While(Region):
     """Of (initial carries, values that every trip shares). The first carry says whether to go on.
 
-    The body itself clears it after `max_trips`.
+    The body itself clears it after `max_trips`. The error for that is an op on the outputs.
     """
 
     body: Body
@@ -86,6 +87,14 @@ def _bounded(advance: Callable[[list[Any]], list[Any]], start: list[Any], trips:
     return scan(step, start, None, Axis(trips))[0]
 
 
+def _unless_cut_off(values: Sequence[Op], still_holds: Op, bound: int) -> list[Op]:
+    problem = (
+        f"the condition of this while_loop still holds after max_trips={bound} trips; "
+        "raise max_trips, or count the trips in the carry and stop by the condition"
+    )
+    return [required(x, NOT(still_holds), problem) for x in values]
+
+
 @intercepted
 def while_loop(
     cond_fn: Callable[[Any], Any],
@@ -96,8 +105,8 @@ def while_loop(
 ) -> Any:
     """Runs `carry = body_fn(carry)` while the scalar `cond_fn(carry)` is not zero.
 
-    `init` is an op, or nested tuples, lists and dicts of them. With `max_trips` the loop stops
-    after that many trips at the latest, and can be differentiated.
+    `init` is an op, or nested tuples, lists and dicts of them. With `max_trips` the loop can be
+    differentiated, and a call raises `CheckError` if the condition still holds after that many.
     """
     origin = tagging(while_loop, tags)
     bound = None if max_trips is None else operator.index(max_trips)
@@ -112,20 +121,32 @@ def while_loop(
         return [sequential([*Tree(carried, "carry").ops(), goes_on]), carried]
 
     again, _ = tested(carry.tree.holding(following))
+    scope.end_body()
     first, start = tested(carry.tree.holding(carry.initial))
     with origin:
+        # The loop's own carries: whether to go on, the trip, and under a bound the bare condition.
+        own, starts, nexts = (
+            [parameter_like(first), trip],
+            [first, filled(0, INT64)],
+            [again, trip + 1],
+        )
         if bound is not None:
-            again = AND(again, LESS(trip + 1, bound))
-            first = AND(first, LESS(filled(0, INT64), bound))
-        closed = scope.close([trip, *parameters], [again, trip + 1, *following])
+            own.append(parameter_like(first))
+            starts = [AND(first, LESS(starts[1], bound)), starts[1], first]
+            nexts = [AND(again, LESS(nexts[1], bound)), nexts[1], again]
+        closed = scope.close([trip, *parameters], [*nexts, *following])
         if closed.printed:
             if bound is None:
                 raise _unbounded("print inside", "printing comes after the call, and", "")
-            _, final = _bounded(lambda state: tested(body_fn(state[1])), [first, start], bound)
-            return carry.tree.holding(named(Tree(final, "carry").leaves, tags))
-        carried = (parameter_like(first), trip, *parameters, *scope.threaded)
-        body = Body((*carried, *scope.captured), (*closed.values, *scope.threads_after(closed)))
-        args = [first, filled(0, INT64), *carry.initial, *scope.threaded.values()]
-        region = Op(While(body, len(carried), bound), *args, *scope.captured.values())
-        results = scope.with_effects(following, outputs(region, range(2, len(carried))))
+            cut, final = _bounded(lambda state: tested(body_fn(state[1])), [first, start], bound)
+            results = _unless_cut_off(Tree(final, "carry").ops(), cut, bound)
+        else:
+            carried = (*own, *parameters, *scope.threaded)
+            body = Body((*carried, *scope.captured), (*closed.values, *scope.threads_after(closed)))
+            args = [*starts, *carry.initial, *scope.threaded.values(), *scope.captured.values()]
+            finals = outputs(Op(While(body, len(carried), bound), *args), range(len(carried)))
+            results = finals[len(own) :]
+            if bound is not None:
+                results = _unless_cut_off(results, finals[2], bound)
+            results = scope.with_effects(following, results)
     return carry.tree.holding(named(results, tags))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ngraph_ir.op_graph.ops import leaves as leaves
     from ngraph_ir.op_graph.ops import logic as logic
     from ngraph_ir.op_graph.ops import operands as operands
+    from ngraph_ir.op_graph.ops import positions as positions
     from ngraph_ir.op_graph.ops import reductions as reductions
     from ngraph_ir.op_graph.ops import slicing as slicing
     from ngraph_ir.op_graph.ops import softmax as softmax

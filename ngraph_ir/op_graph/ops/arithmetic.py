@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.constructor import Tags, broadcasting_constructor, constructor
 from ngraph_ir.op_graph.dtypes import as_float, as_number, is_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
@@ -50,6 +50,7 @@ MAXIMUM = Elementwise(
         lambda dy, out, x, y: _if_winner(GREATER(x, y), dy, x, y),
         lambda dy, out, x, y: _if_winner(GREATER(y, x), dy, x, y),
     ),
+    keeps_bool=True,
 )
 MINIMUM = Elementwise(
     "minimum",
@@ -58,6 +59,7 @@ MINIMUM = Elementwise(
         lambda dy, out, x, y: _if_winner(LESS(x, y), dy, x, y),
         lambda dy, out, x, y: _if_winner(LESS(y, x), dy, x, y),
     ),
+    keeps_bool=True,
 )
 NEGATIVE = Elementwise("negative", np.negative, (lambda dy, out, x: -dy,), as_number)
 ABSOLUTE = Elementwise("absolute", np.absolute, (lambda dy, out, x: dy * SIGN(x),))
@@ -85,49 +87,49 @@ CEIL = _Rounding("ceil", np.ceil)
 ROUND = _Rounding("round", np.rint)
 
 
-@constructor
+@broadcasting_constructor
 def add(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x + y`."""
     return ADD(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def subtract(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x - y`."""
     return SUBTRACT(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def multiply(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x * y`."""
     return MULTIPLY(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def divide(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x / y`, in floating point."""
     return DIVIDE(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def floordivide(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x // y`, rounded toward minus infinity. An integer divided by zero gives 0."""
     return FLOORDIVIDE(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def mod(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x % y`, with the sign of `y`. An integer modulo zero gives 0."""
     return MOD(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def maximum(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """The larger operand, or NaN if either is."""
     return MAXIMUM(x, y, dtype=dtype)
 
 
-@constructor
+@broadcasting_constructor
 def minimum(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """The smaller operand, or NaN if either is."""
     return MINIMUM(x, y, dtype=dtype)
@@ -193,7 +195,7 @@ def round(x: Operand, **_: Unpack[Tags]) -> Op:
     return ROUND(x)
 
 
-@constructor
+@broadcasting_constructor
 def clip(
     x: Operand, min: Operand | None = None, max: Operand | None = None, **_: Unpack[Tags]
 ) -> Op:

@@ -13,7 +13,7 @@ from ngraph_ir.op_graph.lengths import Quotient
 from ngraph_ir.op_graph.matching import pick_axes
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.correlation import Correlation
-from ngraph_ir.op_graph.ops.operands import common_dtype, converted, unified, valued
+from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, unified, valued
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.views import broadcast_to, with_names
 from ngraph_ir.op_graph.ops.windows import (
@@ -59,7 +59,7 @@ class _Operands:
 
     def correlated(self, primitive: Correlation, groups: int) -> Op:
         """The result in the input's order, with the filters' own axes in the channel's place."""
-        dtype = dtypes.as_number(common_dtype([self.x, self.filters]))
+        dtype = dtypes.dot_dtype(arithmetic_dtype([self.x, self.filters]))
         x, filters = unified([self.x, self.filters], dtype)
         if count(groups, "groups", 1) == 1:
             result = Op(primitive, x, filters)

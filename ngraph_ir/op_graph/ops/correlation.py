@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import Array
@@ -92,7 +93,8 @@ class Correlation(Primitive):
                     axes -= self.sliding
                 operands += [part, [labels[axis] for axis in axes]]
             target = operands.pop(-2)
-            target += np.einsum(*operands, optimize=True)
+            with no_fork:  # As for a dot.
+                target += np.einsum(*operands, optimize=True)
         return result.astype(op.dtype, copy=False)
 
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:

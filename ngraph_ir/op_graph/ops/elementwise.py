@@ -13,6 +13,7 @@ from ngraph_ir.op_graph.dtypes import BOOL, Array, DType, is_half, widened
 from ngraph_ir.op_graph.matching import aligned, joint_axes
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.operands import (
+    arithmetic_dtype,
     common_dtype,
     comparable,
     converted,
@@ -39,6 +40,8 @@ class Elementwise(Primitive):
     # From the operands' common type to the type in which the function is defined.
     domain: Callable[[DType], DType] = same_dtype
     is_predicate: bool = False
+    # Whether bool operands give a bool, and not 0.0 or 1.0.
+    keeps_bool: bool = False
     composition: Callable[..., Op] | None = None
     stabilise: Callable[..., Op | None] | None = None
 
@@ -50,7 +53,10 @@ class Elementwise(Primitive):
         """Promote the operands, and apply the function."""
         if self.is_predicate:
             operands = comparable(operands)
-        working, result = working_dtype(self.domain(common_dtype(operands)), dtype)
+        common = common_dtype(operands)
+        if not (self.is_predicate or (self.keeps_bool and common == BOOL)):
+            common = arithmetic_dtype(operands, dtype)
+        working, result = working_dtype(self.domain(common), dtype)
         op = Op(self, *unified(operands, working))
         return op if self.is_predicate else converted(op, result)
 

@@ -14,14 +14,21 @@ from ngraph_ir.op_graph.axes import Axes, AxesLike, Axis, AxisPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, Array
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, OutOfRangeError
-from ngraph_ir.op_graph.matching import aligned, pick_axis, refine, require_within
+from ngraph_ir.op_graph.matching import (
+    aligned,
+    pick_axis,
+    refine,
+    refuse_accidental_outer,
+    require_within,
+)
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import FLOOR
 from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
-from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
+from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, operand_as, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, inserted
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.summing import total_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +118,7 @@ class Scatter(Primitive):
         x, indices, updates = op.args
         axes = taken_axes(x, self.axis, indices)
         where = _numpy_index(x, self.axis, indices, values[1], axes)
-        result = values[0].astype(dtypes.widened(op.dtype))
+        result = values[0].astype(total_dtype(op.dtype, indices.axes.size if self.adds else 1))
         update = aligned(values[2], updates.axes, axes).astype(result.dtype)
         if self.adds:
             np.add.at(result, where, update)
@@ -150,7 +157,11 @@ def _numpy_index(x: Op, axis: Axis, indices: Op, values: Array, axes: Axes) -> t
 def checked_indices(indices: Operand, axis: Axis, wraps: bool = True) -> Op:
     op = valued(indices) if isinstance(indices, Op) else operand_as(indices, FLOAT64)
     if op.dtype == dtypes.BOOL:
-        raise GraphError.at_source("indices cannot be bool", [op], "select by a mask with ng.where")
+        raise GraphError.at_source(
+            "indices cannot be bool",
+            [op],
+            "select by a mask with ng.where, or list its positions with ng.nonzero",
+        )
     checking = CheckedIndex(axis, wraps)
     checked = Op(checking, op)
     # The value of an `ng.tensor` is data, which a branch that is not taken need not fit.
@@ -183,6 +194,8 @@ def scatter_add(
     Otherwise they start from `into`, and axes that it shares with `indices` are matched.
     """
     x = valued(x)
+    if isinstance(indices, Op):
+        refuse_accidental_outer("scatter_add", [x, indices])
     if into is None:
         if isinstance(axis, str):
             axis = pick_axis(x, axis, "scatter along")
@@ -194,7 +207,7 @@ def scatter_add(
     else:
         along = pick_axis(valued(into), axis, "scatter along")
         checked = checked_indices(indices, along)
-    dtype = dtypes.as_number(dtypes.promote(into.dtype, x.dtype))
+    dtype = dtypes.sum_dtype(arithmetic_dtype([into, x]))
     return Op(Scatter(along, adds=True), converted(into, dtype), checked, converted(x, dtype))
 
 
@@ -215,10 +228,12 @@ def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]
 
 @constructor
 def one_hot(x: Operand, axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where the position along `axis`, which comes first, equals `x`; else 0.0."""
-    op, along = valued(x), one_axis(axis, "one_hot")
-    axes = inserted(op, along, 0)
-    # Half-precision positions would repeat; in any other type each one is told apart.
-    compared = dtypes.widened(op.dtype) if dtypes.is_float(op.dtype) else INT64
-    hot = EQUAL(converted(Op(Iota(along)), compared), converted(op, compared))
+    """1.0 where the position along `axis`, which comes first, equals `x`; else 0.0.
+
+    An element of `x` that is no position along `axis` raises `ng.OutOfRangeError`.
+    """
+    along = one_axis(axis, "one_hot")
+    labels = checked_indices(x, along, wraps=False)
+    axes = inserted(labels.args[0], along, 0)
+    hot = EQUAL(Op(Iota(along)), labels)
     return Op(Broadcast(axes), converted(hot, dtypes.as_dtype(dtype)))

@@ -10,14 +10,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import ops
-from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, Axis, DerivedAxis, make_axes
+from ngraph_ir.op_graph.axes import (
+    NO_AXES,
+    Axes,
+    AxesLike,
+    Axis,
+    DerivedAxis,
+    made_up_axis,
+    make_axes,
+)
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_array, as_dtype, convert
+from ngraph_ir.op_graph.dtypes import INT64, Array, DType, as_dtype, convert
 from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.places import made_here
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.user_data import convert_exactly
 
 _LARGEST_COMPARED_BYTES = 256
 
@@ -112,7 +122,7 @@ class InitialValue:
                 refine(axes, given.axes, "use this initial value", [given])
                 value = aligned(value, given.axes, axes) if value.ndim else value
             given = value
-        self._array = convert(as_array(given), self._dtype)
+        self._array = _exact(given, self._dtype, "start a tensor from this initial value")
         self._require_fit(axes)
 
 
@@ -172,6 +182,13 @@ class Size(Primitive):
         return np.array(self.axes.size, INT64)
 
 
+def _exact(given: Any, dtype: DType, action: str) -> Array:
+    try:
+        return convert_exactly(given, dtype)
+    except ValueError as error:
+        raise GraphError.at_source(f"cannot {action}: {error}") from None
+
+
 def fits(shape: tuple[int, ...], axes: Axes) -> bool:
     lengths = axes.lengths
     return len(shape) == len(lengths) and all(
@@ -212,15 +229,15 @@ def constant(
     """A copy of `const`. A scalar fills `axes`; without axes, an array gets fresh ones."""
     if isinstance(const, Op):
         raise TypeError(f"ng.constant takes numbers, not the op {const!r}")
-    value = np.asarray(convert(as_array(const), as_dtype(dtype)), order="C")
+    value = np.asarray(_exact(const, as_dtype(dtype), "make this constant"), order="C")
     value.flags.writeable = False
-    return Op(Constant(value, make_axes(map(Axis, value.shape) if axes is None else axes)))
+    return Op(Constant(value, make_axes(map(made_up_axis, value.shape) if axes is None else axes)))
 
 
 def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: Any) -> Op:
     axes, dtype = make_axes(axes), as_dtype(dtype)
     initial = None if initial_value is None else InitialValue(initial_value, axes, dtype)
-    return Op(Storage(kind, axes, dtype, initial))
+    return made_here(Op(Storage(kind, axes, dtype, initial)))
 
 
 @constructor
@@ -263,5 +280,6 @@ def one_axis(axis: AxesLike, action: str) -> Axis:
 
 @constructor
 def arange(axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """0, 1, 2, ... along `axis`; int32 by default."""
-    return ops.operands.converted(Op(Iota(one_axis(axis, "arange"))), as_dtype(dtype, INT32))
+    """0, 1, 2, ... along `axis`; by default int32, or int64 past 2**31."""
+    along = one_axis(axis, "arange")
+    return ops.positions.as_positions(Op(Iota(along)), Axes(along), dtype)

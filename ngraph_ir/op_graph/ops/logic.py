@@ -1,4 +1,4 @@
-"""Comparisons, logic and selection. Inside the graph they are bool; users get 1.0 and 0.0."""
+"""Comparisons, logic and selection."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.constructor import Tags, broadcasting_constructor, constructor
 from ngraph_ir.op_graph.dtypes import BOOL, as_dtype, as_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
@@ -52,77 +52,87 @@ def _truth(x: Operand) -> Op:
     return converted(valued(x), BOOL)
 
 
-def _indicator(predicate: Op, dtype: DTypeLike | None = None) -> Op:
-    return converted(predicate, as_dtype(dtype))
+def _indicator(predicate: Op, dtype: DTypeLike | None) -> Op:
+    return converted(predicate, as_dtype(dtype, BOOL))
 
 
-@constructor
+@broadcasting_constructor
 def where(condition: Operand, x: Operand, y: Operand, **_: Unpack[Tags]) -> Op:
     """`x` where `condition` is not zero, and `y` elsewhere."""
     return select(_truth(condition), x, y)
 
 
-@constructor
+@broadcasting_constructor
 def equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x == y`, else 0.0."""
+    """True where `x == y`."""
     return _indicator(EQUAL(x, y), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def not_equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x != y`, else 0.0."""
+    """True where `x != y`."""
     return _indicator(NOT_EQUAL(x, y), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def less(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x < y`, else 0.0."""
+    """True where `x < y`."""
     return _indicator(LESS(x, y), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def less_equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x <= y`, else 0.0."""
+    """True where `x <= y`."""
     return _indicator(LESS_EQUAL(x, y), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def greater(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x > y`, else 0.0."""
+    """True where `x > y`."""
     return _indicator(GREATER(x, y), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def greater_equal(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x >= y`, else 0.0."""
+    """True where `x >= y`."""
     return _indicator(GREATER_EQUAL(x, y), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def logical_and(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where neither operand is zero, else 0.0."""
+    """True where neither operand is zero."""
     return _indicator(AND(_truth(x), _truth(y)), dtype)
 
 
-@constructor
+@broadcasting_constructor
 def logical_or(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """1.0 where either operand is not zero, else 0.0."""
+    """True where either operand is not zero."""
     return _indicator(OR(_truth(x), _truth(y)), dtype)
 
 
 @constructor
 def logical_not(x: Operand, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x` is zero, else 0.0."""
-    return _indicator(NOT(_truth(x)))
+    """True where `x` is zero."""
+    return NOT(_truth(x))
 
 
 @constructor
 def isnan(x: Operand, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x` is NaN, else 0.0."""
-    return _indicator(ISNAN(x))
+    """True where `x` is NaN."""
+    return ISNAN(x)
 
 
 @constructor
 def isfinite(x: Operand, **_: Unpack[Tags]) -> Op:
-    """1.0 where `x` is neither NaN nor infinite, else 0.0."""
-    return _indicator(ISFINITE(x))
+    """True where `x` is neither NaN nor infinite."""
+    return ISFINITE(x)
+
+
+def require_bool(symbol: str, *operands: object) -> None:
+    """Python's logical operators take bool alone, so that none is mistaken for a bitwise one."""
+    for x in operands:
+        if not (isinstance(x, Op) and x.dtype == BOOL):
+            raise TypeError(
+                f"{symbol} takes bool tensors, not {x!r}; put comparisons in brackets, as in "
+                "(x > 0) & (x < 1), or use ng.logical_and, logical_or or logical_not"
+            )

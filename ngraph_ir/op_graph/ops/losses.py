@@ -51,7 +51,9 @@ def _loss(
 
 def _summed(usebits: bool, out_axes: AxesPick | None) -> Callable[[Op], Op]:
     def finish(terms: Op) -> Op:
-        nats = reductions.sum(terms, out_axes=out_axes)
+        # Without features, each sample's one term is its loss.
+        over = terms.axes.feature_axes() if out_axes is None else None
+        nats = reductions.sum(terms, over, out_axes)
         return nats / math.log(2) if usebits else nats
 
     return finish

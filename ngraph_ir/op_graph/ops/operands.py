@@ -90,22 +90,35 @@ def operand_as(x: Operand, dtype: DType) -> Op:
     if isinstance(x, LateNumber):
         return x.as_op(dtype)
     number = _number(x)
-    if isinstance(number, float):
-        return filled(number, dtype)
     if dtypes.is_float(dtype):
         return filled(float(number), dtype)
     low, high = dtypes.extremes(dtype)
-    if not low <= number <= high:
+    if not low <= number <= high or number != int(number):
         raise GraphError.at_source(
             f"the literal {number} does not fit {dtype}, the type of the tensor beside it",
-            hint="widen the tensor with ng.cast, or write a float",
+            hint="give the tensor a type that holds it with ng.cast",
         )
     return Op(Constant(np.array(number, dtype), NO_AXES))
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
     """The tensors' promoted type. Literals adapt to it, unless they are of a richer kind."""
+    return _common([x.dtype for x in operands if isinstance(x, Op)], operands)
+
+
+def arithmetic_dtype(operands: Sequence[Operand], asked: DTypeLike | None = None) -> DType:
+    """`common_dtype`, where bool counts as float32, or as the type that is asked for.
+
+    Beside integers that float32 would round, it is a signed integer.
+    """
     types = [x.dtype for x in operands if isinstance(x, Op)]
+    if dtypes.BOOL in types:
+        is_wide = any(dtypes.is_integer(t) and t.itemsize >= 4 for t in types)
+        types.append(dtypes.INT32 if is_wide else dtypes.as_number(dtypes.as_dtype(asked)))
+    return _common(types, operands)
+
+
+def _common(types: Sequence[DType], operands: Sequence[Operand]) -> DType:
     if not types:
         return dtypes.FLOAT32
     dtype = reduce(dtypes.promote, types)

@@ -266,7 +266,8 @@ def pool(
     if kind == "max":
         return Op(MaxPool(inputs, taps, slides), x)
     if kind == "sum":
-        return _window_sums(converted(x, dtypes.as_number(x.dtype)), taps, slides, inputs)
+        terms = converted(x, dtypes.sum_dtype(dtypes.as_number(x.dtype)))
+        return _window_sums(terms, taps, slides, inputs)
 
     def average(x: Op) -> Op:
         parts = zip(inputs, taps, slides, strict=True)

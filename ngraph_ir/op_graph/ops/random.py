@@ -22,8 +22,7 @@ from ngraph_ir.op_graph.matching import require_within
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import SQRT
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.identity import stop_gradient
-from ngraph_ir.op_graph.ops.logic import EQUAL, select
+from ngraph_ir.op_graph.ops.logic import AND, EQUAL, NOT_EQUAL, select
 from ngraph_ir.op_graph.ops.operands import converted, operand_as
 from ngraph_ir.op_graph.ops.reductions import flat_positions
 from ngraph_ir.op_graph.ops.transcendental import COS, LOG
@@ -106,13 +105,16 @@ def uniform(
     dtype: DTypeLike | None = None,
     **_: Unpack[Tags],
 ) -> Op:
-    """A fresh draw from [low, high) in each call. `x` supplies only the axes."""
+    """A fresh draw from [low, high) in each call. `x` supplies only the axes.
+
+    Its gradients are those of `low + (high - low) * u`, for a fixed draw `u`.
+    """
     axes, result, (start, end) = _arguments(x, dtype, low, high)
     draw = converted(start + (end - start) * unit_interval(axes, result), result)
     # Rounding can reach the open end; such a draw wraps round to the other.
     first, last = converted(start, result), converted(end, result)
-    inside = select(EQUAL(draw, last), first, draw)
-    return stop_gradient(broadcast_to(inside, axes))
+    wraps = AND(EQUAL(draw, last), NOT_EQUAL(first, last))
+    return broadcast_to(select(wraps, first, draw), axes)
 
 
 @constructor
@@ -123,9 +125,12 @@ def normal(
     dtype: DTypeLike | None = None,
     **_: Unpack[Tags],
 ) -> Op:
-    """A fresh Gaussian draw in each call. `x` supplies only the axes."""
+    """A fresh Gaussian draw in each call. `x` supplies only the axes.
+
+    Its gradients are those of `loc + scale * z`, for a fixed draw `z`.
+    """
     axes, result, (mean, deviation) = _arguments(x, dtype, loc, scale)
     wide = dtypes.widened(result)
     radius = SQRT(-2 * LOG(1 - unit_interval(axes, wide)))
     standard = radius * COS(2 * math.pi * unit_interval(axes, wide))
-    return stop_gradient(broadcast_to(converted(mean + deviation * standard, result), axes))
+    return broadcast_to(converted(mean + deviation * standard, result), axes)

@@ -18,7 +18,13 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.joining import pad
 from ngraph_ir.op_graph.ops.leaves import Iota, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL
-from ngraph_ir.op_graph.ops.operands import converted, unified, valued, working_dtype
+from ngraph_ir.op_graph.ops.operands import (
+    arithmetic_dtype,
+    converted,
+    unified,
+    valued,
+    working_dtype,
+)
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis
 from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
@@ -81,7 +87,7 @@ def product_of_others(x: Op, over: Axes) -> Op:
 def cumsum(x: Op, axis: AxisPick, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """The running sum along `axis`, each element included."""
     x = valued(x)
-    working, result = working_dtype(dtypes.as_number(x.dtype), dtype)
+    working, result = working_dtype(dtypes.sum_dtype(arithmetic_dtype([x], dtype)), dtype)
     along = pick_axis(x, axis, "sum along")
     (terms,) = unified([x], working)
     return converted(Op(Recurrence(along), terms, filled(1, terms.dtype)), result)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, AxesPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_float, as_number
+from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_float, sum_dtype
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.matching import aligned, pick_axes
 from ngraph_ir.op_graph.op import Op
@@ -20,7 +20,8 @@ from ngraph_ir.op_graph.ops.arithmetic import SQRT, SQUARE
 from ngraph_ir.op_graph.ops.elementwise import same_dtype
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL, NOT_EQUAL, OR, select
-from ngraph_ir.op_graph.ops.operands import converted, valued, working_dtype
+from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, valued, working_dtype
+from ngraph_ir.op_graph.ops.positions import position_dtype, require_reach
 from ngraph_ir.op_graph.ops.recurrence import product_of_others
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -75,6 +76,7 @@ class ArgReduce(Primitive):
 
     kind: str
     over: Axes
+    dtype: DType = INT32
 
     @property
     def label(self) -> str:
@@ -82,21 +84,26 @@ class ArgReduce(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         _require_elements(args[0], self.over, self.label)
-        return args[0].axes - self.over, INT32
+        require_reach(self.dtype, args[0].axes & self.over)
+        return args[0].axes - self.over, self.dtype
 
     def reference(self, op: Op, *values: Array) -> Array:
         (x,) = op.args
         over = x.axes & self.over
         rows = aligned(values[0], x.axes, op.axes + over).reshape(*op.axes._extents, over.size)
         find = np.argmax if self.kind == "max" else np.argmin
-        return np.asarray(find(rows.astype(dtypes.widened(x.dtype)), axis=-1), INT32)
+        return np.asarray(find(rows.astype(dtypes.widened(x.dtype)), axis=-1)).astype(self.dtype)
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args
         over = x.axes & self.over
         wins = OR(EQUAL(x, Op(Reduce(self.kind, over), x)), NOT_EQUAL(x, x))
-        candidates = select(wins, converted(flat_positions(over), INT32), np.iinfo(INT32).max)
-        return Op(Reduce("min", over), candidates)
+        wide = position_dtype(over)
+        candidates = select(wins, converted(flat_positions(over), wide), np.iinfo(wide).max)
+        return converted(Op(Reduce("min", over), candidates), self.dtype)
+
+    def attributes(self) -> dict[str, Any]:
+        return {"kind": self.kind, "over": self.over}
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +166,13 @@ def reduced_axes(
     if out_axes is None:
         if reduction_axes is None:
             over = default(x.axes)
+            if x.axes and not over:
+                raise AxisError.at_source(
+                    f"cannot {action} over the default axes: they leave out {x.axes}, "
+                    "which are all that the operand has",
+                    [x],
+                    f"name the axes, as in {list(x.axes.names)}",
+                )
         else:
             over = x.axes & pick_axes(x, reduction_axes, f"{action} over")
         return over, x.axes - over
@@ -188,7 +202,8 @@ class Reducer:
     ) -> Op:
         x = valued(x)
         over, kept = reduced_axes(x, reduction_axes, out_axes, self.action, self.default)
-        working, result = working_dtype(self.domain(x.dtype), dtype)
+        given = x.dtype if self.domain is same_dtype else arithmetic_dtype([x], dtype)
+        working, result = working_dtype(self.domain(given), dtype)
         reduced = self.compute(converted(x, dtypes.widened(working)), over)
         return broadcast_to(converted(reduced, result), kept)
 
@@ -206,18 +221,17 @@ def _arg_reduce(
 ) -> Op:
     x = valued(x)
     over, kept = reduced_axes(x, reduction_axes, out_axes, f"take the arg{kind}")
-    found = Op(ArgReduce(kind, over), x)
-    return broadcast_to(converted(found, dtypes.as_dtype(dtype, INT32)), kept)
+    return broadcast_to(Op(ArgReduce(kind, over, position_dtype(over, dtype)), x), kept)
 
 
-_SUM = Reducer("sum", total, as_number)
-_PROD = Reducer("multiply", _primitive("prod"), as_number)
+_SUM = Reducer("sum", total, sum_dtype)
+_PROD = Reducer("multiply", _primitive("prod"), sum_dtype)
 _MAX = Reducer("take the max", _primitive("max"))
 _MIN = Reducer("take the min", _primitive("min"))
 _MEAN = Reducer("average", _average, as_float)
 _VARIANCE = Reducer("take the variance", lambda x, over: Op(Variance(over), x), as_float)
-_SQUARED_L2 = Reducer("sum", lambda x, over: total(SQUARE(x), over), as_number, Axes.sample_axes)
-_L1_NORM = Reducer("sum", lambda x, over: total(abs(x), over), as_number, Axes.sample_axes)
+_SQUARED_L2 = Reducer("sum", lambda x, over: total(SQUARE(x), over), sum_dtype, Axes.sample_axes)
+_L1_NORM = Reducer("sum", lambda x, over: total(abs(x), over), sum_dtype, Axes.sample_axes)
 
 
 @constructor
@@ -300,7 +314,7 @@ def argmax(
     dtype: DTypeLike | None = None,
     **_: Unpack[Tags],
 ) -> Op:
-    """The int32 position of the first largest element; row-major over several axes."""
+    """The position of the first largest element, row-major; int32, or int64 past 2**31."""
     return _arg_reduce("max", x, reduction_axes, out_axes, dtype)
 
 
@@ -312,7 +326,7 @@ def argmin(
     dtype: DTypeLike | None = None,
     **_: Unpack[Tags],
 ) -> Op:
-    """The int32 position of the first smallest element; row-major over several axes."""
+    """The position of the first smallest element, row-major; int32, or int64 past 2**31."""
     return _arg_reduce("min", x, reduction_axes, out_axes, dtype)
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Unpack
 
+import numpy as np
+
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
@@ -32,6 +34,16 @@ class Scaled:
 
     def __call__(self, *lengths: int) -> int:
         return math.floor(lengths[0] * self.factor)
+
+
+@dataclass(frozen=True)
+class ScaledInFloat32:
+    """A length times `factor`, rounded to float32 and then down, as other frameworks have it."""
+
+    factor: float
+
+    def __call__(self, *lengths: int) -> int:
+        return math.floor(np.float32(lengths[0]) * np.float32(self.factor))
 
 
 @dataclass(frozen=True, eq=False)

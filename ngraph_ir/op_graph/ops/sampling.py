@@ -9,24 +9,33 @@ from ngraph_ir.op_graph.axes import AxesLike, AxesPick, AxisPick, make_axes
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.matching import pick_axes, require_within
+from ngraph_ir.op_graph.mode import inference
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
 from ngraph_ir.op_graph.ops.identity import stop_gradient
 from ngraph_ir.op_graph.ops.logic import GREATER_EQUAL, ISFINITE, LESS, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, operand_as, valued
 from ngraph_ir.op_graph.ops.random import RandomBits, unit_interval
-from ngraph_ir.op_graph.ops.reductions import Reduce, argmax
+from ngraph_ir.op_graph.ops.reductions import Reduce, argmax, reduced_axes
 from ngraph_ir.op_graph.ops.sorting import argsort
 from ngraph_ir.op_graph.ops.transcendental import LOG
 from ngraph_ir.op_graph.ops.views import broadcast_to
 
 
-@constructor
-def dropout(x: Op, rate: Operand = 0.5, axes: AxesPick | None = None, **_: Unpack[Tags]) -> Op:
+def dropout(x: Op, rate: Operand = 0.5, axes: AxesPick | None = None, **tags: Unpack[Tags]) -> Op:
     """Each element zeroed with the chance `rate`, or else divided by `1 - rate`.
 
     There is a fresh draw in each call for each position along `axes`, by default all of them.
+    In inference mode nothing is dropped.
     """
+    # The mode is an argument, since calls on tensors find their programs by their arguments.
+    return _dropout(x, rate, axes, inference.get(), **tags)
+
+
+@constructor
+def _dropout(
+    x: Op, rate: Operand, axes: AxesPick | None, is_inference: bool, **_: Unpack[Tags]
+) -> Op:
     x = valued(x)
     varying = x.axes if axes is None else x.axes & pick_axes(x, axes, "drop along")
 
@@ -38,6 +47,8 @@ def dropout(x: Op, rate: Operand = 0.5, axes: AxesPick | None = None, **_: Unpac
                 raise GraphError.at_source(f"a dropout rate lies between 0 and 1, not {rate}")
             if rate == 0:
                 return x
+        if is_inference:
+            return x
         kept = GREATER_EQUAL(unit_interval(varying, dtypes.FLOAT32), chance)
         scale = select(LESS(chance, 1), 1 / (1 - chance), 0)
         return broadcast_to(select(kept, x * scale, 0), x.axes)
@@ -52,7 +63,7 @@ def categorical(logits: Op, axis: AxesPick | None = None, **_: Unpack[Tags]) -> 
     By default it is drawn over the feature axes. A logit of -inf is never drawn.
     """
     logits = valued(logits)
-    over = logits.axes.feature_axes() if axis is None else pick_axes(logits, axis, "draw along")
+    over, _kept = reduced_axes(logits, axis, None, "draw")
     dtype = dtypes.widened(dtypes.as_float(logits.dtype))
     # The largest logit after Gumbel noise has this distribution. A draw of 0 would give -inf.
     least = 2.0 ** -(dtypes.significand_bits(dtype) + 1)

@@ -87,7 +87,8 @@ def as_items(x: Op, slices: Sequence[Any]) -> Items:
         is_integer = hasattr(item, "__index__") and not getattr(item, "ndim", 0)
         if isinstance(item, bool) or not (isinstance(item, slice) or is_integer):
             raise TypeError(
-                f"an index is an integer or a slice, not {item!r}; ng.take takes computed indices"
+                f"an index is an integer or a slice, not {item!r}; "
+                "ng.take takes computed indices, and ng.where selects by a mask"
             )
     return tuple(as_span(i) if isinstance(i, slice) else operator.index(i) for i in slices)
 

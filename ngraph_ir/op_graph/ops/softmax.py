@@ -14,7 +14,7 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, Array, as_float, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import filled
-from ngraph_ir.op_graph.ops.logic import ISFINITE, select
+from ngraph_ir.op_graph.ops.logic import EQUAL, ISFINITE, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.reductions import Reduce, Reducer, positions, reduced_axes, total
 from ngraph_ir.op_graph.ops.transcendental import EXP, LOG
@@ -82,7 +82,9 @@ class LogSumExp(_Normalisation):
         return np.asarray(result, op.dtype)
 
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
-        return dy * Op(Softmax(self.over), args[0])
+        # Where every element is -inf, none has a share, and their softmax would be NaN.
+        is_empty = EQUAL(op, -np.inf)
+        return select(is_empty, 0, dy * Op(Softmax(self.over), select(is_empty, 0, args[0])))
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args

@@ -8,16 +8,17 @@ from typing import Unpack
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axis, AxisPick, DerivedAxis
+from ngraph_ir.op_graph.axes import Axes, Axis, AxisPick, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, widened
+from ngraph_ir.op_graph.dtypes import INT64, Array, widened
 from ngraph_ir.op_graph.errors import AxisError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import Gather
-from ngraph_ir.op_graph.ops.operands import converted, valued
+from ngraph_ir.op_graph.ops.operands import valued
+from ngraph_ir.op_graph.ops.positions import as_positions
 from ngraph_ir.op_graph.ops.slicing import slice_along_axis
 from ngraph_ir.op_graph.ops.views import relabelled
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -49,7 +50,8 @@ def _order(x: Op, axis: AxisPick, descending: bool) -> tuple[Axis, Op]:
 @constructor
 def argsort(x: Op, axis: AxisPick, descending: bool = False, **_: Unpack[Tags]) -> Op:
     """The int32 positions that sort `x` along `axis`. It is stable, and NaN is the largest."""
-    return converted(_order(x, axis, descending)[1], INT32)
+    along, order = _order(x, axis, descending)
+    return as_positions(order, Axes(along))
 
 
 @constructor
@@ -64,7 +66,7 @@ def top_k(x: Op, axis: AxisPick, k: int, **tags: Unpack[Tags]) -> tuple[Op, Op]:
     """The `k` largest elements along `axis`, largest first, and their int32 positions."""
     values = _top_k(x, axis, k, **tags)
     with values._origin():
-        return values, converted(values.args[1], INT32)
+        return values, as_positions(values.args[1], Axes(pick_axis(x, axis, "sort along")))
 
 
 @constructor

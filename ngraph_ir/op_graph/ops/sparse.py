@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.summing import total_dtype
 
 
 class SparseStorage(Storage):
@@ -80,9 +81,9 @@ class SparseDot(Primitive):
         columns = _array_at(columns_at, starts[-1], column_dtype(width))[starts[0] :]
         sources, targets = (rows, columns) if self.is_transposed else (columns, rows)
         factors = _array_at(values_at, starts[-1], self.stored)[starts[0] :].astype(op.dtype)
-        result = np.zeros(op.axes._extents, op.dtype)
+        result = np.zeros(op.axes._extents, total_dtype(op.dtype, len(targets)))
         np.add.at(result, targets, (factors * dense[sources].T).T)
-        return result
+        return result.astype(op.dtype)
 
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
         back = SparseDot(self.axes, self.stored, not self.is_transposed)

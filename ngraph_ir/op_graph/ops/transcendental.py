@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import ops
-from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.constructor import Tags, broadcasting_constructor, constructor
 from ngraph_ir.op_graph.dtypes import Array, as_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
@@ -151,7 +151,7 @@ def erf(x: Operand, **_: Unpack[Tags]) -> Op:
     return ERF(x)
 
 
-@constructor
+@broadcasting_constructor
 def power(x: Operand, y: Operand, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
     """`x ** y`, in floating point."""
     return POWER(x, y, dtype=dtype)

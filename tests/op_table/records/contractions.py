@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..record import BadInput, Match, OpRecord, Sample, Specials, number, tensor
+from ..record import BadInput, Match, OpRecord, Sample, Specials, dotted, tensor
 
 
 def product(x, y, result, **keywords):
@@ -19,7 +19,7 @@ RECORDS = [
             product("A D", "D B", "A B"),
             product("A B", "N B", "A N"),
             product("A B", "B", "A"),
-            product("A", "B", "A B"),
+            product("A", "B", "A B", reduction_axes=()),
             product("N D", "D N", ""),
             product("D A N", "N B D", "A B"),
             product("A N D", "D N B", "A N B", reduction_axes="D"),
@@ -27,10 +27,11 @@ RECORDS = [
         ],
         [
             BadInput(lambda op: op(tensor(A=2), tensor(A=3)), "axis 'A' has length 2 on one side"),
+            BadInput(lambda op: op(tensor(A=2), tensor(B=2)), "share no axis"),
             BadInput(lambda op: op(tensor(A=2), tensor(B=2), "A"), "one operand has no such axis"),
             BadInput(lambda op: op(tensor(A=2), tensor(B=2), "B"), "one operand has no such axis"),
         ],
-        number,
+        dotted,
         match=Match.SUMMED,
         specials=Specials.SCATTERED,
     ),

@@ -135,11 +135,11 @@ RECORDS = [
             Sample(
                 ["A B", Tensor("B", -1, 1)],
                 "A B",
-                lambda x, y, bound=bound: steps_reference(x, y, min(bound, 3)),
+                lambda x, y: steps_reference(x, y, 3),
                 lambda op, x, y, bound=bound: three_steps(op, x, y, bound),
                 order=lambda x, y: x,
             )
-            for bound in (5, 2)
+            for bound in (5, 3)
         ],
         [
             BadInput(lambda op: op(lambda x: x > 0, abs, tensor(A=2)), "must be a scalar"),

@@ -22,7 +22,7 @@ from ..record import (
 )
 
 POSITIVE = {"low": 0.25, "high": 4}
-FLOAT32 = always(np.float32)
+BOOL = always(bool)
 
 
 def _write():
@@ -94,7 +94,7 @@ COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_e
 
 RECORDS = [
     unary("negative", np.negative, number),
-    unary("absolute", np.absolute),
+    unary("absolute", np.absolute, number),
     unary("sign", np.sign, number, Match.VALUE),
     unary("square", lambda x: x * x, number),
     unary("reciprocal", lambda x: 1 / x, floating, bounds=POSITIVE),
@@ -127,24 +127,24 @@ RECORDS = [
         match=Match.SUMMED,
         more=[Sample(["A B"], "A B", tanh_gelu, lambda op, x: op(x, approximate=True))],
     ),
-    unary("isnan", np.isnan, gives=FLOAT32),
-    unary("isfinite", np.isfinite, gives=FLOAT32),
-    unary("logical_not", lambda x: x == 0, gives=FLOAT32),
+    unary("isnan", np.isnan, gives=BOOL),
+    unary("isfinite", np.isfinite, gives=BOOL),
+    unary("logical_not", lambda x: x == 0, gives=BOOL),
     unary("value_of", same),
     unary("stop_gradient", same, blocks_gradient=True),
     unary("PrintOp", same),
-    binary("add", np.add),
+    binary("add", np.add, number),
     binary("subtract", np.subtract, number),
-    binary("multiply", np.multiply),
+    binary("multiply", np.multiply, number),
     binary("divide", np.divide, floating, right=POSITIVE),
     binary("floordivide", np.floor_divide, number, Match.ROUNDED),
     binary("mod", np.mod, number),
     binary("power", np.power, floating, Match.ROUNDED, left=POSITIVE),
     binary("maximum", np.maximum, match=Match.VALUE),
     binary("minimum", np.minimum, match=Match.VALUE),
-    *(binary(name, getattr(np, name), gives=FLOAT32) for name in COMPARISONS),
-    binary("logical_and", np.logical_and, gives=FLOAT32),
-    binary("logical_or", np.logical_or, gives=FLOAT32),
+    *(binary(name, getattr(np, name), gives=BOOL) for name in COMPARISONS),
+    binary("logical_and", np.logical_and, gives=BOOL),
+    binary("logical_or", np.logical_or, gives=BOOL),
     OpRecord(
         "where",
         [

@@ -5,6 +5,7 @@ import numpy as np
 import ngraph_ir as ng
 
 from ..record import (
+    DTYPES,
     BadInput,
     Match,
     OpRecord,
@@ -12,9 +13,9 @@ from ..record import (
     Specials,
     Tensor,
     always,
-    number,
     replacing,
     same,
+    summed,
     tensor,
 )
 
@@ -131,7 +132,7 @@ RECORDS = [
             BadInput(lambda op: op(tensor(A=2), {"V": 3}, tensor(A=3)), "axis 'A' has length"),
             BadInput(lambda op: op(tensor(A=2), "V", 0, tensor(A=2)), "cannot scatter along [V]"),
         ],
-        number,
+        summed,
         match=Match.SUMMED,
         specials=Specials.SCATTERED,
     ),
@@ -160,21 +161,25 @@ RECORDS = [
             Sample(
                 ["A B"],
                 "V A B",
-                lambda x: np.stack([x == position for position in range(3)]),
-                lambda op, x: op(x, ng.make_axis(3, "V")),
+                lambda x: np.stack([np.clip(np.floor(x), 0, 2) == at for at in range(3)]),
+                lambda op, x: op(ng.clip(ng.floor(x), 0, 2), ng.make_axis(3, "V")),
                 lambda x: ["V", *x],
             ),
             Sample(
                 ["B", indices("N", "B")],
                 "B N",
-                lambda like, i: np.arange(len(like))[:, None] == i,
-                lambda op, like, i: op(i, like.axes),
+                lambda like, i: np.arange(len(like))[:, None] == i % len(like),
+                lambda op, like, i: op(i % ng.tensor_size(like), like.axes),
                 nonempty="B",
             ),
         ],
-        [BadInput(lambda op: op(tensor(A=2), {"A": 2}), "the operand already has it")],
+        [
+            BadInput(lambda op: op(tensor(A=2), {"A": 2}), "the operand already has it"),
+            BadInput(lambda op: op(2, {"A": 2}), "index 2 is out of range"),
+            BadInput(lambda op: op(tensor(bool), {"A": 2}), "indices cannot be bool"),
+        ],
         gives=always(np.float32),
-        specials=Specials.PAIRED,
+        dtypes=DTYPES[1:],
     ),
     sorting("sort", in_rank_order, same),
     sorting("argsort", ranked, always(np.int32)),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..record import BadInput, OpRecord, Sample, always, axis_of, floating, tensor
+from ..record import DTYPES, BadInput, OpRecord, Sample, always, axis_of, floating, tensor
 
 GRID = np.arange(12).reshape(3, 4)
 GRID_LENGTHS = {"A": 3, "B": 4}
@@ -87,7 +87,11 @@ RECORDS = [
                 gives=always(np.int32),
             ),
         ],
-        [BadInput(lambda op: op({"A": 2, "B": 3}), "arange takes one axis")],
+        [
+            BadInput(lambda op: op({"A": 2, "B": 3}), "arange takes one axis"),
+            BadInput(lambda op: op({"A": 257}, "uint8"), "uint8 cannot hold every position"),
+        ],
+        dtypes=DTYPES[1:],
     ),
     draw("uniform", 3, 4, observe=np.floor),
     draw("normal", 3, 0.01, observe=np.rint),

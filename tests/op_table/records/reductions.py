@@ -16,8 +16,8 @@ from ..record import (
     always,
     floating,
     joint,
-    number,
     same,
+    summed,
     tensor,
 )
 from .elementwise import safelog
@@ -176,8 +176,8 @@ def summed_loss(name, terms, activation, activate):
 
 
 RECORDS = [
-    reduction("sum", total, number),
-    reduction("prod", lambda x, over: np.prod(x, over, x.dtype), number, draw=factors),
+    reduction("sum", total, summed),
+    reduction("prod", lambda x, over: np.prod(x, over, x.dtype), summed, draw=factors),
     reduction("max", np.max, match=Match.VALUE, empty=False),
     reduction("min", np.min, match=Match.VALUE, empty=False),
     reduction("mean", mean, floating),
@@ -185,8 +185,8 @@ RECORDS = [
     reduction("logsumexp", logsumexp, floating),
     reduction("argmax", position_of(np.argmax), empty=False, gives=always(np.int32)),
     reduction("argmin", position_of(np.argmin), empty=False, gives=always(np.int32)),
-    reduction("squared_L2", lambda x, over: total(x * x, over), number, over_rec=True),
-    reduction("L1_norm", lambda x, over: total(abs(x), over), number, over_rec=True),
+    reduction("squared_L2", lambda x, over: total(x * x, over), summed, over_rec=True),
+    reduction("L1_norm", lambda x, over: total(abs(x), over), summed, over_rec=True),
     reduction("L2_norm", l2_norm, floating, over_rec=True),
     OpRecord(
         "tensor_size",
@@ -211,7 +211,7 @@ RECORDS = [
             Sample(["A B"], "A B", lambda x: np.cumsum(x, 0, x.dtype), lambda op, x: op(x, "A")),
         ],
         BAD_AXES,
-        number,
+        summed,
         match=Match.SUMMED,
         specials=Specials.SCATTERED,
     ),

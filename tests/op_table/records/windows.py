@@ -4,7 +4,7 @@ import numpy as np
 
 import ngraph_ir as ng
 
-from ..record import BadInput, Match, OpRecord, Sample, Specials, floating, number, tensor
+from ..record import BadInput, Match, OpRecord, Sample, Specials, dotted, floating, summed, tensor
 from ..record import replacing as in_place_of
 from ..sliding import pooled, reads
 
@@ -119,7 +119,7 @@ RECORDS = [
             BadInput(with_filters({"W": 2, "C": 4, "K": 2}, groups=2), "do not make up"),
             BadInput(with_filters({"W": 2, "C": 2, "K": 3}, groups=2), "K=3 into 2 equal groups"),
         ],
-        number,
+        dotted,
         match=Match.SUMMED,
     ),
     OpRecord(
@@ -154,7 +154,7 @@ RECORDS = [
             BadInput(with_filters({"W": 2}, padding=3), "the padding leaves nothing of W=5"),
             BadInput(with_filters({"W": 2}, padding="same", output_padding=1), "must be 0"),
         ],
-        number,
+        dotted,
         match=Match.SUMMED,
     ),
     OpRecord(
@@ -175,7 +175,7 @@ RECORDS = [
                     lambda op, x, kind=kind: op(x, {"B": 3}, kind, 2, "same"),
                     gives=gives,
                 )
-                for kind, reduce, gives in [("avg", np.mean, floating), ("sum", np.sum, number)]
+                for kind, reduce, gives in [("avg", np.mean, floating), ("sum", np.sum, summed)]
             ),
         ],
         [
@@ -204,7 +204,7 @@ RECORDS = [
             *positional_mistakes(tensor(C=2, T=1, R=1, S=1, K=2)),
             BadInput(lambda op: op(PARAMS, five(C=2), five(A=2), ()), "the same first axis"),
         ],
-        number,
+        dotted,
         match=Match.SUMMED,
     ),
     OpRecord(
@@ -220,7 +220,7 @@ RECORDS = [
             )
         ],
         positional_mistakes(tensor(K=2, T=1, R=1, S=1, A=2)),
-        number,
+        dotted,
         match=Match.SUMMED,
     ),
     OpRecord(
