@@ -14,15 +14,17 @@ from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, step_cycles
 from ngraph_ir.transformers.cpu.winograd.transforms import PATCH, SIDE, TAPS
 from ngraph_ir.transformers.loops.kernels import Kernel
 
-POINTS = SIDE * SIDE
+# Two more sums over the channels come before those of the transforms: see `bounds`.
+REACH, FLOOR, FIRST_POINT = range(3)
+POINTS = FIRST_POINT + SIDE * SIDE
 _MIN_PRODUCTS, _MIN_CHANNELS, _MAX_CHANNELS = 10**7, 16, 1024
 # It must save at least this share of the direct method's time to be worth its rounding.
 _MIN_SAVING = 0.25
 _TRANSFORM_CYCLES, _MEMORY_BYTES_PER_CYCLE = 250, 4
 # A block's transformed input stays in the second-level cache.
-_BLOCK_BYTES, _MAX_BLOCK = 320 * 1024, 32
+_BLOCK_BYTES, _MAX_BLOCK = 340 * 1024, 32
 # Filters that change are transformed by each thread, into its scratch, for this many patches.
-PATCHES_PER_FILTER_TRANSFORM, _MAX_SCRATCH_FILTER_BYTES = 128, 4 * 2**20
+PATCHES_PER_FILTER_TRANSFORM, _MAX_SCRATCH_FILTER_BYTES = 128, 4352 * 1024
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ from ngraph_ir.op_graph.dtypes import FLOAT32, Array
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
 from ngraph_ir.transformers.cpu.values import Position, Value
 
+# Both take a row and a column.
+Read = Callable[[int, Position], Value]
+Write = Callable[[Position, int, Value], None]
+
 TAPS, PATCH, SIDE = 3, 4, 6
 # These round much less than the usual 0, ±1 and ±2, and their powers are exact in float32.
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
@@ -26,13 +30,7 @@ OF_FILTER = _evaluation(TAPS) / np.c_[[*map(polyval, _POINTS, _VANISHING), 1]]
 TO_RESULT = _evaluation(PATCH).T
 
 
-def transform(
-    matrix: Array,
-    read: Callable[[int, Position], Value],
-    write: Callable[[Position, int, Value], None],
-    spare: Value,
-    lanes: int,
-) -> None:
+def transform(matrix: Array, read: Read, write: Write, spare: Value, lanes: int) -> None:
     """Applies `matrix` down the columns of a square of vectors, and then along its rows."""
     fn, (outputs, inputs) = spare.fn, matrix.shape
 
