@@ -123,7 +123,9 @@ def test_derivatives_repeat_the_draws(transformer, kind):
     y = {
         "scan": lambda: ng.scan(lambda c, _: (noisy(c), None), x, None, ng.make_axis(3))[0],
         "cond": lambda: ng.cond(x[0], noisy, abs, x),
-        "while_loop": lambda: ng.while_loop(lambda y: y[0], noisy, x, max_trips=3),
+        "while_loop": lambda: ng.while_loop(
+            lambda s: s[1] < 3, lambda s: (noisy(s[0]), s[1] + 1), (x, 0), max_trips=3
+        )[0],
         "checkpoint": lambda: ng.checkpoint(noisy)(x),
     }[kind]()
     value, gradient = transformer.computation([y, ng.deriv(total(y), x)], x)(1)

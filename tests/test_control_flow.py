@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.errors import CheckError
 from ngraph_ir.testing import assert_allclose
 
 F64 = np.float64
@@ -294,10 +295,10 @@ def test_while_loop_around_cond_counts_collatz_steps(transformer):
         n, count = state
         return ng.cond(n % 2, lambda: 3 * n + 1, lambda: n // 2), count + 1
 
-    bounded = ng.while_loop(lambda state: state[0] > 1, advance, (n, 0), max_trips=10)
+    bounded = ng.while_loop(lambda state: state[0] > 1, advance, (n, 0), max_trips=111)
     free = ng.while_loop(lambda state: state[0] > 1, advance, (n, 0))
     f = transformer.computation([free[1], bounded[1]], n)
-    assert [f(start) for start in (27, 6, 1)] == [(111, 10), (8, 8), (0, 0)]
+    assert [f(start) for start in (27, 6, 1)] == [(111, 111), (8, 8), (0, 0)]
 
 
 def test_while_loop_needs_a_bound_to_differentiate(transformer):
@@ -309,10 +310,35 @@ def test_while_loop_needs_a_bound_to_differentiate(transformer):
     with pytest.raises(ValueError, match=r"without a bound on its trips(.|\n)*max_trips="):
         ng.deriv(power(), x)
     slope = ng.deriv(power(max_trips=20), x)
-    results = [slope, ng.deriv(slope, x), ng.deriv(power() * w, w), power(max_trips=0)]
+    results = [slope, ng.deriv(slope, x), ng.deriv(power() * w, w)]
     f = transformer.computation(results, x, w)
-    assert f(3, 1) == (5 * 3**4, 20 * 3**3, 3**5, 3)
-    assert f(200, 1) == (1, 0, 200, 200)
+    assert f(3, 1) == (5 * 3**4, 20 * 3**3, 3**5)
+    assert f(200, 1) == (1, 0, 200)
+
+
+@pytest.mark.parametrize("bound", [0, 1, 3])
+@pytest.mark.parametrize("wanted", ["value", "gradient", "jvp", "write", "printed"])
+def test_a_while_loop_that_is_cut_off_raises_and_writes_nothing(transformer, bound, wanted):
+    x, trips = ng.placeholder(()), ng.persistent_tensor(())
+
+    def halve(y):
+        y = ng.PrintOp(y) if wanted == "printed" else y
+        return ng.sequential([ng.assign(trips, trips + 1), y / 2])
+
+    y = ng.while_loop(lambda y: y > 1, halve, x, max_trips=bound)
+    ops = {"gradient": ng.deriv(y, x), "jvp": ng.jvp(y, x, 1.0), "write": ng.doall([y])}
+    run = transformer.computation(ops.get(wanted, y), x)
+    with pytest.raises(CheckError, match=f"still holds after max_trips={bound} trips"):
+        run(2**bound + 1)
+    assert transformer.get(trips) == 0
+    expected = {"gradient": 2.0**-bound, "jvp": 2.0**-bound, "write": None}
+    assert run(2**bound) == expected.get(wanted, 1)
+
+
+def test_a_while_loop_in_an_untaken_branch_does_not_raise(transformer):
+    x = ng.placeholder(())
+    endless = ng.cond(x > 0, lambda: ng.while_loop(lambda y: y > 0, abs, 1.0, 2), lambda: x)
+    assert transformer.computation(endless, x)(-1) == -1
 
 
 def test_checkpoint_changes_no_value_and_no_gradient(transformer):

@@ -72,11 +72,11 @@ class Program:
 
     def repeat(self, values, init, depth):
         return ng.while_loop(
-            lambda carry: ng.max(carry[0], out_axes=()) > 0.01,
-            lambda carry: self.block([*values, *carry], depth, 2),
-            init,
+            lambda s: ng.logical_and(ng.max(s[0][0], out_axes=()) > 0.01, s[1] < 3),
+            lambda s: (self.block([*values, *s[0]], depth, 2), s[1] + 1),
+            (init, 0),
             max_trips=3,
-        )
+        )[0]
 
     def redo(self, values, operands, depth):
         return ng.checkpoint(lambda *given: self.block([*values, *given], depth, 2), *operands)

@@ -91,15 +91,13 @@ def test_nested_regions_are_listed_and_an_untaken_branch_is_not_run(numpy_transf
         assert run(3) == 0
 
 
-def test_what_where_discards_is_no_fault_until_the_gradient_meets_it(numpy_transformer):
+def test_what_where_discards_is_no_fault(numpy_transformer):
     x = ng.placeholder({"F": 2})
     root = ng.sqrt(x)
     kept = ng.sum(ng.where(x > 0, root, 0)) + ng.sum(ng.where(ng.isnan(root), 0, root))
     with ng.debug_nans():
         assert numpy_transformer.computation(kept, x)([4, -1]) == 4
-    assert "root = ng.sqrt(x)" in blame(
-        numpy_transformer.computation(ng.deriv(kept, x), x), [4, -1]
-    )
+        assert numpy_transformer.computation(ng.deriv(kept, x), x)([4, -1]).tolist() == [0.5, 0]
 
 
 def test_a_nan_that_a_comparison_would_hide_is_reported(numpy_transformer):
@@ -167,6 +165,8 @@ def test_an_imported_model_names_its_node(numpy_transformer):
     from onnx import parser
 
     text = """<ir_version: 9, opset_import: ["": 18]>
-    net (float[2] x) => (float[2] y) { [root] y = Sqrt(x) }"""
-    model = ng.importers.load_model(parser.parse_model(text), transformer=numpy_transformer)
+    net (float[2] x) => (float[2] y) { y = Sqrt(x) }"""
+    source = parser.parse_model(text)
+    source.graph.node[0].name = "root"
+    model = ng.importers.load_model(source, transformer=numpy_transformer)
     assert "\n  in root\n" in blame(lambda: model(x=[1, -1]))

@@ -101,8 +101,6 @@ BLOCKED = {
     "argmax": ng.argmax,
     "one_hot": lambda x: ng.one_hot(x, {"V": 4}),
     "cast to an integer": lambda x: ng.cast(x, np.int32),
-    "uniform": lambda x: ng.uniform(x, x, x + 1),
-    "normal": lambda x: ng.normal(x, x, x),
 }
 
 

@@ -33,7 +33,7 @@ def test_it_trains_a_recurrent_net_as_the_reference_does(installed, monkeypatch)
     products, einsum = [], np.einsum
     monkeypatch.setattr(np, "einsum", lambda *a, **k: products.append(a) or einsum(*a, **k))
     x, init = ng.placeholder({"N": None, "REC": 3, "F": 2}), nn.GlorotInit()
-    model = nn.Sequential([nn.LSTM(4, init), nn.Dropout(0.9), nn.Affine(init, 2)])
+    model = nn.Sequential([nn.LSTM(4, init), nn.Dropout(keep=0.9), nn.Affine(init, 2)])
     step = nn.Adam(0.1)(ng.sum(ng.square(model(x) - 1), out_axes=()))
     batches = [np.random.default_rng(n).normal(size=(n, 3, 2)) for n in (2, 5, 2)]
 

@@ -60,10 +60,16 @@ def test_one_op_is_drawn_once_in_a_call_and_its_gradient_sees_that_draw(seeded):
     np.testing.assert_array_equal(transposed, drawn.T)
 
 
-def test_no_gradient_flows_through_a_draw(seeded):
-    x = ng.variable(FEW, initial_value=1)
-    cost = ng.sum(ng.normal(x, x, x) + ng.uniform(x, 0, x))
-    assert not seeded().computation(ng.deriv(cost, x))().any()
+def test_gradients_flow_to_the_parameters_of_a_draw_but_not_to_its_template(seeded):
+    x, a, b = ng.variable(FEW), ng.variable(FEW, None, 2), ng.variable(FEW, None, 5)
+    bell, flat, point = ng.normal(x, a, b), ng.uniform(x, a, b), ng.uniform(x, a, a + x)
+    slopes = [ng.deriv(y, [x, a, b], 1.0) for y in (bell, flat)]
+    run = seeded().computation([bell, flat, *slopes, ng.deriv(point, x, 1.0)])
+    bell, flat, by_bell, by_flat, by_width = run()
+    z, u = (bell - 2) / 5, (flat - 2) / 3
+    np.testing.assert_allclose(by_bell, [0 * z, z**0, z], atol=1e-6)
+    np.testing.assert_allclose(by_flat, [0 * u, 1 - u, u], atol=1e-6)
+    assert 0 < by_width.min() < by_width.max() < 1
 
 
 def test_a_seed_repeats_the_draws_of_a_graph_built_anew(seeded):

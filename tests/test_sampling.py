@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir import nn
 
 
 @pytest.fixture
@@ -64,3 +65,12 @@ def test_a_random_subset_of_each_class(seeded):
         assert tuple(map(len, chosen)) == sizes
         assert all(values[i] > 0 for i in chosen[0])
         assert all(values[i] == 0 for i in chosen[1])
+
+
+def test_dropout_drops_nothing_in_inference_mode():
+    ones = ng.tensor(1.0, {"F": 100})
+    for drop in ng.dropout, ng.jit(ng.dropout), lambda x: ng.dropout(x, ng.tensor(0.5)):
+        assert not np.asarray(drop(ones)).all()
+        with nn.Layer.inference_mode_on():
+            assert (np.asarray(drop(ones)) == 1).all()
+        assert not np.asarray(drop(ones)).all()

@@ -213,6 +213,41 @@ class TestAReadSeesOnlyTheWritesBeforeIt:
         assert run(*reads, *tensors, program)[:-1] == plain([*expected, *values])
 
 
+class TestCallsThatWriteOneTensorGoInTheOrderOfTheirMaking:
+    @pytest.mark.parametrize("order", [list, reversed])
+    def test_a_batch_norm_keeps_every_update(self, run, order):
+        norm = ng.nn.BatchNorm(rho=0.5)
+        ys = [norm(ng.constant(value, {"N": 2})) for value in (8, 16, 32)]
+        assert run(norm.gmean, norm.gmean + 0, sum(order(ys)))[:2] == [21, 0]
+
+    def test_a_call_on_the_result_of_another(self, run):
+        x = scalar(1)
+
+        def call(y):
+            return ng.sequential([ng.assign(x, x * 2 + y), x])
+
+        assert run(call(call(1)), x) == [9, 9]
+
+    def test_writes_to_slices_add_up(self, run):
+        w = ng.variable([B])
+        sums = [ng.sequential([ng.fill(w[i], 10**i), ng.sum(w, out_axes=())]) for i in range(3)]
+        assert run(*sums[::-1], w) == [111, 11, 1, [1, 10, 100]]
+
+    def test_an_optimiser_keeps_both_steps(self, run):
+        v, sgd = scalar(), ng.nn.GradientDescentMomentum(0.25)
+        assert run(sgd((v - 1) ** 2), sgd((v - 1) ** 2), v) == [1, 0.25, 0.75]
+
+    def test_one_that_is_not_asked_for_does_not_run(self, run):
+        x = scalar()
+        calls = [ng.sequential([ng.assign(x, x + by), x]) for by in (1, 10, 100)]
+        assert run(calls[2], calls[0], x) == [101, 1, 101]
+
+    def test_a_sequential_may_order_them_otherwise(self, run):
+        x = scalar(1)
+        calls = [ng.sequential([ng.assign(x, x * 2 + by), x]) for by in (0, 1)]
+        assert run(ng.sequential(calls[::-1]), x) == [6, 6]
+
+
 class TestATensorThatIsListedDirectly:
     def test_is_read_at_that_point_of_a_sequential(self, run):
         x = scalar(1)

@@ -57,7 +57,7 @@ class Programs:
     def product(self, x, y):
         if len(x.axes) == len(y.axes) == 2:
             x, y = ng.rename(x, {"Q": "K"}), ng.rename(y, {"P": "K"})
-        return ng.dot(x, y) / self.length
+        return ng.dot(x, y, x.axes & y.axes) / self.length
 
     def write(self):
         target, value = self.random.choice([*self.state, self.inputs[0]]), self.value(3)

@@ -2,42 +2,52 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes, DerivedAxis
+from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import UINT64, Array
 from ngraph_ir.op_graph.errors import GraphError
-from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import persistent_tensor
 from ngraph_ir.op_graph.ops.sparse import is_sparse
-from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.transformers.changes import chosen_source
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.feeding import Parameter
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.sparse_feeding import Addresses, SparseParameter
-from ngraph_ir.transformers.state import Held, StateStore, changed_tensors
+from ngraph_ir.transformers.state import StartFrom, StateStore, with_lengths
 
 
 class Transformer(ABC):
     """`seed` decides every random draw; by default it comes from `np.random` when first needed."""
 
     transformer_name: ClassVar[str]
+    _given_options: dict[str, Any]
+    _start_from: StartFrom = None
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        made = super().__new__(cls)
+        made._given_options = options
+        return made
 
     def __init__(self, *, seed: int | None = None) -> None:
         self._seed = None if seed is None else operator.index(seed) % 2**64
         self._key: Op | None = None
         self._state = StateStore()
-        # Computations share the state, so their calls take turns.
-        self._lock = threading.RLock()
+
+    @property
+    def _lock(self) -> threading.RLock:
+        return self._state.lock
 
     def computation(self, results: Any, *parameters: Op | str) -> Computation:
         """Compile a function from `parameters` to `results`."""
@@ -51,22 +61,42 @@ class Transformer(ABC):
 
     def get(self, variable: Op) -> Array:
         """A copy of the current value of a variable or persistent tensor."""
-        with self._lock:
-            return np.array(self._array(variable))
+        store = self._state
+        with store.uninterrupted():
+            self._require_current([_stored(variable)])
+            held = store.existing(variable)
+            return np.array(store.array(variable, variable) if held is None else held)
 
     def set(self, variable: Op, value: Any) -> None:
         """Overwrite a variable or persistent tensor with a scalar or an array of its shape."""
-        with self._lock:
-            held = self._state.existing(_stored(variable))
-            axes = variable.axes if held is None else _with_lengths(variable.axes, held.shape)
+        store = self._state
+        with store.uninterrupted([_stored(variable)]):
+            held = store.existing(variable)
+            axes = variable.axes if held is None else with_lengths(variable.axes, held.shape)
             array = Parameter(variable, axes).accept(value)
-            if held is None:
+            if held is None and array.ndim:
                 # The value decides the lengths that are unset, as it would in a call.
-                axes = _with_lengths(axes, array.shape) if array.ndim else axes
-                bound = rebuilt(variable, (), lambda axis: axes[axes.index(axis)])
-                held = self._state.array(variable, bound)
+                held = store.array_of_shape(variable, array.shape)
+            elif held is None:
+                held = store.array(variable, variable)
+            store.note_writes([variable])
             held[...] = array
-        changed_tensors.add(variable)
+            store.mend([variable])
+
+    @contextmanager
+    def as_source(self) -> Iterator[None]:
+        """Copies and pickles that are made within take this transformer's values, of one step."""
+
+        def value(tensor: Op) -> Array | None:
+            self._require_current([tensor])
+            return self._state.read(tensor)
+
+        token = chosen_source.set(value)
+        try:
+            with self._lock:
+                yield
+        finally:
+            chosen_source.reset(token)
 
     def initialize(self) -> None:  # noqa: B027
         """Optional: state is initialised as soon as a computation needs it."""
@@ -80,9 +110,23 @@ class Transformer(ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a transformer cannot be copied or pickled, nor can what it has compiled\n"
+            "  hint: copy the layers and optimisers, which carry their values, or use ng.save"
+        )
+
     @abstractmethod
     def _compile(self, graph: Graph, state: Sequence[Any]) -> Program:
         """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
+
+    @classmethod
+    def _option_names(cls) -> list[str] | None:
+        """None if it takes any."""
+        parameters = inspect.signature(cls.__init__).parameters.values()
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return None
+        return [each.name for each in parameters][1:]
 
     @classmethod  # noqa: B027
     def _announce(cls, **options: Any) -> None:
@@ -107,9 +151,13 @@ class Transformer(ABC):
         """The addresses of a sparse matrix where this transformer's kernels can read it."""
         return matrix
 
-    def _array(self, tensor: Op) -> Held:
-        array = self._state.existing(_stored(tensor))
-        return self._state.array(tensor, tensor) if array is None else array
+    def _uninterrupted(self, written: Sequence[Op] = ()) -> AbstractContextManager[None]:
+        """Within it, several tensors are read, or those in `written` set, between two calls."""
+        return self._state.uninterrupted(written)
+
+    def _require_current(self, tensors: Sequence[Op]) -> None:
+        """Refuses state that is torn or outdated. Trained values are taken, if that was asked."""
+        self._state.require_current(tensors, self._start_from)
 
     def _random_key(self) -> Op:
         """The generator's state, which each call that draws moves on."""
@@ -124,7 +172,3 @@ def _stored(tensor: Op) -> Op:
     if not (isinstance(tensor, Op) and tensor._is_state):
         raise GraphError(f"only variables and persistent tensors are stored, not {tensor!r}")
     return tensor
-
-
-def _with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
-    return Axes(DerivedAxis(axis, Total(n), ()) for axis, n in zip(axes, shape, strict=True))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from cachetools import LRUCache
@@ -14,15 +15,17 @@ from cachetools import LRUCache
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers.changes import epoch
 from ngraph_ir.transformers.debugging import fault_tests, require_finite
 from ngraph_ir.transformers.feeding import in_order
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths, require_decidable
+from ngraph_ir.transformers.passes.fed_state import with_fed_state
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.state import Held, changed_tensors
+from ngraph_ir.transformers.state import Held
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.base import Transformer
@@ -34,13 +37,12 @@ MAX_PROGRAMS = 32
 
 @dataclass(frozen=True)
 class _Bound:
-    """A program for one set of lengths, with the shape and the state array of each parameter."""
+    """A program for one set of lengths, with its state arrays and the shape of each parameter."""
 
     program: Program
     graph: Graph
     state: list[Held]
     shapes: list[tuple[int, ...]]
-    fed_state: dict[int, Held]
 
 
 class Computation:
@@ -49,10 +51,13 @@ class Computation:
     def __init__(self, transformer: Transformer, signature: Signature) -> None:
         started = time.perf_counter()
         self.transformer = transformer
-        self._lock = transformer._lock
+        self._store, self._lock = transformer._state, transformer._lock
         self._signature = signature
         self._pack = signature.pack
-        self._pure = pure = purify(signature.results, signature.parameters, transformer._random_key)
+        # The passes leave cycles behind, which must not keep the transformer's memory.
+        owner = weakref.proxy(transformer)
+        pure = purify(signature.results, signature.parameters, lambda: owner._random_key())
+        self._pure = pure = with_fed_state(pure, signature.parameters)
         self._parameters = [
             transformer._parameter(op, axes)
             for op, axes in zip(signature.parameters, pure.parameter_axes, strict=True)
@@ -61,13 +66,23 @@ class Computation:
         self._is_open = any(parameter.is_open for parameter in self._parameters)
         self._programs: LRUCache[tuple[tuple[int, ...], ...], _Bound] = LRUCache(MAX_PROGRAMS)
         self._latest: _Bound | None = None
-        self._unreported_writes = [pure.tensors[position] for position in pure.graph.updates]
-        self._unreported_writes += [op for op in signature.parameters if op._is_state]
+        # The generator's key is one word, which is never torn, and is no one's training.
+        tensors = dict(enumerate(pure.tensors))
+        tensors = {at: op for at, op in tensors.items() if op is not transformer._key}
+        used = set(Op.ordered_ops(pure.graph.outputs)) if tensors else set()
+        self._read = [op for at, op in tensors.items() if pure.graph.state[at] in used]
+        self._written = [op for at, op in tensors.items() if at in pure.graph.updates]
+        self._unreported_writes = self._written
+        self._is_jitted = False
+        self._checked_in: object = None
         if self._is_open:
             require_decidable(pure.graph, pure.parameter_axes)
-        else:
-            with self._lock:
+        with self._lock:
+            self._store.require_idle()
+            transformer._require_current(self._read)
+            if not self._is_open:
                 self._latest = self._bind([], started)
+            self._store.claim(self._written)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op | str, Any] | None = None) -> Any:
         parameters = self._parameters
@@ -75,22 +90,37 @@ class Computation:
         if feed_dict is not None or len(values) != len(parameters):
             given = in_order(parameters, values, feed_dict)
         arrays = list(map(operator.call, self._acceptors, given))
+        store, written = self._store, self._written
         with self._lock:
+            if store.call is not None:
+                store.require_idle()
             bound = self._select(arrays) if self._is_open else self._latest
             assert bound is not None
-            if bound.fed_state:
-                for position, state in bound.fed_state.items():
-                    state[...] = arrays[position]
-                arrays = [array for i, array in enumerate(arrays) if i not in bound.fed_state]
-            if self._unreported_writes:
-                changed_tensors.update(self._unreported_writes)
-                self._unreported_writes = []
+            now = epoch.now
+            if self._checked_in is not now:
+                self.transformer._require_current(self._read)
+                store.note_writes(self._unreported_writes, self._is_jitted)
             if fault_tests.get():
                 require_finite(bound.graph, [*arrays, *bound.state])
-            results = bound.program.run(arrays)
+            if not bound.program.is_atomic:
+                results = store.run(bound.program.run, arrays, written)
+            elif not written:
+                results = bound.program.run(arrays)
+            else:
+                try:
+                    store.writing = written
+                    results = bound.program.run(arrays)
+                finally:
+                    store.writing = ()
+            if self._checked_in is not now:
+                store.mend(written)
+                self._checked_in = now
         if self._pure.prefixes:
             self._pure.show(results)
         return self._pack(results)
+
+    def __reduce__(self) -> NoReturn:
+        self.transformer.__reduce__()
 
     @property
     def stats(self) -> Stats:
@@ -139,15 +169,8 @@ class Computation:
 
     def _bind(self, feeds: list[Fed], started: float) -> _Bound:
         graph = verified(bind_lengths(self._pure.graph, feeds), "binding")
-        store = self.transformer._state
-        state = list(map(store.array, self._pure.tensors, graph.state))
+        state = list(map(self._store.array, self._pure.tensors, graph.state))
         program = self.transformer._compile(graph, state)
         program.stages = {"graph": graph.__str__, **program.stages}
         program.stats.compile_seconds = time.perf_counter() - started
-
-        arrays = dict(zip(self._pure.tensors, state, strict=True))
-        arguments = iter(graph.arguments)
-        ops = [parameter.op for parameter in self._parameters]
-        shapes = [arrays[op].shape if op in arrays else next(arguments).axes._extents for op in ops]
-        fed_state = {i: arrays[op] for i, op in enumerate(ops) if op in arrays}
-        return _Bound(program, graph, state, shapes, fed_state)
+        return _Bound(program, graph, state, [op.axes._extents for op in graph.arguments])

@@ -9,10 +9,10 @@ from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.changes import changed_tensors
 from ngraph_ir.transformers.feeding import by_op
 from ngraph_ir.transformers.registry import make_transformer
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.state import changed_tensors
 
 
 def evaluate(
@@ -33,15 +33,16 @@ def evaluate(
     signature.parameters = Signature(None, fed).parameters
     if transformer is not None:
         return transformer.add_computation(signature)(*fed.values())
+    scratch = make_transformer()
     for tensor in Op.ordered_ops(signature.results):
-        if tensor in changed_tensors and tensor not in fed:
+        if tensor in changed_tensors and tensor not in fed and scratch._start_from is None:
             raise GraphError(
                 f"a transformer has changed the {tensor._primitive.label} {tensor._describe()}, "
                 "but evaluate would see its initial value\n"
                 "  hint: pass transformer=, such as computation.transformer; "
-                "for the initial values, pass a new one"
+                "for the initial values, pass make_transformer(start_from='initial')"
             )
-    with make_transformer() as scratch:
+    with scratch:
         function = scratch.add_computation(signature)
         function._unreported_writes = []
         return function(*fed.values())

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, convert
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, did_you_mean
 from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import fits, shape_hint
+from ngraph_ir.op_graph.user_data import convert_exactly
 
-_PLAIN_SCALARS = frozenset({float, int, np.float32, np.float64})
+# Below these sizes, a plain number fits float32 without a check.
+_PLAIN_SCALARS = {float: 1e38, np.float32: 1e38, np.float64: 1e38, int: 2**24}
 
 
 class Parameter:
@@ -27,7 +29,7 @@ class Parameter:
         self.shape = axes.lengths
         self.is_open = None in self.shape
         self._dtype = op.dtype
-        self._is_float_scalar = not axes and op.dtype in (FLOAT32, FLOAT64)
+        self._plain = _PLAIN_SCALARS if not axes and op.dtype in (FLOAT32, FLOAT64) else {}
 
     @property
     def label(self) -> str:
@@ -38,10 +40,10 @@ class Parameter:
         if type(value) is np.ndarray and value.dtype is self._dtype:
             if value.shape == self.shape:
                 return value
-        elif self._is_float_scalar and type(value) in _PLAIN_SCALARS and abs(value) < 1e38:
+        elif type(value) in self._plain and abs(value) < self._plain[type(value)]:
             return np.array(value, self._dtype)
         try:
-            array = as_array(value)
+            array = convert_exactly(value, self._dtype, copy=False)
         except (TypeError, ValueError, OverflowError) as error:
             hint = "\n  hint: pass a dict as feed_dict=" if isinstance(value, Mapping) else ""
             if hasattr(value, "tocsr"):
@@ -51,8 +53,6 @@ class Parameter:
             array = aligned(array, value.axes, self.axes)  # An `ng.tensor` goes by name.
         if array.ndim:
             self._require_fit(array.shape)
-        if array.dtype != self._dtype:
-            array = convert(array, self._dtype)
         return array if array.ndim or self.is_open else np.broadcast_to(array, self.axes._extents)
 
     def shape_of(self, accepted: Array) -> tuple[int, ...]:

@@ -17,7 +17,9 @@ _PRUNE_INTERVAL = 256
 
 
 def folder() -> Path:
-    return Path(os.environ.get("NGRAPH_CACHE_DIR") or platformdirs.user_cache_dir("ngraph_ir"))
+    # Only a shell expands ~, and the variable may come from a Dockerfile or from Python.
+    given = os.path.expanduser(os.environ.get("NGRAPH_CACHE_DIR", ""))
+    return Path(given or platformdirs.user_cache_dir("ngraph_ir"))
 
 
 def load(key: str) -> bytes | None:

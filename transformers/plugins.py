@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.program import Program, commit
 
@@ -70,7 +71,8 @@ class _PluginProgram(Program):
         self._graph, self._state, self._function = graph, state, function
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
-        values = list(map(np.asarray, self._function(*arguments, *self._state)))
+        with current_call.get().interruptible():
+            values = list(map(np.asarray, self._function(*arguments, *self._state)))
         given = [(value.shape, value.dtype.name) for value in values]
         wanted = [(op.axes._extents, op.dtype.name) for op in self._graph.outputs]
         if given != wanted:

@@ -84,4 +84,4 @@ class Profile:
             }
             for number, start, end in self._events
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        Path(path).expanduser().write_text(json.dumps({"traceEvents": events}), encoding="utf-8")

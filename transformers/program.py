@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.memory import allocate
 from ngraph_ir.transformers.passes.graph import Graph
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.loops.plan import Plan
     from ngraph_ir.transformers.profiling import Profile
-
-
-# Ctrl-C reaches only the main thread. Another sets this to a function that raises to end a call,
-# and a program that may run for long calls it now and then.
-stop_check: ContextVar[Callable[[], None]] = ContextVar("stop_check", default=lambda: None)
 
 
 @dataclass
@@ -43,7 +38,13 @@ class Stats:
 
 
 class Program(ABC):
-    """Computes a graph's results, and writes its updates into the state arrays."""
+    """Computes a graph's results, and writes its updates into the state arrays.
+
+    Unless it `is_atomic`, it tells `current_call` when it may pause, and when it begins to write.
+    """
+
+    # Whether a run is one short native call, in the middle of which no signal handler can run.
+    is_atomic = False
 
     def __init__(self) -> None:
         self.stats = Stats()
@@ -76,6 +77,8 @@ def commit(graph: Graph, state: Sequence[Array], values: Sequence[Array]) -> lis
     outputs = [allocate(op) for op in graph.outputs]
     for output, value in zip(outputs, values, strict=True):
         output[...] = value
+    if graph.updates:
+        current_call.get().begin_writing()
     for position, value in zip(graph.updates, outputs[len(graph.results) :], strict=True):
         state[position][...] = value
     return outputs[: len(graph.results)]

@@ -7,8 +7,11 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from ngraph_ir.forking import no_fork
+from ngraph_ir.op_graph.constructor import require_keywords
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.state import StartFrom
 
 _ENTRY_POINT_GROUP = "ngraph_ir.transformers"
 _BUILT_IN = {
@@ -28,18 +31,31 @@ class TransformerFactory:
     def __init__(
         self, name: str, kind: Callable[..., Transformer], options: dict[str, Any]
     ) -> None:
-        inspect.signature(kind).bind(**options)
-        if isinstance(kind, type) and issubclass(kind, Transformer):
-            kind._announce(**options)
         self.name = name
+        self.start_from = _checked(options.get("start_from"))
         self._kind = kind
-        self._options = options
+        self._options = {key: value for key, value in options.items() if key != "start_from"}
+        if not (isinstance(kind, type) and issubclass(kind, Transformer)):
+            inspect.signature(kind).bind(**self._options)
+            return
+        if options and (known := kind._option_names()) is not None:
+            require_keywords(name, options, [*known, "start_from"])
+        inspect.signature(kind.__init__).bind(None, **self._options)
+        kind._announce(**self._options)
 
     def __call__(self) -> Transformer:
-        return self._kind(**self._options)
+        made = self._kind(**self._options)
+        made._start_from = self.start_from
+        return made
 
     def __repr__(self) -> str:
         return f"TransformerFactory({self.name!r})"
+
+
+def _checked(start_from: Any) -> StartFrom:
+    if start_from not in (None, "trained", "initial"):
+        raise ValueError(f"start_from is 'trained' or 'initial', not {start_from!r}")
+    return start_from
 
 
 def _plug_ins() -> dict[str, Callable[[], Any]]:
@@ -57,11 +73,20 @@ def transformer_choices() -> list[str]:
 def make_transformer_factory(name: str, **kwargs: Any) -> TransformerFactory:
     """A factory for the transformer of that name, which gets `kwargs`."""
     if name in _BUILT_IN:
-        return TransformerFactory(name, pkgutil.resolve_name(_BUILT_IN[name]), kwargs)
+        with no_fork:
+            kind = pkgutil.resolve_name(_BUILT_IN[name])
+        return TransformerFactory(name, kind, kwargs)
     if (load := _plug_ins().get(name)) is None:
         hint = did_you_mean(str(name), transformer_choices())
         raise ValueError(f"there is no transformer {name!r}\n  hint: {hint}")
     return TransformerFactory(name, load(), kwargs)
+
+
+def factory_like(transformer: Transformer) -> TransformerFactory:
+    """For new ones of the same kind, with the same options. It can be copied and pickled."""
+    options = {**transformer._given_options, "start_from": transformer._start_from}
+    kind = type(transformer)
+    return TransformerFactory(getattr(kind, "transformer_name", kind.__name__), kind, options)
 
 
 def set_transformer_factory(factory: Callable[[], Transformer] | None) -> None:
@@ -72,6 +97,13 @@ def set_transformer_factory(factory: Callable[[], Transformer] | None) -> None:
     _factory = factory
 
 
-def make_transformer() -> Transformer:
-    """A new transformer from the chosen factory; by default a `hetr` one."""
-    return (_factory or make_transformer_factory(_DEFAULT))()
+def make_transformer(*, start_from: StartFrom = None) -> Transformer:
+    """A new transformer from the chosen factory; by default a `hetr` one.
+
+    It refuses variables that `ng.jit` has trained, unless `start_from` is "trained", for a copy
+    of their values, or "initial".
+    """
+    made = (_factory or make_transformer_factory(_DEFAULT))()
+    if start_from is not None:
+        made._start_from = _checked(start_from)
+    return made

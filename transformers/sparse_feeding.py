@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ngraph_ir.op_graph.dtypes import INT64, Array, as_array, convert
+from ngraph_ir.op_graph.dtypes import INT64, Array, as_array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.ops.sparse import column_dtype
+from ngraph_ir.op_graph.user_data import convert_exactly
 from ngraph_ir.transformers.feeding import Parameter
 
 
@@ -29,14 +30,13 @@ class SparseParameter(Parameter):
         self._require_fit(value.shape)
         try:
             starts, columns, values = _checked(value)
+            values = convert_exactly(values, self._dtype, copy=False)
         except ValueError as fault:
             raise GraphError(f"cannot feed {self.label}: {fault}") from None
         arrays = [
             np.ascontiguousarray(starts, INT64),
             np.ascontiguousarray(columns, column_dtype(value.shape[1])),
-            np.ascontiguousarray(
-                values if values.dtype == self._dtype else convert(values, self._dtype)
-            ),
+            np.ascontiguousarray(values),
         ]
         addresses = np.array([array.ctypes.data for array in arrays], INT64).view(Addresses)
         addresses.arrays, addresses.matrix_shape = arrays, value.shape

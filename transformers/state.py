@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from types import EllipsisType
-from typing import Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.forking import renew_if_orphaned
+from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.dtypes import Array, DType
-from ngraph_ir.op_graph.errors import IncompatibleAxesError
+from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.transformers.calls import Call
+from ngraph_ir.transformers.changes import (
+    changed_tensors,
+    changers,
+    epoch,
+    note_change,
+    trained_value,
+)
 from ngraph_ir.transformers.memory import allocate
 
-# Tensors that some transformer has changed, so that their initial values are no longer theirs.
-changed_tensors: weakref.WeakSet[Op] = weakref.WeakSet()
+# Which values a transformer takes of state that has been changed elsewhere. None is untold.
+StartFrom: TypeAlias = Literal["trained", "initial"] | None
+
+_stores: weakref.WeakSet[StateStore] = weakref.WeakSet()
 
 
 class Held(Protocol):
@@ -51,6 +67,18 @@ class StateStore:
     def __init__(self, allocate: Callable[[Op], Held] = allocate) -> None:
         self._allocate = allocate
         self._arrays: weakref.WeakKeyDictionary[Op, Held] = weakref.WeakKeyDictionary()
+        # Computations share the state, so their calls take turns.
+        self.lock = threading.RLock()
+        # Whether it is the one that all `jit` functions without a transformer share.
+        self.is_shared = False
+        # While the lock is held: the call that a signal handler may find, and what it will write.
+        self.call: Call | None = None
+        self.writing: Sequence[Op] = ()
+        # Tensors whose values here are meant, whatever happens to them elsewhere.
+        self._own: weakref.WeakSet[Op] = weakref.WeakSet()
+        # Tensors that may hold half a step, each with the cause.
+        self._torn: weakref.WeakKeyDictionary[Op, str] = weakref.WeakKeyDictionary()
+        _stores.add(self)
 
     def existing(self, tensor: Op) -> Held | None:
         return self._arrays.get(tensor)
@@ -84,5 +112,137 @@ class StateStore:
                 )
         return array
 
+    def array_of_shape(self, tensor: Op, shape: tuple[int, ...]) -> Held:
+        axes = with_lengths(tensor.axes, shape)
+        return self.array(tensor, rebuilt(tensor, (), lambda axis: axes[axes.index(axis)]))
+
     def _room_for(self, tensor: Op, bound: Op) -> Held:
         return self._allocate(bound)
+
+    def run(
+        self,
+        program: Callable[[Sequence[Array]], list[Array]],
+        arguments: Sequence[Array],
+        written: Sequence[Op],
+    ) -> list[Array]:
+        """Runs a program during which Python may handle signals. The caller has the lock."""
+        outer = self.writing
+        with Call() as call:
+            try:
+                self.call, self.writing = call, written
+                return program(arguments)
+            except BaseException as error:
+                if call.is_writing:
+                    self._tear(written, f"{type(error).__name__} stopped a call that was writing")
+                raise
+            finally:
+                self.call, self.writing = None, outer
+
+    @contextmanager
+    def uninterrupted(self, written: Sequence[Op] = ()) -> Iterator[None]:
+        """No call, of another thread or of a signal handler, comes between the steps within."""
+        with self.lock, Call() as stretch:
+            if written:
+                self.require_idle()
+            stretch.is_writing = True  # Only a second Ctrl-C may end a wait for other ranks.
+            outer, self.writing = self.writing, self.writing or written
+            try:
+                yield
+            finally:
+                self.writing = outer
+
+    def read(self, tensor: Op) -> Array | None:
+        with self.uninterrupted():
+            self._require_whole([tensor])
+            return self.snapshot(tensor)
+
+    def require_idle(self) -> None:
+        if self.call is not None:
+            raise RuntimeError(
+                "a signal handler can only read from a transformer whose call it has interrupted\n"
+                "  hint: set a flag in the handler, and act on it between calls"
+            )
+
+    def require_current(self, tensors: Sequence[Op], start_from: StartFrom) -> None:
+        """Refuses state that is torn, or that is initial here but trained elsewhere."""
+        self._require_whole(tensors)
+        if start_from == "trained":
+            self._take([op for op in tensors if op in changed_tensors and op not in self._own])
+        elif start_from is None:
+            for tensor in filter(self._is_outdated, tensors):
+                trainer = "ng.jit" if changed_tensors[tensor].by_jit else "another transformer"
+                raise GraphError.at_source(
+                    f"{trainer} has changed this {tensor._primitive.label}, "
+                    "but here it would have its initial value",
+                    [tensor],
+                    "use the transformer that has it, as in transformer=function.transformer, or "
+                    "give make_transformer or make_transformer_factory start_from='trained' "
+                    "or start_from='initial'",
+                )
+
+    def claim(self, tensors: Iterable[Op]) -> None:
+        """A computation that writes them has been made, so they go their own way from here."""
+        self._own.update([tensor for tensor in tensors if not self._is_outdated(tensor)])
+
+    def note_writes(self, tensors: Iterable[Op], by_jit: bool = False) -> None:
+        """Before writing them."""
+        for tensor in tensors:
+            note_change(tensor, self, by_jit or self.is_shared)
+
+    def mend(self, tensors: Iterable[Op]) -> None:
+        """After writing the whole of each."""
+        for tensor in tensors:
+            self._own.add(tensor)
+            self._torn.pop(tensor, None)
+
+    def _is_outdated(self, tensor: Op) -> bool:
+        changes = changed_tensors.get(tensor)
+        return bool(changes and (changes.by_jit or self.is_shared) and tensor not in self._own)
+
+    def _take(self, tensors: Sequence[Op]) -> None:
+        if not tensors:
+            return
+        hint = "set or restore it, or pass start_from='initial'"
+        with ExitStack() as turns:
+            for store in sorted({each for op in tensors for each in changers(op)}, key=id):
+                turns.enter_context(store.uninterrupted())
+            turns.enter_context(self.uninterrupted(tensors))
+            for tensor in tensors:
+                if (value := trained_value(tensor, hint)) is not None:
+                    self.array_of_shape(tensor, value.shape)[...] = value
+                self._own.add(tensor)
+
+    def _require_whole(self, tensors: Iterable[Op]) -> None:
+        if self.call is not None and self.call.is_writing:
+            raise RuntimeError(
+                "a signal handler cannot read state that the interrupted call is writing\n"
+                "  hint: after one Ctrl-C the call finishes first; a second does not wait"
+            )
+        for tensor in tensors:
+            if tensor in self._torn:
+                raise GraphError.at_source(
+                    f"this {tensor._primitive.label} may hold half a step: {self._torn[tensor]}",
+                    [tensor],
+                    "restore a checkpoint, or give it a value with transformer.set",
+                )
+
+    def _tear(self, tensors: Iterable[Op], cause: str) -> None:
+        self._torn.update(dict.fromkeys(tensors, cause))
+        epoch.advance()
+
+    def recover_from_fork(self) -> None:
+        if renew_if_orphaned(self.lock):
+            self._tear(self.writing, "this process was forked while another thread was writing it")
+            self.call, self.writing = None, ()
+
+
+def with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
+    return Axes(DerivedAxis(axis, Total(n), ()) for axis, n in zip(axes, shape, strict=True))
+
+
+def _recover_all_from_fork() -> None:
+    for store in _stores:
+        store.recover_from_fork()
+
+
+os.register_at_fork(after_in_child=_recover_all_from_fork)

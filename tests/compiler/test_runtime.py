@@ -13,6 +13,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.transformers import object_cache
 from ngraph_ir.transformers.cpu import compiler, threads
+from ngraph_ir.transformers.cpu.quota import granted_cores
 
 VALUES = np.random.default_rng(0).standard_normal((300, 300)).astype(np.float32)
 
@@ -64,16 +65,50 @@ def test_a_forked_child_gets_threads_of_its_own_and_both_exit_cleanly():
     subprocess.run([sys.executable, "-P", "-c", code], check=True, timeout=100)
 
 
-def test_threads_follow_the_option_then_the_variable_then_the_quota(monkeypatch, tmp_path):
+def test_threads_follow_the_option_then_the_variable_then_the_quota(monkeypatch):
     monkeypatch.setenv("NGRAPH_NUM_THREADS", "7")
     assert (threads.thread_count(3), threads.thread_count(None)) == (3, 7)
     monkeypatch.delenv("NGRAPH_NUM_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
     monkeypatch.setattr(threads, "_quota", threads._quota.__wrapped__)
-    for quota, expected in [("max", 8), ("250000", 3), ("2000000", 8)]:
-        (tmp_path / "cpu.max").write_text(f"{quota} 100000\n")
+    for quota, expected in [(None, 8), (3, 3), (20, 8)]:
+        monkeypatch.setattr(threads, "granted_cores", lambda quota=quota: quota)
         assert threads.thread_count(None) == expected
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("root", "group", "quotas", "expected"),
+    [
+        ("/", "/", {".": 2.5}, 3),
+        ("/", "/jobs/a:b", {"jobs": None, "jobs/a:b": 0.5, "jobs/other": 7}, 1),
+        ("/", "/jobs/one/step", {".": 6, "jobs": 2, "jobs/one": 4}, 2),
+        ("/", "/jobs/one", {"jobs/one": None, "jobs/two": 1}, None),
+        ("/docker/1f", "/docker/1f/inner", {".": 4, "inner": 3, "docker/1f": 1}, 3),
+        ("/docker/1f", "/docker/2e", {".": 4}, None),
+    ],
+)
+def test_the_quota_is_the_least_along_the_process_s_own_group(
+    version, root, group, quotas, expected, tmp_path
+):
+    mount = tmp_path / "control groups"
+    for path, cores in quotas.items():
+        (folder := mount / path).mkdir(parents=True, exist_ok=True)
+        time = cores and int(cores * 50000)
+        if version == 1:
+            (folder / "cpu.cfs_quota_us").write_text(f"{time or -1}\n")
+            (folder / "cpu.cfs_period_us").write_text("50000\n")
+        else:
+            (folder / "cpu.max").write_text(f"{time or 'max'} 50000\n")
+    own = f"3:cpuset:/x\n2:cpu,cpuacct:{group}\n0::/\n" if version == 1 else f"0::{group}\n"
+    system = "cgroup cgroup rw,cpu,cpuacct" if version == 1 else "cgroup2 cgroup2 rw"
+    place = str(mount).replace(" ", "\\040")
+    (tmp_path / "cgroup").write_text(own)
+    (tmp_path / "mountinfo").write_text(
+        f"20 1 8:1 / / rw - ext4 /dev/sda1 rw\n37 20 0:33 {root} {place} rw shared:9 - {system}\n"
+    )
+    assert granted_cores(tmp_path) == expected
+    assert granted_cores(tmp_path / "not linux") is None
 
 
 def test_bad_options_are_refused(monkeypatch):

@@ -53,7 +53,7 @@ CASES = {
     ),
     "of overlapping ones": (
         lambda x: of_slices(x, slice(1, 5)),
-        "broadcast slice update slice update add",
+        "slice add update slice slice add update",
     ),
     "a vector product": (lambda x: ng.dot(x, x), "multiply sum"),
 }

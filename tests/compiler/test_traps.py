@@ -89,7 +89,7 @@ def test_the_untaken_side_of_where(transformer):
         ]
 
     actual = run(transformer, gradients, np.float32([2, 0]), np.float32([NAN, INF]))
-    np.testing.assert_array_equal(actual, [[2, INF], [4, 0], [NAN, 0], [0.5, 0], [0.5, NAN]])
+    np.testing.assert_array_equal(actual, [[2, INF], [4, 0], [NAN, 0], [0.5, 0], [0.5, 0]])
 
 
 def test_variance_around_a_large_mean(transformer):

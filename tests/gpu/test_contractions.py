@@ -58,7 +58,9 @@ def test_tensor_cores(formula, dtype):
     check_update(formula, {"m": 70, "k": 37, "n": 67}, dtype, "tiles", tf32=True)
 
 
-@pytest.mark.parametrize(("dtype", "launches"), [("f8", "tiles"), ("i1", "sweep"), ("i8", "sweep")])
+@pytest.mark.parametrize(
+    ("dtype", "launches"), [("f8", "tiles"), ("i1", "map map sweep"), ("i8", "sweep")]
+)
 def test_other_types(dtype, launches):
     check_update("mk,kn->mn", {"m": 19, "k": 37, "n": 20}, dtype, launches)
 

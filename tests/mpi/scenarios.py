@@ -1,5 +1,6 @@
 """What the ranks run: `python -m mpi.scenarios NAME ARGUMENTS`."""
 
+import itertools
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ from mpi4py import MPI
 
 import ngraph_ir as ng
 from ngraph_ir import nn
+from ngraph_ir.transformers.numpy import _Interpreter
 
 COMM = MPI.COMM_WORLD
 RANK, SIZE = COMM.rank, COMM.size
@@ -75,6 +77,59 @@ def everyday():
     transformer.computation(w)()
     if RANK == 1:
         assert transformer.get(w).tolist() == [0, 1, 2, 3]
+
+
+def pieces():
+    """Messages, sums and broadcasts that are larger than one message may be."""
+    from ngraph_ir.transformers.hetr import mpi
+
+    mpi._MAX_MESSAGE_BYTES, cut, sizes = 40, mpi._pieces, []
+
+    def noting(flat):
+        sizes.append([piece.nbytes for piece in cut(flat)])
+        return cut(flat)
+
+    mpi._pieces = noting
+    x, start = ng.placeholder({"N": 7, "F": 13}), np.arange(13.0)
+    moved = ng.sin(x, metadata={"device_id": "1"})
+    with group(SIZE, "N"):
+        w = ng.variable({"F": 13}, initial_value=start)
+        step = ng.assign(w, w + ng.sum(moved * w, "N"))
+    check([moved, step], {x: np.arange(91.0).reshape(7, 13)}, comm=COMM)
+    assert max(map(len, sizes)) == 10 and max(max(each, default=0) for each in sizes) == 40
+
+
+def signalled(folder):
+    """A handler on every rank saves split state, though the signal finds them at other points."""
+    with group(SIZE, "A"):
+        w, v = ng.variable({"A": 5}, name="w"), ng.variable({"A": 5}, name="v")
+        writes = [ng.assign(w, w + ng.mean(v, "A") + 1), ng.assign(v, v + 1)]
+    transformer, saver, run = make(device="numpy", comm=COMM), nn.Saver(), _Interpreter.run
+    step, path, segments = (
+        transformer.computation(writes),
+        f"{folder}/{RANK}.npz",
+        itertools.count(),
+    )
+    saver.setup_save(transformer, step)
+    signal.signal(signal.SIGUSR1, lambda *_: saver.save(path))
+
+    def signalling(*args):
+        if next(segments) == RANK:
+            signal.raise_signal(signal.SIGUSR1)
+        return run(*args)
+
+    _Interpreter.run = signalling
+    step()
+    with np.load(path) as saved:
+        assert saved["w"].tolist() == saved["v"].tolist() == [1] * 5
+
+    if not (child := os.fork()):
+        try:
+            step()
+        except ng.DeviceError as error:
+            os._exit("forked child" not in str(error))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def feed_shards():

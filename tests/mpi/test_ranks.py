@@ -30,9 +30,13 @@ def test_training_over_tcp(expected):
     print(succeed(2, "train", expected, "tcp", **WITHOUT_SHARED_MEMORY))
 
 
-@pytest.mark.parametrize("scenario", ["random_graphs", "everyday", "feed_shards"])
+@pytest.mark.parametrize("scenario", ["random_graphs", "everyday", "feed_shards", "pieces"])
 def test_three_ranks(scenario):
     succeed(3, scenario)
+
+
+def test_a_signal_handler_saves_a_whole_step_and_a_forked_child_is_refused(tmp_path):
+    succeed(2, "signalled", tmp_path)
 
 
 def test_the_script_of_the_manual():

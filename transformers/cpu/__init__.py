@@ -56,7 +56,7 @@ class CPUTransformer(Transformer):
 
     def _share(self, threads: int, lane: int) -> Transformer:
         if (threads, lane) not in self._shares:
-            share = CPUTransformer(threads=threads)
-            share._target, share._lane = self._target, lane
+            share = CPUTransformer(**{**self._given_options, "threads": threads})
+            share._lane = lane
             self._shares[threads, lane] = share
         return self._shares[threads, lane]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.transformers.cpu.builder import Module
 from ngraph_ir.transformers.cpu.contraction import generate_contraction
@@ -78,7 +78,7 @@ class CompiledKernel:
 def _shared(block: Array) -> Array:
     """An equal block that is in use, so that programs for other lengths hold no further copy."""
     sample = len(block), block[:: len(block) // _SAMPLED_BYTES | 1].tobytes()
-    with _lock:
+    with no_fork:
         known = _blocks.setdefault(sample, block)
     pieces = (slice(at, at + _COMPARED_BYTES) for at in range(0, len(block), _COMPARED_BYTES))
     is_equal = known is not block and all(np.array_equal(known[p], block[p]) for p in pieces)
@@ -86,11 +86,6 @@ def _shared(block: Array) -> Array:
 
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
-_lock = threading.RLock()
-# A child process must not inherit a compile that is half done.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _in_use: weakref.WeakValueDictionary[Recipe, CompiledKernel] = weakref.WeakValueDictionary()
 _SAMPLED_BYTES, _COMPARED_BYTES = 256, 2**20
 _blocks: weakref.WeakValueDictionary[tuple[int, bytes], Array] = weakref.WeakValueDictionary()
@@ -99,7 +94,7 @@ _recent: LRUCache[Recipe, CompiledKernel] = LRUCache(_RECENT_KERNELS)
 
 def compiled(recipes: Sequence[Recipe], threads: int) -> tuple[list[CompiledKernel], int]:
     """The code of each, and how many no cache had."""
-    with _lock:
+    with no_fork:
         known = {recipe: _in_use.get(recipe) for recipe in recipes}
         new = _compile_all([recipe for recipe, code in known.items() if code is None], threads)
         codes = {recipe: code or new[recipe] for recipe, code in known.items()}

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.ops.indexing import Guard
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.cpu.compiler import CompiledKernel, Recipe, compiled
 from ngraph_ir.transformers.cpu.jit import assembly
 from ngraph_ir.transformers.cpu.recording import record
@@ -19,7 +21,10 @@ from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker
 from ngraph_ir.transformers.loops.plan import Check, Plan
 from ngraph_ir.transformers.profiling import Profile
-from ngraph_ir.transformers.program import Program, stop_check
+from ngraph_ir.transformers.program import Program
+
+# A call of up to some hundredths of a second is not worth interrupting.
+_ATOMIC_CYCLES = 1e8
 
 
 class NativeProgram(Program):
@@ -39,6 +44,7 @@ class NativeProgram(Program):
         self.stats.arena_bytes = plan.arena_bytes
         self._table = table = StepTable(plan, self._code, threads)
         self.packed = table.prepacked
+        self.is_atomic = table.cycles < _ATOMIC_CYCLES
         self._machine = target, threads
         threads = threads if table.is_parallel else 1
         scratch = max((code.work.scratch_bytes for code in self._code), default=0)
@@ -52,7 +58,7 @@ class NativeProgram(Program):
             "prepacked": table.prepacked,
             ZEROS.space: [np.zeros(1, INT64)],
         }
-        self._workspace = workspace
+        self._workspace, self._pool = workspace, runtime().pool(threads, lane)
         self._steps, self._slots = np.array(table.words, INT64), np.zeros(len(table.slots), INT64)
         for (space, number), slot in table.slots.items():
             if space in self._fixed:
@@ -65,20 +71,26 @@ class NativeProgram(Program):
             Header.WORKSPACE: workspace.words.ctypes.data,
             Header.SCRATCH_OFFSET: plan.arena_bytes,
             Header.SCRATCH_BYTES: scratch,
-            Header.POOL: runtime().pool(threads, lane),
+            Header.POOL: self._pool.address,
+            Header.MAY_PAUSE: not self.is_atomic,
+            Header.FIRST_WRITE: self._steps.nbytes if self.is_atomic else table.first_write,
         }
         self._header = np.array([fields.get(field, 0) for field in Header], INT64)
         self._header_address = ctypes.c_void_p(self._header.ctypes.data)
-        self._run = runtime().run
+        self._run, self._resume = runtime().run, runtime().resume
 
         def sources() -> list[str]:
             return [recipe.generate()[0] for recipe in dict.fromkeys(recipes)]
+
+        def assembled() -> str:
+            with no_fork:
+                return "\n".join(assembly(source, target) for source in sources())
 
         self.stages = {
             "simplified": graph.__str__,
             "loops": plan.__str__,
             "llvm": lambda: "\n\n".join(sources()),
-            "assembly": lambda: "\n".join(assembly(source, target) for source in sources()),
+            "assembly": assembled,
         }
 
     def _compile(self, recipes: Sequence[Recipe], threads: int) -> list[CompiledKernel]:
@@ -95,17 +107,22 @@ class NativeProgram(Program):
 
     def run_into(self, arguments: Sequence[Array], results: Sequence[Array]) -> None:
         arrays = (*map(np.ascontiguousarray, arguments), *results)
-        try:
-            outcome = self._run(self._header_address, arrays)
-            while outcome == PAUSED:
-                stop_check.get()()
-                outcome = runtime().resume(self._header_address)
-        except BaseException:
-            self._workspace.abandon_call()
-            raise
+        outcome = self._run(self._header_address, arrays)
+        if outcome == PAUSED:
+            outcome = self._finish()
         if outcome != FINISHED:
-            self._workspace.require_idle()
             self._explain(self._table.checks[outcome])
+
+    def _finish(self) -> int:
+        call, outcome, end = current_call.get(), PAUSED, self._table.first_write
+        while outcome == PAUSED:
+            if self._header[Header.PAUSED_AT] < end:
+                call.pause()
+            else:
+                call.begin_writing()
+                end = self._steps.nbytes
+            outcome = self._resume(self._header_address, end)
+        return outcome
 
     def profile(self, call: Callable[[], object], calls: int) -> Profile:
         return record(call, calls, self._header, self._table.launches, *self._machine)

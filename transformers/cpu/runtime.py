@@ -10,13 +10,12 @@ from ngraph_ir.op_graph.dtypes import INT32, INT64
 from ngraph_ir.transformers.cpu.builder import Function, Module, Variable
 from ngraph_ir.transformers.cpu.entry import place
 from ngraph_ir.transformers.cpu.sharing import define, define_sharing, launch
+from ngraph_ir.transformers.cpu.steps import STEP_CYCLES
 from ngraph_ir.transformers.cpu.tables import (
     CYCLES,
     FINISHED,
     MAX_EVENTS,
-    NOT_PAUSED,
     PAUSED,
-    REFUSED,
     Header,
     Opcode,
 )
@@ -24,51 +23,45 @@ from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 
 EXPORTS = ("run", "resume", "work")
-_PAUSE_NANOSECONDS, _CYCLES_BETWEEN_CLOCKS, _STEP_CYCLES = 2 * 10**8, 10**6, 100
+_PAUSE_NANOSECONDS, _CYCLES_BETWEEN_CLOCKS = 2 * 10**8, 10**6
 # Where CPython keeps a tuple's items, and NumPy's ABI an array's address.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 
 
 def runtime_module(target: Target) -> Module:
-    """Exports `run(header, tuple of arrays)`, `resume(header)` and the thread's `work(pool)`."""
+    """Exports `run(header, tuple of arrays)`, `resume(header, end)` and a thread's `work(pool)`."""
     module = Module(target)
     for add in (define_sharing, _execute, _run, _resume):
         add(module)
     return module
 
 
-def _paused_at(header: Value) -> Value:
-    return header.fn.word(header, Header.WORKSPACE, POINTER).offset(8)
-
-
 def _run(module: Module) -> None:
     fn = define(module, "run", POINTER, POINTER, private=False)
     header, arrays = fn.args
-    slots, outcome = fn.word(header, Header.SLOTS, POINTER), fn.variable(REFUSED)
-    with fn.when(fn.load(_paused_at(header), INT64).equals(NOT_PAUSED)):
-        fn.store(slots, fn.load(fn.word(header, Header.WORKSPACE, POINTER), POINTER))
-        with fn.loop(0, fn.word(header, Header.ARRAYS)) as number:
-            array = fn.word(arrays.offset(_TUPLE_ITEMS), number, POINTER)
-            fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(_ARRAY_DATA), POINTER))
-        outcome.value = fn.call("execute", INT64, 1, header, fn.index(0))
-    fn.result = outcome.value
+    slots = fn.word(header, Header.SLOTS, POINTER)
+    fn.store(slots, fn.load(fn.word(header, Header.WORKSPACE, POINTER), POINTER))
+    with fn.loop(0, fn.word(header, Header.ARRAYS)) as number:
+        array = fn.word(arrays.offset(_TUPLE_ITEMS), number, POINTER)
+        fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(_ARRAY_DATA), POINTER))
+    end = fn.word(header, Header.FIRST_WRITE)
+    fn.result = fn.call("execute", INT64, 1, header, fn.index(0), end)
 
 
 def _resume(module: Module) -> None:
-    fn = define(module, "resume", POINTER, private=False)
-    (header,) = fn.args
-    offset = fn.load(_paused_at(header), INT64)
-    fn.store(_paused_at(header), fn.index(NOT_PAUSED))
-    fn.result = fn.call("execute", INT64, 1, header, offset)
+    fn = define(module, "resume", POINTER, INT64, private=False)
+    header, end = fn.args
+    fn.result = fn.call("execute", INT64, 1, header, fn.word(header, Header.PAUSED_AT), end)
 
 
 def _execute(module: Module) -> None:
-    fn = define(module, "execute", POINTER, INT64)
-    header, start = fn.args
+    fn = define(module, "execute", POINTER, INT64, INT64)
+    header, start, stop = fn.args
     slots, steps = (fn.word(header, field, POINTER) for field in (Header.SLOTS, Header.STEPS))
-    end, at, outcome = fn.word(header, Header.STEP_BYTES), fn.variable(start), fn.variable(FINISHED)
+    end, at, outcome = fn.variable(stop), fn.variable(start), fn.variable(FINISHED)
+    total, may_pause = fn.word(header, Header.STEP_BYTES), fn.word(header, Header.MAY_PAUSE)
     cycles, deadline = fn.variable(0), fn.variable(0)
-    with fn.when(start < end), fn.repeat() as again:
+    with fn.when(start < stop), fn.repeat() as again:
         here = at.value
         step = steps.offset(here)
         opcode = fn.word(step, 0)
@@ -77,19 +70,20 @@ def _execute(module: Module) -> None:
             _timed_launch(header, step, here)
             cycles.value += fn.word(step, CYCLES)
         with fn.when(opcode.equals(Opcode.CHECK)), fn.when(_is_set(place(slots, step, 2))):
-            outcome.value, at.value = here, end
+            outcome.value, at.value = here, total
         _control(opcode, step, slots, at)
-        cycles.value += _STEP_CYCLES
+        cycles.value += STEP_CYCLES
         # Short calls never read the clock.
-        with fn.when((cycles.value > _CYCLES_BETWEEN_CLOCKS) & (at.value < end)):
+        with fn.when((cycles.value > _CYCLES_BETWEEN_CLOCKS) & may_pause.differs(0)):
             cycles.value, now = fn.index(0), _now(fn)
             deadline.value = deadline.value.equals(0).select(
                 now + _PAUSE_NANOSECONDS, deadline.value
             )
-            with fn.when(now > deadline.value):
-                fn.store(_paused_at(header), at.value)
-                outcome.value, at.value = fn.index(PAUSED), end
-        again.append(at.value < end)
+            end.value = (now > deadline.value).select(fn.index(0), end.value)
+        again.append(at.value < end.value)
+    with fn.when(at.value < total):
+        fn.store(header.offset(Header.PAUSED_AT * 8), at.value)
+        outcome.value = fn.index(PAUSED)
     fn.result = outcome.value
 
 

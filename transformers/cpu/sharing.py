@@ -27,6 +27,7 @@ class PoolField(IntEnum):
 
     THREADS = 0
     STARTED = 8
+    STOPPED = 16
     BUSY = 128
     STEP = 256
     HEADER = 264
@@ -150,7 +151,8 @@ def _work(module: Module) -> None:
     (pool,) = fn.args
     thread = _add(pool.offset(PoolField.STARTED), 1) + 1
     word, mutex = _claim(pool, thread), pool.offset(PoolField.MUTEX)
-    with fn.repeat() as forever:
+    stopped = pool.offset(PoolField.STOPPED)
+    with fn.repeat() as goes_on:
         spins = fn.variable(0)
         with fn.repeat() as again:
             _pause(fn)
@@ -159,12 +161,12 @@ def _work(module: Module) -> None:
         with fn.when(spins.value >= _SPINS):
             fn.call("pthread_mutex_lock", INT32, 1, mutex)
             _add(pool.offset(PoolField.SLEEPERS), 1)
-            with fn.when(~_is_open(_read(word))):
+            with fn.when(~_is_open(_read(word)) & _read(stopped).equals(0)):
                 fn.call("pthread_cond_wait", INT32, 1, pool.offset(PoolField.CONDITION), mutex)
             _add(pool.offset(PoolField.SLEEPERS), -1)
             fn.call("pthread_mutex_unlock", INT32, 1, mutex)
         fn.invoke("take_chunks", pool, thread)
-        forever.append(fn.constant(1, BOOL))
+        goes_on.append(_read(stopped).equals(0))
 
 
 def launch(header: Value, step: Value) -> None:

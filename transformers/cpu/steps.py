@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
@@ -21,6 +22,7 @@ from ngraph_ir.transformers.loops.plan import (
     Point,
     Step,
 )
+from ngraph_ir.transformers.loops.writes import first_write
 
 # Less work than this is not worth handing to another thread.
 _CYCLES_PER_THREAD = 6000
@@ -28,6 +30,8 @@ _CYCLES_PER_THREAD = 6000
 _MAX_CHUNKS_PER_THREAD, _CYCLES_PER_CHUNK = 4, 50_000
 # About a tenth of a second for each thread; kernels beyond all reason stop at so many steps.
 _CYCLES_PER_STEP, _MAX_STEPS = 2.5e8, 10_000
+# What it takes to read a step.
+STEP_CYCLES = 100
 # A block of zeros, which stands in for a flag or a counter that a step does without.
 ZEROS = Place("zeros", 0)
 
@@ -35,7 +39,8 @@ ZEROS = Place("zeros", 0)
 class StepTable:
     """`slots` numbers the blocks of memory: the arena, the arguments, the results, the rest.
 
-    `code` has the kernel of each launch in turn.
+    `code` has the kernel of each launch in turn. `cycles` estimates a whole call, and
+    `first_write` is the offset of the first step that changes state, or else of the end.
     """
 
     def __init__(self, plan: Plan, code: Iterable[CompiledKernel], threads: int) -> None:
@@ -51,7 +56,13 @@ class StepTable:
         self.is_parallel = False
         words: list[int | Label] = []
         offsets: dict[Label, int] = {}
+        self._starts: dict[Place, int] = {}
+        self._cycles_at: dict[Label, float] = {}
+        self.cycles = 0.0
+        boundaries = []
         for step in plan.steps:
+            boundaries.append(8 * len(words))
+            self._count_cycles(step)
             if isinstance(step, Label):
                 offsets[step] = 8 * len(words)
                 continue
@@ -64,9 +75,24 @@ class StepTable:
                     self.launches[8 * len(words)] = step
                 words += [opcode, 8 * (len(fields) + 2), *fields]
         self.words = [offsets[word] if isinstance(word, Label) else word for word in words]
+        self.first_write = [*boundaries, 8 * len(words)][first_write(plan)]
 
     def place(self, place: Place) -> tuple[int, int]:
         return self.slots.setdefault((place.space, place.number), len(self.slots)), place.offset
+
+    def _count_cycles(self, step: Step) -> None:
+        """Apart from the work of a launch. Both sides of a branch count."""
+        self.cycles += STEP_CYCLES
+        match step:
+            case Label():
+                self._cycles_at[step] = self.cycles
+            case Count(counter, start):
+                self._starts[counter] = start
+            case Jump(label, _) if label in self._cycles_at:
+                self.cycles = math.inf
+            case Next(counter, by, stop, label) if self.cycles < math.inf:
+                trips = (stop - self._starts[counter]) // by
+                self.cycles += (self.cycles - self._cycles_at[label]) * (trips - 1)
 
     def _prepack(self, code: CompiledKernel, operands: Sequence[Place]) -> Place:
         addresses = tuple(
@@ -85,6 +111,7 @@ class StepTable:
             operands = [*operands, self._prepack(code, operands)]
         places = [word for operand in operands for word in self.place(operand)]
         items, cycles = code.work.items, code.work.cycles
+        self.cycles += cycles
         count = int(min(min(cycles / _CYCLES_PER_STEP, items) / self._threads, _MAX_STEPS)) or 1
         for first, end in pairwise(items * part // count for part in range(count + 1)):
             work = code.work._replace(items=end - first, cycles=cycles / count)

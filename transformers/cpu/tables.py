@@ -21,7 +21,7 @@ class Header(IntEnum):
     STEP_BYTES = 1
     SLOTS = 2
     ARRAYS = 3
-    WORKSPACE = 4  # two words: the arena's address, and the offset at which a call is paused
+    WORKSPACE = 4  # a word with the arena's address
     SCRATCH_OFFSET = 5
     SCRATCH_BYTES = 6
     POOL = 7
@@ -29,12 +29,13 @@ class Header(IntEnum):
     TOTALS = 8
     # and rows of (step offset, start, end), after a row that counts them.
     LOG = 9
+    MAY_PAUSE = 10
+    FIRST_WRITE = 11  # a run pauses before this offset, unless it is that of the end
+    PAUSED_AT = 12
 
 
 # The words of a launch.
 KERNEL, FIRST, ITEMS, CHUNKS, CYCLES, OPERANDS = range(2, 8)
-# What a run gives, if not the offset of a failed check. It pauses so that Python can handle
-# signals, and is refused while another that shares its arena is paused.
-FINISHED, PAUSED, REFUSED = -1, -2, -3
-NOT_PAUSED = -1
+# What a run gives, if not the offset of a failed check. It pauses for Python to handle signals.
+FINISHED, PAUSED = -1, -2
 MAX_EVENTS = 100_000

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import math
 import operator
 import os
-import threading
+import weakref
 from functools import cache
-from pathlib import Path
 
 import numpy as np
+from llvmlite.binding import ffi
 
+from ngraph_ir.forking import await_before_forks, no_fork
 from ngraph_ir.transformers.cpu.jit import Library
+from ngraph_ir.transformers.cpu.quota import granted_cores
 from ngraph_ir.transformers.cpu.runtime import EXPORTS, runtime_module
 from ngraph_ir.transformers.cpu.sharing import CLAIM_BYTES, PoolField
 from ngraph_ir.transformers.cpu.targets import choose_target
 from ngraph_ir.transformers.memory import aligned_empty
 
 MAX_THREADS = 1024
-_CGROUPS = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+_libc = ctypes.CDLL(None)
+
+await_before_forks(ffi.lib._lock._lock)
 
 
 def thread_count(asked: int | None, on_cores: int = 1, on_host: int = 1) -> int:
@@ -42,65 +43,90 @@ def thread_count(asked: int | None, on_cores: int = 1, on_host: int = 1) -> int:
 
 @cache
 def _quota() -> int:
-    """The cores' worth of time that the container grants."""
-    for names in _QUOTA_FILES:
-        with contextlib.suppress(OSError):
-            time, period = " ".join((_CGROUPS / name).read_text() for name in names).split()
-            if time.isdigit():
-                return math.ceil(int(time) / int(period))
-    return MAX_THREADS
+    return granted_cores() or MAX_THREADS
+
+
+class Pool:
+    """Its threads end when the last program that uses it is dropped."""
+
+    def __init__(self, crew: _Crew) -> None:
+        self.crew, self.address = crew, crew.words.ctypes.data
+
+
+class _Crew:
+    """The threads of a pool, and the memory that they share."""
+
+    def __init__(self, threads: int, work: int) -> None:
+        self._threads, self._work = threads, ctypes.c_void_p(work)
+        nbytes = PoolField.CLAIMS + threads * CLAIM_BYTES
+        self.words = aligned_empty((nbytes // 8,), np.dtype(np.int64))
+        self._handles: list[ctypes.c_void_p] = []
+
+    def _field(self, offset: int) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.words.ctypes.data + offset)
+
+    def start(self) -> None:
+        self.words[:], self._handles, self._process = 0, [], os.getpid()
+        self.words[PoolField.THREADS // 8] = self._threads
+        _libc.pthread_mutex_init(self._field(PoolField.MUTEX), None)
+        _libc.pthread_cond_init(self._field(PoolField.CONDITION), None)
+        for _ in range(self._threads - 1):
+            handle = ctypes.c_void_p()
+            if code := _libc.pthread_create(ctypes.byref(handle), None, self._work, self._field(0)):
+                raise OSError(code, f"cannot start {self._threads} threads: {os.strerror(code)}")
+            self._handles.append(handle)
+
+    def stop(self) -> None:
+        if self._process != os.getpid():  # Dropped in a child, before `start` has run there.
+            return
+        self.words[PoolField.STOPPED // 8] = 1
+        _libc.pthread_mutex_lock(self._field(PoolField.MUTEX))
+        _libc.pthread_mutex_unlock(self._field(PoolField.MUTEX))
+        _libc.pthread_cond_broadcast(self._field(PoolField.CONDITION))
+        for handle in self._handles:
+            _libc.pthread_join(handle, None)
 
 
 class Runtime:
-    """The native entry point, and a pool for each count of threads in each lane. Never freed."""
+    """The native entry point, and a pool for each count of threads in each lane that is in use."""
 
     def __init__(self) -> None:
         target = choose_target(None)
         self._library = Library(str(runtime_module(target)), target, EXPORTS)
         run, resume, self._work = self._library.addresses
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(run)
-        self.resume = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(resume)
-        self._pools: dict[tuple[int, int], np.ndarray] = {}
-        self._lock = threading.Lock()
+        self.resume = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(resume)
+        self._pools: weakref.WeakValueDictionary[tuple[int, int], Pool]
+        self._pools = weakref.WeakValueDictionary()
+        self._crews: set[_Crew] = set()
         # Workers may still be spinning while the interpreter takes its modules apart.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         os.register_at_fork(after_in_child=self._restart)
 
-    def pool(self, threads: int, lane: int) -> int:
-        """The address of a pool, whose threads are started by the first program that needs it.
+    def pool(self, threads: int, lane: int) -> Pool:
+        """One caller has a pool at a time, so programs that run side by side take other lanes."""
+        with no_fork:
+            if (pool := self._pools.get((threads, lane))) is None:
+                self._crews.add(crew := _Crew(threads, self._work))
+                pool = Pool(crew)
+                weakref.finalize(pool, self._dismiss, crew).atexit = False
+                crew.start()
+                self._pools[threads, lane] = pool
+            return pool
 
-        One caller has a pool at a time, so programs that run side by side take different lanes.
-        """
-        key = threads, lane
-        with self._lock:
-            if key not in self._pools:
-                nbytes = PoolField.CLAIMS + threads * CLAIM_BYTES
-                self._pools[key] = aligned_empty((nbytes // 8,), np.dtype(np.int64))
-                self._start(threads, lane)
-            return self._pools[key].ctypes.data
-
-    def _start(self, threads: int, lane: int) -> None:
-        words, libc = self._pools[threads, lane], ctypes.CDLL(None)
-        words[:] = 0
-        words[PoolField.THREADS // 8] = threads
-
-        def field(offset: int) -> ctypes.c_void_p:
-            return ctypes.c_void_p(words.ctypes.data + offset)
-
-        libc.pthread_mutex_init(field(PoolField.MUTEX), None)
-        libc.pthread_cond_init(field(PoolField.CONDITION), None)
-        for _ in range(threads - 1):
-            handle = ctypes.byref(ctypes.c_void_p())
-            if error := libc.pthread_create(handle, None, ctypes.c_void_p(self._work), field(0)):
-                raise OSError(error, f"cannot start {threads} threads: {os.strerror(error)}")
+    def _dismiss(self, crew: _Crew) -> None:
+        crew.stop()
+        self._crews.remove(crew)
 
     def _restart(self) -> None:
         """A child process has its parent's memory, but none of its other threads."""
-        self._lock = threading.Lock()
-        for key in self._pools:
-            self._start(*key)
+        for pool in list(self._pools.values()):
+            pool.crew.start()
 
 
-@cache
+_only_runtime = cache(Runtime)
+
+
 def runtime() -> Runtime:
-    return Runtime()
+    with no_fork:
+        return _only_runtime()

@@ -28,7 +28,8 @@ def estimated_cycles(kernel: Kernel, target: Target, vector: int | None) -> floa
 
     def count(mask: int) -> int:
         # The part loop divides the inner loops, and so adds no work.
-        return math.prod(n for loop, n in enumerate(steps) if (mask & ~kernel.in_parts) >> loop & 1)
+        mask &= ~int(kernel.in_parts)
+        return math.prod(n for loop, n in enumerate(steps) if mask >> loop & 1)
 
     for number, (name, dtype, args, detail) in enumerate(kernel.instructions):
         mask, each = masks[number], float(elementwise.cycles(name))

@@ -9,7 +9,6 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.transformers.cpu.tables import NOT_PAUSED
 from ngraph_ir.transformers.memory import aligned_empty, allocate, out_of_memory
 
 # Below this, starting a result on a cache line costs more than it saves.
@@ -21,12 +20,11 @@ class Workspace:
 
     def __init__(self) -> None:
         self._block: Array = np.empty(0, np.uint8)
-        self.words = np.array([0, NOT_PAUSED], INT64)
+        self.words = np.zeros(1, INT64)
 
     def reserve(self, nbytes: int, largest: Op | None) -> None:
         if nbytes <= self._block.nbytes:
             return
-        self.require_idle()
         try:
             self._block = aligned_empty((nbytes,), self._block.dtype)
         except MemoryError:
@@ -35,16 +33,6 @@ class Workspace:
                 raise MemoryError(f"cannot allocate {total}") from None
             raise out_of_memory(largest, f", the largest among {total}") from None
         self.words[0] = self._block.ctypes.data
-
-    def abandon_call(self) -> None:
-        self.words[1] = NOT_PAUSED
-
-    def require_idle(self) -> None:
-        if self.words[1] != NOT_PAUSED:
-            raise RuntimeError(
-                "a signal handler cannot use a transformer whose call it has interrupted\n"
-                "  hint: set a flag in the handler, and act on it between calls"
-            )
 
 
 def result_maker(op: Op) -> Callable[[], Array]:

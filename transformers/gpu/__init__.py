@@ -15,6 +15,7 @@ from ngraph_ir.op_graph.ops.leaves import fits
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.feeding import Parameter
+from ngraph_ir.transformers.gpu.accuracy import long_sparse_product_in_float64
 from ngraph_ir.transformers.gpu.arrays import DeviceArray, uploaded_matrix
 from ngraph_ir.transformers.gpu.card import Card, Memory, card_at
 from ngraph_ir.transformers.gpu.code.routines import Setting
@@ -70,7 +71,9 @@ class GPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[DeviceArray]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        plan = make_plan(verified(simplify(graph), "simplification"))
+        plan = make_plan(
+            verified(simplify(graph, [long_sparse_product_in_float64]), "simplification")
+        )
         return DeviceProgram(Linked(plan, state, self._card, self._options), self._workspace)
 
     def _acceptor(self, parameter: Parameter) -> Callable[[Any], Any]:

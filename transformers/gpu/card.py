@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.transformers.gpu import discovery
@@ -120,7 +121,7 @@ class Card:
             yield start, piece, self._bounce[: len(piece)]
 
 
-_lock = threading.Lock()
+_lock = make_lock()
 _cards: dict[int, Card] = {}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from ngraph_ir.forking import make_lock
 from ngraph_ir.transformers.gpu.card import Card
 from ngraph_ir.transformers.gpu.code.routines import Function
 from ngraph_ir.transformers.gpu.code.writer import translation_unit
@@ -28,7 +28,7 @@ class Module:
 
 
 _Key = tuple[Card, str]
-_lock = threading.Lock()
+_lock = make_lock()
 _in_use: weakref.WeakValueDictionary[_Key, Module] = weakref.WeakValueDictionary()
 _recent: LRUCache[_Key, Module] = LRUCache(_RECENT_FUNCTIONS)
 

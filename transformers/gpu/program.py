@@ -10,6 +10,7 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import Guard
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.gpu.arrays import DeviceArray, uploaded_matrix
 from ngraph_ir.transformers.gpu.code.checks import STATUS_BYTES
 from ngraph_ir.transformers.gpu.code.writer import translation_unit
@@ -18,7 +19,7 @@ from ngraph_ir.transformers.gpu.linking import EVIDENCE, Linked, bytes_of, packe
 from ngraph_ir.transformers.gpu.segments import Position, Segments, Staging
 from ngraph_ir.transformers.gpu.workspace import Workspace
 from ngraph_ir.transformers.memory import allocate
-from ngraph_ir.transformers.program import Program, stop_check
+from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.sparse_feeding import Addresses
 
 
@@ -78,23 +79,27 @@ class DeviceProgram(Program):
                     driver.copy(result.address, blocks["result", number], result.nbytes, MAIN)
 
     def _follow(self, segments: Segments, must_wait: bool) -> None:
-        staging, checks = segments.staging, self._linked.checks
+        staging, checks, call = segments.staging, self._linked.checks, current_call.get()
         if checks:
             staging.zeros[...] = 0
             self._workspace.is_busy = True
         position: Position | None = Segments.START
         while position is not None:
             segment = segments.at(position)
+            if segment.writes_state:
+                call.begin_writing()
             segment.run()
             position = segment.onward
             if segment.otherwise or (position is None and (must_wait or checks)):
                 self._card.driver.synchronize()
                 self._workspace.is_busy = False
                 if checks and (failed := int(staging.status.view(INT64)[0])):
+                    call.is_writing = False  # After a failed check, kernels do nothing.
                     self._explain(checks[failed - 1].op, segments.blocks[EVIDENCE[:2]])
                 if segment.otherwise:
-                    stop_check.get()()
                     position = position if staging.flag[0] else segment.otherwise
+            if position is not None:
+                call.pause()
 
     def _segments(self, on_card: tuple[bool, ...]) -> Segments:
         """`on_card` says it of each argument, and then of each result."""

@@ -15,6 +15,7 @@ from ngraph_ir.transformers.gpu.driver import Span
 from ngraph_ir.transformers.gpu.linking import STATUS, Linked
 from ngraph_ir.transformers.gpu.streams import Command, ordered
 from ngraph_ir.transformers.loops.plan import Count, Jump, Label, Next, Place, Point
+from ngraph_ir.transformers.loops.writes import first_write
 
 _MAX_COMMANDS = 4096
 # Beyond so many commands in all, segments are not kept, and their kernels are launched singly.
@@ -49,8 +50,9 @@ class Segment:
         commands: Sequence[Command],
         onward: Position | None,
         otherwise: Position | None,
+        writes_state: bool,
     ) -> None:
-        self.onward, self.otherwise = onward, otherwise
+        self.onward, self.otherwise, self.writes_state = onward, otherwise, writes_state
         self.size = len(commands)
         self._card, self._calls = card, ordered(commands, card.driver)
         self._has_run = False
@@ -88,6 +90,7 @@ class Segments:
         self._labels = {step: at for at, step in enumerate(self._steps) if isinstance(step, Label)}
         self._kept: dict[tuple[int, ...], Segment] = {}
         self._kept_commands = 0
+        self._first_write = first_write(linked.plan)
 
     def at(self, position: Position) -> Segment:
         key = position.step, *position.counters.values()
@@ -108,8 +111,9 @@ class Segments:
             bases: Mapping[Any, int] = pointers if place.space == "pointer" else self.blocks
             return bases[place.number if place.space == "pointer" else place[:2]] + place.offset
 
-        otherwise = None
+        otherwise, writes_state = None, False
         while at < len(self._steps) and otherwise is None and len(commands) < _MAX_COMMANDS:
+            writes_state |= at >= self._first_write
             if work := linked.work.get(at):
                 commands += linked.commands(work, list(map(address, work.operands)), status)
             match self._steps[at]:
@@ -137,7 +141,7 @@ class Segments:
         if linked.checks and (is_last or otherwise):
             commands.append(self._download(staging.status, status))
         onward = None if is_last else Position(at, counters, pointers)
-        return Segment(linked.card, commands, onward, otherwise)
+        return Segment(linked.card, commands, onward, otherwise, writes_state)
 
     def _uploads(self) -> list[Command]:
         targets = {self.blocks["argument", n]: x for n, x in self.staging.arguments.items()}

@@ -7,10 +7,12 @@ handed to the default device's transformer.
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.op import Op
@@ -21,13 +23,14 @@ from ngraph_ir.transformers.hetr.state import Spread
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device, Placement, placement_of
 from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.registry import make_transformer_factory
 from ngraph_ir.transformers.state import Held
 
 __all__ = ["HetrTransformer"]
 
 
 class HetrTransformer(Transformer):
-    """Untagged ops run on `device` number 0. `threads` and `instruction_set` go to the cpu's.
+    """Untagged ops run on `device` number 0. It takes every option of `cpu` as well.
 
     With an mpi4py communicator as `comm`, device id "i" is its rank i; `feed="shards"` then lets
     each rank feed only its own part of a split placeholder. Sums are all-reduced together until
@@ -41,11 +44,10 @@ class HetrTransformer(Transformer):
         *,
         device: str = "cpu",
         seed: int | None = None,
-        threads: int | None = None,
-        instruction_set: str | None = None,
         comm: Any = None,
         feed: str = "whole",
         bucket_bytes: int = 2**22,
+        **cpu_options: Any,
     ) -> None:
         super().__init__(seed=seed)
         if feed not in ("whole", "shards"):
@@ -54,11 +56,17 @@ class HetrTransformer(Transformer):
             raise ValueError(f"bucket_bytes must be positive, not {bucket_bytes}")
         self._feeds_shards = feed == "shards" and comm is not None
         self._bucket_bytes = bucket_bytes
-        options = {"cpu": {"threads": threads, "instruction_set": instruction_set}}
-        self._devices = Devices(device, options, comm)
+        self._devices = Devices(device, {"cpu": cpu_options}, comm)
         self._state = PlacedStore(self._devices)
         self.transformers: set[str] = set()
         self._announce(comm=comm)
+
+    @classmethod
+    def _option_names(cls) -> list[str]:
+        cpu = make_transformer_factory("cpu")._kind
+        assert isinstance(cpu, type) and issubclass(cpu, Transformer)
+        own = inspect.getfullargspec(HetrTransformer.__init__).kwonlyargs
+        return list(dict.fromkeys([*own, *(cpu._option_names() or ())]))
 
     @classmethod
     def _announce(cls, **options: Any) -> None:
@@ -102,8 +110,9 @@ class HetrTransformer(Transformer):
         if is_plain:
             return devices.of(devices.default)._compile(graph, state)
 
-        from ngraph_ir.transformers.hetr.placing import place
-        from ngraph_ir.transformers.hetr.program import PartitionedProgram
+        with no_fork:
+            from ngraph_ir.transformers.hetr.placing import place
+            from ngraph_ir.transformers.hetr.program import PartitionedProgram
 
         homes = [
             held.placement(op) if isinstance(held, Spread) else home

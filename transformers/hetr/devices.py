@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.errors import DeviceError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
@@ -17,6 +18,8 @@ from ngraph_ir.transformers.state import Held, StateStore
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.hetr.buffers import Block
+
+_MAX_COUNTS = 2**16
 
 
 class Devices:
@@ -33,7 +36,8 @@ class Devices:
     @cached_property
     def transport(self) -> Transport:
         if self.comm is None:
-            from ngraph_ir.transformers.hetr.threads import Threads
+            with no_fork:
+                from ngraph_ir.transformers.hetr.threads import Threads
 
             return Threads()
         from ngraph_ir.transformers.hetr.mpi import Ranks
@@ -63,8 +67,9 @@ class Devices:
         from ngraph_ir.transformers.hetr.buffers import Block
 
         if device not in self._blocks:
-            allocate = self.allocate if self.comm is None else lambda _, like: on_host(like)
-            self._blocks[device] = Block(partial(allocate, device))
+            # A block must not refer to this object, or dropping it would free nothing.
+            allocate = self.of(device)._state._allocate if self.comm is None else on_host
+            self._blocks[device] = Block(allocate)
         return self._blocks[device]
 
     def allocate(self, device: Device, like: Op) -> Held:
@@ -83,6 +88,10 @@ class Devices:
             self.transport.close()
 
 
+def _is_counter(tensor: Op) -> bool:
+    return not tensor.axes or (tensor.dtype.kind in "iu" and tensor.axes.size <= _MAX_COUNTS)
+
+
 class PlacedStore(StateStore):
     """A tensor stays where its tags said when it was first needed."""
 
@@ -96,7 +105,7 @@ class PlacedStore(StateStore):
         placement = home = Placement((devices.default,))
         if has_placement(tensor):
             devices.require(placement := placement_of(tensor, devices.default))
-        elif devices.comm is not None and not bound.axes:
+        elif devices.comm is not None and _is_counter(bound):
             # Counters and the random key cost less to keep on every rank than to send.
             placement = devices.transport.everywhere(devices.default.kind) or home
         if placement == home and devices.comm is None:

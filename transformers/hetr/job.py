@@ -11,7 +11,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,7 +18,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.errors import DeviceError
+from ngraph_ir.transformers.calls import current_call
 
 try:
     from mpi4py import MPI
@@ -57,7 +58,8 @@ class Job:
     def __init__(self, given: MPI.Intracomm) -> None:
         self.given, self.rank, self.size = given, given.Get_rank(), given.Get_size()
         self.comm, self._alarms = given.Dup(), given.Dup()
-        self.lock = threading.RLock()
+        self.lock = make_lock()
+        self._is_together = False
         self._groups = {frozenset(range(self.size)): self.comm}
         self._failure: str | None = None
         # Requests keep their buffers alive, which MPI may still use after a failure.
@@ -102,16 +104,28 @@ class Job:
     @contextmanager
     def together(self, purpose: str, number: int = 0) -> Iterator[list[int]]:
         """Meets the other ranks, and gives each one's number. An error inside reaches them all."""
+        if self._process != os.getpid():
+            raise DeviceError(
+                "a forked child is no rank of the MPI job\n"
+                "  hint: give it a transformer without comm="
+            )
         with self.lock:
+            if self._is_together:
+                raise RuntimeError(
+                    "a signal handler cannot talk to other ranks during a call that it has "
+                    "interrupted\n  hint: set a flag in the handler, and act on it between calls"
+                )
             if self._failure is not None:
                 raise DeviceError(f"the MPI job cannot go on: {self._failure}")
             try:
-                self.pending = []
+                self._is_together, self.pending = True, []
                 yield self._meet(purpose, number)
             except BaseException as error:
                 if self._failure is None:
                     self._sound_alarm(error)
                 raise
+            finally:
+                self._is_together = False
 
     def _meet(self, purpose: str, number: int) -> list[int]:
         text, notes = purpose.encode(errors="replace"), np.zeros(self.size, _NOTE)
@@ -143,6 +157,7 @@ class Job:
                 os.sched_yield()
             else:
                 time.sleep(_NAP_SECONDS)
+                current_call.get().pause()
 
     def _fail(self, failure: str) -> NoReturn:
         self._failure = failure

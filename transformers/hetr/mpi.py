@@ -13,6 +13,7 @@ from mpi4py import MPI
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.hetr.fingerprint import fingerprint
 from ngraph_ir.transformers.hetr.job import job_of
 from ngraph_ir.transformers.hetr.steps import Await, Bucket, Message, Schedule, Segment, Start
@@ -21,6 +22,8 @@ from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device, Placement
 
 _PROGRESS_SECONDS = 0.001
+# MPI counts in 32-bit integers, so larger arrays go in pieces.
+_MAX_MESSAGE_BYTES = 2**30
 
 
 class Ranks(Transport):
@@ -52,7 +55,8 @@ class Ranks(Transport):
             np.array(array, order="C") if self.is_local(holder) else np.empty_like(array, order="C")
         )
         with job.together(purpose):
-            job.finish(job.comm.Ibcast(_bytes(copy), holder.number))
+            for piece in _pieces(_bytes(copy)):
+                job.finish(job.comm.Ibcast(piece, holder.number))
         return copy
 
     def connect(self, graph: Graph, schedule: Schedule) -> Runner:
@@ -66,30 +70,36 @@ class Ranks(Transport):
                 if any(map(self.is_local, bucket.buffers))
             }
 
-        def start(step: Start, arrays: Arrays) -> MPI.Request:
+        def start(step: Start, arrays: Arrays) -> list[MPI.Request]:
             if isinstance(transfer := step.transfer, Bucket):
-                total = arrays[transfer.buffers[step.device]]
-                return groups[transfer].Iallreduce(MPI.IN_PLACE, total, MPI.SUM)
-            return job.comm.Isend(_bytes(arrays[transfer.source]), transfer.target.device.number)
+                totals = _pieces(arrays[transfer.buffers[step.device]])
+                return [groups[transfer].Iallreduce(MPI.IN_PLACE, x, MPI.SUM) for x in totals]
+            pieces, rank = _pieces(_bytes(arrays[transfer.source])), transfer.target.device.number
+            return [job.comm.Isend(piece, rank) for piece in pieces]
 
-        def receive(message: Message, arrays: Arrays) -> MPI.Request:
-            return job.comm.Irecv(_bytes(arrays[message.target]), message.source.device.number)
+        def receive(message: Message, arrays: Arrays) -> list[MPI.Request]:
+            pieces, rank = _pieces(_bytes(arrays[message.target])), message.source.device.number
+            return [job.comm.Irecv(piece, rank) for piece in pieces]
 
         def run(compute: Compute, arrays: Arrays) -> None:
+            call = current_call.get()
+            # A handler that saves a checkpoint must find every rank between two calls.
+            call.pauses_only_for_interrupts = bool(graph.updates)
             with job.together(f"calling {name}"):
                 # Messages between two ranks are sent in this order, so they need no tags.
-                awaited: dict[Message | Bucket, MPI.Request] = {
+                awaited: dict[Message | Bucket, list[MPI.Request]] = {
                     message: receive(message, arrays) for message in incoming
                 }
-                job.pending = requests = list(awaited.values())
+                job.pending = requests = [each for own in awaited.values() for each in own]
                 for step in steps:
                     if isinstance(step, Segment):
                         _compute(compute, step, arrays, requests)
+                        call.is_writing = False  # A rank writes only in its last segment.
                     elif isinstance(step, Start):
-                        requests.append(start(step, arrays))
-                        awaited.setdefault(step.transfer, requests[-1])
+                        requests += (started := start(step, arrays))
+                        awaited.setdefault(step.transfer, started)
                     elif isinstance(step, Await):
-                        job.wait([awaited[step.transfer]])
+                        job.wait(awaited[step.transfer])
                 job.wait(requests)
 
         return run
@@ -97,6 +107,11 @@ class Ranks(Transport):
 
 def _bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
+
+
+def _pieces(flat: Array) -> list[Array]:
+    length = _MAX_MESSAGE_BYTES // flat.itemsize
+    return [flat[start : start + length] for start in range(0, len(flat), length)]
 
 
 def _compute(compute: Compute, step: Segment, arrays: Arrays, requests: list[MPI.Request]) -> None:

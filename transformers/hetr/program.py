@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.hetr.buffers import Arena
 from ngraph_ir.transformers.hetr.deadlock import require_progress
 from ngraph_ir.transformers.hetr.devices import Devices
@@ -50,7 +51,9 @@ class PartitionedProgram(Program):
 
         self.stages = {"placed": graph.__str__, "partitions": schedule.__str__}
         for program in self.programs.values():
-            self.stages |= {stage: partial(self._stage, stage) for stage in program.stages}
+            self.stages |= {
+                stage: partial(_stage, self.programs, stage) for stage in program.stages
+            }
 
     def _compile(
         self, schedule: Schedule, device: Device, state: Sequence[Held], devices: Devices
@@ -72,13 +75,6 @@ class PartitionedProgram(Program):
                 largest = max(largest, program.stats.arena_bytes)
         stats.arena_bytes += largest
 
-    def _stage(self, stage: str) -> str:
-        return "\n\n".join(
-            f"-- {segment.device} --\n{program.stages[stage]()}"
-            for segment, program in self.programs.items()
-            if stage in program.stages
-        )
-
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         arrays: dict[Buffer, Array] = {}
         for arena in self._arenas:
@@ -99,4 +95,15 @@ class PartitionedProgram(Program):
 
     def _compute(self, segment: Segment, arrays: Arrays) -> None:
         results = [arrays[buffer] for _, buffer in segment.outputs]
-        self.programs[segment].run_into([arrays[buffer] for buffer in segment.inputs], results)
+        program = self.programs[segment]
+        if program.is_atomic and segment.graph.updates:
+            current_call.get().begin_writing()
+        program.run_into([arrays[buffer] for buffer in segment.inputs], results)
+
+
+def _stage(programs: dict[Segment, Program], stage: str) -> str:
+    return "\n\n".join(
+        f"-- {segment.device} --\n{program.stages[stage]()}"
+        for segment, program in programs.items()
+        if stage in program.stages
+    )

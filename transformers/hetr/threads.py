@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.calls import Abandoned, Call, current_call
 from ngraph_ir.transformers.hetr.steps import (
     Await,
     Bucket,
@@ -25,20 +25,20 @@ from ngraph_ir.transformers.hetr.steps import (
     Step,
 )
 from ngraph_ir.transformers.hetr.transport import Arrays, Compute, Runner, Transport, blame
+from ngraph_ir.transformers.hetr.workers import Worker
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device, Placement
-from ngraph_ir.transformers.program import stop_check
 from ngraph_ir.transformers.state import Resident
 
 MAX_DEVICES = 1024
 # The devices that await a bucket share its sum in chunks, which fit the cache.
 _CHUNK_ELEMENTS = 2**16
+_PAUSE_SECONDS = 0.1
 
 
 class Threads(Transport):
     def __init__(self) -> None:
-        self._workers: dict[Device, ThreadPoolExecutor] = {}
-        self._process = os.getpid()
+        self._workers: dict[Device, Worker] = {}
 
     def require(self, device: Device) -> None:
         if device.number >= MAX_DEVICES:
@@ -60,7 +60,7 @@ class Threads(Transport):
         return array
 
     def close(self) -> None:
-        self._workers = {}  # An executor's thread ends when it is dropped.
+        self._workers = {}
 
     def connect(self, graph: Graph, schedule: Schedule) -> Runner:
         steps: dict[Device, list[Step]] = {device: [] for device in schedule.devices}
@@ -68,61 +68,62 @@ class Threads(Transport):
             steps[step.device].append(step)
 
         def run(compute: Compute, arrays: Arrays) -> None:
-            call, futures = _Call(compute, arrays, len(steps)), []
+            call, workers = current_call.get(), list(map(self._worker, steps))
+            team = _Team(call, compute, arrays, len(steps))
             try:
-                for device, own in steps.items():
-                    futures.append(self._worker(device).submit(call.follow, own))
-                wait(futures)
+                for worker, own in zip(workers, steps.values(), strict=True):
+                    worker.start(partial(team.follow, own))
+                while not all(worker.wait(_PAUSE_SECONDS) for worker in workers):
+                    call.pause()
             except BaseException as interruption:
-                call.fail(interruption)
-                wait(futures)
-            if call.error is not None:
-                raise call.error
+                team.fail(interruption)
+                for worker in workers:
+                    worker.wait(None)
+                raise
+            else:
+                if team.errors:
+                    raise team.errors[0]
+            finally:
+                team.errors.clear()  # Their tracebacks refer to the team.
 
         return run
 
-    def _worker(self, device: Device) -> ThreadPoolExecutor:
-        if self._process != os.getpid():  # A forked child has none of its parent's threads.
-            self._workers, self._process = {}, os.getpid()
-        if device not in self._workers:
-            self._workers[device] = ThreadPoolExecutor(1, f"ngraph_ir {device}")
+    def _worker(self, device: Device) -> Worker:
+        if device not in self._workers or not self._workers[device].is_alive():
+            self._workers[device] = Worker(f"ngraph_ir {device}")
         return self._workers[device]
 
 
-class _Abandoned(Exception):
-    """Another device has failed."""
+class _Team:
+    """The devices' threads during one call."""
 
-
-class _Call:
-    def __init__(self, compute: Compute, arrays: Arrays, devices: int) -> None:
-        self._compute, self._arrays, self._devices = compute, arrays, devices
+    def __init__(self, call: Call, compute: Compute, arrays: Arrays, devices: int) -> None:
+        self._call, self._compute, self._arrays, self._devices = call, compute, arrays, devices
         self._changed = threading.Condition()
         # How many devices have started each transfer, or have come to the commit (None).
         self._arrived: Counter[Message | Bucket | None] = Counter()
         self._claimed: Counter[Bucket] = Counter()
         self._summed: Counter[Bucket] = Counter()
-        self.error: BaseException | None = None
+        self.errors: list[BaseException] = []
 
     def follow(self, steps: Sequence[Step]) -> None:
-        token = stop_check.set(self._require_unfailed)
+        token = current_call.set(self._call)
         try:
             for step in steps:
+                self._call.pause()
                 self._take(step)
-        except _Abandoned:
+        except Abandoned:
             pass
         except BaseException as error:
             blame(error, steps[0].device)
             self.fail(error)
         finally:
-            stop_check.reset(token)
-
-    def _require_unfailed(self) -> None:
-        if self.error is not None and self._arrived[None] < self._devices:
-            raise _Abandoned
+            current_call.reset(token)
 
     def fail(self, error: BaseException) -> None:
         with self._changed:
-            self.error = self.error or error
+            self.errors.append(error)
+            self._call.is_stopped = True
             self._changed.notify_all()
 
     def _take(self, step: Step) -> None:
@@ -142,16 +143,14 @@ class _Call:
 
     def _arrive(self, at: Message | Bucket | None) -> None:
         with self._changed:
-            # No one arrives after a failure, so the commit lets either all devices pass or none.
-            self._require_unfailed()
             self._arrived[at] += 1
             self._changed.notify_all()
 
     def _wait(self, is_ready: Callable[[], bool]) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: is_ready() or self.error is not None)
+            self._changed.wait_for(lambda: is_ready() or self._call.is_stopped)
             if not is_ready():
-                raise _Abandoned
+                raise Abandoned
 
     def _sum(self, bucket: Bucket) -> None:
         """A device that comes early does the adding, while the others still compute."""

@@ -9,6 +9,8 @@ from typing import Any
 
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.op_graph.ops.indexing import Gather, Scatter
+from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
@@ -24,6 +26,7 @@ from ngraph_ir.transformers.loops.statements import Kind, Statement
 from ngraph_ir.transformers.passes.graph import Graph
 
 _MAX_INLINED_SIZE = 32
+_SMALL_PART = 4
 
 
 @dataclass
@@ -73,14 +76,16 @@ class Lowering:
         self._outputs: set[Buffer] = set()
         ops = graph.ops()
         uses = Counter([*graph.outputs, *(arg for op in ops for arg in set(op.args))])
+        changed = {op.args[0] for op in ops if isinstance(op._primitive, Update | Scatter)}
         reread: set[Buffer] = set()
         for op in ops:
             kind = Elementwise if isinstance(op._primitive, Elementwise) else type(op._primitive)
             self.values[op] = value = _RULES[kind](self, op, op._primitive)
             is_shared = uses[op] > 1
-            if value.size > _MAX_INLINED_SIZE or (
+            is_costly = value.size > _MAX_INLINED_SIZE or (
                 is_shared and value.size and not is_worth_repeating(value, op.axes.size, reread)
-            ):
+            )
+            if is_costly or _is_part_of(op, changed):
                 value = self.store(op)
             if is_shared and value.buffer:
                 reread.add(value.buffer)
@@ -172,6 +177,13 @@ class Lowering:
         if all(var.extent for var in change.loops + change.serial):
             self.emit(change)
         return self.complete(buffer)
+
+
+def _is_part_of(op: Op, changed: set[Op]) -> bool:
+    """A view of a small part would keep the whole from being changed in place."""
+    if not isinstance(op._primitive, Slice | Gather):
+        return False
+    return op.args[0] in changed and op.axes.size * _SMALL_PART <= op.args[0].axes.size
 
 
 def new_buffer(op: Op) -> Buffer:

@@ -10,6 +10,7 @@ import numpy as np
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import INT64, widened
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import RequirementGuard
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather, Guard, Scatter, taken_axes
@@ -40,6 +41,7 @@ from ngraph_ir.transformers.loops.expressions import (
 from ngraph_ir.transformers.loops.lowering import Lowering, lowers, new_buffer
 from ngraph_ir.transformers.loops.statements import PART, Kind, Statement
 from ngraph_ir.transformers.passes.graph import Input
+from ngraph_ir.transformers.passes.scatters import ShortScatter, Unset
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 # A reduction this long, with few results, is done in parts that threads can share.
@@ -190,7 +192,12 @@ def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Expr:
     return Substitution({along: _computed(lowering.operand(indices, op.axes.size))})(source)
 
 
-@lowers(Scatter)
+@lowers(Unset)
+def _unset(lowering: Lowering, op: Op, primitive: Unset) -> Expr:
+    return lowering.complete(new_buffer(op))
+
+
+@lowers(Scatter, ShortScatter)
 def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
     base, indices, new = op.args
     loops = loops_over(op.axes - primitive.axis)
@@ -200,14 +207,16 @@ def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
     def write(buffer: Buffer, in_place: bool) -> Statement:
         at = _computed(lowering.cheap(indices))
         index = tuple(at if axis == primitive.axis else position(var_of(axis)) for axis in op.axes)
-        value = lowering.cheap(new) if in_place else lowering.operand(new, points.size)
+        # A short sum's values are only masked, which is not worth a copy.
+        is_stored = in_place and not isinstance(primitive, ShortScatter)
+        value = lowering.cheap(new) if is_stored else lowering.operand(new, points.size)
         kind = Kind.ADD_TO if primitive.adds else Kind.MAP
         return Statement(kind, op, buffer, index, (value,), loops, serial)
 
     return lowering.overwrite(op, base, write)
 
 
-@lowers(Guard)
+@lowers(Guard, RequirementGuard)
 def _guard(lowering: Lowering, op: Op, primitive: Guard) -> Expr:
     checked, failed, given = op.args
     evidence = [load(lowering.row_major(arg), ()) for arg in (failed, given)]

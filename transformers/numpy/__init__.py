@@ -10,6 +10,7 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.memory import out_of_memory, require_addressable
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.program import Program, commit
@@ -38,8 +39,10 @@ class _Interpreter(Program):
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         graph, uses = self._graph, self._uses.copy()
         values = dict(zip(graph.arguments + graph.state, [*arguments, *self._state], strict=True))
-        with np.errstate(all="ignore"):
+        call = current_call.get()
+        with call.interruptible(), np.errstate(all="ignore"):
             for op in self._steps:
+                call.pause()
                 values[op] = _compute(op, [values[arg] for arg in op.args])
                 for arg in op.args:
                     uses[arg] -= 1

@@ -7,7 +7,7 @@ as the gradient of a weight, goes after it.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes
@@ -26,6 +26,7 @@ from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
+from ngraph_ir.op_graph.summing import total_dtype
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.batching import Contraction, along, batched, can_batch
 
@@ -126,11 +127,13 @@ class _After:
         self._outside.known |= {op: made.stack(op) for op in loop.stacked}
         finals = made.finals()
         self._sums = dict(zip(accumulated, finals[carries:], strict=True))
+        self._combined = set(post_order(self._arithmetic_operands(terms), self._summands))
         for term in terms:
             with term._origin():
-                self._sums[term] = converted(broadcast_to(self._sum(term), term.axes), term.dtype)
+                self._sums[term] = _widened(broadcast_to(self._sum(term), term.axes), term)
+        sums = [converted(self._sums[term], term.dtype) for term in summed]
         stacks = [along(loop.axis, self._outside(y)) for y in stacked]
-        self.outputs = [*finals[:carries], *stacks, *(self._sums[term] for term in summed)]
+        self.outputs = [*finals[:carries], *stacks, *sums]
 
     def _movable(self, wanted: Sequence[Op]) -> set[Op]:
         """The contractions that nothing left in the loop needs, and what follows from them."""
@@ -166,6 +169,12 @@ class _After:
         is_scaled = is_product or (primitive is DIVIDE and moving[0] is op.args[0])
         return moving if is_scaled and len(moving) == 1 else ()
 
+    def _arithmetic_operands(self, terms: Iterable[Op]) -> Iterator[Op]:
+        """Those whose sums are then scaled or combined, and so may exceed the result by far."""
+        for op in terms:
+            if not isinstance(op._primitive, Cast | _REARRANGING):
+                yield from self._summands(op)
+
     def _stacked_operands(self, op: Op) -> Sequence[Op]:
         """The arguments from whose stacks one op gives the sum of `op`."""
         primitive = op._primitive
@@ -191,7 +200,7 @@ class _After:
 
     def _accumulate(self, op: Op) -> None:
         with op._origin():
-            zeros = filled(0, dtypes.widened(op.dtype), op.axes)
+            zeros = filled(0, total_dtype(op.dtype, self._loop.axis._extent), op.axes)
             running = parameter_like(zeros)
             self._loop.carries[running] = Thread(zeros, running + converted(op, zeros.dtype))
 
@@ -206,14 +215,24 @@ class _After:
         if operands:
             stacks = [along(axis, outside(x)) for x in operands]
             if isinstance(primitive, Scatter):
-                return rebuilt(op, [self._sums[op.args[0]], *stacks])
+                return rebuilt(op, [self._sums[op.args[0]], stacks[0], _widened(stacks[1], op)])
+            if op in self._combined:
+                stacks = [_widened(x, op) for x in stacks]
             product = primitive if isinstance(primitive, Contraction) else Dot(Axes())
             return rebuilt_as(op, dataclasses.replace(product, over=product.over + axis), stacks)
+        if summands and isinstance(primitive, Cast):
+            return self._sums[summands[0]]
         if summands:
-            return rebuilt(op, [self._sums[x] if x in summands else outside(x) for x in op.args])
+            args = [self._sums[x] if x in summands else outside(x) for x in op.args]
+            return rebuilt(op, [_widened(x, op) if x.dtype == op.dtype else x for x in args])
         stack = self._stack_to_reduce(op)
         assert stack is not None
         return total(converted(outside(stack), wide), axis + (stack.axes - op.axes))
+
+
+def _widened(x: Op, term: Op) -> Op:
+    """`x` in the type of the sum of `term`, which 16 bits may not hold though each trip's fits."""
+    return converted(x, dtypes.widened(term.dtype))
 
 
 _REARRANGING = Broadcast | Relabel | Slice | Update | Concat | Window | Merge | Split

@@ -11,6 +11,7 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.effects import EffectResolver, Source
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import Verdict
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import valued
@@ -24,7 +25,9 @@ from ngraph_ir.transformers.passes.pruning import prune
 
 @dataclass(frozen=True)
 class Purified:
-    """`graph.results` are the values that were asked for, and then two for each of `prefixes`."""
+    """`graph.results` are the values that were asked for, one for each assertion, and then two for
+    each of `prefixes`.
+    """
 
     graph: Graph
     tensors: tuple[Op, ...]
@@ -71,10 +74,20 @@ class _Purifier(EffectResolver):
         if self._draws:
             with random_key()._origin():
                 updates[random_key()] = next_key(self._state[random_key()])
+        asserted = [
+            self._value(write)
+            for tensor, writes in self._order.writes.items()
+            for write in writes
+            if isinstance(tensor._primitive, Verdict) and write in self._values
+        ]
         graph = Graph(
             tuple(arguments),
             tuple(self._state.values()),
-            (*returned, *(op for each in self.prints for op in (each.mask, each.values))),
+            (
+                *returned,
+                *asserted,
+                *(op for each in self.prints for op in (each.mask, each.values)),
+            ),
             {position: updates[t] for position, t in enumerate(self._state) if t in updates},
         )
         self.purified = Purified(

@@ -29,10 +29,13 @@ from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.hoisting import hoisted
 from ngraph_ir.transformers.passes.pruning import pruned
 from ngraph_ir.transformers.passes.rewriting import Rule, rewrite, rule
+from ngraph_ir.transformers.passes.slice_sums import merge_sparse_sums
 from ngraph_ir.transformers.passes.trip_layout import laid_out
 
 # From a region to what replaces each of its outputs.
 Change = Callable[[Op], Sequence[Op]]
+# From the results of a graph or a body to what replaces them.
+Pass = Callable[[Sequence[Op]], Sequence[Op]]
 
 
 def rewrite_with_regions(graph: Graph, rules: Sequence[Rule], finish: bool = True) -> Graph:
@@ -40,19 +43,24 @@ def rewrite_with_regions(graph: Graph, rules: Sequence[Rule], finish: bool = Tru
 
     Unless it is to `finish` them, the loops are left in a form that can be rewritten again.
     """
+    prepare: Pass = merge_sparse_sums if finish else list
     if not any(isinstance(op._primitive, Region) for op in graph.ops()):
-        return rewrite(graph, rules)
-    restructured = _inside_out(graph.outputs, (), _restructured)
+        return rewrite(graph.with_outputs(prepare(graph.outputs)), rules)
+    restructured = _inside_out(graph.outputs, lambda roots: _rewritten(roots, ()), _restructured)
     return graph.with_outputs(
-        _inside_out(restructured, rules, _finished if finish else _all_outputs)
+        _inside_out(
+            restructured,
+            lambda roots: _rewritten(prepare(roots), rules),
+            _finished if finish else _all_outputs,
+        )
     )
 
 
-def _inside_out(roots: Sequence[Op], rules: Sequence[Rule], change: Change) -> list[Op]:
+def _inside_out(roots: Sequence[Op], simplified: Pass, change: Change) -> list[Op]:
     replacements: dict[Op, Sequence[Op]] = {}
 
     def inner(body: Body) -> Body:
-        return Body(body.parameters, tuple(_inside_out(body.results, rules, change)))
+        return Body(body.parameters, tuple(_inside_out(body.results, simplified, change)))
 
     def copy(op: Op, args: list[Op]) -> Op:
         if isinstance(op._primitive, Output):
@@ -65,7 +73,7 @@ def _inside_out(roots: Sequence[Op], rules: Sequence[Rule], change: Change) -> l
             replacements[region] = change(region)
         return region
 
-    results = copied(_rewritten(roots, rules), {}, copy)
+    results = copied(simplified(roots), {}, copy)
     return pruned(results) if replacements else results
 
 

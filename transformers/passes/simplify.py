@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import CheckError, OutOfRangeError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
@@ -26,9 +28,9 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
-from ngraph_ir.transformers.passes.rewriting import rule
+from ngraph_ir.transformers.passes.rewriting import Rule, rule
+from ngraph_ir.transformers.passes.scatters import long_scatter_in_float64
 from ngraph_ir.transformers.passes.selection import top_of_best_groups
-from ngraph_ir.transformers.passes.slice_sums import sum_of_separate_slices
 
 # A folded constant may have this many elements, or as many as its largest argument.
 _FOLDED_SIZE = 1024
@@ -71,8 +73,11 @@ def fold_constants(op: Op) -> Op | None:
     largest = max([_FOLDED_SIZE, *(source.axes.size for source in sources)])
     if any(each.axes.size > largest for each in (op, *op.args)):
         return None
-    with np.errstate(all="ignore"):
-        value = op._primitive.reference(op, *map(_constant_value, op.args))
+    try:
+        with np.errstate(all="ignore"):
+            value = op._primitive.reference(op, *map(_constant_value, op.args))
+    except (CheckError, OutOfRangeError):
+        return None  # It is for the call to raise, since the op may lie in a branch.
     # A large weight under other names stays a view, even if it is transposed.
     is_view = isinstance(op._primitive, Relabel) and op.axes.size > _COPIED_SIZE
     return Op(Constant(np.asarray(value, order="K" if is_view else "C"), op.axes))
@@ -234,7 +239,6 @@ RULES = (
     fold_constants,
     cast_twice,
     add_zero,
-    sum_of_separate_slices,
     times_constant,
     divide_by_power_of_two,
     negate_twice,
@@ -248,6 +252,8 @@ RULES = (
 )
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, own_rules: Sequence[Rule] = ()) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
-    return rewrite_with_regions(merge_summed_products(graph), RULES)
+    return rewrite_with_regions(
+        merge_summed_products(graph), (*RULES, long_scatter_in_float64, *own_rules)
+    )

@@ -1,0 +1,25 @@
+"""Where a plan begins to change state."""
+
+from __future__ import annotations
+
+from ngraph_ir.transformers.loops.plan import Launch, Place, Plan, Point
+
+
+def first_write(plan: Plan) -> int:
+    """The position of the first step that may write state, or else the count of steps."""
+    pointers_to_state: set[int] = set()
+
+    def is_state(place: Place) -> bool:
+        is_pointer = place.space == "pointer"
+        return place.number in pointers_to_state if is_pointer else place.space == "state"
+
+    for position, step in enumerate(plan.steps):
+        if isinstance(step, Point):
+            update = pointers_to_state.add if is_state(step.target) else pointers_to_state.discard
+            update(step.number)
+        elif isinstance(step, Launch) and any(
+            each.name in ("store", "add_to") and is_state(step.operands[each.detail.operand])
+            for each in step.kernel.instructions
+        ):
+            return position
+    return len(plan.steps)
