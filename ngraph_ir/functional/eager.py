@@ -6,7 +6,7 @@ plain enough to be a key, the next such call goes straight to that program.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from ngraph_ir.functional.devices import common_device
 from ngraph_ir.functional.evaluation import computed, is_computable
 from ngraph_ir.functional.kernels import Launch, current_kernels, stand_in
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.tracing import Trace, active_trace, ops_in
+from ngraph_ir.functional.tracing import DERIVATIVES, Build, Trace, active_trace, ops_in
 from ngraph_ir.functional.value_types import ValueType, axis_key, value_type
+from ngraph_ir.op_graph import rebuild
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.dtypes import FLOAT64, DType
 from ngraph_ir.op_graph.errors import GraphError, OutOfRangeError
@@ -28,11 +29,8 @@ from ngraph_ir.op_graph.origin import active_origin
 from ngraph_ir.op_graph.source import caller_line
 from ngraph_ir.transformers.debugging import fault_tests
 
-Build = Callable[..., Any]
-
 # These describe graphs, whatever they are given.
-_DERIVATIVES = "ngraph_ir.autodiff"
-_NEVER_EAGER = frozenset({leaves.__name__, _DERIVATIVES})
+_NEVER_EAGER = frozenset({leaves.__name__, rebuild.__name__, DERIVATIVES})
 # Here every positional float is an operand, so one shortcut serves all its values.
 _ANY_FLOAT = frozenset({arithmetic.__name__, logic.__name__})
 _SELF_DESCRIBING = (int, bool, str, range, type, type(None), type(...))
@@ -162,7 +160,7 @@ def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _without_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if build.__module__ in _NEVER_EAGER:
-        if build.__module__ == _DERIVATIVES:
+        if build.__module__ == DERIVATIVES:
             _refuse_tensor_dependent(args[0] if args else kwargs.get("dependent"))
         return build(*args, **kwargs)
     if not any(map(_may_hold_tensor, _flat([args, kwargs]))):

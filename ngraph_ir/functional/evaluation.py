@@ -8,12 +8,13 @@ from typing import Any
 
 from ngraph_ir.functional.devices import common_device
 from ngraph_ir.functional.kernels import current_kernels
-from ngraph_ir.functional.state import require_current, shared_transformer
+from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.value_types import value_type
 from ngraph_ir.op_graph import trees
+from ngraph_ir.op_graph.copying import carry_along
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.random import RandomBits
+from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.op_graph.source import caller_line
 from ngraph_ir.op_graph.walk import post_order
@@ -22,6 +23,7 @@ from ngraph_ir.op_graph.walk import post_order
 _open_ops: weakref.WeakSet[Op] = weakref.WeakSet()
 # What each random op that has met a tensor drew. It is one draw, however often it is used.
 _draws: weakref.WeakKeyDictionary[Op, Tensor] = weakref.WeakKeyDictionary()
+carry_along(__name__, "_draws")
 
 
 def is_computable(results: Sequence[Op]) -> bool:
@@ -35,17 +37,18 @@ def is_computable(results: Sequence[Op]) -> bool:
     return _open_ops.isdisjoint(results) and any(isinstance(op, Tensor) for op in ops)
 
 
-def computed(tree: Any, first_serial: int, effects: Sequence[Op] = ()) -> Any:
+def computed(tree: Any, first_serial: int) -> Any:
     """`tree` with tensors for its ops. Those from `first_serial` on were built for this call."""
     leaves, structure = trees.flatten(tree)
-    results = [leaf for leaf in leaves if isinstance(leaf, Op)]
-    roots = [*results, *effects]
+    roots = [leaf for leaf in leaves if isinstance(leaf, Op)]
     older = [
         op
         for op in Op.ordered_ops(roots)
         if op._serial < first_serial and not isinstance(op, Tensor)
     ]
-    if draws := {op: _draw(op) for op in older if isinstance(op._primitive, RandomBits)}:
+    if draws := {
+        op: _draw(op) for op in older if isinstance(op._primitive, RandomBits | RandomStream)
+    }:
         roots = substitute(roots, draws)
     values = iter(_run(roots))
     for position, leaf in enumerate(leaves):
@@ -60,7 +63,7 @@ def _draw(bits: Op) -> Tensor:
     if bits not in _draws:
         (drawn,) = _run([bits])
         assert drawn is not None
-        _draws[bits] = drawn
+        return _draws.setdefault(bits, drawn)
     return _draws[bits]
 
 
@@ -69,9 +72,7 @@ def _run(results: Sequence[Op]) -> list[Tensor | None]:
     device = common_device(op._type.device for op in ops if isinstance(op, Tensor))
     if any(op._storage_kind for op in ops if not isinstance(op, Tensor)):
         # The cache would keep the variables alive, so such a program serves one call.
-        transformer = shared_transformer(device)
-        require_current(ops, transformer)
-        buffers = device.launcher(transformer.computation(list(results)))()
+        buffers = device.launcher(shared_transformer(device).computation(list(results)))()
     else:
         launch, constants = current_kernels().launcher(results, (), device)
         buffers = launch(*constants)

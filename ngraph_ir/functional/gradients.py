@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 from ngraph_ir.autodiff import deriv
 from ngraph_ir.functional.arguments import Parameters
-from ngraph_ir.functional.evaluation import computed
+from ngraph_ir.functional.evaluation import computed, is_computable
 from ngraph_ir.functional.leaves import is_integer_number, is_number, with_tensors
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.tracing import Trace, is_building_graph, ops_in
+from ngraph_ir.functional.tracing import FunctionTrace, inlined, is_building_graph, ops_in
 from ngraph_ir.op_graph import dtypes, trees
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
-from ngraph_ir.op_graph.op import Op, serials
+from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.operands import as_op, valued
 from ngraph_ir.op_graph.trees import TreeError
@@ -70,16 +70,23 @@ def _differentiated(
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         bound = parameters.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        if is_building_graph() or not all(type(op) is Tensor for op in ops_in((args, kwargs))):
-            return build(bound.args, bound.kwargs)
-        first_serial = next(serials)
-        with Trace() as trace:
+        if is_building_graph() or not _are_values(ops_in((args, kwargs))):
+            return inlined(build, (bound.args, bound.kwargs), {})
+        with FunctionTrace() as trace:
             built = build(bound.args, bound.kwargs)
-        if any(op.is_placeholder for op in Op.ordered_ops(ops_in(built))):
-            return built
-        return computed(built, first_serial, trace.effects(ops_in(built)))
+        leaves, structure = trees.flatten(built)
+        results = ops_in(leaves)
+        if any(op.is_placeholder for op in Op.ordered_ops(results)):
+            return trace.as_part(built)
+        graph = trace.finished(results)
+        values = iter(computed(graph.roots(), trace.first_serial)[len(graph.prints) :])
+        return structure.unflatten([next(values) if isinstance(x, Op) else x for x in leaves])
 
     return differentiated
+
+
+def _are_values(ops: list[Op]) -> bool:
+    return all(type(op) is Tensor for op in ops) or is_computable(ops)
 
 
 def _check_choice(choice: Any, parameters: Parameters) -> None:

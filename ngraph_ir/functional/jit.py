@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
-import threading
+import sys
 import types
 from collections.abc import Callable, Hashable
 from typing import Any, overload
 
 from cachetools import LRUCache
 
+from ngraph_ir.forking import make_lock
 from ngraph_ir.functional.arguments import Arguments, Call, Parameters
 from ngraph_ir.functional.compiled import Compiled
 from ngraph_ir.functional.devices import HOST, Device, common_device
 from ngraph_ir.functional.leaves import with_tensors
-from ngraph_ir.functional.programs import TracedProgram
+from ngraph_ir.functional.nesting import nested
+from ngraph_ir.functional.programs import History, TracedProgram
 from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.tracing import is_building_graph
-from ngraph_ir.nn.layer import _inference
+from ngraph_ir.functional.tracing import FunctionTrace, active_trace, inlined, is_building_graph
+from ngraph_ir.op_graph.mode import inference
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 
@@ -36,11 +38,11 @@ class Jitted:
         self._parameters = Parameters(function)
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._transformer = transformer
-        self._is_given_transformer = transformer is not None
+        self._transformer = self._given_transformer = transformer
         self._programs: LRUCache[Hashable, list[TracedProgram]] = LRUCache(MAX_SIGNATURES)
         self._latest: tuple[Hashable, list[TracedProgram]] = None, []
-        self._lock = threading.RLock()
+        self._history = History()
+        self._lock = make_lock()
 
     @property
     def transformer(self) -> Transformer:
@@ -68,6 +70,14 @@ class Jitted:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A decorated function goes by its name. A copy of any other traces afresh."""
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Jitted, (self._function, self._given_transformer))
+
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The function for the signature of these arguments alone. Nothing is run."""
         call = self._parameters.normalised(args, kwargs)
@@ -76,7 +86,10 @@ class Jitted:
         return Compiled(program, self._parameters, call, arguments)
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._function(*with_tensors(args), **with_tensors(kwargs))
+        args, kwargs, trace = with_tensors(args), with_tensors(kwargs), active_trace.get()
+        if isinstance(trace, FunctionTrace) and not trace.is_part:
+            return nested(trace, self._function, args, kwargs, self._given_transformer)
+        return inlined(self._function, args, kwargs)
 
     def _find(self, arguments: Arguments) -> tuple[TracedProgram, list[Any]] | None:
         signature = _signature(arguments)
@@ -102,9 +115,9 @@ class Jitted:
                 self._function,
                 arguments,
                 self._parameters.paths(call),
+                self._history,
                 device,
                 self._transformer_on(device),
-                accepts_initial_state=self._is_given_transformer,
             )
             signature = _signature(arguments)
             variants = [program, *self._programs.get(signature, [])][:MAX_VARIANTS]
@@ -114,7 +127,7 @@ class Jitted:
 
 
 def _signature(arguments: Arguments) -> Hashable:
-    return tuple(arguments.kinds), arguments.structure, _inference.get()
+    return tuple(arguments.kinds), arguments.structure, inference.get()
 
 
 @overload

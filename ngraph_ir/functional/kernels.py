@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from cachetools import LRUCache
 
+from ngraph_ir.forking import make_lock
 from ngraph_ir.functional.devices import Buffer, Device
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.value_types import axis_key
@@ -61,7 +61,7 @@ class Kernels:
         self._programs = _Cache()
         self.calls = self._programs.calls
         self._transformers: dict[Device, tuple[Transformer, bool]] = {}
-        self._lock = threading.RLock()
+        self._lock = make_lock()
 
     def remember(self, call: Hashable, shortcut: Any) -> None:
         if len(self.calls) >= _MAX_CALLS:

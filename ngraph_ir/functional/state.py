@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 from ngraph_ir.functional.devices import Device
-from ngraph_ir.op_graph.errors import GraphError
-from ngraph_ir.op_graph.op import Op
+from ngraph_ir.transformers import registry
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.state import changed_tensors
 
 # The store holds variables weakly, so their values go when their layer does.
 _first_of_kind: dict[Hashable, Transformer] = {}
@@ -22,18 +20,8 @@ def shared_transformer(device: Device) -> Transformer:
     transformer = device.make_transformer()
     kind = device, type(transformer), transformer._state.kind
     first = _first_of_kind.setdefault(kind, transformer)
-    transformer._state, transformer._lock = first._state, first._lock
+    transformer._state = first._state
+    transformer._state.is_shared = True
+    if isinstance(registry._factory, registry.TransformerFactory):
+        transformer._start_from = registry._factory.start_from
     return transformer
-
-
-def require_current(ops: Iterable[Op], transformer: Transformer) -> None:
-    """Refuses to start from the initial value of state that was trained somewhere else."""
-    for op in ops:
-        if op in changed_tensors and transformer._state.existing(op) is None:
-            raise GraphError.at_source(
-                f"another transformer has changed this {op._primitive.label}, "
-                "but the function would see its initial value",
-                [op],
-                "pass that transformer, as in ng.jit(function, transformer=...); "
-                "for the initial values, pass a new one",
-            )

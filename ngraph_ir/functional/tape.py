@@ -120,6 +120,9 @@ class TracedNumber(LateNumber):
         is_refused = not (self.is_float or dtypes.is_float(dtype) or low <= number <= high)
         if is_refused or not self.tape.is_recording:
             return operand_as(self.pinned() + 0, dtype)
+        if dtypes.is_float(dtype) and not self.is_float:
+            # As a literal, an int may round; a fed one may not.
+            return self.tape.record(float, [self], pin=False).as_op(dtype)
         parameters = self.tape.parameters
         if (self.position, dtype) not in parameters:
             parameters[self.position, dtype] = Op(Storage("placeholder", NO_AXES, dtype))

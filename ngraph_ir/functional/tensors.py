@@ -19,6 +19,7 @@ from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.ops.leaves import Constant, fits, shape_hint
 from ngraph_ir.op_graph.source import SourceLine, caller_line
+from ngraph_ir.op_graph.user_data import convert_exactly
 from ngraph_ir.shaped.positional import shape_axes
 
 _REFLECTED: dict[np.ufunc, str] = {
@@ -160,12 +161,14 @@ def tensor(
             return Tensor(kind, held, caller_line())
         array = held
     values = dtypes.as_array(array)
+    element = _natural(values.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    if values.dtype != element or isinstance(array, list | tuple):
+        values, copy = convert_exactly(array, element), False
     wanted = shape_axes(values.shape) if axes is None else _given_axes(axes)
     if isinstance(array, Tensor) and wanted.is_equal_set(array.axes):
         values = aligned(values, array.axes, wanted)
     if not values.ndim:
         values, copy = np.broadcast_to(values, wanted._extents), True
-    element = _natural(values.dtype) if dtype is None else dtypes.as_dtype(dtype)
     return _uploaded(values, _with_lengths(wanted, values.shape), element, target, copy)
 
 

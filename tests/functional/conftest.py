@@ -1,5 +1,15 @@
 import pytest
 
+import ngraph_ir as ng
+
+
+@pytest.fixture
+def on_numpy():
+    """For what is settled before a back end sees the graph."""
+    ng.transformers.set_transformer_factory(ng.transformers.make_transformer_factory("numpy"))
+    yield
+    ng.transformers.set_transformer_factory(None)
+
 
 @pytest.fixture
 def compiles(transformer_factory, monkeypatch):

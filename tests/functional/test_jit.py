@@ -163,7 +163,7 @@ def test_captured_tensors_methods_and_nested_functions(compiles):
 
     assert_close(Scaler().twice(ng.tensor(1.0)), [9, 16])
     assert len(compiles) == 1
-    assert_close(ng.jit(lambda: Scaler().once(np.ones(1))[0])(), [3, 4])
+    assert_close(ng.jit(lambda: Scaler().once(np.ones(())))(), [3, 4])
     p = ng.placeholder(())
     assert ng.evaluate(Scaler().once(p), {p: 2}).tolist() == [6, 8]
 

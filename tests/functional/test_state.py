@@ -1,7 +1,9 @@
 """Layers, optimisers, draws and writes under `jit`."""
 
+import copy
 import dataclasses
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -72,7 +74,7 @@ def test_running_statistics_move_once_when_only_a_gradient_is_returned():
     assert function.transformer.get(norm.gmean) == pytest.approx(array(5).mean() / 2, 1e-5)
 
 
-@pytest.mark.parametrize("drop", [ng.dropout, nn.Dropout(0.5)], ids=["op", "layer"])
+@pytest.mark.parametrize("drop", [ng.dropout, nn.Dropout(keep=0.5)], ids=["op", "layer"])
 def test_dropout_draws_in_each_call_and_repeats_for_a_seed(drop):
     def two_calls():
         np.random.seed(0)
@@ -155,3 +157,33 @@ def test_state_goes_when_its_layer_and_functions_do():
     del layer, function
     gc.collect()
     assert alive() is None
+
+
+class Trainer:
+    def __init__(self):
+        self.layer, self.optimiser = nn.Bias(0.0), nn.GradientDescentMomentum(1.0)
+        self.step = ng.jit(self._step)
+
+    def _step(self, x):
+        return self.optimiser(total(self.layer(x)))
+
+
+@ng.jit
+def doubled(x):
+    return 2 * x
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_function_is_copied_with_its_owner(clone):
+    first, x = Trainer(), ng.tensor(0.0, {"F": 1})
+    first.step(x)
+    second = clone(first)
+    assert [each.step(x).item() for each in (second, second, first)] == [-1, -2, -1]
+    assert clone(doubled) is doubled
+
+
+def test_what_jit_trains_on_a_given_transformer_is_refused_by_a_new_one(transformer_factory):
+    v = ng.variable(())
+    ng.jit(lambda: ng.assign(v, 1), transformer=transformer_factory())()
+    with pytest.raises(ValueError, match="initial value"):
+        transformer_factory().computation(v + 1)

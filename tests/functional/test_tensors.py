@@ -80,7 +80,7 @@ def test_numpy_sees_an_array_but_its_scalars_are_literals(transformer_factory):
     x = ng.tensor([1.0, 4.0], "A")
     assert (np.sqrt(x).tolist(), np.max(x), (np.ones(2) - x).tolist()) == ([1, 2], 4, [0, -3])
     results = [np.float64(2) - x, np.int8(2) < x]
-    assert [(y.numpy().tolist(), y.dtype) for y in results] == [([1, -2], "f4"), ([0, 1], "f4")]
+    assert [(y.numpy().tolist(), y.dtype) for y in results] == [([1, -2], "f4"), ([0, 1], "?")]
     with pytest.raises(TypeError, match="never changes"):
         np.sqrt(x, out=x)
 
