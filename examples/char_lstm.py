@@ -19,19 +19,19 @@ np.random.seed(options.seed)
 corpus = Corpus(options.text, options.encoding, least=TIME_STEPS + 1)
 written = corpus.prompt(options.prompt)
 
-lstm = nn.LSTM(options.hidden, nn.GlorotInit(), activation=ng.tanh, gate_activation=ng.sigmoid)
+lstm = nn.LSTM(options.hidden, nn.GlorotInit())
 head = nn.Affine(nn.GlorotInit(), axes=corpus.vocabulary)
 model = nn.Sequential([nn.Embedding(corpus.vocabulary, 48), lstm, head])
 
 tokens = ng.placeholder({"N": BATCH_SIZE, "REC": TIME_STEPS}, np.int32)
-following, iteration = ng.placeholder(tokens.axes, np.int32), ng.placeholder(())
+following = ng.placeholder(tokens.axes, np.int32)
 loss = ng.mean(nn.cross_entropy(model(tokens), following), "REC")
 rate = {"name": "cosine", "base_lr": 1e-2, "max_iter": options.steps}
-step = nn.Adam(rate, iteration=iteration, gradient_clip_norm=1.0)(loss)
+step = nn.Adam(rate, gradient_clip_norm=1.0)(loss)
 
 transformer = ng.transformers.make_transformer()
-train = transformer.computation(step, tokens, following, iteration)
-fit(lambda i: train(*corpus.batch(BATCH_SIZE, TIME_STEPS), i), options.steps, options.plot)
+train = transformer.computation(step, tokens, following)
+fit(lambda: train(*corpus.batch(BATCH_SIZE, TIME_STEPS)), options.steps, options.plot)
 
 # From here on the LSTM keeps its state between calls, so each call reads only the newest tokens.
 lstm.reset_cells, lstm.return_sequence = False, False

@@ -66,23 +66,23 @@ model = nn.Sequential(
 # N has no length, so training and testing may take batches of different sizes.
 height, width = train_images.shape[1:]
 image = ng.placeholder({"N": None, "H": height, "W": width}, np.uint8)
-label, iteration = ng.placeholder(image.axes.batch_axes(), np.uint8), ng.placeholder(())
+label = ng.placeholder(image.axes.batch_axes(), np.uint8)
 rate = {"name": "cosine", "base_lr": 4e-3, "max_iter": options.steps}
-step = nn.AdamW(rate, iteration=iteration)(nn.cross_entropy(model(image), label))
+step = nn.AdamW(rate)(nn.cross_entropy(model(image), label))
 with nn.Layer.inference_mode_on():
     prediction = ng.argmax(model(image))
 
 transformer = ng.transformers.make_transformer()
-train = transformer.computation(step, image, label, iteration)
+train = transformer.computation(step, image, label)
 predict = transformer.computation(prediction, image)
 
 data = {"image": {"data": train_images}, "label": {"data": train_labels}}
 batches = nn.ArrayIterator(data, BATCH_SIZE, options.steps, shuffle=True)
 
 
-def train_on_next_batch(i: int) -> np.ndarray:
+def train_on_next_batch() -> np.ndarray:
     batch = next(batches)
-    return train(batch["image"], batch["label"], i)
+    return train(batch["image"], batch["label"])
 
 
 fit(train_on_next_batch, options.steps, options.plot)

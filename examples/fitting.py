@@ -35,13 +35,13 @@ def make_parser(description: str, steps: int, plot: str) -> argparse.ArgumentPar
     return parser
 
 
-def fit(step: Callable[[int], np.ndarray], steps: int, plot: Path) -> None:
-    """Call `step(0)`, `step(1)`, ..., each of which gives losses, and plot their means."""
+def fit(step: Callable[[], np.ndarray], steps: int, plot: Path) -> None:
+    """Call `step` again and again, and plot the mean of the losses that each call gives."""
     losses = []
     with Progress(*Progress.get_default_columns(), TimeElapsedColumn()) as progress:
         task = progress.add_task("compiling", total=steps)
-        for iteration in range(steps):
-            losses.append(step(iteration).mean())
+        for _ in range(steps):
+            losses.append(step().mean())
             progress.update(task, advance=1, description=f"loss {np.mean(losses[-20:]):.4f}")
     figure = Figure(layout="constrained")
     figure.add_subplot(xlabel="step", ylabel="training loss").plot(losses, linewidth=0.8)

@@ -82,15 +82,15 @@ def main() -> None:
     model = GPT(corpus.vocabulary, options.context, options.layers, options.heads)
 
     tokens = ng.placeholder({"N": BATCH_SIZE, "REC": options.context}, np.int32)
-    following, iteration = ng.placeholder(tokens.axes, np.int32), ng.placeholder(())
+    following = ng.placeholder(tokens.axes, np.int32)
     loss = ng.mean(nn.cross_entropy(model(tokens), following), "REC")
     steps = options.steps
     rate = {"name": "cosine", "base_lr": 4e-3, "max_iter": steps, "warmup_iter": steps // 10}
-    optimizer = nn.AdamW(rate, beta_2=0.99, iteration=iteration, gradient_clip_norm=1.0)
+    optimizer = nn.AdamW(rate, beta_2=0.99, gradient_clip_norm=1.0)
 
     transformer = ng.transformers.make_transformer()
-    train = transformer.computation(optimizer(loss), tokens, following, iteration)
-    fit(lambda i: train(*corpus.batch(BATCH_SIZE, options.context), i), steps, options.plot)
+    train = transformer.computation(optimizer(loss), tokens, following)
+    fit(lambda: train(*corpus.batch(BATCH_SIZE, options.context)), steps, options.plot)
 
     sampler = Sampler(model, transformer)
     for token in written[:-1]:

@@ -10,10 +10,11 @@ from ngraph_ir.nn.activations import (
     Softmax,
     Tanh,
 )
-from ngraph_ir.nn.attention import KeyValueCache, MultiHeadAttention
+from ngraph_ir.nn.attention import MultiHeadAttention
 from ngraph_ir.nn.axes import ax
 from ngraph_ir.nn.bidirectional import BiRNN
 from ngraph_ir.nn.binding import make_bound_computation
+from ngraph_ir.nn.caching import KeyValueCache
 from ngraph_ir.nn.cells import RNNCell, unroll
 from ngraph_ir.nn.containers import Activation, Preprocess, Sequential
 from ngraph_ir.nn.convolution import Convolution, Deconvolution, Pooling

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import ngraph_ir as ng
+from ngraph_ir.nn.precision import like_input
 
 Transform: TypeAlias = "Callable[[ng.Op], ng.Op] | None"
 
@@ -52,7 +53,10 @@ class Rectlin:
     slope: float = 0
 
     def __call__(self, x: ng.Op) -> ng.Op:
-        return ng.relu(x) - self.slope * ng.relu(-x) if self.slope else ng.relu(x)
+        if not self.slope:
+            return ng.relu(x)
+        # As a float, since the negative of an unsigned integer wraps round.
+        return ng.relu(x) - self.slope * ng.relu(-like_input(x, x))
 
 
 @dataclass(eq=False)

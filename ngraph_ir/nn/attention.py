@@ -1,51 +1,27 @@
-"""Multi-head attention, and the cache that lets it decode one step at a time."""
+"""Multi-head attention."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 import ngraph_ir as ng
 from ngraph_ir.nn.axes import as_axis, in_order, own_axis, spare_axis
+from ngraph_ir.nn.caching import KeyValueCache, positions
 from ngraph_ir.nn.dropout import ElementDropout
 from ngraph_ir.nn.initializers import GlorotInit
-from ngraph_ir.nn.layer import Forwarded, Init, Layer, Owned
+from ngraph_ir.nn.layer import Forwarded, Init, Layer
 from ngraph_ir.nn.linear import Bias, Linear
-from ngraph_ir.nn.precision import like_input, widened
+from ngraph_ir.nn.mixing import (
+    PADDING,
+    Projected,
+    attention_weights,
+    mixed,
+    screened,
+    spoilt_where_seen,
+)
 from ngraph_ir.op_graph.axes import AxisPick
-
-
-class KeyValueCache(Layer):
-    """The keys and values of up to `length` positions, as state. Each attention needs its own."""
-
-    keys = Owned()
-    values = Owned()
-
-    def __init__(self, length: int, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-        self.length = length
-        self._owner: Layer | None = None
-
-    def _claim(self, attention: Layer) -> None:
-        if self._tensors and self._owner is not attention:
-            raise ng.GraphError.at_source(
-                "this cache holds the keys of another attention", hint="make one cache for each"
-            )
-        self._owner = attention
-
-    def __call__(self, entries: dict[str, ng.Op], slots: ng.Axis, at: ng.Op) -> list[ng.Op]:
-        """Store each entry at the consecutive positions `at`, and give all that is now stored."""
-        stored = []
-        for name, new in entries.items():
-            others = new.axes - new.axes.find_by_name("REC")
-            state = self._carried(name, others.batch_axes() + slots | others, new)
-            if "REC" in at.axes:
-                offset = ng.arange(slots) - ng.slice_along_axis(at, "REC", 0)
-                within = ng.clip(offset, 0, ng.tensor_size(at, "REC") - 1)
-                written = ng.where(ng.equal(offset, within), ng.take(new, "REC", within), state)
-            else:
-                written = ng.put(state, slots, at, new)
-            stored.append(like_input(ng.sequential([ng.assign(state, written), written]), new))
-        return stored
 
 
 class _Projection(Layer):
@@ -91,7 +67,7 @@ class MultiHeadAttention(Layer):
         self.bias_init = bias_init
         self.causal = causal
         self.axis = axis
-        self.dropout = ElementDropout(keep)
+        self.dropout = ElementDropout(keep=keep)
         self.query, self.key, self.value, self.output = (_Projection() for _ in range(4))
 
     def __call__(
@@ -114,51 +90,71 @@ class MultiHeadAttention(Layer):
             )
         queries = self._in_time(x)
         source = queries if memory is None else self._in_time(memory)
+        real = None if mask is None else self._checked_mask(self._in_time(mask), source)
+        if cache is None:
+            own_axis(x if memory is None else memory, self.axis, self)
+        if self.causal or real is not None or cache is not None:
+            y = self._attend_to_some(queries, source, real, cache, position)
+        else:
+            y = self._attend_to_all(queries, source)
+        y = in_order(y, queries.axes)
+        return y if y.axes == x.axes else ng.map_roles(y, {"REC": own_axis(x, self.axis, self)})
+
+    def _attend_to_all(self, queries: ng.Op, source: ng.Op) -> ng.Op:
         inner = self._head_axes(queries, source)
         q = self._project("query", queries, inner)
-        k, v = self._project("key", source, inner), self._project("value", source, inner)
-        real = None if mask is None else self._checked_mask(self._in_time(mask), source)
-        if cache is None or position is None:
-            own_axis(x if memory is None else memory, self.axis, self)
+        attended = spare_axis(own_axis(source, "REC", self), "key", q.axes)
+        k, v = (
+            ng.map_roles(self._project(role, source, inner), {"REC": attended})
+            for role in ("key", "value")
+        )
+        return self._output(attention_weights(q, k, inner[1], attended, None), v, attended, queries)
+
+    def _attend_to_some(
+        self,
+        queries: ng.Op,
+        source: ng.Op,
+        real: ng.Op | None,
+        cache: KeyValueCache | None,
+        position: Any,
+    ) -> ng.Op:
+        inner = self._head_axes(queries, source)
+
+        def project(x: ng.Op, roles: list[str], real: ng.Op | None) -> Projected:
+            return screened(
+                x, lambda x: [self._project(r, x, inner) for r in roles], inner[1], real
+            )
+
+        if source is queries:
+            (q, k, v), flags = project(source, ["query", "key", "value"], real)
+            own = flags
+        else:
+            (q,), own = project(queries, ["query"], None)
+            (k, v), flags = project(source, ["key", "value"], real)
+        if cache is None:
             attended = spare_axis(own_axis(source, "REC", self), "key", q.axes)
-            k, v = (ng.map_roles(each, {"REC": attended}) for each in (k, v))
-            visible = None if real is None else ng.map_roles(real, {"REC": attended})
+            k, v, flags = (ng.map_roles(each, {"REC": attended}) for each in (k, v, flags))
             last = ng.arange(own_axis(queries, "REC", self)) if self.causal else None
         else:
             cache._claim(self)
             attended = as_axis(cache.length, "key", q.axes)
-            at = _positions(queries, attended, position)
-            steps = k.axes - inner
-            flags = ng.broadcast(1 if real is None else real, steps)
-            k, v, visible = cache({"keys": k, "values": v, "real": flags}, attended, at)
-            last = at if self.causal or "REC" not in at.axes else ng.max(at, "REC")
-        weights = self._weights(q, k, inner[1], attended, last, visible)
-        y = self._project("output", ng.dot(weights, v, attended), queries.axes.feature_axes())
-        y = in_order(y, queries.axes)
-        return y if y.axes == x.axes else ng.map_roles(y, {"REC": own_axis(x, self.axis, self)})
-
-    def _weights(
-        self,
-        q: ng.Op,
-        k: ng.Op,
-        size: ng.Axis,
-        attended: ng.Axis,
-        last: ng.Op | None,
-        visible: ng.Op | None,
-    ) -> ng.Op:
-        """`last` is the last position that each query sees, and `visible` hides the padding."""
-        scores = widened(ng.dot(q, k, size)) * ng.make_axes(size).size ** -0.5
-        seen = visible
+            at = positions(queries, attended, position)
+            k, v, flags = cache({"keys": k, "values": v, "real": flags}, attended, at)
+            newest = ng.max(at, "REC") if "REC" in at.axes else at
+            last = at if self.causal else newest
+            # Anything may have written the other rows, such as a restored file.
+            live = ng.logical_and(ng.not_equal(flags, PADDING), ng.arange(attended) <= newest)
+            k, v = (ng.where(live, each, 0) for each in (k, v))
+        seen = ng.not_equal(flags, PADDING)
         if last is not None:
             earlier = ng.arange(attended) <= last
-            seen = earlier if visible is None else ng.logical_and(visible, earlier)
-        if seen is not None:
-            # Finite, so that a query that sees only padding gives no NaN.
-            scores = ng.where(seen, scores, np.finfo(np.float32).min)
-        weights = ng.softmax(scores, attended)
-        if visible is not None and seen is not None:
-            weights = ng.where(seen, weights, 0)
-        return self.dropout(like_input(weights, q))
+            seen = earlier if real is None and cache is None else ng.logical_and(seen, earlier)
+        y = self._output(attention_weights(q, k, inner[1], attended, seen), v, attended, queries)
+        return spoilt_where_seen(y, own, flags, seen, attended)
+
+    def _output(self, weights: ng.Op, v: ng.Op, attended: ng.Axis, queries: ng.Op) -> ng.Op:
+        heads = mixed(self.dropout(weights), v, attended)
+        return self._project("output", heads, queries.axes.feature_axes())
 
     def _project(self, role: str, x: ng.Op, axes: ng.Axes) -> ng.Op:
         init, bias_init = (
@@ -194,15 +190,3 @@ class MultiHeadAttention(Layer):
                 f"the mask of {self} may only have the axes {steps}", [mask, source]
             )
         return ng.broadcast(ng.not_equal(ng.cast(mask, np.float32), 0), steps)
-
-
-def _positions(queries: ng.Op, slots: ng.Axis, position: ng.Op | int) -> ng.Op:
-    """Where each step of `queries` stands in the cache. One outside it raises in the call."""
-    first = position if isinstance(position, ng.Op) else ng.constant(position, (), np.int32)
-    if first.axes - queries.axes.batch_axes():
-        raise ng.IncompatibleAxesError.at_source(
-            "a position is a scalar, or has one value for each sample", [first, queries]
-        )
-    time = queries.axes.recurrent_axis()
-    wanted = first if time is None else first + ng.arange(time)
-    return ng.take(ng.arange(slots), slots, wanted, wraps=False)

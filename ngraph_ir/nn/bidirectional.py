@@ -33,7 +33,7 @@ class BiRNN(Layer):
         init_inner: Init = None,
         activation: Transform = None,
         batch_norm: bool | BatchNorm = False,
-        reset_cells: bool = False,
+        reset_cells: bool = True,
         return_sequence: bool = True,
         sum_out: bool = False,
         concat_out: bool = False,

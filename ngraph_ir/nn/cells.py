@@ -8,6 +8,7 @@ from typing import TypeAlias
 import ngraph_ir as ng
 from ngraph_ir.nn.activations import Transform, activated
 from ngraph_ir.nn.axes import in_order, own_axis
+from ngraph_ir.nn.carrying import Carried
 from ngraph_ir.nn.layer import Forwarded, Init, Layer
 from ngraph_ir.nn.linear import Affine, Linear
 from ngraph_ir.nn.normalization import BatchNorm
@@ -54,9 +55,10 @@ class RNNCell(Layer):
 
     def __call__(self, x: ng.Op, states: States | None = None) -> tuple[ng.Op, States]:
         previous = (self.zero_states(x) if states is None else states)["h"]
-        is_stateful = states is None and not self.reset_cells
-        if is_stateful:
-            previous = self._carried("h_init", previous.axes, x)
+        carried = None
+        if states is None and not self.reset_cells:
+            carried = Carried(self, "h_init", previous.axes, x)
+            previous = carried.value
         if self.h2h.init is None:
             self.h2h.init = self.init if self.init_h2h is None else self.init_h2h
         hidden, driven = state_axis(self, previous, self.nout), self.i2h(x)
@@ -64,8 +66,8 @@ class RNNCell(Layer):
         recalled = self.h2h(with_axis(like_input(previous, x), hidden, units))
         total = with_axis(recalled, recalled.axes[0], units) + driven
         h = with_axis(activated(self.activation, total), units, hidden)
-        if is_stateful:
-            h = ng.sequential([ng.assign(previous, h), h])
+        if carried is not None:
+            h = ng.sequential([carried.write(h), h])
         return h, {"h": h}
 
 
@@ -87,8 +89,8 @@ def unroll(
     states = dict(cell.zero_states(ng.slice_along_axis(inputs, "REC", 0)))
     kept = {}
     if not (reset_cells and getattr(cell, "reset_cells", True)):
-        kept = {key: cell._carried(f"{key}_init", s.axes, inputs) for key, s in states.items()}
-    states |= kept
+        kept = {key: Carried(cell, f"{key}_init", s.axes, inputs) for key, s in states.items()}
+    states |= {key: own.value for key, own in kept.items()}
     if init_states is not None:
         states = {key: _like(given, states[key]) for key, given in _keyed(init_states, states)}
 
@@ -101,7 +103,7 @@ def unroll(
     result = in_order(result, [*result.axes.feature_axes(), "REC"])
     if not return_sequence:
         result = ng.slice_along_axis(result, "REC", 0 if reverse_mode else -1)
-    writes = [ng.assign(own, ng.cast_role(final[key], own.axes)) for key, own in kept.items()]
+    writes = [own.write(ng.cast_role(final[key], own.value.axes)) for key, own in kept.items()]
     return ng.sequential([ng.doall(writes), result]) if writes else result
 
 

@@ -185,8 +185,8 @@ class Convolution(Finished):
         groups: int = 1,
         name: str | None = None,
     ) -> None:
-        super().__init__(bias_init, activation, batch_norm, name)
         self.conv = _Filters(self._transposed)
+        super().__init__(bias_init, activation, batch_norm, name)
         self.filter_shape, self.filter_init, self.groups = filter_shape, filter_init, groups
         self.strides, self.padding, self.dilation = strides, padding, dilation
         self.conv.window()

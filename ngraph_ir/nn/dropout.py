@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Never
+
 import ngraph_ir as ng
 from ngraph_ir.nn.layer import Layer
 from ngraph_ir.nn.precision import like_input
+from ngraph_ir.nn.settings import fraction
 
 
-def checked_keep(keep: float) -> float:
-    if not isinstance(keep, ng.Op) and not 0 <= keep <= 1:
-        raise ng.GraphError.at_source(f"keep is a probability between 0 and 1, not {keep}")
-    return keep
+class _Dropping(Layer):
+    def __init__(self, *unnamed: Never, keep: float = 0.5, name: str | None = None) -> None:
+        if unnamed:
+            raise TypeError(
+                f"{type(self).__name__} takes the share that it keeps, by keyword: "
+                "to drop a tenth, write keep=0.9"
+            )
+        super().__init__(name=name)
+        self.keep = fraction("keep", keep)
 
 
-class Dropout(Layer):
+class Dropout(_Dropping):
     """`mask * x` in training, and `keep * x` in inference. The whole batch shares one mask."""
 
-    def __init__(self, keep: float = 0.5, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-        self.keep = checked_keep(keep)
-        self.mask: ng.Op | None = None
+    mask: ng.Op | None = None
 
     def __call__(self, x: ng.Op) -> ng.Op:
         if self.inference_mode:
@@ -28,12 +33,8 @@ class Dropout(Layer):
         return self.mask * x
 
 
-class ElementDropout(Layer):
+class ElementDropout(_Dropping):
     """`ng.dropout` in training, with a draw for each element, and the identity in inference."""
-
-    def __init__(self, keep: float = 0.5, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-        self.keep = checked_keep(keep)
 
     def __call__(self, x: ng.Op) -> ng.Op:
         return x if self.inference_mode or self.keep == 1 else ng.dropout(x, 1 - self.keep)

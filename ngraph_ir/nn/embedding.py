@@ -9,6 +9,7 @@ from ngraph_ir.nn.axes import as_axis, in_order
 from ngraph_ir.nn.initializers import GaussianInit, for_weight
 from ngraph_ir.nn.layer import Init, Layer, Owned, is_shared, scoped
 from ngraph_ir.nn.precision import like_input
+from ngraph_ir.op_graph.axes import DefaultName
 from ngraph_ir.op_graph.dtypes import Array
 
 
@@ -55,7 +56,7 @@ class LookupTable(Layer):
         return features + indexed.feature_axes() | indexed.sample_axes() | indexed
 
     def _table(self) -> tuple[ng.Op, ng.Axis, ng.Axis]:
-        rows, features = as_axis(self.vocab_size, "V"), as_axis(self.embed_dim, "F")
+        rows, features = as_axis(self.vocab_size, "V"), as_axis(self.embed_dim, DefaultName("F"))
         init = self.init
         if self.pad_idx is not None and not is_shared(init):
             init = self._padded_with_zeros

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 import ngraph_ir as ng
-from ngraph_ir.op_graph.dtypes import Array, as_array
+from ngraph_ir.nn.carrying import full_batches
+from ngraph_ir.op_graph.axes import made_up_axis
+from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, UINT64, Array, DType, as_array, is_integer
 
 
 class _Batches(ABC):
-    """An iterator of `total_iterations` dicts. `index` counts those that it has given."""
+    """An iterator of `total_iterations` dicts. `index` counts those that it has given.
+
+    An epoch is `nbatches` of them. Its last is short, or with `drop_last` is left out if it is.
+    """
 
     batch_size: int
     nbatches: int
     total_iterations: int
     index = 0
 
-    def __init__(self, data_arrays: Mapping[Any, Any], batch_size: int) -> None:
+    def __init__(self, data_arrays: Mapping[Any, Any], batch_size: int, drop_last: bool) -> None:
+        self.drop_last = drop_last
         self.batch_size = _count(batch_size, "batch_size")
         self.data_arrays = {key: _samples(key, data) for key, data in data_arrays.items()}
         sizes = {key: len(array) for key, array in self.data_arrays.items()}
@@ -29,8 +35,13 @@ class _Batches(ABC):
             raise ValueError(f"the arrays need equally many samples, at least one; got {sizes}")
         self.ndata = max(sizes.values())
 
-    def _set_extent(self, nbatches: int, total_iterations: int | None) -> None:
-        self.nbatches = nbatches
+    def _set_extent(self, items: int, what: str, total_iterations: int | None) -> None:
+        if self.drop_last and items < self.batch_size:
+            raise ValueError(
+                f"drop_last leaves no batch of {self.batch_size}: there are only {items} {what}"
+            )
+        self._epoch_size = items - items % self.batch_size if self.drop_last else items
+        self.nbatches = nbatches = -(-self._epoch_size // self.batch_size)
         wanted = nbatches if total_iterations is None else total_iterations
         self.total_iterations = _count(wanted, "total_iterations", least=0)
 
@@ -51,6 +62,21 @@ class _Batches(ABC):
     def __len__(self) -> int:
         return self.total_iterations
 
+    def _placeholders(self, sample_axes: Mapping[Any, Iterable[ng.Axis]]) -> dict[Any, ng.Op]:
+        # Unset even if these samples fill every batch, since those of a test set may not.
+        batch = ng.make_axis(self.batch_size if self.drop_last else None, "N")
+        made = {}
+        for key, array in self.data_arrays.items():
+            made[key] = ng.placeholder([batch, *sample_axes[key]], _fed_dtype(array), name=str(key))
+            full_batches[made[key]] = self.batch_size
+        return made
+
+    def _place(self) -> tuple[int, int, Array]:
+        """The next batch's epoch, its number in that epoch, and the numbers of its rows."""
+        epoch, number = divmod(self.index, self.nbatches)
+        left = self._epoch_size - number * self.batch_size
+        return epoch, number, np.arange(min(self.batch_size, left))
+
     def _at(self, positions: Array) -> dict[Any, Any]:
         return {key: array[positions] for key, array in self.data_arrays.items()}
 
@@ -59,10 +85,10 @@ class _Batches(ABC):
 
 
 class ArrayIterator(_Batches):
-    """Full batches of `{key: {'data': array, 'axes': names}}`, wrapping round at the end.
+    """Batches of `{key: {'data': array, 'axes': names}}`. An epoch has each sample once.
 
     Samples come first in each array. Each batch also has its `'iteration'`, from 1.
-    With `shuffle`, each pass over the samples takes a new order from `np.random`.
+    With `shuffle`, each epoch takes a new order from `np.random`.
     """
 
     def __init__(
@@ -71,14 +97,17 @@ class ArrayIterator(_Batches):
         batch_size: int,
         total_iterations: int | None = None,
         shuffle: bool = False,
+        *,
+        drop_last: bool = False,
     ) -> None:
         for key, entry in data_arrays.items():
             if not (isinstance(entry, Mapping) and "data" in entry):
                 raise ValueError(f"{key!r} needs the form {{'data': array, 'axes': names}}")
         if "iteration" in data_arrays:
             raise ValueError("the key 'iteration' is taken by the number of each batch")
-        super().__init__({key: entry["data"] for key, entry in data_arrays.items()}, batch_size)
-        self._set_extent(-(-self.ndata // self.batch_size), total_iterations)
+        arrays = {key: entry["data"] for key, entry in data_arrays.items()}
+        super().__init__(arrays, batch_size, drop_last)
+        self._set_extent(self.ndata, "samples", total_iterations)
         self.shuffle = shuffle
         self._sample_axes = {
             key: _sample_axes(key, self.data_arrays[key], entry.get("axes"))
@@ -87,33 +116,32 @@ class ArrayIterator(_Batches):
         self._order: tuple[int, Array] | None = None
 
     def make_placeholders(self, include_iteration: bool = False) -> dict[Any, ng.Op]:
-        """A float32 placeholder for each key. They share a new axis N, of length `batch_size`."""
-        batch = ng.make_axis(self.batch_size, "N")
-        axes = {key: [batch, *others] for key, others in self._sample_axes.items()}
+        """A placeholder for each key, on a new axis N: float32, or integer for integers."""
+        made = self._placeholders(self._sample_axes)
         if include_iteration:
-            axes["iteration"] = []
-        return {key: ng.placeholder(own, name=str(key)) for key, own in axes.items()}
+            made["iteration"] = ng.placeholder((), np.int64, name="iteration")
+        return made
 
     def reset(self) -> None:
         super().reset()
         self._order = None
 
     def _batch(self) -> dict[Any, Any]:
-        start = self.index * self.batch_size
-        passes, positions = np.divmod(np.arange(start, start + self.batch_size), self.ndata)
+        epoch, number, rows = self._place()
+        positions = number * self.batch_size + rows
         if self.shuffle:
-            for number in range(passes[0], passes[-1] + 1):
-                if self._order is None or self._order[0] != number:
-                    self._order = number, np.random.permutation(self.ndata)
-                positions[passes == number] = self._order[1][positions[passes == number]]
+            if self._order is None or self._order[0] != epoch:
+                self._order = epoch, np.random.permutation(self.ndata)
+            positions = self._order[1][positions]
         return {**self._at(positions), "iteration": self.index + 1}
 
 
 class SequentialArrayIterator(_Batches):
     """Windows of `time_steps` from the sequences `{key: array}`, as `(batch, time_steps, ...)`.
 
-    The sequences are cut to whole batches, and wrap round. Successive rows are `stride` apart;
-    with `shuffle`, each row instead goes on from where it was in the batch before.
+    Windows start `stride` apart, and an epoch has each once; the last wrap round to the start.
+    Successive rows take successive windows. With `shuffle`, each row instead takes the window
+    after the one that it had in the batch before.
     """
 
     def __init__(
@@ -125,37 +153,46 @@ class SequentialArrayIterator(_Batches):
         stride: int | None = None,
         tgt_key: str = "tgt_txt",
         shuffle: bool = True,
+        *,
+        drop_last: bool = False,
     ) -> None:
-        super().__init__(data_arrays, batch_size)
+        super().__init__(data_arrays, batch_size, drop_last)
         self.time_steps = _count(time_steps, "time_steps")
         self.stride = self.time_steps if stride is None else _count(stride, "stride")
         self.tgt_key = tgt_key
         self.shuffle = shuffle
-        per_batch = self.stride * self.batch_size
-        if self.ndata < per_batch:
+        if self.ndata < self.time_steps:
             raise ValueError(
-                f"a batch takes stride * batch_size = {per_batch} steps, but the sequences have "
-                f"only {self.ndata}"
+                f"a window takes {self.time_steps} steps, but the sequences have only {self.ndata}"
             )
-        self._set_extent(self.ndata // per_batch, total_iterations)
-        self.ndata = self.nbatches * per_batch
-        self.data_arrays = {key: array[: self.ndata] for key, array in self.data_arrays.items()}
+        windows = (self.ndata - min(self.stride, self.time_steps)) // self.stride + 1
+        self._set_extent(windows, "windows", total_iterations)
 
     def make_placeholders(self) -> dict[Any, ng.Op]:
-        """A float32 placeholder for each key: new axes N and REC, then unnamed ones."""
-        shared = ng.make_axes({"N": self.batch_size, "REC": self.time_steps})
-        return {
-            key: ng.placeholder([*shared, *_sample_axes(key, array, None)], name=str(key))
-            for key, array in self.data_arrays.items()
-        }
+        """A placeholder for each key, typed as by `ArrayIterator`: N and REC, then unnamed axes."""
+        time = ng.make_axis(self.time_steps, "REC")
+        return self._placeholders(
+            {key: time + _sample_axes(key, array, None) for key, array in self.data_arrays.items()}
+        )
 
     def _batch(self) -> dict[Any, Any]:
-        rows = np.arange(self.batch_size)
+        _, number, rows = self._place()
         if self.shuffle:
-            starts = self.index * self.stride + rows * self.nbatches * self.time_steps
+            # The rows that reach into the last batch have one window more than the others.
+            long_rows = self._epoch_size - (self.nbatches - 1) * self.batch_size
+            firsts = rows * (self.nbatches - 1) + np.minimum(rows, long_rows)
+            windows = (firsts + self.index) % self._epoch_size
         else:
-            starts = (self.index * self.batch_size + rows) * self.stride
-        return self._at((starts[:, None] + np.arange(self.time_steps)) % self.ndata)
+            windows = number * self.batch_size + rows
+        return self._at((windows[:, None] * self.stride + np.arange(self.time_steps)) % self.ndata)
+
+
+def _fed_dtype(array: Array) -> DType:
+    """Integers get a sign and 32 bits at least, so that `pixels - 128` does not wrap round."""
+    if not is_integer(array.dtype):
+        return FLOAT32
+    wide = np.promote_types(array.dtype, INT32)
+    return wide if is_integer(wide) else UINT64
 
 
 def _count(value: int, what: str, least: int = 1) -> int:
@@ -177,7 +214,7 @@ def _samples(key: Any, data: Any) -> Array:
 def _sample_axes(key: Any, array: Array, names: Sequence[str | ng.Axis] | None) -> ng.Axes:
     """The axes after the first, which counts the samples whatever its name."""
     if names is None:
-        return ng.make_axes([ng.make_axis(length) for length in array.shape[1:]])
+        return ng.make_axes(map(made_up_axis, array.shape[1:]))
     given = [names] if isinstance(names, str) else names
     listed = [name.name if isinstance(name, ng.Axis) else name for name in given]
     if len(listed) != array.ndim or "N" in listed[1:]:

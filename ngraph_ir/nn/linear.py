@@ -135,8 +135,8 @@ class Affine(Finished):
         *,
         name: str | None = None,
     ) -> None:
-        super().__init__(bias_init, activation, batch_norm, name)
         self.linear = Linear(weight_init, nout, axes)
+        super().__init__(bias_init, activation, batch_norm, name)
 
     def __call__(self, x: ng.Op) -> ng.Op:
         return activated(self.activation, self._shifted(self.linear(x)))

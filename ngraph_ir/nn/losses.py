@@ -33,6 +33,13 @@ def cross_entropy(
             [logits, labels],
             "labels are class numbers; ng.cross_entropy_multi takes one-hot targets",
         )
+    is_by_position = any(each.name.startswith("POS_") for each in labels.axes)
+    if axis is None and (classes[0].is_batch or (is_by_position and classes[0]._is_made_up)):
+        raise ng.UnmatchedAxesError.at_source(
+            f"the labels lack only {classes[0].name!r}, which may not hold the classes",
+            [logits, labels],
+            "give the labels the names that those axes have in the logits, or pass axis=",
+        )
     if not 0 <= label_smoothing <= 1:
         raise ng.GraphError.at_source(f"label_smoothing is from 0 to 1, not {label_smoothing}")
     surprise = -ng.log_softmax(widened(logits), classes)

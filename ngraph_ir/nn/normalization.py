@@ -8,6 +8,7 @@ import ngraph_ir as ng
 from ngraph_ir.nn.axes import in_order, own_axes, own_axis, spare_axis
 from ngraph_ir.nn.layer import Init, Layer, Owned
 from ngraph_ir.nn.precision import like_input, widened
+from ngraph_ir.nn.settings import fraction, not_negative
 from ngraph_ir.op_graph.axes import AxesPick, AxisPick
 
 
@@ -24,7 +25,7 @@ class _Normalization(Layer):
 
     def __init__(self, eps: float, init_gamma: Init, init_beta: Init, name: str | None) -> None:
         super().__init__(name=name)
-        self.eps = eps
+        self.eps = not_negative("eps", eps)
         self.init_gamma = init_gamma
         self.init_beta = init_beta
 
@@ -62,7 +63,7 @@ class BatchNorm(_Normalization):
         name: str | None = None,
     ) -> None:
         super().__init__(eps, init_gamma, init_beta, name)
-        self.rho = rho
+        self.rho = fraction("rho", rho)
 
     def __call__(self, x: ng.Op) -> ng.Op:
         wide, kept = widened(x), channel_or_features(x)
@@ -81,14 +82,15 @@ class BatchNorm(_Normalization):
                 [x],
                 "name the batch axis 'N', or build under Layer.inference_mode_on()",
             )
-        mean = ng.mean(wide, over)
-        centred = wide - mean
-        variance = ng.variance(wide, over)
-        moves = [
-            ng.assign(running, self.rho * running + (1 - self.rho) * statistic)
-            for running, statistic in [(gmean, mean), (gvar, variance)]
-        ]
-        return ng.sequential([ng.doall(moves), result(centred, variance)])
+        count = ng.tensor_size(x, over)
+        mean, variance = ng.mean(wide, over), ng.variance(wide, over)
+        # No values tell nothing of the mean, and one tells nothing of the variance.
+        moved = {
+            running: ng.where(count >= least, self.rho * running + (1 - self.rho) * seen, running)
+            for running, seen, least in [(gmean, mean, 1), (gvar, variance, 2)]
+        }
+        y = result(wide - mean, ng.where(count > 0, variance, 1))
+        return ng.sequential([ng.doall(ng.assign(*pair) for pair in moved.items()), y])
 
 
 def batch_norm_layer(option: bool | BatchNorm | None) -> BatchNorm | None:
@@ -142,7 +144,7 @@ class RMSNorm(Layer):
     ) -> None:
         super().__init__(name=name)
         self.axes = axes
-        self.eps = eps
+        self.eps = not_negative("eps", eps)
         self.init_gamma = init_gamma
 
     def __call__(self, x: ng.Op) -> ng.Op:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, TypedDict, Unpack
+from collections.abc import Callable, Mapping
+from typing import TypedDict, Unpack
 
 import numpy as np
 
 import ngraph_ir as ng
-from ngraph_ir.nn.precision import in_dtype, storage_dtype, widened
-from ngraph_ir.nn.rates import Rate, rate_at
+from ngraph_ir.nn.gradients import Variables, gradients_of, listed, within_norm
+from ngraph_ir.nn.precision import in_dtype, widened
+from ngraph_ir.nn.rates import Rate, rate_at, settled
+from ngraph_ir.nn.settings import Number, fraction, not_negative
+from ngraph_ir.nn.step import Slots, Step, StepCounts
 from ngraph_ir.op_graph.dtypes import FLOAT32
 from ngraph_ir.op_graph.source import in_scope
+from ngraph_ir.saving import optimizer_state
 
-Variables: TypeAlias = "ng.Op | Iterable[ng.Op] | Mapping[Any, ng.Op] | None"
+# The usual rates are at most this, and the usual decays far above it.
+_LARGEST_USUAL_RATE = 0.1
 
 
 class Options(TypedDict, total=False):
@@ -25,46 +30,11 @@ class Options(TypedDict, total=False):
     weight_clip_value: float | None
 
 
-class Step:
-    """The writes of one step. They are unordered, so each reads the values from before it."""
-
-    def __init__(self, slots: dict[tuple[ng.Op, str], ng.Op]) -> None:
-        self._slots = slots
-        self.writes: list[ng.Op] = []
-
-    def advance(
-        self, w: ng.Op, role: str, rule: Callable[[ng.Op], ng.Op], initial: float = 0.0
-    ) -> ng.Op:
-        """Replace the state that is kept for `w` by `rule` of it, and give the new value."""
-        if (w, role) not in self._slots:
-            with w._origin():
-                dtype, name = storage_dtype(w.dtype), _state_name(w, role)
-                self._slots[w, role] = ng.persistent_tensor(w.axes, dtype, initial, name=name)
-        slot = self._slots[w, role]
-        value = rule(slot)
-        self.writes.append(ng.assign(slot, value))
-        return value
-
-
-def _state_name(w: ng.Op, role: str) -> str:
-    # The name that was asked for is the same in every process; `w.name` may have a suffix.
-    return f"{w._asked_name or 'variable'}/{role}"
-
-
-def _listed(cost: ng.Op, variables: Variables) -> list[ng.Op]:
-    if variables is None:
-        variables = cost.variables()
-    elif isinstance(variables, ng.Op):
-        variables = [variables]
-    elif isinstance(variables, Mapping):
-        variables = variables.values()
-    if not (listed := list(ng.OrderedSet(variables))):
-        raise ng.GraphError.at_source("there is no variable to train", [cost])
-    return listed
-
-
 class LearningRateOptimizer:
-    """The base of the optimisers. `lrate` is the op for the rate at `iteration`."""
+    """The base of the optimisers.
+
+    If `iteration` is a number, a schedule counts its steps from there, in state of that name.
+    """
 
     def __init__(
         self,
@@ -80,57 +50,77 @@ class LearningRateOptimizer:
                 raise ng.GraphError.at_source(
                     f"a limit to clip at is positive or None, not {limit}"
                 )
-        self._exact_rate = rate_at(learning_rate, iteration)
-        is_given = self._exact_rate.is_persistent and not self._exact_rate.is_constant
-        self.lrate = self._exact_rate if is_given else in_dtype(self._exact_rate, FLOAT32)
+        self._slots = Slots()
+        self._count: ng.Op | None = None
+        if isinstance(iteration, Number):
+            name = f"{type(self).__name__}/iteration"
+            self._count = iteration = self._slots.iteration(name, iteration)
+        self._rate = settled(learning_rate)
+        rate_at(self._rate, iteration)  # Bad settings are refused where they are given.
         self.iteration = iteration
         self.gradient_clip_norm = gradient_clip_norm
         self.gradient_clip_value = gradient_clip_value
         self.weight_clip_value = weight_clip_value
-        self._slots: dict[tuple[ng.Op, str], ng.Op] = {}
+
+    @property
+    def lrate(self) -> ng.Op:
+        """The op for the next step's rate."""
+        rate = rate_at(self._rate, self.iteration)
+        return rate if rate.is_persistent and not rate.is_constant else in_dtype(rate, FLOAT32)
 
     def __call__(self, cost: ng.Op, variables: Variables = None) -> ng.Op:
         """An op that takes one step, and has the value of `cost` from before it.
 
         The gradient is that of the total of `cost`, divided by the length of N if it has N.
-        All the steps that one optimiser builds share its state.
+        A variable that it does not reach is left alone. All the steps that one optimiser builds
+        share its state.
         """
         with in_scope(type(self).__name__):
-            return self._step(cost, _listed(cost, variables))
+            return self._step(cost, listed(cost, variables))
 
     def _step(self, cost: ng.Op, weights: list[ng.Op]) -> ng.Op:
-        objective = ng.sum(widened(cost), out_axes=())
-        if cost.axes.batch_axis() is not None:
-            objective = objective / ng.batch_size(cost)
-        gradients = self._clipped(weights, [widened(g) for g in ng.deriv(objective, weights)])
-        step = Step(self._slots)
-        for w, moved in self._moved(step, dict(zip(weights, gradients, strict=True))).items():
-            step.writes.append(ng.assign(w, _clamped(moved, self.weight_clip_value)))
+        gradients = within_norm(gradients_of(cost, weights), self.gradient_clip_norm)
+        # Slots are made in the order of `weights`, by which format 1 tells equal names apart.
+        steps = [Step(w, self._slots, self._initial_state()) for w in weights]
+        taken = {
+            step: _clamped(gradients[step.w], self.gradient_clip_value)
+            for step in steps
+            if step.w in gradients
+        }
+        # Built for each step, so that it reads the count that earlier steps of a call have left.
+        rate = rate_at(self._rate, self.iteration)
+        updates = {count: count + 1 for count in ng.Op.ordered_ops(rate) if count is self._count}
+        for step, moved in self._moved(taken, rate, weights).items():
+            updates |= step.finished(_clamped(moved, self.weight_clip_value))
         before = ng.value_of(cost)
-        return ng.sequential([ng.doall([before, *step.writes]), before])
+        # The writes are unordered, so each reads the values from before the step.
+        writes = [ng.assign(tensor, value) for tensor, value in updates.items()]
+        idle = [step for step in steps if step not in taken]
+        unused = [slot for step in idle for slot in step.slots.values()]
+        optimizer_state.retired[writes[0]._primitive] = [*unused, *self._former_counts(weights)]
+        # Listing the idle variables keeps them among what is saved with the step.
+        return ng.sequential([ng.doall([before, *(step.w for step in idle), *writes]), before])
 
-    def _moved(self, step: Step, gradients: Mapping[ng.Op, ng.Op]) -> dict[ng.Op, ng.Op]:
-        """Each variable's value after the step."""
+    def _initial_state(self) -> dict[str, float]:
+        """The role and the first value of each tensor that is kept for a variable."""
+        return {}
+
+    def _former_counts(self, weights: list[ng.Op]) -> list[ng.Op]:
+        """The counts of steps that a file of format 1 holds for these variables."""
+        return []
+
+    def _moved(
+        self, gradients: Mapping[Step, ng.Op], rate: ng.Op, weights: list[ng.Op]
+    ) -> dict[Step, ng.Op]:
+        """The value after the step of each of `weights` that has a gradient."""
         return {
-            w: widened(w) - self._descent(step, w, g, in_dtype(self._exact_rate, g.dtype))
-            for w, g in gradients.items()
+            step: step.start - self._descent(step, g, in_dtype(rate, g.dtype))
+            for step, g in gradients.items()
         }
 
-    def _descent(self, step: Step, w: ng.Op, g: ng.Op, rate: ng.Op) -> ng.Op:
-        """What is subtracted from `w`."""
+    def _descent(self, step: Step, g: ng.Op, rate: ng.Op) -> ng.Op:
+        """What is subtracted from the variable."""
         return rate * g
-
-    def _clipped(self, weights: list[ng.Op], gradients: list[ng.Op]) -> list[ng.Op]:
-        if (limit := self.gradient_clip_norm) is not None:
-            first, *others = map(_squared_norm, weights, gradients)
-            scale = limit / ng.maximum(ng.sqrt(sum(others, first)), limit)
-            gradients = [in_dtype(scale, g.dtype) * g for g in gradients]
-        return [_clamped(g, self.gradient_clip_value) for g in gradients]
-
-
-def _squared_norm(w: ng.Op, g: ng.Op) -> ng.Op:
-    """Computed where the variable is, so that only a number has to travel."""
-    return ng.squared_L2(g, out_axes=(), metadata={**w.metadata, "reduce_func": None})
 
 
 def _clamped(x: ng.Op, limit: float | None) -> ng.Op:
@@ -141,8 +131,12 @@ def _is_zero(coefficient: float | ng.Op) -> bool:
     return not isinstance(coefficient, ng.Op) and coefficient == 0
 
 
-def _decayed(g: ng.Op, w: ng.Op, wdecay: float) -> ng.Op:
-    return g if _is_zero(wdecay) else g + wdecay * widened(w)
+def _velocity(momentum: float) -> dict[str, float]:
+    return {} if _is_zero(momentum) else {"velocity": 0.0}
+
+
+def _decayed(g: ng.Op, step: Step, wdecay: float) -> ng.Op:
+    return g if _is_zero(wdecay) else g + wdecay * step.start
 
 
 class GradientDescentMomentum(LearningRateOptimizer):
@@ -157,42 +151,57 @@ class GradientDescentMomentum(LearningRateOptimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.momentum_coef = momentum_coef
-        self.wdecay = wdecay
+        self.momentum_coef = fraction("momentum_coef", momentum_coef)
+        self.wdecay = not_negative("wdecay", wdecay)
         self.nesterov = nesterov
 
-    def _descent(self, step: Step, w: ng.Op, g: ng.Op, rate: ng.Op) -> ng.Op:
-        plain, momentum = rate * _decayed(g, w, self.wdecay), self.momentum_coef
+    def _initial_state(self) -> dict[str, float]:
+        return _velocity(self.momentum_coef)
+
+    def _descent(self, step: Step, g: ng.Op, rate: ng.Op) -> ng.Op:
+        plain, momentum = rate * _decayed(g, step, self.wdecay), self.momentum_coef
         if _is_zero(momentum):
             return plain
-        velocity = step.advance(w, "velocity", lambda v: momentum * v + plain)
+        velocity = step.advance("velocity", lambda v: momentum * v + plain)
         return momentum * velocity + plain if self.nesterov else velocity
 
 
 class RMSProp(LearningRateOptimizer):
-    """Divides the gradient by the root of a running mean of its square, which starts at 1."""
+    """Divides the gradient by the root of a running mean of its square, which starts at 1.
+
+    The rate is 2e-3 unless it is given.
+    """
 
     def __init__(
         self,
         decay_rate: float = 0.95,
-        learning_rate: Rate = 2e-3,
+        learning_rate: Rate | None = None,
         epsilon: float = 1e-6,
         wdecay: float = 0.0,
         momentum_coef: float = 0.0,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(learning_rate, **options)
-        self.decay_rate = decay_rate
-        self.epsilon = epsilon
-        self.wdecay = wdecay
-        self.momentum_coef = momentum_coef
+        is_small = isinstance(decay_rate, Number) and 0 < decay_rate <= _LARGEST_USUAL_RATE
+        if isinstance(decay_rate, Mapping) or (is_small and learning_rate is None):
+            raise ng.GraphError.at_source(
+                f"the first argument of RMSProp is decay_rate, but {decay_rate} looks like a rate",
+                hint="write RMSProp(learning_rate=...); for such a decay, give both",
+            )
+        super().__init__(2e-3 if learning_rate is None else learning_rate, **options)
+        self.decay_rate = fraction("decay_rate", decay_rate)
+        self.epsilon = not_negative("epsilon", epsilon)
+        self.wdecay = not_negative("wdecay", wdecay)
+        self.momentum_coef = fraction("momentum_coef", momentum_coef)
 
-    def _descent(self, step: Step, w: ng.Op, g: ng.Op, rate: ng.Op) -> ng.Op:
-        square = step.advance(w, "square", _towards(g * g, self.decay_rate), initial=1.0)
-        plain = rate * _decayed(g / ng.sqrt(square + self.epsilon), w, self.wdecay)
+    def _initial_state(self) -> dict[str, float]:
+        return {"square": 1.0, **_velocity(self.momentum_coef)}
+
+    def _descent(self, step: Step, g: ng.Op, rate: ng.Op) -> ng.Op:
+        square = step.advance("square", _towards(g * g, self.decay_rate))
+        plain = rate * _decayed(g / ng.sqrt(square + self.epsilon), step, self.wdecay)
         if _is_zero(self.momentum_coef):
             return plain
-        return step.advance(w, "velocity", lambda v: self.momentum_coef * v + plain)
+        return step.advance("velocity", lambda v: self.momentum_coef * v + plain)
 
 
 def _towards(sample: ng.Op, decay: float) -> Callable[[ng.Op], ng.Op]:
@@ -206,10 +215,13 @@ class Adagrad(LearningRateOptimizer):
         self, learning_rate: Rate = 1e-3, epsilon: float = 1e-8, **options: Unpack[Options]
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.epsilon = epsilon
+        self.epsilon = not_negative("epsilon", epsilon)
 
-    def _descent(self, step: Step, w: ng.Op, g: ng.Op, rate: ng.Op) -> ng.Op:
-        return rate * g / ng.sqrt(step.advance(w, "square", lambda s: s + g * g) + self.epsilon)
+    def _initial_state(self) -> dict[str, float]:
+        return {"square": 0.0}
+
+    def _descent(self, step: Step, g: ng.Op, rate: ng.Op) -> ng.Op:
+        return rate * g / ng.sqrt(step.advance("square", lambda s: s + g * g) + self.epsilon)
 
 
 class Adam(LearningRateOptimizer):
@@ -224,32 +236,39 @@ class Adam(LearningRateOptimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta_1 = beta_1
-        self.beta_2 = beta_2
-        self.epsilon = epsilon
-        self._counters: dict[ng.Op, ng.Op] = {}
+        self.beta_1 = fraction("beta_1", beta_1, below_one=True)
+        self.beta_2 = fraction("beta_2", beta_2, below_one=True)
+        self.epsilon = not_negative("epsilon", epsilon)
+        self._counts: dict[ng.Op, StepCounts] = {}
 
-    def _moved(self, step: Step, gradients: Mapping[ng.Op, ng.Op]) -> dict[ng.Op, ng.Op]:
-        # Variables that are first trained together share a count of their steps.
-        if new := [w for w in gradients if w not in self._counters]:
-            counter = ng.persistent_tensor((), np.int64, name=_state_name(new[0], "steps"))
-            self._counters.update(dict.fromkeys(new, counter))
-        corrections: dict[ng.Op, tuple[ng.Op, ng.Op]] = {}
-        for counter in ng.OrderedSet(self._counters[w] for w in gradients):
-            step.writes.append(ng.assign(counter, counter + 1))
-            t = ng.cast(counter + 1, np.float64)
+    def _initial_state(self) -> dict[str, float]:
+        return {"mean": 0.0, "square": 0.0}
+
+    def _former_counts(self, weights: list[ng.Op]) -> list[ng.Op]:
+        return [self._counts[w].former for w in weights]
+
+    def _moved(
+        self, gradients: Mapping[Step, ng.Op], rate: ng.Op, weights: list[ng.Op]
+    ) -> dict[Step, ng.Op]:
+        if new := [w for w in weights if w not in self._counts]:
+            self._counts |= dict.fromkeys(new, StepCounts(new, self._slots))
+        corrections = {}
+        for counts in dict.fromkeys(self._counts[step.w] for step in gradients):
+            t = ng.cast(ng.maximum(counts.advance(gradients), 1), np.float64)
             root = ng.sqrt(1 - self.beta_2**t)
-            corrections[counter] = self._exact_rate * root / (1 - self.beta_1**t), root
+            corrections[counts] = rate * root / (1 - self.beta_1**t), root
         moved = {}
-        for w, g in gradients.items():
-            rate, root = (in_dtype(each, g.dtype) for each in corrections[self._counters[w]])
-            mean = step.advance(w, "mean", _towards(g, self.beta_1))
-            square = step.advance(w, "square", _towards(g * g, self.beta_2))
-            moved[w] = self._start(w) - rate * mean / (ng.sqrt(square) + self._floor(root))
+        for step, g in gradients.items():
+            counts = self._counts[step.w]
+            size, root = (counts.of(step.w, in_dtype(x, g.dtype)) for x in corrections[counts])
+            mean = step.advance("mean", _towards(g, self.beta_1))
+            square = step.advance("square", _towards(g * g, self.beta_2))
+            change = size * mean / (ng.sqrt(square) + self._floor(root))
+            moved[step] = self._start(step, rate) - change
         return moved
 
-    def _start(self, w: ng.Op) -> ng.Op:
-        return widened(w)
+    def _start(self, step: Step, rate: ng.Op) -> ng.Op:
+        return step.start
 
     def _floor(self, correction: ng.Op) -> ng.Op | float:
         return self.epsilon
@@ -272,30 +291,31 @@ class AdamW(Adam):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, **options)
-        self.wdecay = wdecay
+        self.wdecay = not_negative("wdecay", wdecay)
         self.decays = decays
 
-    def _start(self, w: ng.Op) -> ng.Op:
-        wide = widened(w)
-        if self.decays is not None and not self.decays(w):
-            return wide
-        return in_dtype(1 - self._exact_rate * self.wdecay, wide.dtype) * wide
+    def _start(self, step: Step, rate: ng.Op) -> ng.Op:
+        if self.decays is not None and not self.decays(step.w):
+            return step.start
+        return in_dtype(1 - rate * self.wdecay, step.start.dtype) * step.start
 
     def _floor(self, correction: ng.Op) -> ng.Op | float:
         return self.epsilon * correction
 
 
 class CommonSGDOptimizer:
-    """Plain descent on a scalar cost, at a rate that follows a fed iteration."""
+    """Plain descent on a scalar cost."""
 
     def __init__(self, lr_params: Rate) -> None:
-        self._iteration = ng.placeholder((), initial_value=0, name="iteration")
-        self._optimizer = LearningRateOptimizer(lr_params, self._iteration)
-        self.lrate = self._optimizer.lrate
+        self._optimizer = LearningRateOptimizer(lr_params)
+
+    @property
+    def lrate(self) -> ng.Op:
+        return self._optimizer.lrate
 
     def get_iter_buffer(self) -> ng.Op:
-        """The placeholder for the iteration, which is 0 unless it is fed."""
-        return self._iteration
+        """The count of a schedule's steps. As a parameter of a computation, each call sets it."""
+        return self._optimizer.iteration
 
     def minimize(self, cost: ng.Op, variables: Variables) -> ng.Op:
         """The op for `w -= lr * deriv(cost, w)`, with no division by the batch size."""

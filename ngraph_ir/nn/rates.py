@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import ngraph_ir as ng
+from ngraph_ir.nn.settings import not_negative
 from ngraph_ir.op_graph.errors import did_you_mean
 
 Rate: TypeAlias = "float | ng.Op | Mapping[str, Any]"
@@ -78,6 +79,11 @@ _POLICIES: dict[str, Callable[..., ng.Op]] = {
     "cosine": _cosine,
     "provided": _provided,
 }
+# One dict may serve several policies, as a solver's settings do.
+_KEYS = sorted(
+    {"name", *(key for each in _POLICIES.values() for key in inspect.signature(each).parameters)}
+    - {"i"}
+)
 
 
 def _positive(what: str, value: int) -> int:
@@ -86,9 +92,17 @@ def _positive(what: str, value: int) -> int:
     return value
 
 
+def settled(rate: Rate) -> Rate:
+    """A copy that can be read again and again, whatever becomes of the original."""
+    if not isinstance(rate, Mapping):
+        return rate
+    return {key: list(x) if isinstance(x, Iterator | list) else x for key, x in rate.items()}
+
+
 def rate_at(rate: Rate, iteration: float | ng.Op) -> ng.Op:
     """The op for a number, an op, or a dict that names a policy."""
     if not isinstance(rate, Mapping):
+        not_negative("a learning rate", rate)
         return rate if isinstance(rate, ng.Op) else ng.cast(rate, np.float64)
     if (name := rate.get("name")) not in _POLICIES:
         raise ng.GraphError.at_source(
@@ -97,10 +111,19 @@ def rate_at(rate: Rate, iteration: float | ng.Op) -> ng.Op:
         )
     policy = _POLICIES[name]
     _iteration, *keys = inspect.signature(policy).parameters.values()
+    for given in rate:
+        if given not in _KEYS:
+            raise ng.GraphError.at_source(
+                f"no learning rate policy has the key {given!r}",
+                hint=did_you_mean(str(given), _KEYS),
+            )
+    not_negative("base_lr", rate.get("base_lr"))
     if missing := [key.name for key in keys if key.name not in rate and key.default is key.empty]:
         raise ng.GraphError.at_source(f"the learning rate policy {name!r} needs the keys {missing}")
     i = ng.cast(iteration, np.float64)
     value = policy(i, **{key.name: rate[key.name] for key in keys if key.name in rate})
+    if rate.get("min_lr"):
+        value = ng.maximum(value, rate["min_lr"])
     if warmup := rate.get("warmup_iter"):
         value = value * ng.minimum((i + 1) / _positive("warmup_iter", warmup), 1)
     return value

@@ -8,9 +8,11 @@ from typing import Any, ClassVar, TypeAlias
 import ngraph_ir as ng
 from ngraph_ir.nn.activations import Logistic, Tanh, Transform, activated
 from ngraph_ir.nn.axes import in_order, own_axis, spare_axis
+from ngraph_ir.nn.carrying import Carried
 from ngraph_ir.nn.layer import Init, Layer
 from ngraph_ir.nn.normalization import BatchNorm, batch_norm_layer, separate_batch_norm
 from ngraph_ir.nn.precision import like_input
+from ngraph_ir.op_graph.axes import DefaultName, made_up_axis
 
 Gates: TypeAlias = "Mapping[str, ng.Op]"
 States: TypeAlias = "tuple[ng.Op, ...]"
@@ -32,7 +34,10 @@ def named_after_input(x: ng.Op, fresh: ng.Axis) -> ng.Axis:
     """The hidden axis when no state names it."""
     features = x.axes.feature_axes()
     is_single = len(features) == 1 and not features[0].is_flattened
-    return ng.make_axis(fresh.length, features[0].name) if is_single else fresh
+    if not is_single:
+        return fresh
+    name = features[0].name
+    return ng.make_axis(fresh.length, DefaultName(name) if type(name) is str else name)
 
 
 def with_axis(x: ng.Op, old: ng.Axis, new: ng.Axis) -> ng.Op:
@@ -103,7 +108,7 @@ class _Recurrence(Layer):
             hidden = state_axis(self, given[0], self.nout)
         if not self._tensors:
             # The weights need the hidden axis beside the input's, so it may take another name.
-            like = ng.make_axis(self.nout)
+            like = made_up_axis(self.nout)
             self._units = spare_axis(like, "hidden" if hidden in x.axes else hidden.name, x.axes)
         units = self._units
         inputs = {gate: self._input_term(gate, x) for gate in self._gates}
@@ -113,9 +118,8 @@ class _Recurrence(Layer):
             after = self._step(terms, recur(states[0]), states)
             return after, after[:wanted] if self.return_sequence else ()
 
-        own = self._own_states(x)
-        axes = own[0].axes
-        first = own
+        axes = units + x.axes.batch_axes()
+        first, carried = self._own_states(axes, x)
         if given is not None:
             first = [with_axis(each, state_axis(self, each, self.nout), units) for each in given]
         start = tuple(ng.broadcast(like_input(each, x), axes) for each in first)
@@ -124,7 +128,7 @@ class _Recurrence(Layer):
         results = [with_axis(in_order(y, [units, "REC", "N"]), units, hidden) for y in results]
         if self.reset_cells:
             return results
-        writes = ng.doall(ng.assign(*pair) for pair in zip(own, final, strict=True))
+        writes = ng.doall(own.write(last) for own, last in zip(carried, final, strict=True))
         return [ng.sequential([writes, y]) for y in results]
 
     def _input_term(self, gate: str, x: ng.Op) -> ng.Op:
@@ -154,14 +158,13 @@ class _Recurrence(Layer):
             init = init[gate]
         return self._weight(_path(name, gate), axes, init, x, self._units)
 
-    def _own_states(self, x: ng.Op) -> list[ng.Op]:
-        """Zeros, or the state that the last call left. Each also becomes an attribute."""
-        axes = self._units + x.axes.batch_axes()
+    def _own_states(self, axes: ng.Axes, x: ng.Op) -> tuple[list[ng.Op], list[Carried]]:
+        """Zeros, or what the last call left and where. Each also becomes an attribute."""
         names = [f"{state}_init" for state in self._states]
-        for name in names:
-            own = ng.constant(0, axes) if self.reset_cells else self._carried(name, axes, x)
-            setattr(self, name, own)
-        return [getattr(self, name) for name in names]
+        carried = [] if self.reset_cells else [Carried(self, name, axes, x) for name in names]
+        shown = [own.tensor for own in carried] or [ng.constant(0, axes) for _ in names]
+        vars(self).update(zip(names, shown, strict=True))
+        return [own.value for own in carried] or shown, carried
 
     def _batch_norms(self) -> Mapping[str, BatchNorm | None]:
         if len(self._gates) == 1:
@@ -206,11 +209,14 @@ class _Gated(_Recurrence):
         super().__init__(nout, init, init_inner, activation, *options, name=name)
         self.gate_activation = gate_activation
 
+    def _activations(self) -> tuple[Transform, Transform]:
+        return self.activation or Tanh(), self.gate_activation or Logistic()
+
 
 class LSTM(_Gated):
     """`c = f * c + i * g` and `h = o * activation(c)`; otherwise like `Recurrent`.
 
-    `g` uses `activation`, and the other gates `gate_activation`, which defaults to it.
+    `g` uses `activation` (tanh by default), and the other gates `gate_activation` (logistic).
     The variables are dicts by gate, and so may the inits be.
     """
 
@@ -228,10 +234,10 @@ class LSTM(_Gated):
         return tuple(results) if return_cell_state else results[0]
 
     def _step(self, inputs: Gates, recurrent: Gates, states: States) -> States:
-        gating = self.activation if self.gate_activation is None else self.gate_activation
+        activation, gating = self._activations()
         i, f, o = (activated(gating, inputs[gate] + recurrent[gate]) for gate in "ifo")
-        c = f * states[1] + i * activated(self.activation, inputs["g"] + recurrent["g"])
-        return o * activated(self.activation, c), c
+        c = f * states[1] + i * activated(activation, inputs["g"] + recurrent["g"])
+        return o * activated(activation, c), c
 
 
 class GRU(_Gated):
@@ -252,7 +258,7 @@ class GRU(_Gated):
 
     def _step(self, inputs: Gates, recurrent: Gates, states: States) -> States:
         (h,) = states
-        gating, activation = self.gate_activation or Logistic(), self.activation or Tanh()
+        activation, gating = self._activations()
         r, z = (activated(gating, inputs[gate] + recurrent[gate]) for gate in "rz")
         remembered = self._weight("b_recur", self._units, 0.0, h) + recurrent["n"]
         n = activated(activation, inputs["n"] + r * remembered)

@@ -112,3 +112,87 @@ def share_a_cache(x):
 def test_bad_arguments_are_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build(ng.placeholder({"N": 2, "REC": 5, "F": 6}))
+
+
+def with_gradients(transformer, layer, y, counted, *inputs):
+    """The results where `counted`, and the gradients of a loss on those."""
+    y = ng.where(ng.constant(counted, y.axes[:2]), y, 0)
+    cost = ng.sum(ng.square(ng.cast(y, "float32")), out_axes=())
+    gradients = ng.deriv(cost, [*inputs, *layer.variables.values()])
+    return transformer.computation([y, *gradients], *inputs)
+
+
+def assert_unmoved(run, clean, hidden, junk=(np.nan, np.inf, -np.inf, 1e30, 3e38)):
+    expected = run(clean)
+    for value in junk:
+        for got, wanted in zip(run(np.where(hidden, value, clean)), expected, strict=True):
+            assert np.isfinite(got).all()
+            assert_allclose(got, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_padding_reaches_no_result_and_no_gradient(transformer, causal):
+    x, layer = ng.placeholder({"N": 2, "REC": 5, "F": 6}), attention(causal=causal)
+    y = layer(x, mask=ng.constant(REAL, x.axes[:2]))
+    assert_unmoved(with_gradients(transformer, layer, y, REAL, x), X, REAL[..., None] == 0)
+
+
+def test_a_memory_that_is_all_padding_reaches_nothing(transformer):
+    memory, layer = ng.placeholder({"N": 2, "REC": 5, "F": 6}), attention()
+    real = REAL * [[1], [0]]
+    y = layer(ng.constant(X, memory.axes), memory, ng.constant(real, memory.axes[:2]))
+    run = with_gradients(transformer, layer, y, np.ones((2, 5)), memory)
+    assert_unmoved(run, X, real[..., None] == 0)
+
+
+@pytest.mark.parametrize(("dtype", "overflowing"), [("float32", []), ("float16", [65000])])
+def test_the_future_reaches_nothing_but_a_seen_nan_shows(transformer, dtype, overflowing):
+    x, layer = ng.placeholder({"N": 2, "REC": 5, "F": 6}, dtype), attention(causal=True, init=0.3)
+    y, times = layer(x), np.tile(np.arange(5), (2, 1))
+    run = with_gradients(transformer, layer, y, times < 3, x)
+    assert_unmoved(run, X / 4, times[..., None] == 3, [np.nan, np.inf, *overflowing])
+    spoilt = transformer.computation(y, x)(np.where(times[..., None] == 3, np.inf, X))
+    assert (np.isnan(spoilt) == (times >= 3)[..., None]).all()
+
+
+@pytest.mark.parametrize("steps", [{}, {"REC": 2}], ids=["one", "several"])
+def test_stale_rows_of_a_cache_reach_nothing(transformer, steps):
+    layer, cache = attention(causal=True), nn.KeyValueCache(6)
+    x, position = ng.placeholder({**steps, "F": 6}), ng.placeholder((), int)
+    y = layer(x, cache=cache, position=position)
+    run = transformer.computation([y, ng.deriv(ng.sum(y, out_axes=()), x)], x, position)
+    parts, stride = X[0, :4].reshape(-1, *x.axes.lengths), steps.get("REC", 1)
+
+    def request():
+        return [run(part, at * stride) for at, part in enumerate(parts)]
+
+    expected = request()
+    run(np.full(x.axes.lengths, np.inf), 2)
+    assert np.isnan(run(parts[0], 4)[0]).all()
+    assert_allclose(request(), expected, equal_nan=False)
+    transformer.set(cache.keys, np.nan), transformer.set(cache.values, np.inf)
+    assert_allclose(request(), expected, equal_nan=False)
+
+
+@pytest.mark.parametrize("position", [-1, 4, 2**32, 0.5])
+def test_a_python_position_outside_the_cache_is_refused(transformer, position):
+    x = ng.constant(X, {"N": 2, "REC": 5, "F": 6})
+    with pytest.raises(ng.OutOfRangeError):
+        transformer.computation(attention()(x, cache=nn.KeyValueCache(8), position=position))()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_float16_scores_are_scaled_before_they_are_rounded(transformer, causal):
+    eye, values = np.eye(64), (50 * draw(1, 4, 64)).astype(np.float16)
+    init = {"query": eye[None], "key": eye[None], "value": eye[None], "output": eye[:, None]}
+    x = ng.constant(values, {"N": 1, "REC": 4, "F": 64}, np.float16)
+    y = transformer.computation(nn.MultiHeadAttention(1, init=init, causal=causal)(x))()
+    assert y.dtype == np.float16
+    np.testing.assert_array_equal(y, values)
+
+
+def test_a_huge_later_value_reaches_no_earlier_gradient(transformer):
+    x, values = ng.placeholder({"REC": 4, "F": 4}), np.random.default_rng(0).normal(size=(4, 4))
+    y = nn.MultiHeadAttention(2, causal=True)(x)[:2]
+    slope = transformer.computation(ng.deriv(ng.sum(y * y, out_axes=()), x), x)
+    np.testing.assert_allclose(slope(values * [[1], [1], [1], [1e30]]), slope(values), atol=1e-6)

@@ -75,3 +75,23 @@ def test_layer_rms_and_group_norm(transformer):
 def test_unusable_axes_are_refused(layer, axes, message):
     with pytest.raises(ng.IncompatibleAxesError, match=message):
         layer(ng.placeholder(axes))
+
+
+def test_batch_norm_keeps_the_statistics_that_a_batch_cannot_tell(transformer):
+    x, norm = ng.placeholder({"N": None, "F": 1}), nn.BatchNorm(rho=0.5)
+    y = norm(x)
+    run = transformer.computation(ng.deriv(ng.sum(y * y, out_axes=()), norm.gamma), x)
+    for batch, expected in [([], [0, 1]), ([4], [2, 1]), ([1, 7], [3, 5])]:
+        assert np.isfinite(run(np.reshape(batch, (-1, 1)))).all()
+        assert [transformer.get(each).item() for each in (norm.gmean, norm.gvar)] == expected
+
+
+def test_a_count_of_features_is_no_rho():
+    with pytest.raises(ValueError, match="rho is a fraction"):
+        nn.BatchNorm(64)
+
+
+@pytest.mark.parametrize("kind", [nn.Dropout, nn.ElementDropout])
+def test_dropout_layers_take_keep_only_by_name(kind):
+    with pytest.raises(TypeError, match=r"keep=0\.9"):
+        kind(0.1)

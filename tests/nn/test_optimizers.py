@@ -115,6 +115,7 @@ def test_state_is_named_after_its_variable_and_is_wide_for_a_narrow_one():
         "w/mean": "float32",
         "w/square": "float32",
         "w/steps": "int64",
+        "w/float32": "float32",
     }
 
 
@@ -130,11 +131,12 @@ def test_common_sgd_follows_the_fed_iteration_and_does_not_divide_by_the_batch(t
 
 i = np.arange(12.0)
 RATES = [
-    ({"name": "fixed", "ignored": None}, i**0),
+    ({"name": "fixed", "gamma": 0.5}, i**0),
     ({"name": "step", "gamma": 0.5, "step": 3}, 0.5 ** (i // 3)),
     ({"name": "schedule", "gamma": 0.5, "schedule": [2, 9]}, [1] * 2 + [0.5] * 7 + [0.25] * 3),
     ({"name": "schedule", "gamma": [0.5, 6], "schedule": [0, 9]}, [0.5] * 9 + [3] * 3),
     ({"name": "exp", "gamma": 0.9}, 0.9**i),
+    ({"name": "exp", "gamma": 0.9, "min_lr": 0.1}, np.maximum(0.9**i, 0.5)),
     ({"name": "inv", "gamma": 0.3, "power": 0.75}, (1 + 0.3 * i) ** -0.75),
     ({"name": "poly", "max_iter": 10, "power": 0.5}, np.maximum(1 - i / 10, 0) ** 0.5),
     ({"name": "sigmoid", "gamma": -0.4, "step_size": 5}, 1 / (1 + np.exp(0.4 * (i - 5)))),
@@ -173,6 +175,13 @@ def test_a_provided_rate_is_its_placeholder():
             {"learning_rate": {"name": "schedule", "base_lr": 1, "gamma": [1], "schedule": [1, 2]}},
             "2 entries, but gamma has 1",
         ),
+        (
+            {"learning_rate": {"name": "fixed", "base_lr": 1, "warmup_iters": 9}},
+            r"no learning rate policy has the key 'warmup_iters'(.|\n)*mean 'warmup_iter'",
+        ),
+        ({"learning_rate": -0.1}, "zero or more"),
+        ({"beta_2": 1}, "below 1"),
+        ({"iteration": 0.5}, "whole number"),
         ({"gradient_clip_norm": 0}, "positive or None"),
     ],
 )
@@ -184,3 +193,152 @@ def test_bad_settings_are_refused(arguments, message):
 def test_a_cost_without_variables_is_refused():
     with pytest.raises(ValueError, match="no variable to train"):
         nn.Adam()(ng.placeholder(()))
+
+
+def test_a_rate_in_the_place_of_the_decay_of_rmsprop_is_refused():
+    with pytest.raises(ValueError, match="looks like a rate"):
+        nn.RMSProp(1e-3)
+    assert nn.RMSProp(1e-3, 1e-3).decay_rate == 1e-3
+
+
+HALVING = {"name": "exp", "base_lr": 1.0, "gamma": 0.5}
+
+
+@pytest.mark.parametrize("start", [{}, {"iteration": 0}, {"iteration": 2}])
+def test_a_schedule_counts_the_steps_of_all_its_computations(transformer, start):
+    w, optimizer = ng.variable(()), nn.GradientDescentMomentum(HALVING, **start)
+    one, other = (transformer.computation([optimizer(-w), optimizer.lrate]) for _ in range(2))
+    rates = [step()[1] for step in (one, other, one)]
+    first = start.get("iteration", 0)
+    assert rates == [0.5 ** (first + i) for i in range(3)]
+    assert (transformer.get(w), transformer.get(optimizer.iteration)) == (sum(rates), first + 3)
+
+
+def test_a_schedule_advances_in_a_loop_and_for_common_sgd(transformer):
+    a, b, optimizer = ng.variable(()), ng.variable(()), nn.GradientDescentMomentum(HALVING)
+    _, costs = ng.scan(lambda *_: (None, optimizer(-a)), None, None, ng.make_axis(3))
+    assert transformer.computation(costs)().tolist() == [0, -1, -1.5]
+    step = transformer.computation(nn.CommonSGDOptimizer(HALVING).minimize(-b, [b]))
+    step(), step(), step()
+    assert transformer.get(a) == transformer.get(b) == 1.75
+
+
+def test_under_jit_the_rate_is_that_of_the_next_step():
+    w, sgd = ng.variable(()), nn.GradientDescentMomentum(HALVING)
+    run = ng.jit(lambda x: (sgd.lrate, sgd(-w * x), sgd(-w * x), sgd.lrate))
+    assert [float(each) for each in run(ng.tensor(1.0))] == [1, 0, -1, 0.25]
+
+
+def test_a_schedule_resumes_from_a_file(transformer_factory, tmp_path):
+    def started():
+        w, transformer = ng.variable((), name="w"), transformer_factory()
+        return w, transformer, transformer.computation(nn.GradientDescentMomentum(HALVING)(-w))
+
+    _, transformer, step = started()
+    step(), step()
+    saver = nn.Saver()
+    saver.setup_save(transformer, step)
+    saver.save(tmp_path / "state")
+    w, transformer, step = started()
+    saver.setup_restore(transformer, step, tmp_path / "state")
+    saver.restore()
+    step()
+    assert transformer.get(w) == 1.75
+
+
+def through_a_scan(w, x):
+    def step(carry, _):
+        return (carry[0] * ng.stop_gradient(carry[1]), carry[1] * w), None
+
+    return ng.scan(step, (x, w), None, ng.make_axis(2))[0][0]
+
+
+def through_a_while_loop(w, x):
+    limit = ng.sum(w)
+    return ng.while_loop(lambda s: s[1] < limit, lambda s: (2 * s[0], s[1] + 1), (x, 0), 9)[0]
+
+
+UNREACHED = [
+    lambda w, x: x * ng.stop_gradient(w),
+    lambda w, x: ng.where(w > 0, x, 0),
+    lambda w, x: x * ng.argmax(w),
+    lambda w, x: ng.take(x, "F", ng.cast(w[0], int)),
+    lambda w, x: ng.cond(w[0] > 0, lambda: x, lambda: x * ng.stop_gradient(w)),
+    lambda w, x: ng.checkpoint(lambda: x * ng.stop_gradient(w))(),
+    lambda w, x: x,
+    through_a_scan,
+    through_a_while_loop,
+]
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: nn.AdamW(0.1),
+        lambda: nn.GradientDescentMomentum(0.1, 0.9, wdecay=0.1),
+        lambda: nn.RMSProp(wdecay=0.1, gradient_clip_norm=1),
+        lambda: nn.Adagrad(weight_clip_value=0.5),
+    ],
+)
+def test_a_variable_that_no_gradient_reaches_is_left_alone(optimizer):
+    x, whole = ng.variable({"F": 2}, None, 1), ng.variable((), np.int32, 3)
+    frozen = [ng.variable({"F": 2}, None, [1, 2]) for _ in UNREACHED]
+    cost = whole * sum(use(w, x) for use, w in zip(UNREACHED, frozen, strict=True))
+    transformer = ng.transformers.make_transformer_factory("numpy")()
+    transformer.computation(optimizer()(cost, [x, whole, *frozen]))()
+    assert [transformer.get(w).tolist() for w in frozen] == [[1, 2]] * len(frozen)
+    assert transformer.get(whole) == 3 and (transformer.get(x) < 1).all()
+    with pytest.raises(ValueError, match="no gradient of the cost reaches one"):
+        optimizer()(cost, frozen)
+
+
+def test_a_variable_keeps_its_moments_and_count_through_steps_that_miss_it(transformer):
+    trunk, head, optimizer = ng.variable((), float), ng.variable((), float, 1), nn.AdamW(0.1)
+    both = transformer.computation(optimizer(trunk + head**2))
+    only_trunk = transformer.computation(optimizer(trunk + ng.stop_gradient(head)))
+    expected, state = 1, defaultdict(float)
+    for t in 1, 2:
+        only_trunk(), only_trunk(), both()
+        expected = adamw(expected, 2 * expected, state, t, lr=0.1)
+    assert_allclose(transformer.get(head), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kind", [nn.GradientDescentMomentum, nn.AdamW])
+def test_small_steps_add_up_for_a_16_bit_variable(transformer, dtype, kind):
+    narrow, wide = ng.variable((), dtype, 1), ng.variable((), None, 1)
+    step = transformer.computation(kind(1e-4)(narrow + wide))
+    for start in 1, 2, -1:
+        transformer.computation([ng.assign(narrow, start), ng.assign(wide, start)])()
+        for _ in range(200):
+            step()
+        assert transformer.get(narrow) == transformer.get(wide).astype(narrow.dtype) != start
+
+
+@pytest.mark.parametrize("kind", [nn.GradientDescentMomentum, nn.AdamW])
+def test_an_empty_batch_leaves_the_state_finite(transformer, kind):
+    x, w, noise = ng.placeholder({"N": None}), ng.variable((), None, 1), ng.variable(())
+    costs = [
+        ng.mean(w * x, "N") * ng.exp(-noise) + noise,
+        ng.sqrt(ng.mean((w * x) ** 2, "N")),
+        w * x,
+    ]
+    optimizer = kind(0.1, gradient_clip_norm=1)
+    for cost in costs:
+        step = transformer.computation(optimizer(cost), x)
+        step(np.zeros(0))
+        assert np.isfinite(step([1, 2])).all()
+    assert np.isfinite([transformer.get(w), transformer.get(noise)]).all()
+
+
+def test_a_start_that_a_loop_detaches_does_not_decay(transformer):
+    w, start = (ng.variable((), initial_value=1) for _ in range(2))
+    last, _ = ng.scan(lambda h, _: (ng.stop_gradient(h) * w, None), start, None, ng.make_axis(2))
+    transformer.computation(nn.AdamW(0.1, wdecay=0.5)(last))()
+    assert transformer.get(w) < transformer.get(start) == 1
+
+
+def test_a_batch_that_slicing_empties_leaves_state_finite(transformer):
+    x, w = ng.placeholder({"N": None}), ng.variable((), initial_value=1)
+    transformer.computation(nn.Adam()(w * ng.mean(x[1:], "N")), x)([5])
+    assert transformer.get(w) == 1

@@ -55,12 +55,13 @@ def test_without_reset_a_call_goes_on_from_the_last(transformer, build):
     assert_allclose(np.hstack([run(X[:, :2]), run(X[:, 2:])]), recur(X), atol=1e-5)
 
 
-def test_kept_state_is_not_trained_and_each_batch_size_has_its_own(transformer):
+def test_kept_state_is_not_trained_and_inference_on_another_batch_size_has_its_own(transformer):
     layer, x, single = nn.Recurrent(4, W, U, ng.tanh, reset_cells=False), sequence(), sequence(5, 1)
     y, state = layer(x), layer.h_init
     assert list(layer.variables) == ["W_input", "b", "W_recur"]
     transformer.computation(nn.Adam()(ng.sum(y)), x)(X)
-    transformer.computation(layer(single), single)(X[..., :1])
+    with nn.Layer.inference_mode_on():
+        transformer.computation(layer(single), single)(X[..., :1])
     assert_allclose(transformer.get(state), recur(X)[:, -1], atol=1e-5)
     assert layer.h_init.axes.lengths == (4, 1)
 
@@ -102,10 +103,10 @@ def gate_weights(gates):
     return dict(zip(gates, inputs, strict=True)), dict(zip(gates, inner, strict=True))
 
 
-@pytest.mark.parametrize(("gate_activation", "gating"), [(ng.sigmoid, sigmoid), (None, np.tanh)])
+@pytest.mark.parametrize(("gate_activation", "gating"), [(None, sigmoid), (ng.tanh, np.tanh)])
 def test_lstm(transformer, gate_activation, gating):
     (w, u), x, axes = gate_weights("ifog"), sequence(), {"S": 4, "N": 2}
-    layer = nn.LSTM(4, w, u, ng.tanh, gate_activation, reset_cells=False)
+    layer = nn.LSTM(4, w, u, gate_activation=gate_activation, reset_cells=False)
     results = layer(x, (ng.constant(H, axes), ng.constant(-H, axes)), return_cell_state=True)
     transformer.set(layer.b["f"], 1)
     h, c, expected = H, -H, []
@@ -180,3 +181,21 @@ def test_the_graph_does_not_grow_with_the_steps():
 def test_bad_arguments_are_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build(sequence())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: nn.LSTM(4, 3.0)(x),
+        lambda x: nn.GRU(4, 3.0)(x),
+        lambda x: nn.Recurrent(4, 3.0, activation=ng.tanh)(x),
+        lambda x: nn.BiRNN(4, 0.5, activation=ng.tanh, concat_out=True)(x),
+        lambda x: nn.unroll(nn.RNNCell(4, 3.0, activation=ng.tanh), None, x),
+    ],
+)
+def test_by_default_results_are_bounded_and_do_not_depend_on_the_last_call(layer):
+    x = sequence()
+    run = ng.transformers.make_transformer_factory("numpy")().computation(layer(x), x)
+    first = run(X)
+    assert 0.5 < np.abs(first).max() <= 1
+    np.testing.assert_array_equal(run(X), first)

@@ -86,7 +86,7 @@ def test_recurrent_language_model(transformer, kind, gates):
     model = nn.Sequential(
         [
             nn.Embedding(11, 12, array(embedding.weight)),
-            getattr(nn, kind)(24, inputs, inner, nn.Tanh(), nn.Logistic()),
+            getattr(nn, kind)(24, inputs, inner),
             affine(head),
         ]
     )
@@ -124,3 +124,26 @@ def test_transformer_block(transformer):
         torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.1),
         [(*torch.randn(2, 5, 13, 32), padding) for _ in range(2)],
     )
+
+
+def test_a_schedule_and_heads_that_take_turns(transformer):
+    theirs = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(3))
+    trunk, *heads = (
+        nn.Affine(array(each.weight), None, array(each.bias), axes={"F": 4}) for each in theirs
+    )
+    x = ng.placeholder({"N": 8, "F": 4})
+    outputs = [head(trunk(x)) for head in heads]
+    optimizer = nn.AdamW({"name": "cosine", "base_lr": 0.05, "max_iter": STEPS}, wdecay=0.3)
+    costs = [own - ng.stop_gradient(other) - 1 for own, other in (outputs, outputs[::-1])]
+    steps = [transformer.computation(optimizer(ng.mean(d * d, "F")), x) for d in costs]
+    their_optimizer = torch.optim.AdamW(theirs.parameters(), 0.05, weight_decay=0.3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(their_optimizer, STEPS)
+    batch = torch.randn(8, 4)
+    for i in range(STEPS):
+        turn = int(i % 3 == 2)
+        own, other = (theirs[1 + k](theirs[0](batch)) for k in (turn, 1 - turn))
+        loss = (own - other.detach() - 1).square().mean()
+        their_optimizer.zero_grad()
+        loss.backward()
+        their_optimizer.step(), schedule.step()
+        np.testing.assert_allclose(steps[turn](array(batch)).mean(), loss.item(), rtol=1e-4)
