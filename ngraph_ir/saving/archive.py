@@ -19,25 +19,32 @@ from numpy.lib import format as npy
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, GeneratedName
 from ngraph_ir.op_graph.dtypes import FLOAT32, Array, DType, is_bfloat16, named
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.places import place_of
 from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.codecs import expect
 from ngraph_ir.saving.errors import SavedFileError, decoding, foreign, require_version
-from ngraph_ir.saving.state import stem, stored_key
+from ngraph_ir.saving.state import stored_key
 
-VERSION = 1
+VERSION = 2
 
 _VERSION_KEY = "ngraph_ir.version"
 _ZIP_MAGIC = b"PK"
+# Of one tensor, since a zip comment has at most 64 KiB.
+_MAX_PATHS = 64
 
 
 class Member(NamedTuple):
-    """A stored array. `axes` has None for each axis whose name is not to be compared."""
+    """A stored array. `axes` has None for each axis whose name is not to be compared.
+
+    `paths` are its names before repeats are numbered. Only format 2 says what `is_variable`.
+    """
 
     key: str
-    stem: str
+    paths: tuple[str, ...]
     axes: tuple[str | None, ...]
     shape: tuple[int, ...]
     dtype: DType
+    is_variable: bool = False
 
 
 def given_name(axis: Axis) -> str | None:
@@ -56,7 +63,12 @@ def write_archive(
             value, axes = values[tensor], [given_name(axis) for axis in tensor.axes]
             info = zipfile.ZipInfo(name.replace("\0", "\\0") + ".npy")
             info.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-            notes = {"name": stem(tensor), "axes": axes, "dtype": value.dtype.name}
+            notes = {
+                "paths": place_of(tensor).paths[:_MAX_PATHS],
+                "kind": tensor._storage_kind,
+                "axes": axes,
+                "dtype": value.dtype.name,
+            }
             info.comment = json.dumps(notes).encode()
             # NumPy's format has no bfloat16, and float32 holds it exactly.
             stored = np.asarray(value, FLOAT32 if is_bfloat16(value.dtype) else None, order="C")
@@ -80,6 +92,7 @@ class OpenArchive:
         self._archive = archive
         infos = archive.infolist()
         self.is_plain = not archive.comment and not any(info.comment for info in infos)
+        self.version = 0
         self.random_key = None if self.is_plain else self._read_comment()
         if strangers := [info.filename for info in infos if not info.filename.endswith(".npy")]:
             detail = f"it is a zip archive that holds {strangers[0]!r}, not only arrays"
@@ -100,6 +113,7 @@ class OpenArchive:
         with decoding(self.path, "its comment"):
             notes = json.loads(comment)
             require_version(self.path, notes[_VERSION_KEY], VERSION)
+            self.version = notes[_VERSION_KEY]
             if notes["checksum"] != _checksum(self._archive, notes["random_key"]):
                 raise ValueError("it does not match its checksum")
             return stored_key(notes["random_key"])
@@ -118,12 +132,15 @@ class OpenArchive:
                 raise ValueError(f"its size does not fit the shape {shape}")
             dtype = dtype.newbyteorder("=")
             if self.is_plain:
-                return Member(key, key, (None,) * len(shape), shape, dtype)
+                return Member(key, (key,), (None,) * len(shape), shape, dtype)
             notes = json.loads(info.comment)
             if notes["dtype"] == "bfloat16" and dtype == FLOAT32:
                 dtype = named("bfloat16")
             axes = tuple(name for name, _ in zip(notes["axes"], shape, strict=True))
-            return Member(key, expect(notes["name"], str), axes, shape, dtype)
+            if self.version == 1:
+                return Member(key, (expect(notes["name"], str),), axes, shape, dtype)
+            first, *others = (expect(path, str) for path in expect(notes["paths"], list))
+            return Member(key, (first, *others), axes, shape, dtype, notes["kind"] == "variable")
 
     @contextmanager
     def _stream(self, filename: str) -> Iterator[Any]:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import NAMES, Array, DType, named
-from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving.errors import UnknownNameError
 
 if TYPE_CHECKING:
@@ -126,46 +124,3 @@ def _read_array(reader: Reader, stored: Any) -> Array:
 
 # The key of a tensor; or for a scalar its bits, which keep NaN and -0.0 exactly.
 ARRAY = Codec(_write_array, _read_array)
-
-_COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
-
-
-def _write_value(writer: Writer, value: Any, depth: int = 0) -> Any:
-    if depth > MAX_NESTING:
-        raise UnstorableError(f"it is nested more than {MAX_NESTING} deep")
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": str(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    for tag, kind, codec in (("op", Op, OP), ("axis", Axis, AXIS), ("axes", Axes, AXES)):
-        if isinstance(value, kind):
-            return {tag: codec.write(writer, value)}
-    if isinstance(value, Mapping):
-        pairs = [[_write_value(writer, each, depth + 1) for each in pair] for pair in value.items()]
-        return {"dict": pairs}
-    for tag, collection in _COLLECTIONS.items():
-        if isinstance(value, collection):
-            return {tag: [_write_value(writer, each, depth + 1) for each in value]}
-    raise UnstorableError(f"a value of type {type(value).__name__} cannot be stored")
-
-
-def _read_value(reader: Reader, stored: Any, depth: int = 0) -> Any:
-    if depth > MAX_NESTING:
-        raise ValueError(f"a value is nested more than {MAX_NESTING} deep")
-    if not isinstance(stored, dict | list):
-        return stored
-    ((tag, content),) = expect(stored, dict).items()
-    if tag == "float":
-        return float(expect(content, str))
-    if tag == "dict":
-        pairs = ([_read_value(reader, each, depth + 1) for each in pair] for pair in content)
-        return dict(pairs)
-    if tag in _COLLECTIONS:
-        return _COLLECTIONS[tag](_read_value(reader, each, depth + 1) for each in content)
-    return look_up({"op": OP, "axis": AXIS, "axes": AXES}, tag, "value type").read(reader, content)
-
-
-# What users choose freely: metadata, and the structure of results.
-VALUE = Codec(_write_value, _read_value)

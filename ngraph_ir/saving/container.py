@@ -18,7 +18,7 @@ from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.errors import SavedFileError, decoding, foreign, require_version
 
-VERSION = 1
+VERSION = 2
 # The safetensors format's own limit. The graph is part of the header.
 MAX_HEADER_BYTES = 100_000_000
 
@@ -49,10 +49,11 @@ def write_file(path: str, graph: Any, tensors: Mapping[str, Array]) -> None:
         )
     with replacing(path) as partial:
         try:
-            save_file(arrays, partial, metadata)
+            # Early versions of the library write a broken header if there is no tensor.
+            save_file(arrays or {"none": np.zeros(0, np.uint8)}, partial, metadata)
         except SafetensorError as error:
             # The library gives the system's error only as text.
-            code = re.search(r"os error (\d+)", str(error))
+            code = re.search(r"(?:os error|code:) (\d+)", str(error))
             if code is None:
                 raise
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
@@ -70,7 +71,8 @@ class OpenFile:
             detail = "it is a safetensors file with no graph in it, so ng.save did not write it"
             raise SavedFileError(path, "foreign", detail)
         with decoding(path, "its header"):
-            require_version(path, int(metadata[_VERSION_KEY]), VERSION)
+            self.version = int(metadata[_VERSION_KEY])
+            require_version(path, self.version, VERSION)
             self._checksums = json.loads(metadata[_CHECKSUMS_KEY])
             if zlib.crc32(metadata[_GRAPH_KEY].encode()) != self._checksums["graph"]:
                 raise SavedFileError(path, "damaged", "the graph does not match its checksum")

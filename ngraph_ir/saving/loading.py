@@ -12,11 +12,15 @@ from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage, fits
 from ngraph_ir.op_graph.walk import post_order
-from ngraph_ir.saving.codecs import OPS, VALUE, expect
+from ngraph_ir.saving.codecs import OPS, expect
 from ngraph_ir.saving.container import open_file
 from ngraph_ir.saving.errors import decoding
+from ngraph_ir.saving.keys import by_name, named_state
+from ngraph_ir.saving.paths import expanded
 from ngraph_ir.saving.reader import Reader
-from ngraph_ir.saving.state import by_name, install, named_state, stored_key
+from ngraph_ir.saving.results import ops_in, with_values
+from ngraph_ir.saving.state import install, stored_key
+from ngraph_ir.saving.values import VALUE
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.feeding import local_names
@@ -34,9 +38,11 @@ class LoadedGraph:
     `variables` (trainable) and `state` (all, the variables included) are dicts of ops by name.
     """
 
-    def __init__(self, signature: Signature, ops: list[Op], transformer: Transformer) -> None:
+    def __init__(
+        self, results: Any, signature: Signature, ops: list[Op], transformer: Transformer
+    ) -> None:
         self.transformer = transformer
-        self.results = signature.tree
+        self.results = results
         self.parameters = signature.parameters
         placeholders = [op for op in ops if op.is_placeholder]
         self.inputs = by_name(dict.fromkeys([*self.parameters, *placeholders]))
@@ -57,13 +63,15 @@ class LoadedGraph:
         if values and named:
             raise GraphError("give the values by position or by name, not both")
         fed = {_find(self.inputs, name, "input"): value for name, value in named.items()}
+        results = self._signature.results
         choice = None if values else frozenset(fed)
         with self.transformer._lock:
             if choice not in self._computations:
                 parameters = self.parameters if values else fed
-                self._computations[choice] = self.transformer.computation(self.results, *parameters)
+                self._computations[choice] = self.transformer.computation(results, *parameters)
             computation = self._computations[choice]
-        return computation(*values) if values else computation(feed_dict=dict(fed.items()))
+        got = computation(*values) if values else computation(feed_dict=dict(fed.items()))
+        return with_values(self.results, dict(zip(results, got, strict=True)))
 
     def __repr__(self) -> str:
         return f"<LoadedGraph of {list(self.inputs)} with {len(self.variables)} variables>"
@@ -77,11 +85,11 @@ def _find(ops: dict[str, Op], name: str, what: str) -> Op:
 
 def load(path: str | os.PathLike[str], transformer: Transformer | None = None) -> LoadedGraph:
     """Read what `ng.save` wrote. The state goes to `transformer`, by default a new one."""
-    with open_file(os.fsdecode(path)) as file:
+    with open_file(expanded(path)) as file:
         reader = Reader(file)
         with decoding(file.path, "the graph"):
             results = VALUE.read(reader, file.graph["results"])
-            signature = Signature(results, OPS.read(reader, file.graph["parameters"]))
+            signature = Signature(ops_in(results), OPS.read(reader, file.graph["parameters"]))
             values = {
                 reader.op(op): file.tensor(expect(key, str)) for op, key in file.graph["state"]
             }
@@ -92,7 +100,7 @@ def load(path: str | os.PathLike[str], transformer: Transformer | None = None) -
     install(transformer, values, random_key)
     # The ops of loop bodies have no value outside them, so they cannot be looked up.
     outer = set(post_order([*signature.results, *signature.parameters], Op._predecessors))
-    return LoadedGraph(signature, [op for op in reader.ops if op in outer], transformer)
+    return LoadedGraph(results, signature, [op for op in reader.ops if op in outer], transformer)
 
 
 def _needs_setting(tensor: Op, value: Array) -> bool:

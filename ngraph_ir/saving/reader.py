@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections import defaultdict
 from typing import Any, TypeVar
 
 from ngraph_ir.functional.tensors import tensor
-from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis
+from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, made_up_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant
 from ngraph_ir.op_graph.origin import Origin
+from ngraph_ir.op_graph.places import Place, new_place, set_place
 from ngraph_ir.op_graph.source import SourceLine
-from ngraph_ir.saving.codecs import AXES, INT, OP, OPS, TEXT, VALUE, expect, optional
+from ngraph_ir.saving.codecs import AXES, INT, OP, OPS, TEXT, expect, optional
 from ngraph_ir.saving.container import OpenFile
 from ngraph_ir.saving.errors import decoding
 from ngraph_ir.saving.limits import excess
+from ngraph_ir.saving.records import find_class
 from ngraph_ir.saving.soundness import Soundness
 from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
+from ngraph_ir.saving.values import VALUE
 
 T = TypeVar("T")
 
@@ -30,10 +33,11 @@ class Reader:
     def __init__(self, file: OpenFile) -> None:
         self.file = file
         self.ops: list[Op] = []
+        self.find_class = functools.cache(find_class)
         self._axes: list[Axis] = []
         self._soundness = Soundness()
         # Fresh names, so that an unnamed axis matches nothing that this process has made.
-        self._generated_names: defaultdict[int, str] = defaultdict(lambda: Axis().name)
+        self._generated_names: dict[int, str] = {}
         self._metadata: dict[int, dict[str, Any]] = {}
         with decoding(file.path, "the graph"):
             self._lines = [self._line(*line) for line in file.graph["lines"]]
@@ -41,6 +45,8 @@ class Reader:
                 self._axes.append(self._new_axis(stored))
             for stored in file.graph["ops"]:
                 self.ops.append(self._new_op(stored))
+            for stored in file.graph["places"] if file.version > 1 else ():
+                self._place(*stored)
 
     def axis(self, number: Any) -> Axis:
         return _earlier(self._axes, number, "axis")
@@ -65,11 +71,15 @@ class Reader:
             is_named = "name" in stored
             name = expect(stored["name"], str) if is_named else None
             length = _OPTIONAL_INT.read(self, stored["length"])
-            axis = Axis(length, name if is_named else self._generated_names[stored["unnamed"]])
+            axis = Axis(length, name if is_named else self._generated_name(stored))
         if fault := excess(axis):
             raise ValueError(fault)
         axis.docstring = _OPTIONAL_TEXT.read(self, stored.get("docstring"))
         return axis
+
+    def _generated_name(self, stored: dict[str, Any]) -> str:
+        new = made_up_axis() if stored.get("made_up") else Axis()
+        return self._generated_names.setdefault(stored["unnamed"], new.name)
 
     def _new_op(self, stored: dict[str, Any]) -> Op:
         line = _earlier(self._lines, stored["line"], "line")
@@ -81,6 +91,12 @@ class Reader:
             if stored.get("eager"):
                 op = _as_tensor(op)
         return op.named(stored["name"]) if "name" in stored else op
+
+    def _place(self, op: int, name: str, folder: str, paths: list[str]) -> None:
+        place = Place(new_place().order, name=expect(name, str))
+        route = ((expect(folder, str), place),)
+        place.routes = {expect(path, str): route for path in expect(paths, list)}
+        set_place(self.op(op), place)
 
     def _metadata_of(self, number: int) -> dict[str, Any]:
         # Read on first use, since it may refer to earlier ops.

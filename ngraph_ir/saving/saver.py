@@ -6,16 +6,19 @@ import os
 from typing import Any, NamedTuple
 
 from ngraph_ir.op_graph.errors import AxisError, GraphError
-from ngraph_ir.op_graph.op import Op
+from ngraph_ir.saving import optimizer_state
 from ngraph_ir.saving.archive import open_archive, write_archive
-from ngraph_ir.saving.pairing import pair
-from ngraph_ir.saving.state import install, named_state, signature_of, snapshot
+from ngraph_ir.saving.keys import named_state
+from ngraph_ir.saving.matching import members_for
+from ngraph_ir.saving.paths import expanded
+from ngraph_ir.saving.selection import Selection
+from ngraph_ir.saving.state import install, snapshot
 from ngraph_ir.transformers.base import Transformer
 
 
 class _Subject(NamedTuple):
     transformer: Transformer
-    state: dict[str, Op]
+    selection: Selection
 
 
 class Saver:
@@ -36,15 +39,17 @@ class Saver:
         """Write the current values, and the transformer's random state."""
         if self._saved is None:
             raise GraphError("call setup_save before save")
-        transformer, state = self._saved
-        values, random_key = snapshot(transformer, state.values())
-        for tensor in state.values():
+        transformer, selection = self._saved
+        values, random_key = snapshot(
+            transformer, [*selection.state, *selection.beyond_the_graph()]
+        )
+        for tensor in selection.state:
             if tensor not in values:
                 raise AxisError(
                     f"cannot save {tensor._describe()}: no call has decided its lengths yet\n"
                     "  hint: set them, or call the computation once before saving"
                 )
-        write_archive(_path(filename), state, values, random_key, compress)
+        write_archive(_path(filename), named_state(values), values, random_key, compress)
 
     def setup_restore(
         self, transformer: Transformer, computation: Any, filename: str | os.PathLike[str]
@@ -52,27 +57,27 @@ class Saver:
         """Choose what `restore` fills and from where, and check that the file fits."""
         subject, path = _subject(transformer, computation), _path(filename)
         with open_archive(path) as archive:
-            pair(archive, subject.state, transformer)
+            members_for(subject.selection, archive, transformer)
         self._restored = subject, os.path.abspath(path)
 
     def restore(self) -> None:
         """Read the file, check all of it again, and only then overwrite the state."""
         if self._restored is None:
             raise GraphError("call setup_restore before restore")
-        (transformer, state), path = self._restored
+        (transformer, selection), path = self._restored
         with open_archive(path) as archive:
-            members = pair(archive, state, transformer)
-            values = {tensor: archive.array(member) for tensor, member in members.items()}
+            members = members_for(selection, archive, transformer)
+            read = {tensor: archive.array(member) for tensor, member in members.items()}
+        values = {op: read[op] for op in selection.beyond_the_graph() if op in read}
+        values |= optimizer_state.completed(read, selection.state)
         install(transformer, values, archive.random_key)
 
 
 def _subject(transformer: Transformer, computation: Any) -> _Subject:
     if not isinstance(transformer, Transformer):
         raise TypeError(f"expected a transformer and then a computation, not {transformer!r}")
-    signature = signature_of(computation)
-    ops = Op.ordered_ops([*signature.results, *signature.parameters])
-    return _Subject(transformer, named_state(ops))
+    return _Subject(transformer, Selection(computation))
 
 
 def _path(filename: str | os.PathLike[str]) -> str:
-    return os.fsdecode(filename).removesuffix(".npz") + ".npz"
+    return expanded(filename).removesuffix(".npz") + ".npz"

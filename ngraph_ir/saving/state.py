@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.feeding import unique_names
+from ngraph_ir.transformers.changes import changed_tensors
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.state import changed_tensors
+
+NOT_CALLED_HINT = "a layer has no variables until it has been called, so call it once first"
 
 
 def signature_of(graph: Any) -> Signature:
@@ -34,21 +34,6 @@ def signature_of(graph: Any) -> Signature:
     return signature
 
 
-def stem(tensor: Op) -> str:
-    """The name that was asked for; a generated one would differ from one process to the next."""
-    return tensor._asked_name or tensor._primitive.label
-
-
-def by_name(tensors: Iterable[Op]) -> dict[str, Op]:
-    listed = list(tensors)
-    return dict(zip(unique_names([stem(tensor) for tensor in listed]), listed, strict=True))
-
-
-def named_state(ops: Iterable[Op]) -> dict[str, Op]:
-    """Repeated names are numbered in the order of making, which every graph on them shares."""
-    return by_name(sorted((op for op in ops if op._is_state), key=attrgetter("_serial")))
-
-
 def snapshot(
     transformer: Transformer | None, tensors: Iterable[Op]
 ) -> tuple[dict[Op, Array], int | None]:
@@ -56,6 +41,7 @@ def snapshot(
 
     A tensor whose lengths no call has decided yet has no value, and is left out.
     """
+    tensors = list(tensors)
     if transformer is None:
         for tensor in tensors:
             if tensor in changed_tensors:
@@ -65,7 +51,8 @@ def snapshot(
                     "  hint: pass transformer=, such as computation.transformer"
                 )
         return _first_values(tensors), None
-    with transformer._lock:
+    with transformer._uninterrupted():
+        transformer._require_current(tensors)
         held = {t: transformer.get(t) for t in tensors if held_shape(transformer, t) is not None}
         key = transformer._seed
         if transformer._key is not None:
@@ -90,7 +77,7 @@ def _first_values(tensors: Iterable[Op]) -> dict[Op, Array]:
 
 def install(transformer: Transformer, values: Mapping[Op, Array], key: int | None) -> None:
     """Overwrite state with values that fit it. Memory is found for all before any is changed."""
-    with transformer._lock:
+    with transformer._uninterrupted(list(values)):
         for tensor, value in values.items():
             axes = Axes(map(Axis, value.shape, tensor.axes.names))
             transformer._state.array(tensor, Op(Storage("temporary", axes, tensor.dtype)))

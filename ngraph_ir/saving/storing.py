@@ -14,13 +14,21 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import InitialValue, Storage, fits
+from ngraph_ir.op_graph.places import place_of
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.walk import post_order
-from ngraph_ir.saving.codecs import OPS, VALUE, UnstorableError
+from ngraph_ir.saving.codecs import OPS, UnstorableError
 from ngraph_ir.saving.container import write_file
-from ngraph_ir.saving.state import named_state, signature_of, snapshot
+from ngraph_ir.saving.keys import named_state, numbered_paths
+from ngraph_ir.saving.loading import LoadedGraph
+from ngraph_ir.saving.paths import expanded
+from ngraph_ir.saving.records import record_type
+from ngraph_ir.saving.results import as_tree, leaves_of, ops_in
+from ngraph_ir.saving.state import NOT_CALLED_HINT, signature_of, snapshot
+from ngraph_ir.saving.values import VALUE, UnstorableValueError
 from ngraph_ir.saving.writer import Writer
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.signature import Signature
 
 
 def save(
@@ -32,15 +40,21 @@ def save(
 ) -> None:
     """Write a graph, with the state that `transformer` holds for it, to one safetensors file.
 
-    `graph` is an op, a list or dict of ops, `ng.computation(...)`, a compiled computation or a
-    loaded graph; the last two bring their own transformer. With `initial_values=False`, the
+    `graph` is an op, a tree of ops and plain values, `ng.computation(...)`, a compiled computation
+    or a loaded graph; the last two bring their own transformer. With `initial_values=False`, the
     current values of the state take the place of its initial ones, and the file is smaller.
     """
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"ng.save takes the path first, then the graph; got {type(path).__name__}")
-    if transformer is None:
-        transformer = getattr(graph, "transformer", None)
-    signature = signature_of(graph)
+    path = expanded(path)
+    if isinstance(graph, Signature) or (callable(graph) and not record_type(type(graph))):
+        signature = signature_of(graph)
+        tree = graph.results if isinstance(graph, LoadedGraph) else signature.tree
+        if transformer is None:
+            transformer = getattr(graph, "transformer", None)
+    else:
+        tree = as_tree(graph)
+        signature = Signature(ops_in(tree), ["all"])
     ops = _in_order_of_making([*signature.results, *signature.parameters])
     state = named_state(ops)
     values, random_key = snapshot(transformer, state.values())
@@ -52,21 +66,35 @@ def save(
     tensors = [op for op in ops if op._storage_kind]
     writer.add_ops(ops, {op: _as_stored(op, values.get(op), initial_values) for op in tensors})
     try:
-        results = VALUE.write(writer, signature.tree)
+        results = VALUE.write(writer, tree)
+    except UnstorableValueError as error:
+        raise GraphError(
+            f"cannot save results{error.path}: {error}\n  hint: convert it to numbers, strings, "
+            "arrays, or lists, dicts and dataclasses of them; for a layer, pass what it gives"
+        ) from None
     except UnstorableError as error:
         raise GraphError(f"cannot save the structure of the results: {error}") from None
+    if not (ops or leaves_of(tree, np.ndarray)):
+        raise GraphError(f"there is no op or tensor to save\n  hint: {NOT_CALLED_HINT}")
     document = {
         **writer.lists,
         "results": results,
         "parameters": OPS.write(writer, signature.parameters),
         "state": [[writer.op(tensor), key] for tensor, key in keys.items()],
+        "places": _places(writer, list(state.values())),
         "random_key": random_key,
     }
-    write_file(os.fsdecode(path), document, writer.tensors)
+    write_file(path, document, writer.tensors)
+
+
+def _places(writer: Writer, state: list[Op]) -> list[Any]:
+    places = [place_of(tensor) for tensor in state]
+    entries = zip(state, places, numbered_paths(places), strict=True)
+    return [[writer.op(op), place.name, path, list(place.routes)] for op, place, path in entries]
 
 
 def _in_order_of_making(roots: list[Op]) -> list[Op]:
-    """Loaded ops are made in this order too, so repeated names get the same numbers."""
+    """Loaded ops are made in this order too, so repeated names of ops keep their numbers."""
     ops = post_order(roots, _needs)
     return post_order(sorted(ops, key=attrgetter("_serial")), _needs)
 

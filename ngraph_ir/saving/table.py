@@ -2,7 +2,8 @@
 
 The strings here are the file format. Classes and fields may be renamed or moved, but a name that
 has been released keeps its meaning: a primitive that changes gets a new name, and the old one keeps
-an entry that builds its equivalent. Attributes are listed in the order of the class's fields.
+an entry that builds its equivalent. Of two entries for one class, the later is written. Attributes
+are listed in the order of the class's fields.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from ngraph_ir.op_graph.control import body, checkpoint, cond, scan, while_loop
 from ngraph_ir.op_graph.ops import (
     activations,
     arithmetic,
+    checks,
     contraction,
     correlation,
     ctc,
@@ -25,6 +27,7 @@ from ngraph_ir.op_graph.ops import (
     logic,
     operands,
     pooling,
+    positions,
     random,
     recurrence,
     reductions,
@@ -106,6 +109,7 @@ _PADDING = either(
 _STEPS = {"stride": INT, "dilation": INT, "padding": _PADDING, "rounds_up": BOOL}
 _SLIDE = record(windows.Slide, **_STEPS)
 _WINDOWS = {"inputs": AXES, "taps": AXES, "slides": tuple_of(_SLIDE)}
+_EXTREME = choice("extreme", "max", "min")
 _BODY = record(body.Body, parameters=OPS, results=OPS)
 _INITIAL = Codec(
     lambda writer, initial: ARRAY.write(writer, initial._array),
@@ -125,6 +129,7 @@ LENGTH_RULES = Table(
         "unslide": Entry(windows.Unslide, slide=_SLIDE, extra=INT),
         "prefixes": Entry(ctc.Prefixes),
         "scaled": Entry(resizing.Scaled, factor=FLOAT),
+        "scaled_in_float32": Entry(resizing.ScaledInFloat32, factor=FLOAT),
     },
 )
 
@@ -182,6 +187,7 @@ PRIMITIVES = Table(
     {
         **{name: Entry(function) for name, function in _FUNCTIONS.items()},
         "cast": Entry(operands.Cast, dtype=DTYPE),
+        "position_cast": Entry(positions.PositionCast, dtype=DTYPE, axes=AXES),
         # Leaves
         "constant": Entry(leaves.Constant, value=ARRAY, axes=AXES),
         "tensor": Entry(
@@ -190,6 +196,13 @@ PRIMITIVES = Table(
             axes=AXES,
             dtype=DTYPE,
             initial=optional(_INITIAL),
+        ),
+        "verdict": Entry(
+            checks.Verdict,
+            kind=choice("verdict", "temporary"),
+            axes=AXES,
+            dtype=DTYPE,
+            initial=optional(choice("initial value of a verdict")),
         ),
         "iota": Entry(leaves.Iota, axis=AXIS),
         "size": Entry(leaves.Size, axes=AXES),
@@ -200,7 +213,8 @@ PRIMITIVES = Table(
         "reduce": Entry(
             reductions.Reduce, kind=choice("reduction", "sum", "prod", "max", "min"), over=AXES
         ),
-        "arg_reduce": Entry(reductions.ArgReduce, kind=choice("extreme", "max", "min"), over=AXES),
+        "arg_reduce": Entry(reductions.ArgReduce, kind=_EXTREME, over=AXES),  # Format 1: int32.
+        "arg_extreme": Entry(reductions.ArgReduce, kind=_EXTREME, over=AXES, dtype=DTYPE),
         "variance": Entry(reductions.Variance, over=AXES),
         "softmax": Entry(softmax.Softmax, over=AXES),
         "log_softmax": Entry(softmax.LogSoftmax, over=AXES),
@@ -217,6 +231,7 @@ PRIMITIVES = Table(
         "concat": Entry(joining.Concat, axis=AXIS),
         "concat_piece": Entry(joining.Window, start=AXIS, piece=AXIS),
         "checked_index": Entry(indexing.CheckedIndex, axis=AXIS, wraps=BOOL),
+        "requirement": Entry(checks.Requirement, axis=AXIS, wraps=BOOL, problem=TEXT),
         "clamped_index": Entry(resizing.Clamped, axis=AXIS),
         "gather": Entry(indexing.Gather, axis=AXIS),
         "scatter": Entry(indexing.Scatter, axis=AXIS, adds=BOOL),
@@ -245,6 +260,7 @@ PRIMITIVES = Table(
         # State and order
         "identity": Entry(identity.Identity),
         "stop_gradient": Entry(identity.StopGradient),
+        "no_derivative": Entry(checks.NoDerivative, problem=TEXT),
         "seen": Entry(identity.Seen),
         "print": Entry(identity.Print, prefix=optional(TEXT)),
         "print_each": Entry(identity.PrintEach, prefix=optional(TEXT)),

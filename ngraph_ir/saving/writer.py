@@ -8,16 +8,17 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, GeneratedName
+from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, GeneratedName, MadeUpName
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.rebuild import axis_parts, rebuilt
-from ngraph_ir.saving.codecs import VALUE, UnstorableError
+from ngraph_ir.saving.codecs import UnstorableError
 from ngraph_ir.saving.limits import excess
 from ngraph_ir.saving.soundness import Soundness
 from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
+from ngraph_ir.saving.values import VALUE
 
 
 class Writer:
@@ -114,6 +115,8 @@ class Writer:
         elif isinstance(axis.name, GeneratedName):
             number = self._generated_names.setdefault(axis.name, len(self._generated_names))
             stored = {"unnamed": number, "length": axis.length}
+            if isinstance(axis.name, MadeUpName):
+                stored["made_up"] = True
         else:
             stored = {"name": axis.name, "length": axis.length}
         if axis.docstring is not None:

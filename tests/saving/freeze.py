@@ -15,6 +15,8 @@ from scipy.sparse import csr_array
 import ngraph_ir as ng
 from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.op_graph.lengths import Least
+from ngraph_ir.op_graph.ops.checks import NoDerivative, assertion
+from ngraph_ir.op_graph.ops.resizing import ScaledInFloat32
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 
 from .editing import contents, seeded
@@ -86,6 +88,8 @@ def others():
         yield [ng.conv(x, ng.constant([1, 10], {"W": 2}), "W", padding=padding)], values
     shorter = DerivedAxis(ng.make_axis(name="least"), Least(), [x.axes[0], ng.make_axis(4)])
     yield [ng.arange(shorter)], values
+    yield [ng.arange(DerivedAxis(ng.make_axis(name="S"), ScaledInFloat32(0.7), x.axes))], values
+    yield [ng.sequential([assertion(x >= 0, "negative"), ng.Op(NoDerivative("none"), x)])], values
     matrix = ng.sparse_placeholder({"row": 2, "W": 6})
     product = ng.dot(matrix, x)
     yield [product, *gradients(product, [x])], {**values, matrix: np.eye(2, 6, 1, np.float32)}

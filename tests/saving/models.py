@@ -20,7 +20,7 @@ def build():
     net = nn.Sequential(
         [
             nn.Affine(nn.GlorotInit(), 4, activation=nn.Tanh(), batch_norm=True),
-            nn.Dropout(0.75),
+            nn.Dropout(keep=0.75),
             nn.Affine(nn.GlorotInit(), axes=()),
         ]
     )

@@ -101,11 +101,11 @@ def test_safetensors_and_zip_files_of_other_programs(saved):
 
 def test_a_newer_version(saved, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(container, "VERSION", 2)
-        later.setattr(archive, "VERSION", 2)
+        later.setattr(container, "VERSION", 3)
+        later.setattr(archive, "VERSION", 3)
         saved.write(1)
     error = refusal(saved.read, saved.path)
-    assert (error.reason, "version 2" in str(error)) == ("newer", True)
+    assert (error.reason, "version 3" in str(error)) == ("newer", True)
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
 
 

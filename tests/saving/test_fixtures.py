@@ -1,5 +1,9 @@
 """Files that were written once, and that every release must read. Never write them again."""
 
+import dataclasses
+import json
+from collections import OrderedDict
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,7 +12,9 @@ import ngraph_ir as ng
 from ngraph_ir import nn
 from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
 
+from . import released
 from .freeze import FIXTURES, fed, frozen_features
+from .test_saver import restore
 
 
 def test_every_stored_name_is_in_a_fixture():
@@ -61,3 +67,68 @@ def test_saved_state(reference):
     saver.setup_restore(transformer, tensors, FIXTURES / "model-1")
     saver.restore()
     assert_restored(transformer, *tensors)
+
+
+each_format = pytest.mark.parametrize(
+    "folder", sorted(FIXTURES.glob("runs-*")), ids=lambda f: f.name
+)
+each_run = pytest.mark.parametrize("run", released.RUNS, ids=lambda run: run.__name__)
+
+
+def assert_trains_on(folder, run, transformer, steps):
+    expected = json.loads((folder / "losses.json").read_text())[run.__name__]
+    # Format 1 was written before steps were kept in a float32 copy.
+    is_rounded = run is released.half_precision and folder.name == "runs-1"
+    np.testing.assert_allclose(
+        released.losses(transformer, steps), expected, 2e-3 if is_rounded else 1e-5
+    )
+
+
+@each_format
+@each_run
+def test_a_restored_run_trains_on(run, folder, reference):
+    np.random.seed(1)
+    steps, transformer = run(), reference()
+    released.losses(transformer, steps)
+    assert_trains_on(folder, run, restore(folder / run.__name__, steps, transformer), steps)
+
+
+@each_format
+@each_run
+def test_arrays_that_numpy_saved_again_are_never_swapped(run, folder, reference, tmp_path):
+    with np.load(folder / f"{run.__name__}.npz") as arrays:
+        np.savez(tmp_path / "plain.npz", **arrays)
+    steps = run()
+    # Only format 1 has state for a variable that the cost does not use.
+    has_idle_state = run is released.unnamed_variables and folder.name == "runs-1"
+    if run is released.inner_layers_called_backwards or has_idle_state:
+        with pytest.raises(ng.GraphError, match="does not say whether"):
+            restore(tmp_path / "plain", steps, reference())
+    else:
+        assert_trains_on(folder, run, restore(tmp_path / "plain", steps, reference()), steps)
+
+
+@each_format
+@each_run
+def test_a_loaded_run_trains_on(run, folder, reference):
+    loaded = ng.load(folder / f"{run.__name__}.safetensors")
+    assert_trains_on(folder, run, loaded.transformer, loaded.results)
+    with np.load(folder / f"{run.__name__}.npz") as arrays:
+        assert sorted(loaded.state) == sorted(arrays)
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int
+    note: str
+
+
+# What `tree-2.safetensors` holds.
+def tree():
+    plain = [2**70, 0.1, -np.inf, 1j, "é", b"\0", None, True, np.str_("s"), np.int8(-3)]
+    nested = OrderedDict(b=(1,), a=frozenset([2]))
+    return {"plain": plain, "nested": nested, "at": Progress(7, "x"), "array": np.arange(3.0)}
+
+
+def test_a_saved_tree():
+    assert repr(ng.load(FIXTURES / "tree-2.safetensors").results) == repr(tree())

@@ -113,7 +113,7 @@ def test_damage_in_the_last_array_changes_nothing(path, reference):
 
 
 def test_all_faults_are_counted(path, reference):
-    save(path, [], reference())
+    save(path, ng.variable(()), reference())
     with pytest.raises(ValueError, match=r"(?s)'w0' is missing.*'w9' is missing.*and 5 more"):
         restore(path, [ng.variable((), name=f"w{n}") for n in range(15)], reference())
 
@@ -154,3 +154,26 @@ def test_setting_up_comes_first(path, reference):
         nn.Saver().restore()
     with pytest.raises(TypeError, match="a transformer and then"):
         nn.Saver().setup_save(ng.variable(()), reference())
+
+
+def test_a_float32_copy_follows_a_file_of_weights(transformer, tmp_path):
+    w = ng.variable((), np.float16, 4, name="w")
+    step = transformer.computation(nn.GradientDescentMomentum(1)(w))
+    save(tmp_path / "weights", w, transformer)
+    for graph in w, step:
+        step(), step()
+        restore(tmp_path / "weights", graph, transformer)
+        step()
+        assert transformer.get(w) == 3
+
+
+def test_a_float32_copy_is_saved_with_its_step(transformer, tmp_path):
+    w = ng.variable((), np.float16, 1, name="w")
+    step = transformer.computation(nn.GradientDescentMomentum(2e-4)(w))
+    step()
+    save(tmp_path / "step", step, transformer)
+    transformer.set(w, 7), step()
+    restore(tmp_path / "step", step, transformer)
+    assert transformer.get(w) == 1
+    step()
+    assert transformer.get(w) == np.float16(1 - 4e-4) < 1

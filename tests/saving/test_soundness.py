@@ -55,7 +55,9 @@ PLACES = {
     "scan": lambda f, x: ng.scan(lambda h, _: (f(h), None), x, None, ng.make_axis(2))[0],
     "cond": lambda f, x: ng.cond(ng.constant(1) > 0, f, lambda h: h, x),
     "nested": lambda f, x: ng.checkpoint(lambda h: PLACES["scan"](f, PLACES["cond"](f, h)), x),
-    "while": lambda f, x: ng.while_loop(lambda h: ng.sum(h) < 9, f, x, max_trips=3),
+    "while": lambda f, x: ng.while_loop(
+        lambda s: s[1] < 3, lambda s: (f(s[0]), s[1] + 1), (x, 0), max_trips=3
+    )[0],
 }
 
 

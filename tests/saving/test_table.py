@@ -19,7 +19,7 @@ from .editing import seeded
 # Base classes, and primitives that only differentiation or the compiler's own copy holds.
 NEVER_IN_A_USERS_GRAPH = {
     *("Primitive", "Elementwise", "Region"),
-    *("Cotangents", "Guard", "Mosaic", "Packed", "Strided"),
+    *("Cotangents", "Guard", "Mosaic", "Packed", "RequirementGuard", "Strided"),
     *("AllReduce", "Transfer"),
 }
 
@@ -52,7 +52,7 @@ def test_every_length_rule_has_an_entry():
 @pytest.mark.parametrize("table", [PRIMITIVES, LENGTH_RULES], ids=["primitives", "rules"])
 def test_entries_have_a_codec_for_each_field(table):
     for name, entry in table.entries.items():
-        if isinstance(entry.source, type):
+        if isinstance(entry.source, type) and table._names[entry.source] == name:
             assert len(entry.fields) == len(dataclasses.fields(entry.source)), name
 
 
