@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cachetools import Cache, LRUCache
 
+from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import NeedsValues
 from ngraph_ir.importers.net import Net
@@ -22,9 +22,9 @@ from ngraph_ir.op_graph.ops.leaves import Constant, Storage, placeholder
 from ngraph_ir.op_graph.ops.state import Assign
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.transformers.base import Transformer
+from ngraph_ir.transformers.changes import changed_tensors
 from ngraph_ir.transformers.computation import MAX_PROGRAMS
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.state import changed_tensors
 
 # Before another program is made, the kept ones hold one packed copy of the weights and this much.
 _SPARE_BYTES = 2**24
@@ -35,7 +35,8 @@ class _Program:
 
     def __init__(self, results: list[Any], fed: Mapping[str, Op], transformer: Transformer) -> None:
         ops = Op.ordered_ops(Signature(results, ()).results)
-        writes = any(isinstance(op._primitive, Assign) for op in with_nested(ops))
+        assigns = (op for op in with_nested(ops) if isinstance(op._primitive, Assign))
+        writes = any(op.args[0]._is_state for op in assigns)
         state = [] if writes else [op for op in ops if op._is_state]
         self._frozen = {op for op in state if op not in changed_tensors}
         results = substitute(results, {op: _first_value(op) for op in self._frozen})
@@ -59,7 +60,7 @@ class Calls:
         self._programs: LRUCache[Hashable, _Program] = LRUCache(MAX_PROGRAMS)
         # The inputs whose values decide shapes, as translations have found them.
         self._deciding: set[str] = set()
-        self._lock = threading.Lock()
+        self._lock = make_lock()
 
     def __call__(self, arrays: Mapping[str, Array], transformer: Transformer) -> tuple[Any, ...]:
         program = self.program(arrays, transformer)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 import ngraph_ir as ng
-from ngraph_ir.op_graph.dtypes import DType
+from ngraph_ir.importers.norms import in_float32
+from ngraph_ir.op_graph.dtypes import FLOAT64, Array, DType
 from ngraph_ir.op_graph.op import Op
 
 # Beyond this, x * x + 1 is x * x in every float type.
 _HUGE = 1e9
 
 
+@in_float32
 def tan(x: Op) -> Op:
     return ng.sin(x) / ng.cos(x)
 
@@ -30,28 +33,34 @@ def _angle(y: Op, x: Op) -> Op:
     return 16 * tangent * series
 
 
+@in_float32
 def atan(x: Op) -> Op:
     is_steep = abs(x) > 1
     return _angle(ng.where(is_steep, ng.sign(x), x), 1 / ng.where(is_steep, abs(x), 1))
 
 
+@in_float32
 def asin(x: Op) -> Op:
     return _angle(x, ng.sqrt((1 - x) * (1 + x)))
 
 
+@in_float32
 def acos(x: Op) -> Op:
     return 2 * _angle(ng.sqrt(1 - x), ng.sqrt(1 + x))
 
 
+@in_float32
 def cosh(x: Op) -> Op:
     root = ng.exp(abs(x) / 2)
     return root / 2 * root + 0.5 / root / root
 
 
+@in_float32
 def sinh(x: Op) -> Op:
     return ng.tanh(x) * cosh(x)
 
 
+@in_float32
 def asinh(x: Op) -> Op:
     size = ng.where(x < 0, -x, x)
     near = ng.minimum(size, _HUGE)
@@ -59,6 +68,7 @@ def asinh(x: Op) -> Op:
     return ng.where(x < 0, -result, result)
 
 
+@in_float32
 def acosh(x: Op) -> Op:
     excess = ng.minimum(x, _HUGE) - 1
     return _or_logarithm(x, ng.log1p(excess + ng.sqrt(excess) * ng.sqrt(excess + 2)))
@@ -68,8 +78,35 @@ def _or_logarithm(x: Op, moderate: Op) -> Op:
     return ng.where(x >= _HUGE, ng.log(ng.maximum(x, 1)) + math.log(2), moderate)
 
 
+@in_float32
 def atanh(x: Op) -> Op:
     return (ng.log1p(x) - ng.log1p(-x)) / 2
+
+
+@functools.cache
+def _tail_polynomial(degree: int, end: float) -> list[float]:
+    """`erfc(x) exp(x²) / t` for x from 0 to `end`, in powers of 2t - 1, where t = 2 / (2 + x)."""
+
+    def scaled(points: Array) -> Array:
+        sizes = 4 / (points + 1) - 2
+        return np.array([math.erfc(x) * math.exp(x * x) * (2 + x) / 2 for x in sizes])
+
+    fit = np.polynomial.Chebyshev.interpolate(scaled, degree, [4 / (2 + end) - 1, 1])
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+
+
+@in_float32
+def erfc(x: Op) -> Op:
+    """With a small relative error in the tail too, where `1 - erf(x)` has no digits left."""
+    degree, end = (26, 26.0) if x.dtype == FLOAT64 else (10, 10.0)
+    # The result is 0 well before the bound, which keeps the gradient finite at infinity.
+    size = ng.minimum(ng.where(x < 0, -x, x), 2 * end)
+    t = 2 / (2 + size)
+    series: Op | float = 0.0
+    for coefficient in reversed(_tail_polynomial(degree, end)):
+        series = series * (2 * t - 1) + coefficient
+    tail = ng.exp(-size * size) * t * series
+    return ng.where(x < 0, 2 - tail, tail)
 
 
 def integer_power(x: Op, exponent: Op) -> Op:

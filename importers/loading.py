@@ -20,6 +20,7 @@ from ngraph_ir.importers.protos import (
     read_file,
     require_content,
 )
+from ngraph_ir.importers.weights import Trainable
 from ngraph_ir.transformers.base import Transformer
 
 # Each has a module `loading`, with `recognises(source)` and `load(source, ...)`.
@@ -48,19 +49,20 @@ def load_model(
     inputs: Mapping[str, Any] | None = None,
     outputs: Iterable[str] | None = None,
     axes: Mapping[str, Sequence[str | None]] | None = None,
+    trainable: Trainable | None = None,
     transformer: Transformer | None = None,
 ) -> Model:
     """Open an ONNX, TensorFlow or Caffe2 model from a file, a folder, a message or its bytes.
 
     `init` is a Caffe2 init net, which by default is looked for beside the predict net. `inputs`
     gives tensors a shape or an example array, `outputs` chooses the tensors to compute, and `axes`
-    names their dimensions. `transformer`, by default a new one, holds the weights. For TensorFlow,
+    names their dimensions. `trainable` names all the stored tensors to train, or is a dict of bools
+    that decides for some. `transformer`, by default a new one, holds the weights. For TensorFlow,
     `signature` picks one of a SavedModel's, and `checkpoint` gives the variables their values.
     """
     own: dict[str, Any] = {"init": init, "signature": signature, "checkpoint": checkpoint}
-    model = open_model(
-        source, inputs=inputs, outputs=outputs, axes=axes, transformer=transformer, **own
-    )
+    shared = {"inputs": inputs, "outputs": outputs, "axes": axes, "trainable": trainable}
+    model = open_model(source, transformer=transformer, **shared, **own)
     model.require_supported()
     return model
 

@@ -10,16 +10,17 @@ from typing import Any
 from ngraph_ir.importers.calling import Calls
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.inputs import Placeholders, described, require_fit
-from ngraph_ir.importers.net import Input, Net, nested_nodes
+from ngraph_ir.importers.net import Input, Net, Weight, nested_nodes
 from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers
-from ngraph_ir.importers.weights import Weights
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, as_dtype, convert
+from ngraph_ir.importers.weights import Trainable, Weights
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, as_dtype, is_float
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.user_data import convert_exactly
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
-from ngraph_ir.transformers.registry import make_transformer
+from ngraph_ir.transformers.registry import factory_like, make_transformer
 
 
 class Model:
@@ -27,6 +28,7 @@ class Model:
 
     `inputs` gives tensors, inner ones too, a shape or an example array; `outputs` chooses what to
     compute; `axes` names the dimensions of tensors, with None for one that stays as it is.
+    `trainable` names all the stored tensors to train, or is a dict that decides for some.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Model:
         inputs: Mapping[str, Any] | None = None,
         outputs: Iterable[str] | None = None,
         axes: Mapping[str, Sequence[str | None]] | None = None,
+        trainable: Trainable | None = None,
         transformer: Transformer | None = None,
     ) -> None:
         self._net = net
@@ -48,7 +51,7 @@ class Model:
             if asked is None
             else {name: self._resolve(name) for name in asked}
         )
-        self._weights = Weights(net)
+        self._weights = Weights(net, trainable)
         self._placeholders = Placeholders(net, self._given, names)
         self._translation = Translation(net, self._weights, self._placeholders, names)
         self._calls = Calls(net, self._weights, list(self._outputs.values()))
@@ -88,15 +91,20 @@ class Model:
     @cached_property
     def state(self) -> dict[str, Op]:
         """The variables, and the other stored tensors that can change, such as running means."""
-        used = self._leaves(self._placeholders).difference(self._placeholders)
-        weights = {name: each for name, each in self._net.weights.items() if name in used}
-        for node in nested_nodes(self._nodes):
-            for subnet in node.subnets:
-                weights |= subnet.weights
         return {
             self._net.label(name): self._weights.op(name, weight)
-            for name, weight in weights.items()
-            if self._weights.role(name, weight) != "constant"
+            for name, weight in self._stored().items()
+            if self._weights.role(name, weight).kind != "constant"
+        }
+
+    @cached_property
+    def untrained(self) -> dict[str, str]:
+        """Why each of the other stored arrays of floats that the outputs use is not trained."""
+        return {
+            self._net.label(name): role.reason
+            for name, weight in self._stored().items()
+            if (role := self._weights.role(name, weight)).kind != "variable"
+            if is_float(weight.value.dtype) and (weight.value.ndim or role.kind == "state")
         }
 
     def tensor(self, name: str) -> Op:
@@ -130,6 +138,25 @@ class Model:
         accepted = self._arrays({**(arrays or {}), **named})
         return self._calls.program(accepted, self.transformer).computation
 
+    def __copy__(self) -> Model:
+        """It shares the weights, and so the transformer that holds them."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), transformer=self.transformer)
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy translates and compiles anew. Its variables carry their values along."""
+        made_again = ("_translation", "_calls", "outputs", "transformer")
+        state = {name: value for name, value in vars(self).items() if name not in made_again}
+        used = vars(self).get("transformer", self._transformer)
+        return state | {"_transformer": used and factory_like(used), "axes": self._translation.axes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _transformer=state["_transformer"] and state["_transformer"]())
+        axes = vars(self).pop("axes")
+        self._translation = Translation(self._net, self._weights, self._placeholders, axes)
+        self._calls = Calls(self._net, self._weights, list(self._outputs.values()))
+
     def __repr__(self) -> str:
         inputs = [self._net.label(name) for name in self._placeholders]
         return f"<{self.format} model {inputs} -> {list(self._outputs)}>"
@@ -141,6 +168,15 @@ class Model:
             return found
         hint = did_you_mean(name, map(net.label, [*net.inputs, *self._made_by, *net.weights]))
         raise ModelError(f"the model has no tensor {name!r}\n  hint: {hint}")
+
+    def _stored(self) -> dict[str, Weight]:
+        """The weights that the outputs use."""
+        used = self._leaves(self._placeholders).difference(self._placeholders)
+        weights = {name: each for name, each in self._net.weights.items() if name in used}
+        for node in nested_nodes(self._nodes):
+            for subnet in node.subnets:
+                weights |= subnet.weights
+        return weights
 
     @staticmethod
     def _is_usable(declared: Input) -> bool:
@@ -168,13 +204,15 @@ class Model:
         declared, given = self._net.declared(name), self._given.get(name)
         if given is None and declared.dtype is not None:
             supported(declared.dtype)
+        dtype = declared.dtype if given is None or given.dtype is None else given.dtype
         try:
             array = as_array(value)
-        except (TypeError, ValueError) as error:
+            if dtype is None:
+                dtype = FLOAT32 if array.dtype == FLOAT64 else as_dtype(array.dtype)
+            if array.dtype != dtype:
+                array = convert_exactly(value, dtype, copy=False)
+        except (TypeError, ValueError, OverflowError) as error:
             raise ModelError(f"cannot feed {self._net.label(name)!r}: {error}") from None
         if given is None:
             require_fit(self._net.label(name), array.shape, declared)
-        dtype = declared.dtype if given is None or given.dtype is None else given.dtype
-        if dtype is None:
-            dtype = FLOAT32 if array.dtype == FLOAT64 else as_dtype(array.dtype)
-        return array if array.dtype == dtype else convert(array, dtype)
+        return array

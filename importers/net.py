@@ -43,12 +43,13 @@ class Node:
 
 @dataclass(eq=False)
 class Weight:
-    """Stored data. Without a role, floats of rank 1 or more are variables, unless a node reads
-    them as a setting or a running statistic, and the rest are constants.
+    """Stored data, and what the file says that it is. `weights` decides the rest.
+
+    A "variable" may be trained, and a "trainable" one is. A "fill" is one value for a whole shape.
     """
 
     value: Array
-    role: Literal["variable", "statistic", "constant"] | None = None
+    declared: Literal["trainable", "variable", "statistic", "fill", "constant"] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ class Subnet:
         return [name for name in dict.fromkeys(used) if name and name not in own]
 
 
+def _unknown(name: str) -> None:
+    return None
+
+
 @dataclass(eq=False)
 class Net:
     """Nodes may come in any order.
@@ -97,7 +102,7 @@ class Net:
     label: Callable[[str], str] = str
     hint_for_missing: str = ""
     # The dtype of an inner tensor, where the file tells it.
-    inner_dtype: Callable[[str], DType | None] = lambda name: None
+    inner_dtype: Callable[[str], DType | None] = _unknown
 
     def declared(self, name: str) -> Input:
         """What the file says of a tensor that is fed."""

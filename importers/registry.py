@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,7 +32,8 @@ class Entry:
     A parameter whose type is one of `known`'s may be either, and gets the value instead of the op.
     One named `node` gets the Call. `statistics` are the inputs that are state but not trained,
     and `settings` those that are constants if they are stored. `extra_attributes` are the ones that
-    `**attributes` takes; by default it takes all.
+    `**attributes` takes; by default it takes all. `learned_if` is an attribute, and the inputs
+    that get a gradient only if it is set.
     """
 
     function: Callable[..., Any]
@@ -39,6 +41,7 @@ class Entry:
     statistics: tuple[int, ...] = ()
     settings: tuple[int, ...] = ()
     extra_attributes: tuple[str, ...] | None = None
+    learned_if: tuple[str, slice] | None = None
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -71,7 +74,14 @@ class Entry:
         kinds = [each.kind for each in self._signature.parameters.values()]
         if _Kind.VAR_KEYWORD in kinds and self.extra_attributes is None:
             return []
-        return [name for name in given if name not in self.attributes]
+        own = [*self.attributes, *(self.learned_if or ())[:1]]
+        return [name for name in given if name not in own]
+
+    def frozen(self, node: Node) -> range:
+        """The positions of the inputs that get no gradient."""
+        if self.learned_if is None or node.attributes.get(self.learned_if[0]):
+            return range(0)
+        return range(len(node.inputs))[self.learned_if[1]]
 
     def reads_value(self, position: int) -> bool:
         names = [each.name for each in self._inputs[position : position + 1]]
@@ -86,6 +96,8 @@ class Entry:
                 if parameter.default is _Kind.empty:
                     raise ModelError(f"input {position} ({parameter.name}) is missing")
                 inputs[position] = parameter.default
+        if self.learned_if:
+            attributes = {n: v for n, v in attributes.items() if n != self.learned_if[0]}
         if "node" in self._signature.parameters:
             attributes = {**attributes, "node": call}
         try:
@@ -98,6 +110,14 @@ class Entry:
         return self.function(*bound.args, **bound.kwargs)
 
 
+_by_format: dict[str, Operators] = {}
+
+
+def _operators_of(format: str) -> Operators:
+    importlib.import_module(f"ngraph_ir.importers.{format.lower()}.ops")
+    return _by_format[format]
+
+
 class Operators:
     """Call it to register: `@operators("Relu", since=6)`. A later entry replaces an equal one.
 
@@ -108,6 +128,13 @@ class Operators:
         self.format = format
         self.inert = frozenset(inert)
         self.entries: dict[str, dict[int, Entry]] = {}
+        _by_format.setdefault(format, self)
+
+    def __deepcopy__(self, memo: object) -> Operators:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _operators_of, (self.format,)
 
     def __call__(
         self,
@@ -116,12 +143,15 @@ class Operators:
         statistics: Sequence[int] = (),
         settings: Sequence[int] = (),
         attributes: Sequence[str] | None = None,
+        learned_if: tuple[str, slice] | None = None,
     ) -> Callable[[Function], Function]:
         extra = None if attributes is None else tuple(attributes)
 
         def register(function: Function) -> Function:
             for op_type in op_types:
-                entry = Entry(function, since, tuple(statistics), tuple(settings), extra)
+                entry = Entry(
+                    function, since, tuple(statistics), tuple(settings), extra, learned_if
+                )
                 self.entries.setdefault(op_type, {})[since] = entry
             return function
 

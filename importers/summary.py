@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.model import Model
@@ -45,6 +45,8 @@ class Summary:
     unsupported: Mapping[str, Sequence[str]]
     # Why the outputs have no shapes, if it is not for an unsupported op or an input of any shape.
     fault: ModelError | None = None
+    # The other stored arrays of floats, each with the reason why it is not trained.
+    untrained: Mapping[str, tuple[TensorInfo, str]] = field(default_factory=dict)
 
 
 def input_infos(model: Model) -> dict[str, TensorInfo]:
@@ -73,4 +75,9 @@ def summarise(model: Model) -> Summary:
         fault = None if unsupported and isinstance(error, UnsupportedError) else error
     parameters = {name: TensorInfo.of(op) for name, op in model.variables.items()}
     counts = dict(model.op_counts().most_common())
-    return Summary(model.format, inputs, outputs, parameters, counts, unsupported, fault)
+    arrays = {model._net.label(name): each.value for name, each in model._stored().items()}
+    untrained = {
+        name: (TensorInfo(arrays[name].dtype.name, arrays[name].shape), reason)
+        for name, reason in model.untrained.items()
+    }
+    return Summary(model.format, inputs, outputs, parameters, counts, unsupported, fault, untrained)

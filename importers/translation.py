@@ -15,7 +15,9 @@ from ngraph_ir.importers.positional import with_names
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.source import in_scope
+from ngraph_ir.op_graph.ops.identity import stop_gradient
+from ngraph_ir.op_graph.origin import Origin, current_origin
+from ngraph_ir.op_graph.source import caller_line, in_scope
 from ngraph_ir.op_graph.walk import post_order
 
 # What an entry raises when a file's values make no sense for its op.
@@ -121,7 +123,8 @@ class _Scope:
 
     def _build(self, node: Node) -> None:
         try:
-            with in_scope(node.name):
+            # Within an origin, ops broadcast as the format says, with no check of their names.
+            with in_scope(node.name), Origin(caller_line(), current_origin().metadata):
                 results = self._results(node)
         except ModelError as error:
             if type(error) is not UnsupportedError or not error.ops:
@@ -146,7 +149,11 @@ class _Scope:
             if name not in operators.inert or name in entry.attributes
         }
         call = Call(node, [self._value(name) for name in node.after], self)
-        result = entry([self._value(name) for name in node.inputs], attributes, call)
+        inputs = [self._value(name) for name in node.inputs]
+        for position in entry.frozen(node):
+            if not self.translation.weights.chosen.get(node.inputs[position]):
+                inputs[position] = stop_gradient(inputs[position])
+        result = entry(inputs, attributes, call)
         results = result if type(result) in (tuple, list) else [result]
         if any(node.outputs[len(results) :]):
             raise UnsupportedError(f"only {len(results)} of its outputs can be computed")

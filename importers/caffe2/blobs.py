@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ngraph_ir.importers.caffe2.ops import c2_op
 from ngraph_ir.importers.caffe2.ops.windows import with_lists
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.net import Input, Net, Node, Weight
-from ngraph_ir.op_graph.dtypes import FLOAT32
+from ngraph_ir.op_graph.dtypes import FLOAT32, as_array
 
 # In place, these leave a weight's values as they are, or update it themselves.
 _NEED_NO_WRITE_BACK = {
@@ -39,6 +40,10 @@ def net_of(
 def _are_swapped(predict: NetDef, init: NetDef) -> bool:
     made = {blob for op in predict.operators for blob in op.outputs}
     return not predict.first_reads and not made.isdisjoint(init.first_reads)
+
+
+def _version(versions: dict[str, str], blob: str) -> str:
+    return versions.get(str(blob), blob)
 
 
 def _blob(version: str) -> str:
@@ -68,7 +73,7 @@ class _Versions:
         nodes = [node for node in self._nodes if weights.keys().isdisjoint(node.outputs)]
         for node in nodes:
             if node.op_type == "WriteBack" and node.inputs[0] in weights:
-                weights[node.inputs[0]].role = "statistic"
+                weights[node.inputs[0]].declared = "statistic"
         uses = {
             name: (node, position)
             for node in reversed(nodes)
@@ -86,7 +91,7 @@ class _Versions:
             inputs,
             outputs,
             weights,
-            resolve=lambda blob: versions.get(str(blob), blob),
+            resolve=partial(_version, versions),
             label=_blob,
             hint_for_missing=self._hint_for_missing(),
         )
@@ -157,7 +162,7 @@ class _Versions:
         if workspace is None or not (blob in workspace if is_mapping else workspace.HasBlob(blob)):
             return False
         value = workspace[blob] if is_mapping else workspace.FetchBlob(blob)
-        self._weights[self._new(blob)] = Weight(np.array(value))
+        self._weights[self._new(blob)] = Weight(np.array(as_array(value)))
         return True
 
     def _add_predict_net(self) -> None:

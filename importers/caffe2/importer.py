@@ -9,6 +9,7 @@ from ngraph_ir.importers.caffe2.blobs import net_of
 from ngraph_ir.importers.caffe2.nets import read_net
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.weights import Trainable
 
 
 class C2Importer:
@@ -26,12 +27,13 @@ class C2Importer:
         *,
         inputs: Mapping[str, Any] | None = None,
         axes: Mapping[str, Sequence[str | None]] | None = None,
+        trainable: Trainable | None = None,
     ) -> None:
         """Import a net, which is a NetDef message or the path of one.
 
         `inputs` makes blobs placeholders, each from a shape or an example array. `c2_workspace`
         is Caffe2's `workspace` or a dict of arrays, whose values replace those of the init net.
-        `verbose` prints the operators.
+        `verbose` prints the operators. `trainable` is that of `load_model`.
         """
         predict = read_net(net_def)
         init = None if init_net_def is None else read_net(init_net_def)
@@ -39,7 +41,7 @@ class C2Importer:
             for op in (*(init.operators if init else ()), *predict.operators):
                 print(f"{', '.join(op.outputs)} = {op.type}({', '.join(op.inputs)})")
         net = net_of(predict, init, [str(blob) for blob in inputs or ()], c2_workspace)
-        model = Model(net, inputs=inputs, axes=axes)
+        model = Model(net, inputs=inputs, axes=axes, trainable=trainable)
         model.require_supported()
         # Translating now reports a fault here, and not at some later look-up.
         _ = model.outputs

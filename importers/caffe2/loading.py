@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +12,12 @@ from ngraph_ir.importers.caffe2.files import init_net_beside, recognises
 from ngraph_ir.importers.caffe2.nets import NetDef, read_net
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.model import Model
-from ngraph_ir.transformers.base import Transformer
 
 __all__ = ["load", "recognises"]
 
 
-def load(
-    source: object,
-    *,
-    init: object = None,
-    inputs: Mapping[str, Any] | None = None,
-    outputs: Iterable[str] | None = None,
-    axes: Mapping[str, Sequence[str | None]] | None = None,
-    transformer: Transformer | None = None,
-) -> Model:
+def load(source: object, *, init: object = None, **options: Any) -> Model:
+    """`options` are those of Model."""
     predict = read_net(source)
     if init is None and _is_init_net(predict):
         raise ModelError(
@@ -35,8 +26,8 @@ def load(
         )
     if init is None and isinstance(source, str | os.PathLike) and predict.first_reads:
         init = init_net_beside(Path(source), guesses=_reads_weights(predict))
-    net = net_of(predict, None if init is None else read_net(init), inputs or ())
-    return Model(net, inputs=inputs, outputs=outputs, axes=axes, transformer=transformer)
+    net = net_of(predict, None if init is None else read_net(init), options.get("inputs") or ())
+    return Model(net, **options)
 
 
 def _is_init_net(net: NetDef) -> bool:

@@ -6,7 +6,7 @@ import ngraph_ir as ng
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.lengths import Length
 from ngraph_ir.importers.positional.leaves import full_like, iota, length_op
-from ngraph_ir.importers.positional.maths import along, elementwise, predicate
+from ngraph_ir.importers.positional.maths import along, elementwise
 from ngraph_ir.importers.positional.naming import dimension, labelled, like, named, names, shape
 from ngraph_ir.importers.positional.shaping import (
     expand,
@@ -93,7 +93,7 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
     if reduction == "mean":
         counts = ng.scatter_add(full_like(at, 1, x.dtype), rows.axes[0], at) + 1
         sums = ng.scatter_add(values, own[0], at, into=rows)
-        return like(sums / counts if is_float(x.dtype) else sums // counts, x)
+        return like(ng.cast(sums / counts if is_float(x.dtype) else sums // counts, x.dtype), x)
     combine = {"none": None, "mul": ng.multiply, "max": ng.maximum, "min": ng.minimum}
     if reduction not in combine:
         raise UnsupportedError(f"the reduction {reduction!r} is not supported")
@@ -126,7 +126,7 @@ def one_hot(indices: Op, depth: Length, position: int = -1) -> Op:
     """True where the position along a new dimension equals the index."""
     spread = unsqueeze(ng.cast(indices, INT64), position)
     after = len(spread.axes) - 1 - dimension(position, len(spread.axes))
-    return predicate(ng.equal, spread, unsqueeze(iota(depth), range(1, after + 1)))
+    return elementwise(ng.equal, spread, unsqueeze(iota(depth), range(1, after + 1)))
 
 
 def top_k(x: Op, k: Length, position: int, largest: bool = True) -> tuple[Op, Op]:

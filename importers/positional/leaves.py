@@ -76,13 +76,15 @@ def iota(length: Length, dtype: DTypeLike = INT64) -> Op:
     return ng.arange(axes_for([length]), dtype)
 
 
-def arange(start: Op, stop: Op, step: Op) -> Op:
-    """`np.arange` of scalar ops."""
+def arange(start: Op, stop: Op, step: Op, counted_in: DType | None = None) -> Op:
+    """`np.arange` of scalar ops. Floats are counted in their own type, or in `counted_in`."""
     if not known(step).all():
         raise ModelError("the step of a range cannot be 0")
     if is_float(start.dtype):
-        first, last, gap = (float(known(each).item()) for each in (start, stop, step))
-        count: Length = max(math.ceil((last - first) / gap), 0)
+        kind = (counted_in or start.dtype).type
+        first, last, gap = (kind(known(each).item()) for each in (start, stop, step))
+        with np.errstate(all="ignore"):
+            count: Length = max(math.ceil(float((last - first) / gap)), 0)
     else:
         (low,), (high,), (stride,) = map(known_lengths, (start, stop, step))
         span, stride = (high - low, stride) if stride > 0 else (low - high, -stride)

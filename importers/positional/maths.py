@@ -25,7 +25,7 @@ from ngraph_ir.importers.positional.shaping import flip, pad, slice_along, unsqu
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.ops.operands import common_dtype, converted
 from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
 
 Positions: TypeAlias = int | Iterable[int] | None
@@ -88,11 +88,6 @@ def elementwise(function: Callable[..., Op], *operands: Any) -> Op:
     return _in_order(result, labels, ops)
 
 
-def predicate(function: Callable[..., Op], *operands: Any) -> Op:
-    """A comparison or a logical function, with a bool result."""
-    return ng.cast(elementwise(function, *operands), dtypes.BOOL)
-
-
 def truncated_divide(a: Op, b: Op) -> Op:
     """`a / b` as in C: integers round towards zero. Pass it to `elementwise`."""
     if dtypes.is_float(a.dtype):
@@ -141,7 +136,7 @@ def cumsum(x: Op, position: int, exclusive: bool = False, reverse: bool = False)
     if exclusive:
         widths = [(int(at == place), 0) for at in range(len(x.axes))]
         x = ng.cast_axes(slice_along(pad(x, widths), place, None, -1), x.axes)
-    return ng.cumsum(x, x.axes[place])
+    return ng.cumsum(x, x.axes[place], x.dtype)
 
 
 def matmul(a: Op, b: Op, transpose_a: bool = False, transpose_b: bool = False) -> Op:
@@ -165,7 +160,9 @@ def matmul(a: Op, b: Op, transpose_a: bool = False, transpose_b: bool = False) -
 
     operands = [with_roles(a, "POS_row", transpose_a), with_roles(b, "POS_column", not transpose_b)]
     (left, right), labels = _aligned(operands, skip=2)
-    result = _in_order(ng.dot(left, right, "POS_inner"), [*labels, *outer])
+    result = _in_order(
+        ng.dot(left, right, "POS_inner", dtypes.promote(a.dtype, b.dtype)), [*labels, *outer]
+    )
     return named(result, [*names(result)[: len(labels)], *outer.values()])
 
 
@@ -197,7 +194,7 @@ def einsum(equation: str, operands: Sequence[Op]) -> Op:
     for place, factor in enumerate(factors[1:], 2):
         later = {*result, *(letter for own in spelt[place:] for letter in own)}
         total = ng.dot(total, factor, [a for a in total.axes & factor.axes if a.name not in later])
-    ordered = ng.sum(total, out_axes=result, dtype=total.dtype)
+    ordered = ng.sum(total, out_axes=result, dtype=common_dtype(operands))
     return named(ordered, [kept.get(letter) for letter in result])
 
 

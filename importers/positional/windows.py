@@ -21,8 +21,9 @@ from ngraph_ir.importers.positional.naming import (
     names,
     shape,
 )
-from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.dtypes import INT64, promote
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.pooling import FromWinners, MaxPool, Winners
 
 
@@ -41,7 +42,7 @@ def _convolved(
         raise ModelError(f"filters of shape {shape(filters)} do not fit the shape {shape(x)}")
     source = labelled(x, ["POS_n", *over, "POS_c"] if last else ["POS_n", "POS_c", *over])
     result = function(source, labelled(filters, roles + over), over, "POS_c", **options)
-    result = named(result, names(x))
+    result = named(converted(result, promote(x.dtype, filters.dtype)), names(x))
     return result if bias is None else result + along(bias, result, -1 if last else 1)
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 
 from ngraph_ir.importers.errors import ModelFileError
@@ -63,10 +64,13 @@ class Checkpoint:
         """The keys of each object of a TensorFlow 2 checkpoint, in the order of its graph."""
         if _OBJECT_GRAPH not in self:
             return []
-        stored = self._bytes(self._entry(_OBJECT_GRAPH.encode(), _OBJECT_GRAPH), _OBJECT_GRAPH)
-        # A string is its length, a checksum of four bytes, and then its content.
-        start = read_varint(stored.data, 0)[1] + 4
-        graph = self._parsed("TrackableObjectGraph", stored[start:].tobytes())
+        entry = self._entry(_OBJECT_GRAPH.encode(), _OBJECT_GRAPH)
+        stored = self._bytes(entry, _OBJECT_GRAPH).tobytes()
+        # A string is its length, a checksum of four bytes, and then its content. The entry's own
+        # checksum takes the length as 32 bits.
+        length, start = read_varint(stored, 0)
+        self._verify(entry, _OBJECT_GRAPH, (length % 2**32).to_bytes(4, "little") + stored[start:])
+        graph = self._parsed("TrackableObjectGraph", stored[start + 4 :])
         return [[each.checkpoint_key for each in node.attributes] for node in graph.nodes]
 
     def _parsed(self, name: str, data: bytes) -> Message:
@@ -90,10 +94,22 @@ class Checkpoint:
                 f"{self._index} is damaged: the {entry.size} bytes of {key!r} "
                 f"do not fit its shape {shape}"
             )
-        return self._bytes(entry, key).view(dtype).reshape(shape)
+        data = self._bytes(entry, key)
+        self._verify(entry, key, data)
+        return data.view(dtype).reshape(shape)
+
+    def _verify(self, entry: Message, key: str, data: Array | bytes) -> None:
+        if _checksum(data) != entry.crc32c:
+            raise ModelFileError(
+                f"{self._shard(entry)} is damaged, or belongs to another checkpoint: "
+                f"the checksum of {key!r} does not match"
+            )
+
+    def _shard(self, entry: Message) -> Path:
+        return Path(f"{self.prefix}.data-{entry.shard_id:05}-of-{self._shards:05}")
 
     def _bytes(self, entry: Message, key: str) -> Array:
-        shard = Path(f"{self.prefix}.data-{entry.shard_id:05}-of-{self._shards:05}")
+        shard = self._shard(entry)
         if not shard.is_file():
             raise ModelFileError(f"the checkpoint lacks {shard}, which holds {key!r}")
         if shard.stat().st_size < 1024 and (head := read_file(shard)).startswith(b"version "):
@@ -101,6 +117,12 @@ class Checkpoint:
         if min(entry.offset, entry.size) < 0 or entry.offset + entry.size > shard.stat().st_size:
             raise ModelFileError(f"{shard} is truncated: it ends before the data of {key!r}")
         return np.fromfile(shard, np.uint8, entry.size, offset=entry.offset)
+
+
+def _checksum(data: Array | bytes) -> int:
+    """CRC-32C, rotated and offset as LevelDB stores it."""
+    crc = int(google_crc32c.value(data))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
 def _table(data: bytes, origin: str) -> dict[bytes, bytes]:
@@ -125,6 +147,8 @@ def _block(data: bytes, handle: bytes, origin: str) -> Iterator[tuple[bytes, byt
     end = start + read_varint(handle, at)[0]
     if not start + 4 <= end < len(data) or data[end] != 0:
         raise ModelFileError(f"{origin} is damaged: a block is misplaced or compressed")
+    if _checksum(data[start : end + 1]).to_bytes(4, "little") != data[end + 1 : end + 5]:
+        raise ModelFileError(f"{origin} is damaged: the checksum of a block does not match")
     end -= 4 * (int.from_bytes(data[end - 4 : end], "little") + 1)
     key, at = b"", start
     while at < end:

@@ -26,6 +26,8 @@ _KINDS_BY_TEXT_FIELD = {
 _CHECKPOINT_SUFFIX = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
 _OP_TYPE = re.compile(rb"[A-Za-z_][\w>.\-]*")
 _DEFAULT_SIGNATURE = "serving_default"
+_MAIN_OP_SIGNATURE = "__saved_model_init_op"
+_MAIN_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
 @dataclass
@@ -37,6 +39,11 @@ class Contents:
     outputs: dict[str, Ref] = field(default_factory=dict)
     # The variables that the file calls trainable, by node name or by checkpoint key, if it says.
     trainable: Collection[str] | None = None
+    # The variables that it calls local, which no checkpoint holds.
+    local: Collection[str] = ()
+    # The node that the file's own saver restores with, and the one that a SavedModel then runs.
+    restore_op: Ref | None = None
+    main_op: Ref | None = None
 
 
 def recognises(source: object) -> bool:
@@ -78,7 +85,25 @@ def read(source: object, signature: str | None = None, checkpoint: object = None
         contents.inputs, contents.outputs = _tensors(chosen.inputs), _tensors(chosen.outputs)
     if kind != "GraphDef":
         contents.trainable = _trainable(message, contents.checkpoint)
+        contents.local = _collected(message, "local_variables")
+        contents.restore_op = _node(contents.nodes, message.saver_def.restore_op_name, "restore op")
+    if kind == "SavedModel":
+        contents.main_op = _node(contents.nodes, _main_op(message), "main op")
     return contents
+
+
+def _node(nodes: Nodes, name: str, role: str) -> Ref | None:
+    if name and Ref.parse(name).node not in nodes:
+        raise ModelFileError(f"the graph lacks its {role}, {name!r}")
+    return Ref.parse(name) if name else None
+
+
+def _main_op(meta_graph: Message) -> str:
+    """Its name, from where TensorFlow's loader looks for it."""
+    if _MAIN_OP_SIGNATURE in meta_graph.signature_def:
+        return str(meta_graph.signature_def[_MAIN_OP_SIGNATURE].outputs[_MAIN_OP_SIGNATURE].name)
+    lists = (meta_graph.collection_def[key].node_list.value for key in _MAIN_OP_COLLECTIONS)
+    return next((names[0] for names in lists if names), "")
 
 
 def _graph_file(path: Path) -> Path:
@@ -181,7 +206,12 @@ def _trainable(meta_graph: Message, checkpoint: Checkpoint | None) -> set[str] |
         return {key for each, keys in pairs if each.variable.trainable for key in keys}
     if "trainable_variables" not in meta_graph.collection_def:
         return set() if "variables" in meta_graph.collection_def else None
-    collection = meta_graph.collection_def["trainable_variables"]
+    return _collected(meta_graph, "trainable_variables")
+
+
+def _collected(meta_graph: Message, key: str) -> set[str]:
+    """The node names of the variables in a collection."""
+    collection = meta_graph.collection_def[key]
     records = [
         SCHEMA.parse_binary("VariableDef", v, "a variable") for v in collection.bytes_list.value
     ]

@@ -58,6 +58,8 @@ class Node:
     parameters: tuple[Ref, ...] = ()
     # Whether it is a copy of a function's node.
     is_inlined: bool = False
+    # The name of what the model uses in place of the op's own gradient.
+    gradient: str = ""
 
     @property
     def sources(self) -> tuple[Ref, ...]:
@@ -68,6 +70,8 @@ Nodes: TypeAlias = dict[str, Node]
 
 # The op of a node that stands for a parameter of a loop.
 PARAMETER = "_Arg"
+# Ends the name of the node that an inlined function's nodes all follow.
+START_SUFFIX = ":start"
 # Ops whose output k is their input k.
 FORWARDING = frozenset({"Identity", "IdentityN", "RefIdentity", "Snapshot"})
 # Ops whose outputs are all their first input.
@@ -85,6 +89,8 @@ def blaming_the_graph() -> Iterator[None]:
 
 def forwarded(node: Node, port: int) -> Ref | None:
     """The input that an output merely passes on."""
+    if node.gradient:
+        return None
     if node.op in SWITCHES and node.inputs and port in (0, 1):
         return node.inputs[0]
     return node.inputs[port] if node.op in FORWARDING and 0 <= port < len(node.inputs) else None

@@ -10,6 +10,7 @@ from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.tensorflow import files
 from ngraph_ir.importers.tensorflow.loading import Imported
+from ngraph_ir.importers.weights import Trainable
 
 
 class TFImporter:
@@ -25,22 +26,25 @@ class TFImporter:
         *,
         inputs: Mapping[Any, Any] | None = None,
         axes: Mapping[Any, Sequence[str | None]] | None = None,
+        trainable: Trainable | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         """Reads a GraphDef, a MetaGraphDef or a SavedModel, from a message or a path.
 
         `inputs` makes tensors placeholders, each with a shape or an example's shape and dtype.
-        `axes` names the dimensions of tensors. `verbose` prints the nodes.
+        `axes` names the dimensions of tensors. `verbose` prints the nodes. `trainable` is that of
+        `load_model`.
         """
         contents = files.read(graph_def, checkpoint=checkpoint)
         if verbose:
             for node in contents.nodes.values():
                 print(f"{node.name} = {node.op}({', '.join(map(str, node.sources))})")
         self._model = Model(
-            Imported(contents).net,
+            Imported(contents, runs_initializers=True).net,
             inputs={_name(tensor): each for tensor, each in (inputs or {}).items()},
             outputs=[],
             axes={_name(tensor): names for tensor, names in (axes or {}).items()},
+            trainable=trainable,
         )
 
     def get_op_handle(self, x: Any) -> Any:

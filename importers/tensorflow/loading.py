@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,24 +21,24 @@ from ngraph_ir.importers.tensorflow.graph import (
 )
 from ngraph_ir.importers.tensorflow.lowering import Lowering, inside
 from ngraph_ir.importers.tensorflow.registry import tf_op
+from ngraph_ir.importers.tensorflow.starting import start
 from ngraph_ir.importers.translation import needed_nodes, producers
-from ngraph_ir.transformers.registry import make_transformer_factory
+from ngraph_ir.op_graph.dtypes import DType
 
 __all__ = ["Imported", "load", "recognises"]
 
 
 class Imported:
-    """`net` is the model. `unset` has the variables that are zeros for lack of a stored value."""
+    """`net` is the model. If `runs_initializers`, the caller can still give variables values."""
 
     @blaming_the_graph()
-    def __init__(self, contents: files.Contents) -> None:
+    def __init__(self, contents: files.Contents, runs_initializers: bool = False) -> None:
         self._contents, nodes = contents, contents.nodes
         # This finds any cycle, before other stages follow inputs.
         ancestry(nodes, map(Ref, nodes))
         if state.updated_variables(nodes):
             state.detach_constants(nodes)
         stored = variables.Variables(contents)
-        self.unset = {str(Ref(name)): ref for name, ref in stored.unset.items()}
         weights, inputs = variables.constants(nodes) | stored.weights, ends.placeholders(nodes)
         lowering, outermost = Lowering(nodes, {*weights, *inputs}), _outermost(nodes)
         lowered = lowering.lower(outermost)
@@ -66,8 +65,11 @@ class Imported:
             {str(Ref(name)): weight for name, weight in weights.items()},
             self._resolve,
             self._label,
-            inner_dtype=lambda name: ends.dtype_of(nodes, Ref.parse(name)),
+            inner_dtype=self._dtype,
         )
+        loading = ancestry(nodes, [contents.main_op] if contents.main_op else [])
+        main = [*(f"^{node.name}" for node in loading), *(f"{n.name}:0" for n in loading[-1:])]
+        start(self.net, stored, main, runs_initializers)
 
     def _resolve(self, name: str) -> str:
         """A signature's key, a tensor, a node, or the end of the name of a node in a function."""
@@ -87,36 +89,11 @@ class Imported:
             ref = Ref(found[0], ref.port) if found else ref
         return str(ref)
 
+    def _dtype(self, name: str) -> DType | None:
+        return ends.dtype_of(self._contents.nodes, Ref.parse(name))
+
     def _label(self, name: str) -> str:
         return self._labels.get(name, name.removesuffix(":0"))
-
-    def initialize(self) -> None:
-        """Gives each unset variable the value of its initializer, or makes it an error to use."""
-        model, made_by = self.net, producers(self.net.nodes)
-        sources: dict[str, str] = {}
-        for name, ref in self.unset.items():
-            needed = needed_nodes([str(ref)], made_by, {})
-            leaves = {str(ref), *(each for node in needed for each in node.needs)} - made_by.keys()
-            is_known = leaves <= model.weights.keys() and not tf_op.unsupported(needed)
-            # It may look at a variable only to ask whether that is initialised.
-            if ref is not None and is_known:
-                sources[name] = str(ref)
-        if sources:
-            reference = make_transformer_factory("numpy")()
-            values = Model(model, outputs=sources.values(), transformer=reference)()
-            for name, source in sources.items():
-                model.weights[name].value = values[source]
-        missing = self.unset.keys() - sources.keys()
-        model.weights = {name: each for name, each in model.weights.items() if name not in missing}
-        model.nodes = [*model.nodes, *(net.Node("_Unset", n[:-2], [], [n]) for n in missing)]
-        used = {each for node in needed_nodes(model.outputs, made_by, {}) for each in node.needs}
-        drawing = needed_nodes([sources[name] for name in used & sources.keys()], made_by, {})
-        if any("Normal" in n.op_type or "Random" in n.op_type for n in net.nested_nodes(drawing)):
-            warnings.warn(
-                "the file has no trained values for some variables, so they start at random; "
-                "pass checkpoint= to restore them",
-                stacklevel=4,
-            )
 
 
 def _outermost(nodes: Nodes) -> Sequence[Node]:
@@ -137,6 +114,4 @@ def load(
     **options: Any,
 ) -> Model:
     """`options` are those of Model."""
-    imported = Imported(files.read(source, signature, checkpoint))
-    imported.initialize()
-    return Model(imported.net, **options)
+    return Model(Imported(files.read(source, signature, checkpoint)).net, **options)

@@ -2,18 +2,25 @@
 
 A control input matters only if a write of a variable comes before it. Each such node has a token,
 a tensor that stands for those writes, and reads and writes name the tokens that they follow.
+
+An assertion is a write too, but values do not pass its token on, so that feeding a tensor cuts off
+the assertions before it. To follow a node that has some behind it is to compute that node.
 """
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ngraph_ir.importers import limits, net
 from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.tensorflow import counting, state
 from ngraph_ir.importers.tensorflow.graph import (
+    FORWARDING,
+    START_SUFFIX,
     SWITCHES,
     Body,
     Node,
@@ -22,15 +29,19 @@ from ngraph_ir.importers.tensorflow.graph import (
     ancestry,
     consumers,
     forwarded,
+    maker,
 )
 from ngraph_ir.importers.tensorflow.registry import tf_op
-from ngraph_ir.importers.tensorflow.tensors import DataType
+from ngraph_ir.importers.tensorflow.tensors import DataType, Tensor
 from ngraph_ir.importers.translation import needed_nodes
 
 GRADIENT_SCOPES = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
 _COUNTS = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num", "ShapeN": "N"}
 # Values of these types are objects of the importer's own.
 _HANDLES = ("resource", "variant")
+_CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
+# The check that tf.losses makes of its weights' shape needs sets. Broadcasting checks it as well.
+_SHAPE_CHECK = re.compile(r"(^|/)assert_broadcastable(_\d+)?/")
 _READ_HANDLES = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 
 
@@ -122,12 +133,19 @@ class _Scope:
         self._lowering, self._nodes, self._depth = lowering, lowering.nodes, depth
         self.made_by: dict[str, net.Node] = {}
         self._tokens: dict[str, str] = {}
+        # For each node with assertions behind it, the tensor that runs them.
+        self._checks: dict[str, str] = {}
         for node in ordered:
             if node.name not in lowering.leaves:
                 self._lower(node)
+            else:
+                self._pass_checks_on(node, self.checks(node.controls))
 
     def tokens(self, refs: Iterable[Ref]) -> list[str]:
         return list(dict.fromkeys(self._tokens[r.node] for r in refs if r.node in self._tokens))
+
+    def checks(self, refs: Iterable[Ref]) -> list[str]:
+        return list(dict.fromkeys(self._checks[r.node] for r in refs if r.node in self._checks))
 
     def emit(
         self,
@@ -150,25 +168,60 @@ class _Scope:
     def _lower(self, node: Node) -> None:
         after, token = self.tokens(node.sources), f"^{node.name}"
         outputs = self._lowering.outputs(node)
+        # A constant is no node of the Net, so its users follow what it should.
+        constants = [ref for ref in node.inputs if ref.node in self._lowering.leaves]
+        checks, behind = self.checks([*node.controls, *constants]), self.checks(node.sources)
         if state.is_write(node):
-            self._write(node, token, after)
+            self._write(node, token, after + checks)
+            behind = behind and [token]
         elif node.bodies:
-            self._region(node, token, after)
+            behind += self._region(node, token, after + checks)
+        elif node.op == "Assert" and not _SHAPE_CHECK.search(node.name):
+            condition, message = self._read(node, node.inputs[0], after), self._message(node)
+            self.emit("Assert", node.name, [condition], outputs, message, after + checks)
+            behind = outputs
         elif node.op in ("NoOp", "Assert"):
-            self.emit("NoOp", node.name, [], outputs, after=after)
+            self.emit("NoOp", node.name, [], outputs, after=after + checks)
         else:
-            self._compute(node, outputs, after)
+            self._compute(node, outputs, after, checks)
+            if (behind or node.op in _CHECKS) and self._is_supported(node):
+                behind = [self.emit("_Computed", node.name, outputs[:1], [f"{token}:computed"])]
+        is_start = node.is_inlined and node.name.endswith(START_SUFFIX)
+        if not (is_start or _SHAPE_CHECK.search(node.name)):
+            self._pass_checks_on(node, behind)
         if token not in self.made_by and len(after) > 1:
             self.emit("NoOp", node.name, [], [token], after=after)
         if token in self.made_by or after:
             self._tokens[node.name] = token if token in self.made_by else after[0]
 
-    def _compute(self, node: Node, outputs: list[str], after: list[str]) -> None:
-        """An op that has only values. Those of its controls that write run with it."""
-        if controls := self.tokens(node.controls):
+    def _pass_checks_on(self, node: Node, checks: Sequence[str]) -> None:
+        if len(checks) > 1:
+            checks = [self.emit("NoOp", node.name, [], [f"^{node.name}:checks"], after=checks)]
+        if checks:
+            self._checks[node.name] = checks[0]
+
+    def _is_supported(self, node: Node) -> bool:
+        """Summaries and prints are not, and so pass on the checks of what they are given."""
+        return bool(node.inputs and (node.op in FORWARDING or tf_op.entry(described(node)[0])))
+
+    def _message(self, assertion: Node) -> dict[str, str]:
+        """The constant text among what it would print."""
+        data = (maker(self._nodes, ref).attributes.get("value") for ref in assertion.inputs[1:])
+        texts = [text for each in data if isinstance(each, Tensor) for text in each.strings]
+        return {"message": b" ".join(texts).decode(errors="replace")}
+
+    def _compute(self, node: Node, outputs: list[str], after: list[str], checks: list[str]) -> None:
+        """An op that has only values. Those of its controls that write or check run with it."""
+        if controls := self.tokens(node.controls) + checks:
             for output in outputs:
                 self.emit("_After", node.name, [f"{output}:raw"], [output], after=controls)
             outputs = [f"{output}:raw" for output in outputs]
+        if node.gradient:
+            sources = [self._read(node, ref, after) for ref in node.inputs]
+            for output in outputs:
+                inputs, name = [f"{output}:plain", *sources], {"gradient": node.gradient}
+                self.emit("_OwnGradient", node.name, inputs, [output], name)
+            node, outputs = replace(node, gradient=""), [f"{output}:plain" for output in outputs]
         if forwarded(node, 0):
             for port, output in enumerate(outputs):
                 if source := forwarded(node, port):
@@ -199,8 +252,11 @@ class _Scope:
         else:
             self.emit("_Read", node.name, [target], [str(Ref(node.name))], after=[token])
 
-    def _region(self, node: Node, token: str, after: list[str]) -> None:
-        """Up to three nodes, so that unused or unsupported results do the others no harm."""
+    def _region(self, node: Node, token: str, after: list[str]) -> list[str]:
+        """Up to three nodes, so that unused or unsupported results do the others no harm.
+
+        It gives the tensors that run the assertions inside.
+        """
         ordered = inside(self._nodes, node)
         inner = _Scope(self._lowering, ordered, self._depth + 1)
         is_loop = node.op == "While"
@@ -209,6 +265,7 @@ class _Scope:
             needed = inner._needed(node, inner._live(node, [port]))
             is_unused = not self._lowering.is_used(Ref(node.name, port))
             groups.setdefault((bool(tf_op.unsupported(needed)), is_unused), []).append(port)
+        checks = []
         for number, (_, ports) in enumerate(sorted(groups.items())):
             live = inner._live(node, ports)
             outputs = [str(Ref(node.name, port)) * (port in ports) for port in live]
@@ -219,11 +276,14 @@ class _Scope:
                 inner.tokens([*body.controls, *(body.results[port] for port in live)])
                 for body in _stepping(node)
             ]
-            if any(writes):
-                # One more result, a number that is computed after the writes.
-                done = f"{token}:{number}" if number else token
+            asserted = [inner.checks(body.controls) for body in _stepping(node)]
+            done = f"{token}:{number}" if number or not any(writes) else token
+            if inner._checks and not number:
+                checks.append(done)
+            if any(writes) or inner._checks:
+                # One more result, a number that is computed after the writes and assertions.
                 outputs.append(done)
-                for side, each in enumerate(writes):
+                for side, each in enumerate(map(operator.add, writes, asserted)):
                     marked = inner.emit("_Token", node.name, [], [f"{done}:{side}:"], after=each)
                     results[side].append(marked)
                 if is_loop:
@@ -237,9 +297,10 @@ class _Scope:
             self.emit(node.op, node.name, inputs, outputs, attributes, after)
             if after:
                 # What the bodies take in comes before the writes that they follow.
-                made = self.made_by[next(filter(None, outputs), token)]
+                made = self.made_by[next(filter(None, outputs))]
                 taken = [*after, *(name for each in made.subnets for name in each.captures)]
                 self.emit(node.op, node.name, inputs, outputs, attributes, taken)
+        return checks
 
     def _needed(self, region: Node, ports: Sequence[int]) -> list[net.Node]:
         return needed_nodes(self._ends(region, ports), self.made_by, {})
@@ -247,7 +308,8 @@ class _Scope:
     def _ends(self, region: Node, ports: Sequence[int]) -> list[str]:
         ends = [str(body.results[port]) for body in _stepping(region) for port in ports]
         ends += [str(ref) for ref in region.bodies[0].results if region.op == "While"]
-        return ends + self.tokens(ref for body in region.bodies for ref in body.controls)
+        controls = [ref for body in region.bodies for ref in body.controls]
+        return ends + self.tokens(controls) + self.checks(controls)
 
     def _live(self, region: Node, ports: Sequence[int]) -> list[int]:
         """`ports`, and for a loop the other carries that they need."""

@@ -13,16 +13,19 @@ from ngraph_ir.importers.tensorflow.frames import structure
 from ngraph_ir.importers.tensorflow.graph import (
     CONTROL,
     PARAMETER,
+    START_SUFFIX,
     Body,
     Node,
     Nodes,
     Ref,
     blaming_the_graph,
+    maker,
 )
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import DataType, Tensor, shape_of
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_GRADIENT = "_gradient_op_type"
 # Before this version of GraphDef, a placeholder's empty shape meant any shape.
 _SCALAR_PLACEHOLDERS = 22
 
@@ -43,6 +46,9 @@ def read_graph(graph_def: Message) -> Nodes:
         if node.op == "Placeholder" and is_old and node.attributes.get("shape") == ():
             node = replace(node, attributes={**node.attributes, "shape": None})
         reader.expand(node, 0)
+    for node in list(reader.nodes.values()):
+        if node.gradient and _is_silu(reader.nodes, node):
+            reader.nodes[node.name] = replace(node, gradient="")
     structure(reader.nodes)
     return reader.nodes
 
@@ -51,6 +57,7 @@ class _Reader:
     def __init__(self, graph_def: Message) -> None:
         self.nodes: Nodes = {}
         self._library = {each.signature.name: each for each in graph_def.library.function}
+        self._gradients = {e.function_name: e.gradient_func for e in graph_def.library.gradient}
         self._tensors: dict[tuple[str, str], Mapping[str, Any]] = {}
         self._sizes: dict[str, int] = {}
         self._taken = {proto.name for proto in graph_def.node}
@@ -60,7 +67,8 @@ class _Reader:
             key: _attribute(value, bound) for key, value in proto.attr.items() if key[:1] != "_"
         }
         inputs = tuple(ref for ref in refs if ref.port != CONTROL)
-        return Node(name, proto.op, inputs, tuple(r for r in refs if r.port == CONTROL), attributes)
+        controls = tuple(ref for ref in refs if ref.port == CONTROL)
+        return Node(name, proto.op, inputs, controls, attributes, gradient=_gradient(proto))
 
     def expand(self, node: Node, depth: int) -> None:
         """Adds a node, with the functions that it calls."""
@@ -69,11 +77,13 @@ class _Reader:
             function = given.get("f") if node.op in _CALLS else _Function(node.op, dict(given))
             # A function starts after all its inputs, so it sees the writes that led to any of them.
             sources = tuple(Ref(ref.node, CONTROL) for ref in node.sources)
-            start = Ref(f"{node.name}:start", CONTROL)
+            start = Ref(node.name + START_SUFFIX, CONTROL)
             self._add(Node(start.node, "NoOp", (), sources, is_inlined=True))
             body = self._inline(function, node.name, node.inputs, (start,), depth)
             controls = node.controls + body.controls
-            node = Node(node.name, "IdentityN", body.results, controls, is_inlined=node.is_inlined)
+            gradient = self._gradients.get(function.name, node.gradient)  # type: ignore[union-attr]
+            node = replace(node, op="IdentityN", inputs=body.results, controls=controls)
+            node = replace(node, attributes={}, gradient=gradient)
         elif op in ("If", "Case"):
             sides = {"else": given.get("else_branch"), "then": given.get("then_branch")}
             branches = sides.items() if op == "If" else enumerate(given.get("branches", []))
@@ -163,6 +173,23 @@ class _Reader:
         results = (definition.ret.get(each.name, "") for each in definition.signature.output_arg)
         controls = tuple(ref(f"^{name}") for name in sorted(definition.control_ret.values()))
         return Body(tuple(map(ref, results)), controls)
+
+
+def _gradient(proto: Message) -> str:
+    """Calls name a gradient too, but it is that of their function's nodes."""
+    name = proto.attr[_GRADIENT].s.decode(errors="replace") if _GRADIENT in proto.attr else ""
+    return "" if name == proto.op or name.startswith(_CALLS) else name
+
+
+def _is_silu(nodes: Nodes, node: Node) -> bool:
+    """`tf.nn.silu` has a custom gradient only to save memory, and it is the true one."""
+
+    def factors(ref: Ref) -> tuple[Ref, ...]:
+        return each.inputs if (each := maker(nodes, ref)).op == "Mul" else (ref,)
+
+    product = factors(node.inputs[0]) if node.op == "IdentityN" else ()
+    gate = maker(nodes, product[-1]) if len(product) == 2 else None
+    return bool(gate and gate.op == "Sigmoid" and product[0] in factors(gate.inputs[0]))
 
 
 def _attribute(value: Message, bound: dict[str, Any]) -> Any:

@@ -37,8 +37,9 @@ _GRAPHS = {
         12 dcomplex_val: double[], 13 half_val: int32[], 14 resource_handle_val: Skipped[],
         15 variant_val: Skipped[], 16 uint32_val: uint32[], 17 uint64_val: uint64[],
         18 float8_val: bytes""",
-    "FunctionDefLibrary": """1 function: FunctionDef[], 2 gradient: Skipped[],
+    "FunctionDefLibrary": """1 function: FunctionDef[], 2 gradient: GradientDef[],
         3 registered_gradients: Skipped[]""",
+    "GradientDef": "1 function_name: string, 2 gradient_func: string",
     "FunctionDef": """1 signature: OpDef, 3 node_def: NodeDef[], 4 ret: {string: string},
         5 attr: {string: AttrValue}, 6 control_ret: {string: string}, 7 arg_attr: Skipped[],
         8 resource_arg_unique_id: Skipped[]""",
@@ -54,10 +55,11 @@ _GRAPHS = {
 
 _SAVED_MODELS = {
     "SavedModel": "1 saved_model_schema_version: int64, 2 meta_graphs: MetaGraphDef[]",
-    "MetaGraphDef": """1 meta_info_def: MetaInfoDef, 2 graph_def: GraphDef,
+    "MetaGraphDef": """1 meta_info_def: MetaInfoDef, 2 graph_def: GraphDef, 3 saver_def: SaverDef,
         4 collection_def: {string: CollectionDef}, 5 signature_def: {string: SignatureDef},
         7 object_graph_def: SavedObjectGraph""",
     "MetaInfoDef": "4 tags: string[]",
+    "SaverDef": "3 restore_op_name: string",
     "CollectionDef": "1 node_list: NodeList, 2 bytes_list: BytesList",
     "NodeList": "1 value: string[]",
     "BytesList": "1 value: bytes[]",
@@ -72,7 +74,7 @@ _SAVED_MODELS = {
 _CHECKPOINTS = {
     "BundleHeaderProto": "1 num_shards: int32, 2 endianness: int32",
     "BundleEntryProto": """1 dtype: DataType, 2 shape: TensorShapeProto, 3 shard_id: int32,
-        4 offset: int64, 5 size: int64, 7 slices: TensorSliceProto[]""",
+        4 offset: int64, 5 size: int64, 6 crc32c: fixed32, 7 slices: TensorSliceProto[]""",
     "TensorSliceProto": "1 extent: Extent[]",
     "Extent": "1 start: int64, 2 length: int64 @has_length",
     "TrackableObjectGraph": "1 nodes: TrackableObject[]",

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from ngraph_ir.importers.tensorflow.graph import Node, Nodes, Ref, forwarded, maker, origin
+from ngraph_ir.importers.tensorflow.graph import Node, Nodes, Ref, maker, origin
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import Tensor
 
@@ -18,12 +18,15 @@ _WRITES = re.compile(
     r"|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max))"
 )
 _STATISTIC_NAMES = re.compile(r"(^|/)moving_(mean|variance)(_\d+)?$")
-_TAKE_BIASES = re.compile(r"BiasAdd|FusedBatchNorm(V\d)?")
 _PASS_VALUES = ("ReadVariableOp", "Cast", "Reshape", "ExpandDims")
 
 
 def is_write(node: Node) -> bool:
-    return bool(node.inputs) and _WRITES.fullmatch(node.op) is not None
+    return bool(node.inputs) and is_write_op(node.op)
+
+
+def is_write_op(op: str) -> bool:
+    return _WRITES.fullmatch(op) is not None
 
 
 def has_no_output(write: Node) -> bool:
@@ -49,16 +52,23 @@ def restored_key(nodes: Nodes, write: Node) -> tuple[str, str] | None:
     """The checkpoint's key that a write restores, and which part of it, such as `4 3 0,2:-`."""
     if write.op not in _ASSIGNS or len(write.inputs) != 2:
         return None
-    source = maker(nodes, write.inputs[1])
-    if source.op != "RestoreV2" or len(source.inputs) != 3:
+    value = write.inputs[1]
+    if (source := maker(nodes, value)).op == "Reshape" and source.inputs:
+        value = source.inputs[0]
+    if (source := maker(nodes, value)).op != "RestoreV2" or len(source.inputs) != 3:
         return None
-    port = origin(nodes, write.inputs[1]).port
+    port = origin(nodes, value).port
     lists = [maker(nodes, ref).attributes.get("value") for ref in source.inputs[1:]]
     if not all(isinstance(each, Tensor) and each.strings for each in lists):
         return None
     # The last string that is listed repeats to the end.
     key, part = (each.strings[: port + 1][-1].decode(errors="replace") for each in lists)  # type: ignore[union-attr]
     return key, part
+
+
+def is_warm_start(nodes: Nodes, write: Node) -> bool:
+    """Whether `init_from_checkpoint` made a restore, from a checkpoint of another model."""
+    return "checkpoint_initializer" in maker(nodes, write.inputs[1]).name
 
 
 def is_initializer(write: Node, variable: Node) -> bool:
@@ -119,17 +129,3 @@ def _written_out_statistics(nodes: Nodes, product: Node) -> list[str]:
     if total.op not in ("Add", "AddV2") or not total.inputs:
         return []
     return [_holder(nodes, ref).name for ref in (product.inputs[0], total.inputs[0])]
-
-
-def frozen_weights(nodes: Nodes, candidates: Collection[str]) -> set[str]:
-    """Those constants that some op computes with, and that are no mere fill or setting."""
-    found = set()
-    for node in nodes.values():
-        entry = tf_op.entry(node.op)
-        for place, ref in enumerate(() if forwarded(node, 0) else node.inputs):
-            constant = maker(nodes, ref)
-            if constant.name in candidates and not (entry and entry.reads_value(place)):
-                is_fill = constant.attributes["value"].is_uniform
-                if not is_fill or (place and _TAKE_BIASES.fullmatch(node.op)):
-                    found.add(constant.name)
-    return found

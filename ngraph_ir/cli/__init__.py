@@ -6,9 +6,9 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 
 from ngraph_ir.cli import benching, converting, devices, inspecting, profiling, running, viewing
+from ngraph_ir.version import __version__
 
 __all__: list[str] = []
 
@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Works with ONNX, TensorFlow and Caffe2 models, and with ng.save's files.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=metadata.version("ngraph-ir"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         about = module.__doc__

@@ -12,6 +12,7 @@ import numpy as np
 from ngraph_ir.importers.protos import read_file, require_content
 from ngraph_ir.op_graph.dtypes import Array, is_bfloat16
 from ngraph_ir.saving.atomic import replacing
+from ngraph_ir.saving.paths import expanded, suffix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def split_input(text: str) -> tuple[str | None, str]:
     """The name, if there is one, and the path."""
     if "=" not in text or os.path.exists(text):
-        return None, text
+        return None, expanded(text)
     name, _, path = text.partition("=")
-    return name, os.path.expanduser(path)
+    return name, expanded(path)
 
 
 def read_inputs(given: Iterable[str], names: Collection[str]) -> dict[str, Array]:
@@ -67,11 +68,11 @@ def _read(path: str) -> Array | dict[str, Array]:
 
 def write_outputs(path: str, arrays: Mapping[str, Array]) -> None:
     """A .npz, or a .npy of the only array. Unlike `np.savez`, this takes any names."""
-    if path.endswith(".npy") and len(arrays) != 1:
+    if suffix(path) == ".npy" and len(arrays) != 1:
         raise ValueError(f"a .npy file cannot hold the outputs {list(arrays)}\n  hint: use .npz")
     wide = {name: x.astype(np.float32) if is_bfloat16(x.dtype) else x for name, x in arrays.items()}
     with replacing(path) as partial, open(partial, "wb") as file:
-        if path.endswith(".npy"):
+        if suffix(path) == ".npy":
             np.save(file, next(iter(wide.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:

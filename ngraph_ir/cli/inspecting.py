@@ -45,6 +45,10 @@ def _as_json(summary: Summary) -> dict[str, Any]:
         "outputs": described(summary.outputs),
         "parameters": described(summary.parameters),
         "parameter_count": _parameter_count(summary),
+        "untrained": {
+            name: {**asdict(info), "reason": reason}
+            for name, (info, reason) in summary.untrained.items()
+        },
         "ops": summary.op_counts,
         "unsupported": summary.unsupported,
         "note": summary.fault and str(summary.fault),
@@ -55,7 +59,14 @@ def _show(summary: Summary) -> None:
     print(f"format: {summary.format}")
     show("inputs:", type_rows(summary.inputs))
     show("outputs:", type_rows(summary.outputs))
-    print(f"parameters: {_parameter_count(summary):,} in {len(summary.parameters)} tensors")
+    size, count = _parameter_count(summary), len(summary.parameters)
+    show(f"parameters: {size:,} in {count} tensors", type_rows(summary.parameters))
+    if untrained := summary.untrained:
+        types = type_rows({name: info for name, (info, _) in untrained.items()})
+        show(
+            "not trained:",
+            [(*row, why) for row, (_, why) in zip(types, untrained.values(), strict=True)],
+        )
     counts = summary.op_counts
     show(f"ops: {sum(counts.values())}", [(kind, str(count)) for kind, count in counts.items()])
     rows = [

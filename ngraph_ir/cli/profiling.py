@@ -6,6 +6,7 @@ import argparse
 
 from ngraph_ir.cli import models, samples
 from ngraph_ir.cli.tables import show, type_rows
+from ngraph_ir.saving.paths import expanded, refuse_other_formats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calls", type=samples.positive, default=10, help="how many calls to time (10)"
     )
-    parser.add_argument("--trace", metavar="FILE.json", help="write a Chrome trace of one call")
+    parser.add_argument(
+        "--trace", type=expanded, metavar="FILE.json", help="write a Chrome trace of one call"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.trace:
         models.require_apart(arguments.trace, arguments)
+        refuse_other_formats(arguments.trace, ".json")
     model = models.opened(arguments)
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)

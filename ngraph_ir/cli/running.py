@@ -8,6 +8,7 @@ import numpy as np
 
 from ngraph_ir.cli import arrays, models
 from ngraph_ir.cli.tables import show, type_rows, type_text
+from ngraph_ir.saving.paths import expanded, require_suffix
 
 _VALUES_SHOWN = 100
 
@@ -16,13 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser, runs=True)
     arrays.add_arguments(parser)
     parser.add_argument(
-        "--output", metavar="FILE.npz", help="write the outputs, and not print them"
+        "--output", type=expanded, metavar="FILE.npz", help="write the outputs, and not print them"
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         models.require_apart(arguments.output, arguments)
+        require_suffix(arguments.output, ".npz", ".npy")
     model = models.opened(arguments)
     results = model(arrays.read_inputs(arguments.input, model.inputs()))
     outputs = {name: value for name, value in results.items() if value is not None}

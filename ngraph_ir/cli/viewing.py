@@ -7,14 +7,19 @@ from pathlib import Path
 
 from ngraph_ir.cli import models, samples
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.saving.paths import expanded, require_suffix
 from ngraph_ir.viewing import visualize
+from ngraph_ir.viewing.drawing import SUFFIXES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser, runs=True)
     samples.add_arguments(parser)
     parser.add_argument(
-        "--output", metavar="FILE.html", help="by default the model's name, in this folder"
+        "--output",
+        type=expanded,
+        metavar="FILE.html",
+        help="by default the model's name, in this folder",
     )
 
 
@@ -22,6 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     source = Path(arguments.model).absolute()
     output = arguments.output or f"{source.stem}.html"
     models.require_apart(output, arguments)
+    require_suffix(output, *SUFFIXES)
     model = models.opened(arguments)
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)

@@ -10,7 +10,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.cli import main
 
-from .caffe2.support import BIAS, WEIGHTS, Case, affine, net, op, write
+from .caffe2.support import BIAS, WEIGHTS, Case, affine, given, net, op, write
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 Y = X @ WEIGHTS.T + BIAS
@@ -35,7 +35,8 @@ def command(tmp_path, monkeypatch, capsys):
 def test_inspect(command):
     assert command("inspect .").splitlines() == [
         *("format: Caffe2", "inputs:", "  x  float32[N, 3]", "outputs:", "  y  float32[N, 2]"),
-        *("parameters: 8 in 2 tensors", "ops: 1", "  FC  1", "unsupported: none"),
+        *("parameters: 8 in 2 tensors", "  w  float32[2, 3]", "  b  float32[2]"),
+        *("ops: 1", "  FC  1", "unsupported: none"),
     ]
     assert json.loads(command("inspect predict_net.pb --json --shape x=5,3")) == {
         "format": "Caffe2",
@@ -46,10 +47,26 @@ def test_inspect(command):
             "b": {"dtype": "float32", "shape": [2]},
         },
         "parameter_count": 8,
+        "untrained": {},
         "ops": {"FC": 1},
         "unsupported": {},
         "note": None,
     }
+
+
+def test_inspect_says_why_a_tensor_is_not_trained(command, tmp_path):
+    masking = net(given("mask", [0, -1e9, 0]), op("Add", "x mask", "y"), inputs="x")
+    write(tmp_path / "masking.pb", masking)
+    assert "0 tensors\nnot trained:\n  mask  float32[3]  mask\n" in command("inspect masking.pb")
+    assert json.loads(command("inspect masking.pb --json"))["untrained"] == {
+        "mask": {"dtype": "float32", "shape": [3], "reason": "mask"}
+    }
+
+
+@pytest.mark.parametrize("line", ["run", "bench"])
+def test_an_input_that_its_type_would_change_is_refused(command, line):
+    np.save("wide.npy", np.full((1, 3), 2**24 + 1))
+    assert "would round the integer" in command(f"{line} . --input wide.npy", status=1)
 
 
 def test_inspect_lists_what_is_unsupported_and_defuses_names(command, tmp_path):

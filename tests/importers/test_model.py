@@ -87,3 +87,16 @@ def test_a_bad_graph_is_refused_by_cause(nodes, cause):
 def test_a_bad_call_is_refused_by_cause(arrays, cause):
     with pytest.raises(ModelError, match=cause):
         model()(**arrays)
+
+
+@pytest.mark.parametrize(
+    "shape", [[3, np.nan], [3, 2.5], np.uint64([3, 2**63]), np.ma.array([3, 2], mask=[0, 1])]
+)
+def test_a_feed_that_would_change_is_refused_by_every_way_in(shape):
+    net = model([Node("MatMul", "dot", ["shape", "shape"], ["y"])])
+    for call in net, net.computation:
+        with pytest.raises(ModelError, match="cannot feed 'shape'"):
+            call(shape=shape)
+    with pytest.raises(ng.GraphError, match="shape"):
+        net.transformer.computation(net.outputs["y"], net.inputs["shape"])(shape)
+    assert net(shape=[3.0, 2.0])["y"] == 13

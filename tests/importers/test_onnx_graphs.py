@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
@@ -121,6 +122,7 @@ def test_a_branch_is_chosen_by_each_call(transformer):
         check(net, model, {"x": X, "flag": np.array(flag)})
 
 
+@pytest.mark.skipif(onnx.__version__ < "1.24", reason="an older reference may lack two directions")
 def test_a_recurrent_op_stops_at_each_sequence_length(transformer):
     weights = {"w": normal(2, 16, 3), "r": normal(2, 16, 4), "b": normal(2, 32)}
     text = """lstm (float[t, n, 3] x, int32[n] lengths) => (float y, float h) {
@@ -142,8 +144,8 @@ def test_a_recurrent_op_stops_at_each_sequence_length(transformer):
 @pytest.mark.parametrize(
     "node",
     [
-        'Resize <mode = "linear"> (x, "", scales)',
-        'Resize <mode = "cubic", coordinate_transformation_mode = "asymmetric"> (x, "", scales)',
+        'Resize <mode = "linear"> (x, , scales)',
+        'Resize <mode = "cubic", coordinate_transformation_mode = "asymmetric"> (x, , scales)',
         "ConvTranspose <strides = [2, 3], pads = [1, 0, 0, 1]> (x, w)",
         "MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)",
         "DepthToSpace <blocksize = 2> (x)",

@@ -6,6 +6,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.known import known_lengths
+from ngraph_ir.op_graph.origin import current_origin
 from ngraph_ir.transformers import make_transformer_factory
 
 X = np.random.default_rng(0).normal(size=(4, 5, 6)).astype(np.float32)
@@ -71,7 +72,8 @@ CASES = {
 def test_agrees_with_numpy(case, is_free):
     build, expected = CASES[case]
     x = ng.placeholder({"N": None if is_free else 4, "T": None if is_free else 5, "POS_0": 6})
-    result = build(x, *ps.shape(x)[:2])
+    with current_origin():  # As a node is translated.
+        result = build(x, *ps.shape(x)[:2])
     actual = make_transformer_factory("numpy")().computation(result, x)(X)
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, strict=True)
 

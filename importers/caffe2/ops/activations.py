@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 import ngraph_ir as ng
-from ngraph_ir.importers import formulas
+from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channel
 from ngraph_ir.importers.caffe2.schema import dtype_of
@@ -45,7 +45,7 @@ _PLAIN: dict[str, Callable[[Op], Op]] = {
     "Softplus": ng.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Sqr": ng.square,
-    "Sqrt": ng.sqrt,
+    "Sqrt": norms.sqrt,
     "StopGradient": ng.stop_gradient,
     "Swish": ng.silu,
     "Tan": formulas.tan,

@@ -6,17 +6,13 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.op_graph.dtypes import BOOL
 from ngraph_ir.op_graph.op import Op
 
 _Binary = Callable[[Op, Op], Op]
-
-
-def _as_bool(function: _Binary) -> _Binary:
-    return lambda a, b: ng.cast(function(a, b), BOOL)
 
 
 _BINARY: dict[str, _Binary] = {
@@ -24,15 +20,15 @@ _BINARY: dict[str, _Binary] = {
     "Sub": ng.subtract,
     "Mul": ng.multiply,
     "Div": ps.truncated_divide,
-    "EQ": _as_bool(ng.equal),
-    "NE": _as_bool(ng.not_equal),
-    "LT": _as_bool(ng.less),
-    "LE": _as_bool(ng.less_equal),
-    "GT": _as_bool(ng.greater),
-    "GE": _as_bool(ng.greater_equal),
-    "And": _as_bool(ng.logical_and),
-    "Or": _as_bool(ng.logical_or),
-    "Xor": _as_bool(ng.not_equal),
+    "EQ": ng.equal,
+    "NE": ng.not_equal,
+    "LT": ng.less,
+    "LE": ng.less_equal,
+    "GT": ng.greater,
+    "GE": ng.greater_equal,
+    "And": ng.logical_and,
+    "Or": ng.logical_or,
+    "Xor": ng.not_equal,
 }
 
 
@@ -86,11 +82,11 @@ def power(
 ) -> Op:
     if y is not None and exponent is None:
         return _binary(
-            ng.power, x, y, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
+            norms.power, x, y, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
         )
     if y is not None or exponent is None:
         raise ModelError("it needs either a second input or the argument exponent")
-    return x**exponent
+    return norms.power(x, ps.constant(exponent, x.dtype))
 
 
 @c2_op("Mod")
@@ -122,6 +118,7 @@ def sum_relu(*terms: Op) -> Op:
 
 
 @c2_op("Mean")
+@norms.in_float32
 def mean(*terms: Op) -> Op:
     return add_all(*terms) / len(terms)
 
@@ -136,12 +133,12 @@ def minimum(*terms: Op) -> Op:
     return reduce(ng.minimum, alike(*terms))
 
 
-@c2_op("WeightedSum")
-def weighted_sum(*inputs: Op, grad_on_w: int = 1) -> Op:
+@c2_op("WeightedSum", learned_if=("grad_on_w", slice(1, None, 2)))
+def weighted_sum(*inputs: Op) -> Op:
     """Tensors and their weights alternate."""
     if len(inputs) % 2:
         raise ModelError("its last tensor has no weight")
-    weights = [ps.reshape(w if grad_on_w else ng.stop_gradient(w), []) for w in inputs[1::2]]
+    weights = [ps.reshape(w, []) for w in inputs[1::2]]
     return add_all(*map(ng.multiply, inputs[::2], weights))
 
 

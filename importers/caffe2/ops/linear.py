@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.arithmetic import alike
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
@@ -52,11 +53,13 @@ def _row_sums(x: Op) -> Op:
 
 
 @c2_op("DotProduct")
+@norms.in_float32
 def dot_product(x: Op, y: Op) -> Op:
     return _row_sums(ng.multiply(*alike(x, y)))
 
 
 @c2_op("SquaredL2Distance")
+@norms.in_float32
 def squared_l2_distance(x: Op, y: Op) -> Op:
     return _row_sums(ng.square(ng.subtract(*alike(x, y)))) / 2
 
@@ -67,6 +70,7 @@ def l1_distance(x: Op, y: Op) -> Op:
 
 
 @c2_op("CosineSimilarity")
+@norms.in_float32
 def cosine_similarity(x: Op, y: Op) -> Op:
     x, y = alike(x, y)
     left, right = (ng.maximum(_row_sums(ng.square(each)), 1e-12) for each in (x, y))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.arithmetic import trailing
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channel, channels_last
@@ -14,10 +15,8 @@ def _per_channel(values: Op, x: Op, order: str) -> Op:
     return ps.along(ps.reshape(values, [-1]), x, channel(order))
 
 
-@c2_op("AffineChannel")
-def affine_channel(x: Op, scale: Op, bias: Op, *, order: str = "NCHW", is_learnable: int = 1) -> Op:
-    if not is_learnable:
-        scale, bias = ng.stop_gradient(scale), ng.stop_gradient(bias)
+@c2_op("AffineChannel", learned_if=("is_learnable", slice(1, 3)))
+def affine_channel(x: Op, scale: Op, bias: Op, *, order: str = "NCHW") -> Op:
     return x * _per_channel(scale, x, order) + _per_channel(bias, x, order)
 
 
@@ -102,12 +101,14 @@ def layer_norm(
 
 
 @c2_op("RMSNorm")
+@norms.in_float32
 def rms_norm(x: Op, scale: Op, bias: Op, *, axis: int = 1, eps: float = 0.0) -> tuple[Op, Op]:
     factor = ng.rsqrt(ng.mean(ng.square(x), x.axes[ps.dimension(axis, ps.rank(x)) :]) + eps)
     return x * factor * trailing(scale, x, axis) + trailing(bias, x, axis), ps.named(factor)
 
 
 @c2_op("LRN")
+@norms.in_float32
 def local_response_norm(
     x: Op,
     *,
@@ -127,11 +128,13 @@ def local_response_norm(
 
 
 @c2_op("Normalize")
+@norms.in_float32
 def normalize(x: Op, *, axis: int = -1) -> Op:
     return x * ng.rsqrt(ng.maximum(ng.sum(ng.square(x), ps.axis_at(x, axis)), 1e-24))
 
 
 @c2_op("NormalizeL1")
+@norms.in_float32
 def normalize_l1(x: Op, *, axis: int = -1) -> Op:
     norm = ng.sum(abs(x), ps.axis_at(x, axis))
     return x / ng.where(norm, norm, 1)

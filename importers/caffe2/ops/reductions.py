@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.errors import ModelError
@@ -15,13 +16,20 @@ from ngraph_ir.op_graph.dtypes import INT64, extremes
 from ngraph_ir.op_graph.op import Op
 
 _Reduction = Callable[[Op, Axes], Op]
+
+
+def _sum(x: Op, over: Axes) -> Op:
+    """Narrow integers keep their type."""
+    return ng.cast(ng.sum(x, over), x.dtype)
+
+
 _BY_KIND: dict[str, _Reduction] = {
-    "Sum": ng.sum,
+    "Sum": _sum,
     "Mean": ng.mean,
     "Max": ng.max,
     "Min": ng.min,
-    "L1": lambda x, over: ng.sum(abs(x), over),
-    "L2": lambda x, over: ng.sqrt(ng.sum(ng.square(x), over)),
+    "L1": lambda x, over: _sum(abs(x), over),
+    "L2": norms.euclidean,
 }
 
 
@@ -47,7 +55,7 @@ def _reduce_end(
     counts = ps.positions_along(x, over[0]) < limit
     if kind == "Max":
         return ps.reduce(ng.max, ng.where(counts, x, extremes(x.dtype)[0]), over)
-    total = ng.sum(ng.where(counts, x, 0), x.axes[over[0]])
+    total = _sum(ng.where(counts, x, 0), Axes(x.axes[over[0]]))
     return ps.named(total if kind == "Sum" else total / limit)
 
 
@@ -66,7 +74,7 @@ c2_op("ArgMin")(partial(_position, ng.argmin))
 
 @c2_op("ReduceTailSum")
 def reduce_tail_sum(x: Op) -> Op:
-    return ps.reduce(ng.sum, x, range(1, ps.rank(x)))
+    return ps.reduce(_sum, x, range(1, ps.rank(x)))
 
 
 @c2_op("RowwiseMax")
@@ -81,15 +89,17 @@ def colwise_max(x: Op) -> Op:
 
 @c2_op("SumElements", "SumElementsInt")
 def sum_elements(x: Op, *, average: int = 0) -> Op:
-    return ps.reduce(ng.mean if average else ng.sum, x, None)
+    return ps.reduce(ng.mean if average else _sum, x, None)
 
 
 @c2_op("SumSqrElements")
+@norms.in_float32
 def sum_sqr_elements(x: Op, *, average: int = 0) -> Op:
     return sum_elements(ng.square(x), average=average)
 
 
 @c2_op("LpNorm")
+@norms.in_float32
 def lp_norm(x: Op, *, p: int = 2, average: int = 0) -> Op:
     """No root is taken."""
     if p not in (1, 2):

@@ -9,6 +9,8 @@ from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.op_graph.dtypes import INT64, extremes
 from ngraph_ir.op_graph.op import Op
 
+_WEIGHTS = ("grad_on_weights", slice(1, 2))
+
 
 def _segment_ids(rows: Op, lengths: Op) -> Op:
     """Each row's run. Lengths that do not add up to the rows make an index go out of range."""
@@ -32,9 +34,8 @@ def lengths_sum(rows: Op, lengths: Op) -> Op:
     return _combined(rows, lengths, 0, "add")
 
 
-@c2_op("LengthsWeightedSum")
-def lengths_weighted_sum(rows: Op, weights: Op, lengths: Op, *, grad_on_weights: int = 1) -> Op:
-    weights = weights if grad_on_weights else ng.stop_gradient(weights)
+@c2_op("LengthsWeightedSum", learned_if=_WEIGHTS)
+def lengths_weighted_sum(rows: Op, weights: Op, lengths: Op) -> Op:
     return lengths_sum(rows * ps.along(weights, rows, 0), lengths)
 
 
@@ -66,12 +67,9 @@ def sparse_lengths_mean(table: Op, indices: Op, lengths: Op) -> Op:
     return lengths_mean(_looked_up(table, indices), lengths)
 
 
-@c2_op("SparseLengthsWeightedSum")
-def sparse_lengths_weighted_sum(
-    table: Op, weights: Op, indices: Op, lengths: Op, *, grad_on_weights: int = 1
-) -> Op:
-    rows = _looked_up(table, indices)
-    return lengths_weighted_sum(rows, weights, lengths, grad_on_weights=grad_on_weights)
+@c2_op("SparseLengthsWeightedSum", learned_if=_WEIGHTS)
+def sparse_lengths_weighted_sum(table: Op, weights: Op, indices: Op, lengths: Op) -> Op:
+    return lengths_weighted_sum(_looked_up(table, indices), weights, lengths)
 
 
 @c2_op("SparseLengthsPositionalWeightedSum")

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channels_last
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
@@ -193,6 +194,7 @@ c2_op(*(f"AveragePool{rank}" for rank in _RANKS))(partial(_pool, "avg"))
 
 
 @c2_op("LpPool")
+@norms.in_float32
 def lp_pool(
     x: Op,
     *,
@@ -214,4 +216,4 @@ def lp_pool(
         global_pooling=global_pooling,
         order=order,
     )
-    return sums ** (1 / p)
+    return norms.power_of_total(sums, ps.constant(1 / p, x.dtype))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 import ngraph_ir as ng
-from ngraph_ir.importers import formulas
+from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.known import (
@@ -44,7 +44,7 @@ _UNARY: dict[str, Callable[[Op], Op]] = {
     "Sign": ng.sign,
     "Sin": ng.sin,
     "Softplus": ng.softplus,
-    "Sqrt": ng.sqrt,
+    "Sqrt": norms.sqrt,
     "Tanh": ng.tanh,
     "BitwiseNot": lambda x: -x - 1,
 }
@@ -101,7 +101,7 @@ def binary(a: Op, b: Op, *, node: Call) -> Op:
 
 @onnx_op(*_PREDICATES)
 def predicate(a: Op, b: Op, *, node: Call) -> Op:
-    return ps.predicate(_PREDICATES[node.source.op_type], a, b)
+    return ps.elementwise(_PREDICATES[node.source.op_type], a, b)
 
 
 @onnx_op(*_VARIADIC)
@@ -111,6 +111,7 @@ def variadic(first: Op, *rest: Op, node: Call) -> Op:
 
 
 @onnx_op("Mean")
+@norms.in_float32
 def mean(*terms: Op) -> Op:
     return functools.reduce(functools.partial(ps.elementwise, ng.add), terms) / len(terms)
 
@@ -118,7 +119,7 @@ def mean(*terms: Op) -> Op:
 @onnx_op("Pow")
 def power(x: Op, y: Op) -> Op:
     if is_float(x.dtype):
-        return ps.elementwise(ng.power, x, converted(y, x.dtype))
+        return ps.elementwise(norms.power, x, converted(y, x.dtype))
     if is_float(y.dtype):
         return converted(ps.elementwise(ng.power, converted(x, FLOAT64), y), x.dtype)
     return ps.elementwise(formulas.integer_power, x, y)
@@ -139,12 +140,12 @@ def bit_shift(x: Op, count: Op, *, direction: str) -> Op:
 
 @onnx_op("Not")
 def logical_not(x: Op) -> Op:
-    return ps.predicate(ng.logical_not, x)
+    return ps.elementwise(ng.logical_not, x)
 
 
 @onnx_op("IsNaN")
 def is_nan(x: Op) -> Op:
-    return ps.predicate(ng.isnan, x)
+    return ps.elementwise(ng.isnan, x)
 
 
 @onnx_op("IsInf")
@@ -153,7 +154,7 @@ def is_inf(x: Op, *, detect_negative: int = 1, detect_positive: int = 1) -> Op:
         (-math.inf if detect_negative else math.nan),
         (math.inf if detect_positive else math.nan),
     )
-    return ps.predicate(ng.logical_or, ng.equal(x, low), ng.equal(x, high))
+    return ps.elementwise(ng.logical_or, ng.equal(x, low), ng.equal(x, high))
 
 
 @onnx_op("Where")

@@ -14,6 +14,7 @@ from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of
 from ngraph_ir.op_graph.dtypes import (
     FLOAT32,
+    FLOAT64,
     INT64,
     Array,
     DType,
@@ -54,7 +55,8 @@ def constant_of_shape(shape: Lengths, *, value: Array | None = None) -> Op:
 @onnx_op("Range")
 def arange(start: Op, limit: Op, delta: Op, *, stash_type: int = 1) -> Op:
     working = start.dtype if widened(start.dtype) == start.dtype else dtype_of(stash_type)
-    return ng.cast(ps.arange(*(ng.cast(x, working) for x in (start, limit, delta))), start.dtype)
+    first, last, step = (ng.cast(x, working) for x in (start, limit, delta))
+    return ng.cast(ps.arange(first, last, step, counted_in=FLOAT64), start.dtype)
 
 
 @onnx_op("EyeLike")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.onnx.registry import onnx_op
@@ -113,7 +116,15 @@ def rms_normalization(
     )
 
 
+@onnx_op("MeanVarianceNormalization")
+@norms.in_float32
+def mean_variance_normalization(x: Op, *, axes: Sequence[int] = (0, 2, 3)) -> Op:
+    over = ps.axes_at(x, axes or None)
+    return (x - ng.mean(x, over)) / (norms.root(ng.variance(x, over)) + 1e-9)
+
+
 @onnx_op("LpNormalization")
+@norms.in_float32
 def lp_normalization(x: Op, *, axis: int = -1, p: int = 2) -> Op:
     total = choose("p", p, {1: ng.L1_norm, 2: ng.squared_L2})(x, ps.axis_at(x, axis))
     divisor = ng.where(ng.equal(total, 0), 1, total)
@@ -121,9 +132,9 @@ def lp_normalization(x: Op, *, axis: int = -1, p: int = 2) -> Op:
 
 
 @onnx_op("LRN")
+@norms.in_float32
 def local_response_normalization(
     x: Op, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Op:
-    wide = converted(x, widened(x.dtype))
-    squares = ps.neighbours_sum(wide * wide, 1, (size - 1) // 2, size // 2)
-    return converted(wide * (bias + alpha / size * squares) ** -beta, x.dtype)
+    squares = ps.neighbours_sum(x * x, 1, (size - 1) // 2, size // 2)
+    return x * (bias + alpha / size * squares) ** -beta

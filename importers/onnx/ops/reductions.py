@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.known import (
     Int,
@@ -42,7 +43,7 @@ _REDUCTIONS: dict[str, Callable[[Op, Axes], Op]] = {
     "ReduceL1": ng.L1_norm,
     "ReduceSumSquare": ng.squared_L2,
     "ReduceMean": lambda x, over: ng.mean(_wide(x), over),
-    "ReduceL2": lambda x, over: ng.sqrt(ng.squared_L2(_wide(x), over)),
+    "ReduceL2": lambda x, over: norms.euclidean(_wide(x), over),
     "ReduceLogSum": lambda x, over: ng.log(ng.sum(_wide(x), over)),
     "ReduceLogSumExp": lambda x, over: _log_sum_exp(_wide(x), over),
 }

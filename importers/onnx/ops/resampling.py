@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import ngraph_ir as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
@@ -30,11 +32,13 @@ from ngraph_ir.op_graph.dtypes import (
 )
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
-from ngraph_ir.op_graph.ops.resizing import Scaled
+from ngraph_ir.op_graph.ops.resizing import ScaledInFloat32
 
+# ONNX Runtime takes a position that is this close to the middle of two pixels for a tie.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Op], Op]] = {
-    "round_prefer_floor": lambda at: ng.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: ng.floor(at + 0.5),
+    "round_prefer_floor": lambda at: ng.ceil(converted(at, FLOAT64) - (0.5 + _TIE)),
+    "round_prefer_ceil": lambda at: ng.floor(converted(at, FLOAT64) + (0.5 + _TIE)),
     "floor": ng.floor,
     "ceil": ng.ceil,
 }
@@ -42,7 +46,7 @@ _ROUNDINGS: dict[str, Callable[[Op], Op]] = {
 
 @dataclass(frozen=True)
 class _Stretch:
-    """How one dimension changes. `scale` is None if it is the exact ratio of the two lengths."""
+    """How one dimension changes. `scale` is None if it is the ratio of the two lengths."""
 
     old: Length
     new: Length
@@ -50,27 +54,29 @@ class _Stretch:
     region: tuple[float, float]
 
     def sources(self, mode: str) -> Op:
-        """Where each new position lies among the old ones."""
-        at, old, new = (
-            ps.iota(self.new, FLOAT64),
-            *(ps.length_op(n, FLOAT64) for n in (self.old, self.new)),
-        )
+        """Where each new position lies among the old ones.
 
-        def unscaled(x: Op) -> Op:
-            return x * old / new if self.scale is None else x / self.scale
-
-        exact = new if self.scale is None else old * self.scale
-        start, end = self.region
-        centred, fraction = unscaled(at + 0.5) - 0.5, at * (old - 1) / (new - 1)
+        The steps and their types are ONNX Runtime's, since their rounding picks the nearest pixel.
+        """
+        at = ps.iota(self.new, FLOAT32)
+        old, new = (ps.length_op(n, FLOAT32) for n in (self.old, self.new))
+        scale = new / old if self.scale is None else ps.constant(self.scale, FLOAT32)
+        start, end = (ps.constant(each, FLOAT32) for each in self.region)
+        centred = (at + 0.5) / scale - 0.5
+        offset = old / 2 * (1 - new / (scale * old))
         forms = {
             "half_pixel": centred,
-            "half_pixel_symmetric": old / 2 * (1 - new / exact) + centred,
+            "half_pixel_symmetric": converted(
+                offset + (converted(at, FLOAT64) + 0.5) / scale - 0.5, FLOAT32
+            ),
             "pytorch_half_pixel": ng.where(new > 1, centred, 0),
-            "align_corners": ng.where(new > 1, fraction, 0),
-            "asymmetric": unscaled(at),
-            "tf_half_pixel_for_nn": unscaled(at + 0.5),
+            "align_corners": ng.where(new > 1, at * (old - 1) / (new - 1), 0),
+            "asymmetric": at / scale,
+            "tf_half_pixel_for_nn": (at + 0.5) / scale,
             "tf_crop_and_resize": ng.where(
-                new > 1, start * (old - 1) + fraction * (end - start), (start + end) / 2 * (old - 1)
+                new > 1,
+                start * (old - 1) + at * (end - start) * (old - 1) / (new - 1),
+                (start + end) / 2 * (old - 1),
             ),
         }
         return choose("coordinate_transformation_mode", mode, forms)
@@ -111,16 +117,17 @@ def _stretches(
     if scales:
         if min(scales) <= 0:
             raise ModelError(f"the scales {scales} must be positive")
-        spans = [scale * (end - start) for scale, (start, end) in zip(scales, regions, strict=True)]
+        # The standard's text scales by the region too, but its reference and the runtimes do not.
         sizes = [
-            n * int(span) if span.is_integer() else derived(Scaled(span), [n])
-            for n, span in zip(old, spans, strict=True)
+            n * int(scale) if scale.is_integer() else derived(ScaledInFloat32(scale), [n])
+            for n, scale in zip(old, scales, strict=True)
         ]
     elif pick := choose(
         "keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max}
     ):
-        scale = pick(int(new) / int(n) for new, n in zip(sizes or [], old, strict=True))
-        factors, sizes = [scale] * len(old), [math.floor(scale * int(n) + 0.5) for n in old]
+        scale = pick(np.float32(int(new) / int(n)) for new, n in zip(sizes or [], old, strict=True))
+        factors = [float(scale)] * len(old)
+        sizes = [math.floor(float(scale * np.float32(int(n))) + 0.5) for n in old]
     return [_Stretch(*each) for each in zip(old, sizes or [], factors, regions, strict=True)]
 
 
@@ -188,11 +195,18 @@ def resize(
 @onnx_op("Upsample", since=7)
 @onnx_op("Resize", since=10)
 def upsample(x: Op, scales: Floats, *, mode: str = "nearest") -> Op:
-    options: dict[str, Any] = {
-        "coordinate_transformation_mode": "asymmetric",
-        "nearest_mode": "floor",
-    }
-    return resize(x, None, scales, mode=mode.replace("bilinear", "linear"), **options)
+    """The nearest pixel is the one before where a dimension grows, and after where it shrinks."""
+    if len(scales) != ps.rank(x):
+        raise ModelError(f"cannot resize the shape {ps.shape(x)} by {scales}")
+    for rounding, pick in ("ceil", min), ("floor", max):
+        x = resize(
+            x,
+            scales=[pick(scale, 1.0) for scale in scales],
+            coordinate_transformation_mode="asymmetric",
+            mode=mode.replace("bilinear", "linear"),
+            nearest_mode=rounding,
+        )
+    return x
 
 
 def _reflected(at: Op, low: Op | float, high: Op) -> Op:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import (
@@ -20,10 +21,8 @@ from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import (
     INT64,
-    widened,
 )
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.operands import converted
 
 _AUTOMATIC = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -184,8 +183,9 @@ def average_pool(
     return ps.pool(x, kernel_shape, "avg", **options)
 
 
+@norms.in_float32
 def _lp_norm(x: Op, p: float, add_up: Callable[[Op], Op]) -> Op:
-    return converted(add_up(abs(converted(x, widened(x.dtype))) ** p) ** (1 / p), x.dtype)
+    return norms.power_of_total(add_up(abs(x) ** p), ps.constant(1 / p, x.dtype))
 
 
 @onnx_op("LpPool")

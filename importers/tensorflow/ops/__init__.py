@@ -1,6 +1,7 @@
 """Importing these modules registers their entries."""
 
 from ngraph_ir.importers.tensorflow.ops import (  # noqa: F401
+    checks,
     conditions,
     elementwise,
     images,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import ngraph_ir as ng
-from ngraph_ir.importers import formulas
+from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.tensorflow.registry import tf_op
@@ -26,6 +26,7 @@ def _elu(x: Op, alpha: float = 1.0) -> Op:
     return ng.where(x > 0, x, alpha * ng.expm1(ng.where(x > 0, 0, x)))
 
 
+@norms.in_float32
 def _atan2(y: Op, x: Op) -> Op:
     """The ratio whose arctangent is taken is at most 1, so nothing is divided by zero."""
     is_steep, side = abs(y) > abs(x), ng.where(y < 0, -1, ps.constant(1, y.dtype))
@@ -49,7 +50,7 @@ _UNARY: dict[str, Callable[[Op], Op]] = {
     "Neg": ng.negative,
     "Sign": ng.sign,
     "Square": ng.square,
-    "Sqrt": ng.sqrt,
+    "Sqrt": norms.sqrt,
     "Rsqrt": ng.rsqrt,
     "Reciprocal Inv": ng.reciprocal,
     "Exp": ng.exp,
@@ -69,7 +70,7 @@ _UNARY: dict[str, Callable[[Op], Op]] = {
     "Acosh": formulas.acosh,
     "Atanh": formulas.atanh,
     "Erf": ng.erf,
-    "Erfc": lambda x: 1 - ng.erf(x),
+    "Erfc": formulas.erfc,
     "Floor": _rounding(ng.floor),
     "Ceil": _rounding(ng.ceil),
     "Round Rint": _rounding(ng.round),
@@ -98,7 +99,7 @@ _BINARY: dict[str, Callable[[Op, Op], Op]] = {
     "FloorDiv": lambda a, b: ng.floor(a / b) if is_float(a.dtype) else a // b,
     "FloorMod": ng.mod,
     "Mod TruncateMod": ps.truncated_mod,
-    "Pow": lambda a, b: a**b if is_float(a.dtype) else formulas.integer_power(a, b),
+    "Pow": lambda a, b: norms.power(a, b) if is_float(a.dtype) else formulas.integer_power(a, b),
     "Atan2": _atan2,
     "BitwiseAnd": functools.partial(formulas.bitwise, ng.logical_and),
     "BitwiseOr": functools.partial(formulas.bitwise, ng.logical_or),
@@ -128,15 +129,14 @@ def _unary(function: Callable[[Op], Op]) -> Callable[[Op], Op]:
     return lambda x: function(x)
 
 
-def _binary(combine: Callable[..., Op], function: Callable[[Op, Op], Op]) -> Callable[[Op, Op], Op]:
-    return lambda x, y: combine(function, x, y)
+def _binary(function: Callable[[Op, Op], Op]) -> Callable[[Op, Op], Op]:
+    return lambda x, y: ps.elementwise(function, x, y)
 
 
 for _names, _of_one in _UNARY.items():
     tf_op(*_names.split())(_unary(_of_one))
-for _combine, _table in (ps.elementwise, _BINARY), (ps.predicate, _PREDICATES):
-    for _names, _of_two in _table.items():
-        tf_op(*_names.split())(_binary(_combine, _of_two))
+for _names, _of_two in (_BINARY | _PREDICATES).items():
+    tf_op(*_names.split())(_binary(_of_two))
 
 
 @tf_op("Equal")
@@ -144,18 +144,18 @@ def equal(x: Op, y: Op, *, incompatible_shape_error: bool = True) -> Op:
     pairs = zip(x.axes.lengths[::-1], y.axes.lengths[::-1], strict=False)
     if not incompatible_shape_error and any(len({*pair} - {1, None}) > 1 for pair in pairs):
         return ps.constant(False)
-    return ps.predicate(ng.equal, x, y)
+    return ps.elementwise(ng.equal, x, y)
 
 
 @tf_op("NotEqual")
 def not_equal(x: Op, y: Op, *, incompatible_shape_error: bool = True) -> Op:
     same = equal(x, y, incompatible_shape_error=incompatible_shape_error)
-    return ps.predicate(ng.not_equal, x, y) if same.axes else ng.cast(ng.equal(same, 0), BOOL)
+    return ps.elementwise(ng.not_equal, x, y) if same.axes else ng.equal(same, 0)
 
 
 @tf_op("ApproximateEqual")
 def approximate_equal(x: Op, y: Op, *, tolerance: float = 1e-5) -> Op:
-    return ps.predicate(lambda a, b: abs(a - b) < tolerance, x, y)
+    return ps.elementwise(lambda a, b: abs(a - b) < tolerance, x, y)
 
 
 @tf_op("AddN", "AccumulateNV2")
@@ -194,5 +194,5 @@ def cast(x: Op, *, DstT: DType, Truncate: bool = False) -> Op:
 @tf_op("Bucketize")
 def bucketize(x: Op, *, boundaries: Sequence[Any]) -> Op:
     edges = ps.constant(boundaries, "float32")
-    below = ps.predicate(ng.less, ps.unsqueeze(x, -1), edges)
+    below = ps.elementwise(ng.less, ps.unsqueeze(x, -1), edges)
     return len(boundaries) - ps.reduce(ng.sum, ng.cast(below, "int32"), -1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.tensorflow.ops.windows import is_channels_last
 from ngraph_ir.importers.tensorflow.registry import tf_op
@@ -70,6 +71,7 @@ def global_batch_norm(
 
 
 @tf_op("LRN")
+@norms.in_float32
 def local_response_norm(
     x: Op, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Op:
@@ -78,6 +80,7 @@ def local_response_norm(
 
 
 @tf_op("L2Loss")
+@norms.in_float32
 def l2_loss(x: Op) -> Op:
     return ng.sum(ng.square(x), out_axes=()) / 2
 

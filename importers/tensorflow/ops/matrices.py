@@ -64,7 +64,7 @@ def band_part(x: Op, lower: Op, upper: Op) -> Op:
     def within(distances: Op, width: Op) -> Op:
         return ng.logical_or(width < 0, distances <= ng.cast(width, INT64))
 
-    return ps.select(ng.logical_and(within(-offsets, lower), within(offsets, upper)), x, 0)
+    return ps.select(within(-offsets, lower) & within(offsets, upper), x, ps.constant(0, x.dtype))
 
 
 @tf_op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")

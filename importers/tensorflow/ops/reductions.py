@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import ngraph_ir as ng
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.known import Int, Ints, OneLength
 from ngraph_ir.importers.tensorflow.registry import tf_op
@@ -37,7 +38,7 @@ _REDUCTIONS: dict[str, Callable[[Op, Axes], Op]] = {
     "Mean": _mean,
     "Any": ng.max,
     "All": ng.min,
-    "EuclideanNorm": lambda x, axes: ng.sqrt(ng.sum(ng.square(x), axes)),
+    "EuclideanNorm": norms.euclidean,
 }
 for _name, _function in _REDUCTIONS.items():
     tf_op(_name)(_reduction(_function))
@@ -90,7 +91,7 @@ def in_top_k(scores: Op, targets: Op, k: Int) -> Op:
 
 def _bound(is_passed: Callable[[Op, Op], Op]) -> Callable[..., Op]:
     def entry(ordered: Op, values: Op, *, out_type: DType = INT32) -> Op:
-        passed = ps.predicate(is_passed, ps.unsqueeze(ordered, 1), ps.unsqueeze(values, 2))
+        passed = ps.elementwise(is_passed, ps.unsqueeze(ordered, 1), ps.unsqueeze(values, 2))
         return ps.reduce(ng.sum, ng.cast(passed, out_type), 2)
 
     return entry

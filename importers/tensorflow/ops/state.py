@@ -40,14 +40,13 @@ def ensure_shape(x: Op, *, shape: tuple[int | None, ...] | None) -> Op:
     return x
 
 
-@tf_op("CheckNumerics", "CheckNumericsV2", "Print")
-def unchecked(x: Op, *data: Op, message: str = "", first_n: int = -1, summarize: int = 3) -> Op:
-    """Debugging aids are not run."""
+@tf_op("Print")
+def unprinted(x: Op, *data: Op, message: str = "", first_n: int = -1, summarize: int = 3) -> Op:
     return x
 
 
-@tf_op("StopGradient", "PreventGradient")
-def stop_gradient(x: Op, *, message: str = "") -> Op:
+@tf_op("StopGradient")
+def stop_gradient(x: Op) -> Op:
     return ng.stop_gradient(x)
 
 
@@ -73,11 +72,8 @@ def read(variable: Op, *, node: Call) -> Op:
 
 
 @tf_op("_Unset")
-def unset() -> Op:
-    raise ModelError(
-        "the variable has no value: no checkpoint holds it, and no initializer can give it one\n"
-        "  hint: pass checkpoint="
-    )
+def unset(*, reason: str) -> Op:
+    raise ModelError(f"the variable has no value: {reason}")
 
 
 @tf_op("IsVariableInitialized", "VarIsInitializedOp")
@@ -94,7 +90,10 @@ def _write(variable: Op, operands: list[Op], value: Op, node: Call) -> Op:
             f"a variable of shape {ps.shape(variable)} cannot become {ps.shape(value)}"
         )
     write = ng.assign(variable, ps.like(value, variable))
-    return ng.sequential([ng.doall([*operands, *node.after]), write])
+    steps = [ng.doall([*operands, *node.after]), write]
+    # With a value it is a call, and unordered calls on one variable all take effect. That must not
+    # hold for a body, which may be translated more than once.
+    return ng.sequential(steps if node.depth else [*steps, ps.constant(0, "int32")])
 
 
 @tf_op("Assign", "AssignVariableOp")

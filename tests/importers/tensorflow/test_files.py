@@ -109,6 +109,12 @@ def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[20] ^= 1
+    path.write_bytes(data)
+
+
 def point(path):
     path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
 
@@ -125,6 +131,8 @@ def point(path):
         ("variables/variables.data-00000-of-00001", cut, "00001 is truncated"),
         ("variables/variables.data-00000-of-00001", point, "Git LFS pointer"),
         ("variables/variables.data-00000-of-00001", Path.unlink, "lacks .*00001, which holds"),
+        ("variables/variables.index", flip, "checksum of a block does not match"),
+        ("variables/variables.data-00000-of-00001", flip, "checksum of '.*' does not match"),
         ("variables", shutil.rmtree, "lacks its index"),
     ],
 )

@@ -12,6 +12,7 @@ from ngraph_ir.importers.tensorflow import TFImporter, tf_op
 from ngraph_ir.importers.tensorflow.schema import SCHEMA
 
 from .test_cases import assert_matches, read_case
+from .text import dims, node, tensor
 
 X = np.float32([[1, -2], [3, 4]])
 
@@ -21,21 +22,6 @@ def reference_back_end():
     ng.transformers.set_transformer_factory(ng.transformers.make_transformer_factory("numpy"))
     yield
     ng.transformers.set_transformer_factory(None)
-
-
-def node(name, op, *inputs, within="node", **attributes):
-    fields = [f'input: "{each}"' for each in inputs]
-    fields += [f'attr {{ key: "{key}" value {{ {value} }} }}' for key, value in attributes.items()]
-    return f'{within} {{ name: "{name}" op: "{op}" {" ".join(fields)} }}\n'
-
-
-def dims(*lengths):
-    return " ".join(f"dim {{ size: {length} }}" for length in lengths)
-
-
-def constant(name, shape, data):
-    tensor = f"tensor {{ dtype: DT_FLOAT tensor_shape {{ {dims(*shape)} }} {data} }}"
-    return node(name, "Const", value=tensor)
 
 
 def function(name, result, *nodes):
@@ -134,10 +120,10 @@ BAD_GRAPHS = {
     "a cycle: a <- b <- a": node("a", "Neg", "b") + node("b", "Neg", "a"),
     "the tensor 'lost' is missing": node("y", "Add", "x", "lost"),
     "two nodes named 'x'": node("x", "Neg", "x"),
-    "3 bytes, does not fit float32[2]": constant("y", [2], 'tensor_content: "abc"'),
-    "3 values, does not fit float32[2]": constant("y", [2], "float_val: [1, 2, 3]"),
-    "negative length": constant("y", [-2], "float_val: 1"),
-    "the limit is 2147483648": constant("y", [2**20, 2**20], "float_val: [1, 2]"),
+    "3 bytes, does not fit float32[2]": tensor("y", [2], 'tensor_content: "abc"'),
+    "3 values, does not fit float32[2]": tensor("y", [2], "float_val: [1, 2, 3]"),
+    "negative length": tensor("y", [-2], "float_val: 1"),
+    "the limit is 2147483648": tensor("y", [2**20, 2**20], "float_val: [1, 2]"),
     "function 'g' is missing": node("y", "PartitionedCall", "x", f='func { name: "g" }'),
     "nested more than 32": calling(
         "f", function("f", "n:b:0", node("n", "f", "a", within="node_def"))
@@ -160,7 +146,7 @@ def test_a_bad_graph_is_refused_by_cause(cause):
 
 
 def test_a_damaged_constant_that_is_not_needed_does_no_harm():
-    text = constant("c", [2**40], "float_val: [1, 2]") + node("y", "Neg", "x")
+    text = tensor("c", [2**40], "float_val: [1, 2]") + node("y", "Neg", "x")
     np.testing.assert_array_equal(loaded(text)(x=X)["y"], -X)
 
 
