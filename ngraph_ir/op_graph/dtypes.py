@@ -145,6 +145,8 @@ def convert(values: Array, dtype: DType) -> Array:
 
 def as_array(value: object) -> Array:
     """The numbers in an array, a list, or anything with `__array__` or DLPack; not copied."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if _is_masked(value):
         raise ValueError(
             "a masked array would lose its mask; say what the masked elements are with .filled()"
@@ -161,7 +163,7 @@ def as_array(value: object) -> Array:
 
 
 def _is_masked(value: object) -> bool:
-    if type(value) is np.ndarray or "numpy.ma" not in sys.modules:
+    if "numpy.ma" not in sys.modules:
         return False
     level = [value]
     for _ in range(_MOST_DIMENSIONS):
