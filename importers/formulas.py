@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers.norms import in_float32
 from ngraph_ir.op_graph.dtypes import FLOAT64, Array, DType
 from ngraph_ir.op_graph.op import Op

@@ -10,7 +10,8 @@ from typing import Any
 from ngraph_ir.importers.calling import Calls
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.inputs import Placeholders, described, require_fit
-from ngraph_ir.importers.net import Input, Net, Weight, nested_nodes
+from ngraph_ir.importers.net import Input, Net
+from ngraph_ir.importers.nodes import Weight, nested_nodes
 from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers
 from ngraph_ir.importers.weights import Trainable, Weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, cast
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers.registry import Function
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import is_half, widened

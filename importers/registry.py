@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.net import Node, nested_nodes
+from ngraph_ir.importers.nodes import NetNode, nested_nodes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _Kind = inspect.Parameter
@@ -26,7 +26,7 @@ def choose(attribute: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
 
 
 @dataclass(frozen=True)
-class Entry:
+class OpEntry:
     """Positional parameters are the inputs, and keyword-only ones the attributes.
 
     A parameter whose type is one of `known`'s may be either, and gets the value instead of the op.
@@ -77,7 +77,7 @@ class Entry:
         own = [*self.attributes, *(self.learned_if or ())[:1]]
         return [name for name in given if name not in own]
 
-    def frozen(self, node: Node) -> range:
+    def frozen(self, node: NetNode) -> range:
         """The positions of the inputs that get no gradient."""
         if self.learned_if is None or node.attributes.get(self.learned_if[0]):
             return range(0)
@@ -127,7 +127,7 @@ class Operators:
     def __init__(self, format: str, inert: Iterable[str] = ()) -> None:
         self.format = format
         self.inert = frozenset(inert)
-        self.entries: dict[str, dict[int, Entry]] = {}
+        self.entries: dict[str, dict[int, OpEntry]] = {}
         _by_format.setdefault(format, self)
 
     def __deepcopy__(self, memo: object) -> Operators:
@@ -149,7 +149,7 @@ class Operators:
 
         def register(function: Function) -> Function:
             for op_type in op_types:
-                entry = Entry(
+                entry = OpEntry(
                     function, since, tuple(statistics), tuple(settings), extra, learned_if
                 )
                 self.entries.setdefault(op_type, {})[since] = entry
@@ -157,12 +157,12 @@ class Operators:
 
         return register
 
-    def find(self, node: Node) -> Entry | None:
+    def find(self, node: NetNode) -> OpEntry | None:
         """The latest entry that is no newer than the node."""
         versions = self.entries.get(node.op_type, {})
         return versions.get(max((v for v in versions if v <= node.version), default=-1))
 
-    def unsupported(self, nodes: Sequence[Node]) -> dict[str, list[str]]:
+    def unsupported(self, nodes: Sequence[NetNode]) -> dict[str, list[str]]:
         """Node names, by the op, or the op and attribute, that no entry covers."""
         found: dict[str, list[str]] = {}
         for node in nested_nodes(nodes):
@@ -170,11 +170,11 @@ class Operators:
                 found.setdefault(kind, []).append(node.name)
         return found
 
-    def require_supported(self, nodes: Sequence[Node]) -> None:
+    def require_supported(self, nodes: Sequence[NetNode]) -> None:
         if found := self.unsupported(nodes):
             raise UnsupportedError.listing(self.format, found)
 
-    def _faults(self, node: Node) -> list[str]:
+    def _faults(self, node: NetNode) -> list[str]:
         if (entry := self.find(node)) is None:
             is_old = node.op_type in self.entries
             return [f"{node.op_type} at version {node.version}" if is_old else node.op_type]

@@ -10,7 +10,8 @@ from typing import Any
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.net import Net, Node, Subnet, Weight
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.positional import with_names
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.op_graph.errors import did_you_mean
@@ -24,8 +25,8 @@ from ngraph_ir.op_graph.walk import post_order
 _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
-def producers(nodes: Iterable[Node]) -> dict[str, Node]:
-    found: dict[str, Node] = {}
+def producers(nodes: Iterable[NetNode]) -> dict[str, NetNode]:
+    found: dict[str, NetNode] = {}
     for node in nodes:
         for name in filter(None, node.outputs):
             if found.setdefault(name, node) is not node:
@@ -36,11 +37,11 @@ def producers(nodes: Iterable[Node]) -> dict[str, Node]:
 
 
 def needed_nodes(
-    names: Iterable[str], made_by: Mapping[str, Node], given: Mapping[str, Any]
-) -> list[Node]:
+    names: Iterable[str], made_by: Mapping[str, NetNode], given: Mapping[str, Any]
+) -> list[NetNode]:
     """The nodes that lead from `given` to `names`, in an order in which they can run."""
 
-    def makers(names: Iterable[str]) -> list[Node]:
+    def makers(names: Iterable[str]) -> list[NetNode]:
         return [made_by[name] for name in names if name in made_by and name not in given]
 
     order = post_order(makers(names), lambda node: makers(node.needs))
@@ -76,7 +77,7 @@ class _Scope:
     def __init__(
         self,
         translation: Translation,
-        nodes: Sequence[Node],
+        nodes: Sequence[NetNode],
         weights: Mapping[str, Weight],
         given: Mapping[str, Any],
         outer: _Scope | None,
@@ -121,7 +122,7 @@ class _Scope:
             value = with_names(value, self.translation.axes[name], repr(name))
         self._values[name] = value
 
-    def _build(self, node: Node) -> None:
+    def _build(self, node: NetNode) -> None:
         try:
             # Within an origin, ops broadcast as the format says, with no check of their names.
             with in_scope(node.name), Origin(caller_line(), current_origin().metadata):
@@ -136,7 +137,7 @@ class _Scope:
             if name and name not in self._given:
                 self._keep(name, value)
 
-    def _results(self, node: Node) -> Sequence[Any]:
+    def _results(self, node: NetNode) -> Sequence[Any]:
         self.translation.nodes_built += 1
         if self.translation.nodes_built > limits.MAX_NODES:
             raise ModelError(f"the model expands to more than {limits.MAX_NODES} nodes")
@@ -178,7 +179,7 @@ def _require_size(result: Op) -> None:
 class Call:
     """What an entry gets as `node`: the node in the file, and a way to translate its subnets."""
 
-    source: Node
+    source: NetNode
     after: Sequence[Any]
     _scope: _Scope
 

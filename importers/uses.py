@@ -6,7 +6,8 @@ import enum
 from collections import defaultdict
 from collections.abc import Mapping
 
-from ngraph_ir.importers.net import Net, Node, Weight, nested_nodes
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.nodes import NetNode, Weight, nested_nodes
 from ngraph_ir.op_graph.walk import post_order
 
 
@@ -98,7 +99,7 @@ class Uses:
 
     def __init__(self, net: Net, weights: Mapping[str, Weight]) -> None:
         self._operators = net.operators
-        self._readers: defaultdict[str, list[tuple[Node, int]]] = defaultdict(list)
+        self._readers: defaultdict[str, list[tuple[NetNode, int]]] = defaultdict(list)
         self._results = set(net.outputs)
         self._numbers = {name for name, weight in weights.items() if weight.value.size == 1}
         self._ones = {name for name in self._numbers if weights[name].value.item() == 1}
@@ -130,7 +131,7 @@ class Uses:
         passing = (node for node, position in readers if Use.PASSED in self._use(node, position))
         return [result for node in passing for result in node.outputs if result]
 
-    def _use(self, node: Node, position: int) -> Use:
+    def _use(self, node: NetNode, position: int) -> Use:
         if entry := self._operators.find(node):
             if position in entry.statistics:
                 return Use.STATISTIC

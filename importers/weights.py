@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.net import Net, Weight, nested_nodes
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.nodes import Weight, nested_nodes
 from ngraph_ir.importers.positional import constant, stored
 from ngraph_ir.importers.uses import NO_USE, Use, Uses
 from ngraph_ir.op_graph.dtypes import Array, is_float

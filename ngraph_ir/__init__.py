@@ -3,132 +3,8 @@
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-from ngraph_ir import op_graph, transformers
-from ngraph_ir.autodiff import deriv, jvp
-from ngraph_ir.op_graph.axes import Axes, Axis, FlattenedAxis, make_axes, make_axis, slice_axis
-from ngraph_ir.op_graph.control.checkpoint import checkpoint
-from ngraph_ir.op_graph.control.cond import cond
-from ngraph_ir.op_graph.control.scan import scan
-from ngraph_ir.op_graph.control.while_loop import while_loop
-from ngraph_ir.op_graph.errors import (
-    AxisError,
-    CheckError,
-    DeviceError,
-    GraphError,
-    IncompatibleAxesError,
-    OutOfRangeError,
-    UnmatchedAxesError,
-)
-from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.activations import gelu, relu, sigmoid, silu, softplus
-from ngraph_ir.op_graph.ops.arithmetic import (
-    absolute,
-    add,
-    ceil,
-    clip,
-    divide,
-    floor,
-    floordivide,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    negative,
-    reciprocal,
-    round,
-    rsqrt,
-    sign,
-    sqrt,
-    square,
-    subtract,
-)
-from ngraph_ir.op_graph.ops.contraction import dot
-from ngraph_ir.op_graph.ops.convolution import conv, conv_transpose
-from ngraph_ir.op_graph.ops.ctc import ctc
-from ngraph_ir.op_graph.ops.identity import PrintOp, stop_gradient, value_of
-from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, take
-from ngraph_ir.op_graph.ops.joining import concat_along_axis, pad, stack
-from ngraph_ir.op_graph.ops.leaves import (
-    arange,
-    constant,
-    persistent_tensor,
-    placeholder,
-    temporary,
-    variable,
-)
-from ngraph_ir.op_graph.ops.logic import (
-    equal,
-    greater,
-    greater_equal,
-    isfinite,
-    isnan,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    not_equal,
-    where,
-)
-from ngraph_ir.op_graph.ops.losses import (
-    cross_entropy_binary,
-    cross_entropy_binary_inner,
-    cross_entropy_multi,
-)
-from ngraph_ir.op_graph.ops.nonzero import nonzero
-from ngraph_ir.op_graph.ops.operands import as_op, cast
-from ngraph_ir.op_graph.ops.pooling import pool
-from ngraph_ir.op_graph.ops.positional import convolution, deconvolution, lookuptable, pooling
-from ngraph_ir.op_graph.ops.random import normal, uniform
-from ngraph_ir.op_graph.ops.recurrence import cumsum
-from ngraph_ir.op_graph.ops.reductions import (
-    L1_norm,
-    L2_norm,
-    argmax,
-    argmin,
-    batch_size,
-    max,
-    mean,
-    min,
-    prod,
-    squared_L2,
-    sum,
-    tensor_size,
-    variance,
-)
-from ngraph_ir.op_graph.ops.reshaping import flatten, flatten_at, merge_axes, split_axis, unflatten
-from ngraph_ir.op_graph.ops.resizing import resize
-from ngraph_ir.op_graph.ops.sampling import categorical, dropout, permutation
-from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis, tensor_slice
-from ngraph_ir.op_graph.ops.softmax import log_softmax, logsumexp, softmax
-from ngraph_ir.op_graph.ops.sorting import argsort, sort, top_k
-from ngraph_ir.op_graph.ops.sparse import sparse_placeholder
-from ngraph_ir.op_graph.ops.state import assign, doall, fill, sequential, set_item
-from ngraph_ir.op_graph.ops.transcendental import (
-    cos,
-    erf,
-    exp,
-    expm1,
-    log,
-    log1p,
-    power,
-    safelog,
-    sin,
-    tanh,
-)
-from ngraph_ir.op_graph.ops.views import (
-    axes_with_order,
-    broadcast,
-    cast_axes,
-    cast_role,
-    expand_dims,
-    map_roles,
-    rename,
-)
-from ngraph_ir.op_graph.ordered_set import OrderedSet
-from ngraph_ir.op_graph.origin import metadata
-from ngraph_ir.op_graph.rebuild import substitute
-from ngraph_ir.op_graph.trees import TreeError
+from ngraph_ir import language, op_graph, transformers
+from ngraph_ir.language import *  # noqa: F403
 from ngraph_ir.transformers.debugging import debug_nans
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.signature import computation
@@ -174,174 +50,27 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
-    "Axes",
-    "Axis",
-    "AxisError",
-    "CheckError",
-    "DeviceError",
     "Drawing",
-    "FlattenedAxis",
-    "GraphError",
-    "IncompatibleAxesError",
-    "L1_norm",
-    "L2_norm",
     "LoadedGraph",
-    "Op",
-    "OrderedSet",
-    "OutOfRangeError",
-    "PrintOp",
     "SavedFileError",
     "Tensor",
-    "TreeError",
-    "UnmatchedAxesError",
-    "absolute",
-    "add",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "as_op",
-    "assign",
-    "axes_with_order",
-    "batch_size",
-    "broadcast",
-    "cast",
-    "cast_axes",
-    "cast_role",
-    "categorical",
-    "ceil",
-    "checkpoint",
-    "clip",
     "computation",
-    "concat_along_axis",
-    "cond",
-    "constant",
-    "conv",
-    "conv_transpose",
-    "convolution",
-    "cos",
-    "cross_entropy_binary",
-    "cross_entropy_binary_inner",
-    "cross_entropy_multi",
-    "ctc",
-    "cumsum",
     "debug_nans",
-    "deconvolution",
-    "deriv",
-    "divide",
-    "doall",
-    "dot",
-    "dropout",
-    "equal",
-    "erf",
     "evaluate",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "fill",
-    "flatten",
-    "flatten_at",
-    "flip",
-    "floor",
-    "floordivide",
-    "gelu",
     "grad",
-    "greater",
-    "greater_equal",
     "importers",
-    "isfinite",
-    "isnan",
     "jit",
-    "jvp",
-    "less",
-    "less_equal",
     "load",
-    "log",
-    "log1p",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logsumexp",
-    "lookuptable",
-    "make_axes",
-    "make_axis",
-    "map_roles",
-    "max",
-    "maximum",
-    "mean",
-    "merge_axes",
-    "metadata",
-    "min",
-    "minimum",
-    "mod",
-    "multiply",
-    "negative",
     "nn",
-    "nonzero",
-    "normal",
-    "not_equal",
-    "one_hot",
     "op_graph",
-    "pad",
-    "permutation",
-    "persistent_tensor",
-    "placeholder",
-    "pool",
-    "pooling",
-    "power",
-    "prod",
-    "put",
-    "reciprocal",
-    "relu",
-    "rename",
-    "resize",
-    "round",
-    "rsqrt",
-    "safelog",
     "save",
-    "scan",
-    "scatter_add",
-    "sequential",
-    "set_item",
     "shaped",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
-    "slice_along_axis",
-    "slice_axis",
-    "softmax",
-    "softplus",
-    "sort",
-    "sparse_placeholder",
-    "split_axis",
-    "sqrt",
-    "square",
-    "squared_L2",
-    "stack",
-    "stop_gradient",
-    "substitute",
-    "subtract",
-    "sum",
-    "take",
-    "tanh",
-    "temporary",
     "tensor",
-    "tensor_size",
-    "tensor_slice",
     "testing",
     "to_device",
-    "top_k",
     "transformers",
     "tree_map",
-    "unflatten",
-    "uniform",
     "value_and_grad",
-    "value_of",
-    "variable",
-    "variance",
     "visualize",
-    "where",
-    "while_loop",
 ]
+__all__ += language.__all__

@@ -31,8 +31,9 @@ def page() -> str:
     for operators in (c2_op, tf_op, onnx_op):
         names = [name for name in operators.entries if is_listed(name, operators)]
         parts += [f"## {operators.format}", paragraph(f"{len(names)} ops", names)]
+    expanded = expanded_ops(onnx_op.entries)
     parts.append(
-        paragraph("These are built from the function bodies in the `onnx` package", expanded_ops())
+        paragraph("These are built from the function bodies in the `onnx` package", expanded)
     )
     return "\n\n".join(parts) + "\n"
 

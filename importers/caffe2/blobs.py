@@ -15,7 +15,8 @@ from ngraph_ir.importers.caffe2.nets import NetDef, Operator
 from ngraph_ir.importers.caffe2.ops import c2_op
 from ngraph_ir.importers.caffe2.ops.windows import with_lists
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.net import Input, Net, Node, Weight
+from ngraph_ir.importers.net import Input, Net
+from ngraph_ir.importers.nodes import NetNode, Weight
 from ngraph_ir.op_graph.dtypes import FLOAT32, as_array
 
 # In place, these leave a weight's values as they are, or update it themselves.
@@ -57,7 +58,7 @@ class _Versions:
         self._predict, self._init, self._fed, self._workspace = predict, init, fed, workspace
         self._serials = itertools.count()
         self._latest: dict[str, str] = {}
-        self._nodes: list[Node] = []
+        self._nodes: list[NetNode] = []
         self._inputs: dict[str, Input | None] = {}
         self._weights: dict[str, Weight] = {}
         # The versions that fills make, and that become weights.
@@ -112,7 +113,7 @@ class _Versions:
         inputs = [self._version(blob) for blob in op.inputs]
         outputs = [self._new(blob) for blob in op.outputs]
         self._nodes.append(
-            Node(op.type, op.name, inputs, outputs, with_lists(op.type, op.arguments))
+            NetNode(op.type, op.name, inputs, outputs, with_lists(op.type, op.arguments))
         )
 
     def _supply_first_reads(self) -> None:
@@ -180,7 +181,7 @@ class _Versions:
             for blob in op.outputs:
                 if blob in changed and writers[blob] is op:
                     inputs = [stored[blob], self._latest[blob]]
-                    self._nodes.append(Node("WriteBack", op.name, inputs, [self._new(blob)]))
+                    self._nodes.append(NetNode("WriteBack", op.name, inputs, [self._new(blob)]))
 
     def _add_fill(self, op: Operator, is_fed: bool) -> None:
         """A net without an init net holds its own weights, which are filled once."""

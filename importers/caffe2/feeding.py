@@ -10,7 +10,8 @@ import numpy as np
 
 from ngraph_ir.importers.caffe2.nets import Operator
 from ngraph_ir.importers.caffe2.ops.windows import CONVOLUTIONS, POOLS
-from ngraph_ir.importers.net import Input, Node, Weight
+from ngraph_ir.importers.net import Input
+from ngraph_ir.importers.nodes import NetNode, Weight
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, INT64, DType
 
 _PREPROCESS = "PackedInt8BGRANHWCToNCHWCStylizerPreprocess"
@@ -26,7 +27,7 @@ _TAKE_LABELS = {"LabelCrossEntropy", "SoftmaxWithLoss", "Accuracy"}
 _PERMUTED_FROM = {"NHWC2NCHW": (0, 2, 3, 1), "NCHW2NHWC": (0, 3, 1, 2)}
 _MOST_STEPS = 8
 
-Uses: TypeAlias = Mapping[str, tuple[Node, int]]
+Uses: TypeAlias = Mapping[str, tuple[NetNode, int]]
 _Shape: TypeAlias = Sequence[int | None]
 
 
@@ -99,7 +100,7 @@ def _shape(name: str, uses: Uses, weights: Mapping[str, Weight], steps: int) -> 
     return (image if rank == 2 else (None,) * (rank + 2)) if node.op_type in _ON_IMAGES else None
 
 
-def _from_weights(node: Node, shape: tuple[int, ...]) -> _Shape | None:
+def _from_weights(node: NetNode, shape: tuple[int, ...]) -> _Shape | None:
     last = node.attributes.get("order") == "NHWC"
     if node.op_type in ("FC", "FCTransposed") and node.attributes.get("axis", 1) == 1:
         return (None, shape[node.op_type == "FC"]) if len(shape) == 2 else None

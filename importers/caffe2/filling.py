@@ -8,19 +8,20 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers.caffe2.ops import c2_op
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import known
-from ngraph_ir.importers.net import Net, Node, Weight
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.nodes import NetNode, Weight
 from ngraph_ir.importers.translation import Translation
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.transformers.evaluation import evaluate
 from ngraph_ir.transformers.registry import make_transformer_factory
 
 
-def filled_weights(nodes: Sequence[Node], names: Iterable[str]) -> dict[str, Weight]:
+def filled_weights(nodes: Sequence[NetNode], names: Iterable[str]) -> dict[str, Weight]:
     """The weights of those `names` that can be computed.
 
     The others keep their nodes, so that what they lack is reported with the predict net's faults.
     """
-    makers: dict[str, Node] = {}
+    makers: dict[str, NetNode] = {}
     for node in nodes:
         if all(name in makers for name in node.inputs) and not c2_op.unsupported([node]):
             makers |= dict.fromkeys(node.outputs, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -9,10 +10,9 @@ from typing import Any
 from onnx import FunctionProto, TypeProto, checker, defs, helper, shape_inference
 
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.net import Node, Subnet
+from ngraph_ir.importers.nodes import NetNode, Subnet
 from ngraph_ir.importers.onnx.reading import Context, Reader
-from ngraph_ir.importers.onnx.registry import onnx_op
-from ngraph_ir.importers.registry import Entry
+from ngraph_ir.importers.registry import OpEntry
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
 
@@ -29,7 +29,7 @@ def last_change(op_type: str, version: int) -> int:
 
 
 @cache
-def expansion(op_type: str, version: int) -> Entry | None:
+def expansion(op_type: str, version: int) -> OpEntry | None:
     schema = _schema(op_type, version)
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
         return None
@@ -48,10 +48,10 @@ def expansion(op_type: str, version: int) -> Entry | None:
         nodes = reader.inlined(body, replace(call, attributes=defaults | attributes), context)
         return node.run(Subnet(nodes, names, outputs), inputs)
 
-    return Entry(expand, schema.since_version, extra_attributes=tuple(schema.attributes))
+    return OpEntry(expand, schema.since_version, extra_attributes=tuple(schema.attributes))
 
 
-def _body(schema: Any, call: Node, inputs: tuple[Any, ...]) -> FunctionProto:
+def _body(schema: Any, call: NetNode, inputs: tuple[Any, ...]) -> FunctionProto:
     def nearest(opsets: list[int]) -> int:
         return max((each for each in opsets if each <= call.version), default=min(opsets))
 
@@ -86,7 +86,7 @@ def _type(x: Any) -> TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.axes.lengths)
 
 
-def expanded_ops() -> list[str]:
-    """The ops that have no entry, but a function body in the installed package."""
-    names = {each.name for each in defs.get_all_schemas() if each.name not in onnx_op.entries}
+def expanded_ops(registered: Container[str]) -> list[str]:
+    """The ops that are not `registered`, but have a function body in the installed package."""
+    names = {each.name for each in defs.get_all_schemas() if each.name not in registered}
     return sorted(name for name in names if expansion(name, defs.onnx_opset_version()))

@@ -10,6 +10,7 @@ from ngraph_ir.importers import protos
 from ngraph_ir.importers.errors import ModelError, ModelFileError, UnsupportedError
 from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.onnx.registry import onnx_op
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -59,7 +60,7 @@ def _read(source: Any) -> Net:
         model = _parse(protos.read_file(path) if path else bytes(source), origin)
     if not model.graph.output:
         raise ModelFileError(f"{origin} has no graph with outputs; it may be truncated")
-    return read_model(model, path)
+    return read_model(model, path, onnx_op)
 
 
 def _parse(data: bytes, origin: str) -> ModelProto:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,21 +24,23 @@ from onnx import (
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
-from ngraph_ir.importers.net import Input, Net, Node, Subnet, Weight
+from ngraph_ir.importers.net import Input, Net
+from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.onnx import tensors
-from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import stored_dtype
+from ngraph_ir.importers.registry import Operators
 from ngraph_ir.op_graph.dtypes import is_float
 
 
-def read_model(model: ModelProto, path: Path | None) -> Net:
+def read_model(model: ModelProto, path: Path | None, operators: Operators) -> Net:
     functions = {(_qualified(f.domain, f.name), f.overload): f for f in model.functions}
-    graph = Reader(path, functions).subnet(model.graph, Context(versions(model.opset_import)))
+    reader = Reader(path, functions, operators.entries)
+    graph = reader.subnet(model.graph, Context(versions(model.opset_import)))
     if not any(is_float(each.value.dtype) for each in graph.weights.values()):
         graph = _with_constants_as_weights(graph)
     inputs = {each.name: declared(each.type) for each in model.graph.input}
     return Net(
-        onnx_op, graph.nodes, {n: inputs[n] for n in graph.inputs}, graph.outputs, graph.weights
+        operators, graph.nodes, {n: inputs[n] for n in graph.inputs}, graph.outputs, graph.weights
     )
 
 
@@ -101,12 +103,16 @@ class Context:
 
 
 class Reader:
-    """Calls of the model's own functions are replaced by their bodies."""
+    """Calls of the model's own functions are replaced by their bodies, unless `registered`."""
 
     def __init__(
-        self, path: Path | None = None, functions: Mapping[Any, FunctionProto] | None = None
+        self,
+        path: Path | None = None,
+        functions: Mapping[Any, FunctionProto] | None = None,
+        registered: Container[str] = (),
     ) -> None:
         self._path, self._functions = path, functions or {}
+        self._registered = registered
         self._serials = itertools.count()
         self._sizes: dict[Any, int] = {}
         self._expanded = 0
@@ -124,7 +130,7 @@ class Reader:
             {rename(name): Weight(array) for name, array in arrays.items()},
         )
 
-    def inlined(self, function: FunctionProto, call: Node, context: Context) -> list[Node]:
+    def inlined(self, function: FunctionProto, call: NetNode, context: Context) -> list[NetNode]:
         prefix = f"{call.name}/{next(self._serials)}/"
         given = dict(itertools.zip_longest(function.input, call.inputs, fillvalue=""))
 
@@ -139,7 +145,9 @@ class Reader:
         )
         results = zip(function.output, call.outputs, strict=False)
         return self._nodes(function.node, inner) + [
-            Node("Identity", call.name, [rename(own)], [outer]) for own, outer in results if outer
+            NetNode("Identity", call.name, [rename(own)], [outer])
+            for own, outer in results
+            if outer
         ]
 
     def attribute(self, attribute: AttributeProto, context: Context) -> Any:
@@ -160,12 +168,12 @@ class Reader:
             return self.subnet(value, context.deeper())
         return declared(value) if isinstance(value, TypeProto) else value
 
-    def _nodes(self, protos: Iterable[NodeProto], context: Context) -> list[Node]:
+    def _nodes(self, protos: Iterable[NodeProto], context: Context) -> list[NetNode]:
         nodes = []
         for proto in protos:
             node = self._node(proto, context)
             function = self._functions.get((node.op_type, proto.overload))
-            if function is None or node.op_type in onnx_op.entries:
+            if function is None or node.op_type in self._registered:
                 nodes.append(node)
                 continue
             if context.rename is str:
@@ -187,14 +195,14 @@ class Reader:
             total += 1 + self._sizes.get(key, 0) + sum(self._size(b, depth + 1) for b in bodies)
         return total
 
-    def _node(self, proto: NodeProto, context: Context) -> Node:
+    def _node(self, proto: NodeProto, context: Context) -> NetNode:
         outputs = [context.rename(name) for name in proto.output]
         name = proto.name or next(filter(None, outputs), proto.op_type)
         domain = _qualified(proto.domain, "")
         if not domain and domain not in context.opsets:
             raise ModelFileError("the model names no opset; its file may be truncated")
         attributes = {each.name: self.attribute(each, context) for each in proto.attribute}
-        return Node(
+        return NetNode(
             domain + proto.op_type,
             name,
             [context.rename(each) for each in proto.input],

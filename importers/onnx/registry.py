@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from ngraph_ir.importers.net import Node
-from ngraph_ir.importers.registry import Entry, Operators
+from ngraph_ir.importers.nodes import NetNode
+from ngraph_ir.importers.registry import OpEntry, Operators
 
 # The entries were written from the specification of this opset.
 LATEST_OPSET = 29
 
 
 class _OnnxOperators(Operators):
-    def find(self, node: Node) -> Entry | None:
+    def find(self, node: NetNode) -> OpEntry | None:
         """An op without an entry, or that a later opset has changed, may have a function body."""
+        # It needs the `onnx` package, which is optional.
         from ngraph_ir.importers.onnx import functions
 
         entry = super().find(node)

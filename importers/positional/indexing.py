@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.lengths import Length
 from ngraph_ir.importers.positional.leaves import full_like, iota, length_op

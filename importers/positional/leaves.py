@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import known, known_lengths

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.lengths import FreeLength, free_axis
 from ngraph_ir.importers.positional.leaves import full

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.positional.leaves import length_op
 from ngraph_ir.importers.positional.maths import along

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ngraph_ir.importers.tensorflow.graph import Node, Nodes, Ref, forwarded, maker, origin
+from ngraph_ir.importers.tensorflow.graph import Nodes, Ref, TFNode, forwarded, maker, origin
 from ngraph_ir.importers.tensorflow.tensors import Tensor
 
 # The places of the list and of the index among the inputs of each op.
@@ -31,7 +31,7 @@ class Counting:
     writes: dict[Ref, Ref | None] = field(default_factory=dict)
 
 
-def analyse(nodes: Nodes, loop: Node, live: Sequence[int], inside: Sequence[Node]) -> Counting:
+def analyse(nodes: Nodes, loop: TFNode, live: Sequence[int], inside: Sequence[TFNode]) -> Counting:
     """For the carries `live`. `inside` is the nodes that they need, each after its sources."""
     condition, results = loop.bodies[0].results[0], [loop.bodies[1].results[k] for k in live]
     steps = {loop.parameters[k]: maker(nodes, ref) for k, ref in zip(live, results, strict=True)}
@@ -67,7 +67,7 @@ def analyse(nodes: Nodes, loop: Node, live: Sequence[int], inside: Sequence[Node
 
 
 def _operands(
-    nodes: Nodes, node: Node, places: dict[str, tuple[int, int]]
+    nodes: Nodes, node: TFNode, places: dict[str, tuple[int, int]]
 ) -> tuple[Ref, Ref] | tuple[None, None]:
     if node.op not in places or max(places[node.op]) >= len(node.inputs):
         return None, None
@@ -75,7 +75,7 @@ def _operands(
     return items, index
 
 
-def _adds_one(nodes: Nodes, step: Node, parameter: Ref) -> bool:
+def _adds_one(nodes: Nodes, step: TFNode, parameter: Ref) -> bool:
     others = [ref for ref in step.inputs if origin(nodes, ref) != parameter]
     if step.op not in ("Add", "AddV2") or (len(step.inputs), len(others)) != (2, 1):
         return False
@@ -85,7 +85,7 @@ def _adds_one(nodes: Nodes, step: Node, parameter: Ref) -> bool:
     return value is not None and value.dtype.kind == "i" and bool(value == 1)
 
 
-def _conjuncts(nodes: Nodes, condition: Ref) -> list[Node]:
+def _conjuncts(nodes: Nodes, condition: Ref) -> list[TFNode]:
     terms = [maker(nodes, condition)]
     seen = set(terms)
     for term in terms:

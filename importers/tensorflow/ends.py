@@ -10,9 +10,9 @@ from ngraph_ir.importers.tensorflow import state
 from ngraph_ir.importers.tensorflow.frames import LOOP_SUFFIX
 from ngraph_ir.importers.tensorflow.graph import (
     SWITCHES,
-    Node,
     Nodes,
     Ref,
+    TFNode,
     forwarded,
     maker,
     origin,
@@ -57,7 +57,7 @@ def dtype_of(nodes: Nodes, ref: Ref) -> DType | None:
     return kind.dtype if kind and kind.is_numeric else None
 
 
-def sinks(lowering: Lowering, outermost: Sequence[Node]) -> list[Ref]:
+def sinks(lowering: Lowering, outermost: Sequence[TFNode]) -> list[Ref]:
     """What the inputs lead to, and nothing uses but training, saving and summaries."""
     chores, fed, used = set[str](), set[str](), set[str]()
     for node in outermost:
@@ -91,7 +91,7 @@ def sinks(lowering: Lowering, outermost: Sequence[Node]) -> list[Ref]:
     ]
 
 
-def _is_stored(nodes: Nodes, node: Node) -> bool:
+def _is_stored(nodes: Nodes, node: TFNode) -> bool:
     """Whether it is a variable, or only looks at one."""
     is_look = forwarded(node, 0) or node.op.endswith(("Initialized", "InitializedOp", "VariableOp"))
     looked_at = node.inputs[0] if is_look and node.inputs else Ref(node.name)

@@ -16,9 +16,9 @@ from ngraph_ir.importers.tensorflow.graph import (
     PARAMETER,
     SWITCHES,
     Body,
-    Node,
     Nodes,
     Ref,
+    TFNode,
     consumers,
     in_order,
     origin,
@@ -39,7 +39,7 @@ def structure(nodes: Nodes) -> None:
             _bind_invariants(nodes, node)
 
 
-def _bind_invariants(nodes: Nodes, loop: Node) -> None:
+def _bind_invariants(nodes: Nodes, loop: TFNode) -> None:
     """Lets the bodies use an outer tensor directly in place of a parameter that never changes."""
     condition, step = loop.bodies
     ports = range(len(loop.parameters))
@@ -47,7 +47,7 @@ def _bind_invariants(nodes: Nodes, loop: Node) -> None:
     carried = [k for k in ports if k not in fixed]
     for k in fixed:
         name = loop.parameters[k].node
-        nodes[name] = Node(name, "Identity", (loop.inputs[k],), is_inlined=True)
+        nodes[name] = TFNode(name, "Identity", (loop.inputs[k],), is_inlined=True)
     controls = step.controls + tuple(Ref(step.results[k].node, CONTROL) for k in fixed)
     bound = replace(
         loop,
@@ -59,18 +59,18 @@ def _bind_invariants(nodes: Nodes, loop: Node) -> None:
     )
     results = (Ref(bound.name, carried.index(k)) if k in carried else loop.inputs[k] for k in ports)
     nodes[bound.name] = bound
-    nodes[loop.name] = Node(
+    nodes[loop.name] = TFNode(
         loop.name, "IdentityN", tuple(results), (Ref(bound.name, CONTROL),), is_inlined=True
     )
 
 
-def _is_switch(node: Node) -> bool:
+def _is_switch(node: TFNode) -> bool:
     return node.op in SWITCHES and len(node.inputs) == 2
 
 
 def _structure_loops(nodes: Nodes) -> None:
     users = consumers(nodes)
-    invariants: dict[str, list[Node]] = {}
+    invariants: dict[str, list[TFNode]] = {}
     for node in nodes.values():
         if node.op in _ENTERS and node.attributes.get("is_constant"):
             invariants.setdefault(node.attributes.get("frame_name", ""), []).append(node)
@@ -80,7 +80,7 @@ def _structure_loops(nodes: Nodes) -> None:
         if node.op == "LoopCond"
     ]
     # Freezing drops the Switch of a variable that only the condition reads.
-    merges: dict[str, list[tuple[Node, Node, Node]]] = {}
+    merges: dict[str, list[tuple[TFNode, TFNode, TFNode]]] = {}
     for merge in nodes.values():
         if merge.op in _MERGES and len(merge.inputs) == 2:
             found = [nodes[ref.node] for ref in merge.inputs if ref.node in nodes]
@@ -98,7 +98,7 @@ def _structure_loops(nodes: Nodes) -> None:
         enters = [enter for _, enter, _ in merges[frame]] + shared
         arguments = tuple(Ref(name) for name in [*ports, *(enter.name for enter in shared)])
         nexts = tuple(Ref(step.name) for _, _, step in merges[frame])
-        loop = Node(
+        loop = TFNode(
             f"{condition.name}:frame",
             "While",
             tuple(ref for enter in enters for ref in enter.inputs),
@@ -108,25 +108,25 @@ def _structure_loops(nodes: Nodes) -> None:
         )
         nodes[loop.name] = loop
         for _, enter, step in merges[frame]:
-            nodes[enter.name] = Node(enter.name, "Identity", enter.inputs, is_inlined=True)
-            nodes[step.name] = Node(step.name, "Identity", step.inputs, step.controls)
+            nodes[enter.name] = TFNode(enter.name, "Identity", enter.inputs, is_inlined=True)
+            nodes[step.name] = TFNode(step.name, "Identity", step.inputs, step.controls)
         for ref in arguments:
-            nodes[ref.node] = Node(ref.node, PARAMETER)
+            nodes[ref.node] = TFNode(ref.node, PARAMETER)
         for switch in switches:
-            nodes[switch.name] = Node(switch.name, "IdentityN", switch.inputs[:1] * 2)
+            nodes[switch.name] = TFNode(switch.name, "IdentityN", switch.inputs[:1] * 2)
             for user in users.get(Ref(switch.name), []):
                 if user.op in _EXITS:
                     result = Ref(loop.name, ports[switch.inputs[0].node])
-                    nodes[user.name] = Node(user.name, "Identity", (result,))
+                    nodes[user.name] = TFNode(user.name, "Identity", (result,))
     for node in list(nodes.values()):
         if node.op in _NEXTS:
-            nodes[node.name] = Node(node.name, node.op)
+            nodes[node.name] = TFNode(node.name, node.op)
 
 
 class _Guard(NamedTuple):
     """A value exists only if `switch` takes the side `port`, within the guard `outer`."""
 
-    switch: Node
+    switch: TFNode
     port: int
     outer: _Guard | None
     depth: int
@@ -161,7 +161,7 @@ class _Guards:
     def _sources(self, name: str) -> list[str]:
         return [ref.node for ref in self._nodes[name].sources if ref.node in self._nodes]
 
-    def _close(self, merge: Node, first: _Guard | None, second: _Guard | None) -> None:
+    def _close(self, merge: TFNode, first: _Guard | None, second: _Guard | None) -> None:
         if first and second and {first.port, second.port} == {0, 1} and first.depth == second.depth:
             predicates = first.switch.inputs[1], second.switch.inputs[1]
             if origin(self._nodes, predicates[0]) == origin(self._nodes, predicates[1]):
@@ -205,7 +205,7 @@ def _structure_conditions(nodes: Nodes) -> None:
         controls = tuple(ref for ref in taken if ref.port == CONTROL)
         bodies = tuple(Body(tuple(guards.merges[name][side] for name in group)) for side in (0, 1))
         inputs = (guards.merges[first][2], *arguments)
-        case = Node(f"{first}:if", "Case", inputs, controls, {"by_truth": True}, bodies)
+        case = TFNode(f"{first}:if", "Case", inputs, controls, {"by_truth": True}, bodies)
         nodes[case.name] = case
         for port, name in enumerate(group):
-            nodes[name] = Node(name, "Identity", (Ref(case.name, port),), original[name].controls)
+            nodes[name] = TFNode(name, "Identity", (Ref(case.name, port),), original[name].controls)

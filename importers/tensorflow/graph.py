@@ -42,7 +42,7 @@ class Body:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class TFNode:
     """A `Case` takes its selector and then the outer tensors that its `bodies` use.
 
     A `While` takes the first values of its `parameters` and then such tensors. Its `bodies` are the
@@ -66,7 +66,7 @@ class Node:
         return self.inputs + self.controls
 
 
-Nodes: TypeAlias = dict[str, Node]
+Nodes: TypeAlias = dict[str, TFNode]
 
 # The op of a node that stands for a parameter of a loop.
 PARAMETER = "_Arg"
@@ -87,7 +87,7 @@ def blaming_the_graph() -> Iterator[None]:
         raise ModelFileError(f"the graph has a node that does not fit its op: {error}") from error
 
 
-def forwarded(node: Node, port: int) -> Ref | None:
+def forwarded(node: TFNode, port: int) -> Ref | None:
     """The input that an output merely passes on."""
     if node.gradient:
         return None
@@ -105,22 +105,22 @@ def origin(nodes: Nodes, ref: Ref) -> Ref:
     return ref
 
 
-def maker(nodes: Nodes, ref: Ref) -> Node:
+def maker(nodes: Nodes, ref: Ref) -> TFNode:
     """The node that computes a value. One that the graph lacks has no op."""
     name = origin(nodes, ref).node
-    return nodes.get(name) or Node(name, "")
+    return nodes.get(name) or TFNode(name, "")
 
 
-def consumers(nodes: Nodes) -> dict[Ref, list[Node]]:
+def consumers(nodes: Nodes) -> dict[Ref, list[TFNode]]:
     """The nodes that use each value, where a body's results count as used by its node."""
-    found: dict[Ref, list[Node]] = {}
+    found: dict[Ref, list[TFNode]] = {}
     for node in nodes.values():
         for ref in (*node.sources, *(ref for body in node.bodies for ref in body.results)):
             found.setdefault(ref, []).append(node)
     return found
 
 
-def ancestry(nodes: Nodes, roots: Iterable[Ref], stops: Iterable[Ref] = ()) -> list[Node]:
+def ancestry(nodes: Nodes, roots: Iterable[Ref], stops: Iterable[Ref] = ()) -> list[TFNode]:
     """The nodes between `stops` and `roots`, each after its sources."""
     ends = {ref.node for ref in stops}
 

@@ -6,16 +6,17 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ngraph_ir.importers import net
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.nodes import NetNode
 from ngraph_ir.importers.tensorflow import ends, files, state, variables
 from ngraph_ir.importers.tensorflow.files import recognises
 from ngraph_ir.importers.tensorflow.graph import (
     PARAMETER,
-    Node,
     Nodes,
     Ref,
+    TFNode,
     ancestry,
     blaming_the_graph,
 )
@@ -47,7 +48,7 @@ class Imported:
         for key, ref in contents.outputs.items():
             # Several keys may name one tensor.
             alias = f"{key}:output"
-            lowered.append(net.Node("Identity", key, [str(ref)], [alias]))
+            lowered.append(NetNode("Identity", key, [str(ref)], [alias]))
             self._labels[alias] = key
             self._keys.setdefault(key, alias)
         listed = [ref.node for ref in contents.inputs.values() if ref.node in inputs]
@@ -57,7 +58,7 @@ class Imported:
             # The placeholders of other signatures are no inputs of this one.
             used = {n for each in needed_nodes(outputs, producers(lowered), {}) for n in each.needs}
             inputs = {n: inputs[n] for n in [*listed, *inputs] if n in listed or f"{n}:0" in used}
-        self.net = net.Net(
+        self.net = Net(
             tf_op,
             lowered,
             {str(Ref(name)): each for name, each in inputs.items()},
@@ -96,7 +97,7 @@ class Imported:
         return self._labels.get(name, name.removesuffix(":0"))
 
 
-def _outermost(nodes: Nodes) -> Sequence[Node]:
+def _outermost(nodes: Nodes) -> Sequence[TFNode]:
     """The nodes that lie in no loop or branch, each after its sources."""
     inner = {each.name for node in nodes.values() if node.bodies for each in inside(nodes, node)}
     ordered = ancestry(nodes, map(Ref, nodes))

@@ -15,17 +15,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ngraph_ir.importers import limits, net
+from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.nodes import NetNode, Subnet
 from ngraph_ir.importers.tensorflow import counting, state
 from ngraph_ir.importers.tensorflow.graph import (
     FORWARDING,
     START_SUFFIX,
     SWITCHES,
     Body,
-    Node,
     Nodes,
     Ref,
+    TFNode,
     ancestry,
     consumers,
     forwarded,
@@ -52,16 +53,16 @@ class Lowering:
         self.nodes, self.leaves = nodes, leaves
         self.updated = state.updated_variables(nodes)
         self.users = consumers(nodes)
-        self._variables: dict[Ref | None, Node | None] = {}
+        self._variables: dict[Ref | None, TFNode | None] = {}
         self._further_outputs = 0
         self._used_ports: dict[str, int] = {}
         for ref in self.users:
             self._used_ports[ref.node] = max(self._used_ports.get(ref.node, 0), ref.port + 1)
 
-    def lower(self, outermost: Sequence[Node]) -> list[net.Node]:
+    def lower(self, outermost: Sequence[TFNode]) -> list[NetNode]:
         return list(dict.fromkeys(_Scope(self, outermost, 0).made_by.values()))
 
-    def variable_of(self, ref: Ref) -> Node | None:
+    def variable_of(self, ref: Ref) -> TFNode | None:
         """Asked in the graph's order, it follows each link of a chain of copies only once."""
         source = forwarded(self.nodes[ref.node], ref.port) if ref.node in self.nodes else None
         if source in self._variables:
@@ -83,7 +84,7 @@ class Lowering:
                     return True
         return False
 
-    def output_count(self, node: Node) -> int:
+    def output_count(self, node: TFNode) -> int:
         if node.bodies:
             return len(node.bodies[-1].results)
         if node.op == "IdentityN" or node.op in SWITCHES:
@@ -95,7 +96,7 @@ class Lowering:
             )
         return max(count, 1)
 
-    def outputs(self, node: Node) -> list[str]:
+    def outputs(self, node: TFNode) -> list[str]:
         count = self.output_count(node)
         self._further_outputs += count - 1
         if self._further_outputs > limits.MAX_NODES:
@@ -103,13 +104,13 @@ class Lowering:
         return [str(Ref(node.name, port)) for port in range(count)]
 
 
-def inside(nodes: Nodes, region: Node) -> list[Node]:
+def inside(nodes: Nodes, region: TFNode) -> list[TFNode]:
     """The nodes of the bodies of a `While` or a `Case`, each after its sources."""
     ends = [ref for body in region.bodies for ref in (*body.results, *body.controls)]
     return ancestry(nodes, ends, (*region.sources, *region.parameters))
 
 
-def described(node: Node) -> tuple[str, dict[str, Any]]:
+def described(node: TFNode) -> tuple[str, dict[str, Any]]:
     """A node's op and attributes as its entry takes them. A type that has no dtype joins the op."""
     entry = tf_op.entry(node.op)
     op, attributes = node.op, {}
@@ -128,10 +129,10 @@ def described(node: Node) -> tuple[str, dict[str, Any]]:
 class _Scope:
     """The outermost graph, or the bodies of one node."""
 
-    def __init__(self, lowering: Lowering, ordered: Sequence[Node], depth: int) -> None:
+    def __init__(self, lowering: Lowering, ordered: Sequence[TFNode], depth: int) -> None:
         limits.require_nesting(depth)
         self._lowering, self._nodes, self._depth = lowering, lowering.nodes, depth
-        self.made_by: dict[str, net.Node] = {}
+        self.made_by: dict[str, NetNode] = {}
         self._tokens: dict[str, str] = {}
         # For each node with assertions behind it, the tensor that runs them.
         self._checks: dict[str, str] = {}
@@ -156,16 +157,16 @@ class _Scope:
         attributes: Mapping[str, Any] | None = None,
         after: Sequence[str] = (),
     ) -> str:
-        made = net.Node(op, name, inputs, outputs, attributes or {}, after=after)
+        made = NetNode(op, name, inputs, outputs, attributes or {}, after=after)
         self.made_by.update((output, made) for output in outputs if output)
         return outputs[0]
 
-    def subnet(self, inputs: Iterable[object], outputs: Iterable[object]) -> net.Subnet:
+    def subnet(self, inputs: Iterable[object], outputs: Iterable[object]) -> Subnet:
         given, results = [str(each) for each in inputs], [str(each) for each in outputs]
         needed = needed_nodes(results, self.made_by, dict.fromkeys(given))
-        return net.Subnet(needed, given, results)
+        return Subnet(needed, given, results)
 
-    def _lower(self, node: Node) -> None:
+    def _lower(self, node: TFNode) -> None:
         after, token = self.tokens(node.sources), f"^{node.name}"
         outputs = self._lowering.outputs(node)
         # A constant is no node of the Net, so its users follow what it should.
@@ -194,23 +195,25 @@ class _Scope:
         if token in self.made_by or after:
             self._tokens[node.name] = token if token in self.made_by else after[0]
 
-    def _pass_checks_on(self, node: Node, checks: Sequence[str]) -> None:
+    def _pass_checks_on(self, node: TFNode, checks: Sequence[str]) -> None:
         if len(checks) > 1:
             checks = [self.emit("NoOp", node.name, [], [f"^{node.name}:checks"], after=checks)]
         if checks:
             self._checks[node.name] = checks[0]
 
-    def _is_supported(self, node: Node) -> bool:
+    def _is_supported(self, node: TFNode) -> bool:
         """Summaries and prints are not, and so pass on the checks of what they are given."""
         return bool(node.inputs and (node.op in FORWARDING or tf_op.entry(described(node)[0])))
 
-    def _message(self, assertion: Node) -> dict[str, str]:
+    def _message(self, assertion: TFNode) -> dict[str, str]:
         """The constant text among what it would print."""
         data = (maker(self._nodes, ref).attributes.get("value") for ref in assertion.inputs[1:])
         texts = [text for each in data if isinstance(each, Tensor) for text in each.strings]
         return {"message": b" ".join(texts).decode(errors="replace")}
 
-    def _compute(self, node: Node, outputs: list[str], after: list[str], checks: list[str]) -> None:
+    def _compute(
+        self, node: TFNode, outputs: list[str], after: list[str], checks: list[str]
+    ) -> None:
         """An op that has only values. Those of its controls that write or check run with it."""
         if controls := self.tokens(node.controls) + checks:
             for output in outputs:
@@ -231,7 +234,7 @@ class _Scope:
             inputs = [self._read(node, ref, after) for ref in node.inputs]
             self.emit(op, node.name, inputs, outputs, attributes)
 
-    def _read(self, user: Node, ref: Ref, after: list[str]) -> str:
+    def _read(self, user: TFNode, ref: Ref, after: list[str]) -> str:
         """An input. A variable that may change is read at the place of the node that uses it."""
         variable = self._lowering.variable_of(ref)
         if variable is None or not (after or variable.name in self._lowering.updated):
@@ -241,7 +244,7 @@ class _Scope:
         read = f"{user.name}:reads:{variable.name}"
         return self.emit("_Read", user.name, [str(Ref(variable.name))], [read], after=after)
 
-    def _write(self, node: Node, token: str, after: list[str]) -> None:
+    def _write(self, node: TFNode, token: str, after: list[str]) -> None:
         op, attributes = described(node)
         variable = state.variable_of(self._nodes, node.inputs[0])
         target = str(Ref(variable.name) if variable else node.inputs[0])
@@ -252,7 +255,7 @@ class _Scope:
         else:
             self.emit("_Read", node.name, [target], [str(Ref(node.name))], after=[token])
 
-    def _region(self, node: Node, token: str, after: list[str]) -> list[str]:
+    def _region(self, node: TFNode, token: str, after: list[str]) -> list[str]:
         """Up to three nodes, so that unused or unsupported results do the others no harm.
 
         It gives the tensors that run the assertions inside.
@@ -302,16 +305,16 @@ class _Scope:
                 self.emit(node.op, node.name, inputs, outputs, attributes, taken)
         return checks
 
-    def _needed(self, region: Node, ports: Sequence[int]) -> list[net.Node]:
+    def _needed(self, region: TFNode, ports: Sequence[int]) -> list[NetNode]:
         return needed_nodes(self._ends(region, ports), self.made_by, {})
 
-    def _ends(self, region: Node, ports: Sequence[int]) -> list[str]:
+    def _ends(self, region: TFNode, ports: Sequence[int]) -> list[str]:
         ends = [str(body.results[port]) for body in _stepping(region) for port in ports]
         ends += [str(ref) for ref in region.bodies[0].results if region.op == "While"]
         controls = [ref for body in region.bodies for ref in body.controls]
         return ends + self.tokens(controls) + self.checks(controls)
 
-    def _live(self, region: Node, ports: Sequence[int]) -> list[int]:
+    def _live(self, region: TFNode, ports: Sequence[int]) -> list[int]:
         """`ports`, and for a loop the other carries that they need."""
         live = sorted(ports)
         while True:
@@ -323,7 +326,7 @@ class _Scope:
             live = sorted(live + more)
 
     def _loop(
-        self, loop: Node, ordered: Sequence[Node], live: list[int], results: list[str]
+        self, loop: TFNode, ordered: Sequence[TFNode], live: list[int], results: list[str]
     ) -> dict[str, Any]:
         """The attributes of the entry for `While`."""
         needed = {each.name for each in self._needed(loop, live)}
@@ -346,6 +349,6 @@ class _Scope:
         }
 
 
-def _stepping(region: Node) -> Sequence[Body]:
+def _stepping(region: TFNode) -> Sequence[Body]:
     """The bodies that give a region's results."""
     return region.bodies[1:] if region.op == "While" else region.bodies

@@ -15,9 +15,9 @@ from ngraph_ir.importers.tensorflow.graph import (
     PARAMETER,
     START_SUFFIX,
     Body,
-    Node,
     Nodes,
     Ref,
+    TFNode,
     blaming_the_graph,
     maker,
 )
@@ -62,15 +62,15 @@ class _Reader:
         self._sizes: dict[str, int] = {}
         self._taken = {proto.name for proto in graph_def.node}
 
-    def node(self, proto: Message, name: str, refs: Sequence[Ref], bound: dict[str, Any]) -> Node:
+    def node(self, proto: Message, name: str, refs: Sequence[Ref], bound: dict[str, Any]) -> TFNode:
         attributes = {
             key: _attribute(value, bound) for key, value in proto.attr.items() if key[:1] != "_"
         }
         inputs = tuple(ref for ref in refs if ref.port != CONTROL)
         controls = tuple(ref for ref in refs if ref.port == CONTROL)
-        return Node(name, proto.op, inputs, controls, attributes, gradient=_gradient(proto))
+        return TFNode(name, proto.op, inputs, controls, attributes, gradient=_gradient(proto))
 
-    def expand(self, node: Node, depth: int) -> None:
+    def expand(self, node: TFNode, depth: int) -> None:
         """Adds a node, with the functions that it calls."""
         given, op = node.attributes, node.op.removeprefix("Stateless")
         if node.op in _CALLS or node.op in self._library:
@@ -78,7 +78,7 @@ class _Reader:
             # A function starts after all its inputs, so it sees the writes that led to any of them.
             sources = tuple(Ref(ref.node, CONTROL) for ref in node.sources)
             start = Ref(node.name + START_SUFFIX, CONTROL)
-            self._add(Node(start.node, "NoOp", (), sources, is_inlined=True))
+            self._add(TFNode(start.node, "NoOp", (), sources, is_inlined=True))
             body = self._inline(function, node.name, node.inputs, (start,), depth)
             controls = node.controls + body.controls
             gradient = self._gradients.get(function.name, node.gradient)  # type: ignore[union-attr]
@@ -97,7 +97,7 @@ class _Reader:
         elif op == "While":
             parameters = tuple(Ref(f"{node.name}:carry{k}") for k in range(len(node.inputs)))
             for ref in parameters:
-                self._add(Node(ref.node, PARAMETER))
+                self._add(TFNode(ref.node, PARAMETER))
             bodies = tuple(
                 self._inline(given.get(part), f"{node.name}/{part}", parameters, (), depth)
                 for part in ("cond", "body")
@@ -107,7 +107,7 @@ class _Reader:
             node = replace(node, op=op, attributes={}, bodies=bodies, parameters=parameters)
         self._add(node)
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: TFNode) -> None:
         if self.nodes.setdefault(node.name, node) is not node:
             raise ModelFileError(f"the graph has two nodes named {node.name!r}")
 
@@ -158,13 +158,13 @@ class _Reader:
             return Ref(f"{scope}/{name}", first + (int(position) if position.isdecimal() else 0))
 
         for name, value in zip(arguments, given, strict=True):
-            self._add(Node(f"{scope}/{name}", "Identity", (value,), after, is_inlined=True))
+            self._add(TFNode(f"{scope}/{name}", "Identity", (value,), after, is_inlined=True))
         for proto in definition.node_def:
             refs = [ref(text) for text in proto.input]
             key = function.name, proto.name
             if key in self._tensors:
                 controls = tuple(refs)
-                node = Node(f"{scope}/{proto.name}", "Const", (), controls, self._tensors[key])
+                node = TFNode(f"{scope}/{proto.name}", "Const", (), controls, self._tensors[key])
             else:
                 node = self.node(proto, f"{scope}/{proto.name}", refs, function.attributes)
                 if node.op == "Const" and not function.attributes:
@@ -181,7 +181,7 @@ def _gradient(proto: Message) -> str:
     return "" if name == proto.op or name.startswith(_CALLS) else name
 
 
-def _is_silu(nodes: Nodes, node: Node) -> bool:
+def _is_silu(nodes: Nodes, node: TFNode) -> bool:
     """`tf.nn.silu` has a custom gradient only to save memory, and it is the true one."""
 
     def factors(ref: Ref) -> tuple[Ref, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.registry import Entry, Function, Operators
+from ngraph_ir.importers.registry import Function, OpEntry, Operators
 
 
 class _TensorFlowOperators(Operators):
@@ -46,7 +46,7 @@ class _TensorFlowOperators(Operators):
 
         return register
 
-    def entry(self, op_type: str) -> Entry | None:
+    def entry(self, op_type: str) -> OpEntry | None:
         """TensorFlow has no versions of an op: a changed one gets a new name."""
         return self.entries.get(op_type, {}).get(0)
 

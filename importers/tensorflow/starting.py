@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ngraph_ir.importers.model import Model
-from ngraph_ir.importers.net import Net, Node, nested_nodes
+from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.nodes import NetNode, nested_nodes
 from ngraph_ir.importers.tensorflow import state
 from ngraph_ir.importers.tensorflow.graph import Ref
 from ngraph_ir.importers.tensorflow.variables import Variables
@@ -41,7 +42,7 @@ def start(net: Net, stored: Variables, main: Sequence[str], runs_initializers: b
         _warn_if_drawn(net, made_by, sources)
     _run_main_op(net, made_by, [token for token in main if token in made_by], lost)
     net.weights = {name: each for name, each in net.weights.items() if name not in lost}
-    refusals = [Node("_Unset", n[:-2], [], [n], {"reason": why}) for n, why in lost.items()]
+    refusals = [NetNode("_Unset", n[:-2], [], [n], {"reason": why}) for n, why in lost.items()]
     net.nodes = [*net.nodes, *refusals]
 
 
@@ -52,14 +53,14 @@ def _on_numpy(net: Net, outputs: Iterable[str]) -> Model:
     )
 
 
-def _obstacles(net: Net, made_by: Mapping[str, Node], tensor: str) -> list[str]:
+def _obstacles(net: Net, made_by: Mapping[str, NetNode], tensor: str) -> list[str]:
     """The inputs and the unsupported ops that keep a tensor from being computed now."""
     needed = needed_nodes([tensor], made_by, {})
     leaves = {tensor, *(each for node in needed for each in node.needs)} - made_by.keys()
     return [*net.operators.unsupported(needed), *sorted(leaves - net.weights.keys())]
 
 
-def _warn_if_drawn(net: Net, made_by: Mapping[str, Node], sources: Mapping[str, str]) -> None:
+def _warn_if_drawn(net: Net, made_by: Mapping[str, NetNode], sources: Mapping[str, str]) -> None:
     used = {each for node in needed_nodes(net.outputs, made_by, {}) for each in node.needs}
     drawing = needed_nodes([sources[name] for name in used & sources.keys()], made_by, {})
     if any("Normal" in n.op_type or "Random" in n.op_type for n in nested_nodes(drawing)):
@@ -71,7 +72,7 @@ def _warn_if_drawn(net: Net, made_by: Mapping[str, Node], sources: Mapping[str, 
 
 
 def _run_main_op(
-    net: Net, made_by: Mapping[str, Node], tokens: Sequence[str], lost: dict[str, str]
+    net: Net, made_by: Mapping[str, NetNode], tokens: Sequence[str], lost: dict[str, str]
 ) -> None:
     """`lost` gains the variables that it cannot set, and loses those that it does."""
     runnable: list[str] = []
@@ -101,9 +102,9 @@ def _run_main_op(
     lost |= failed
 
 
-def _is_write(node: Node) -> bool:
+def _is_write(node: NetNode) -> bool:
     return bool(node.inputs) and state.is_write_op(node.op_type.split()[0])
 
 
-def _is_overwrite(node: Node) -> bool:
+def _is_overwrite(node: NetNode) -> bool:
     return node.op_type in ("Assign", "AssignVariableOp")

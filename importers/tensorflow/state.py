@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ngraph_ir.importers.tensorflow.graph import Node, Nodes, Ref, maker, origin
+from ngraph_ir.importers.tensorflow.graph import Nodes, Ref, TFNode, maker, origin
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import Tensor
 
@@ -21,7 +21,7 @@ _STATISTIC_NAMES = re.compile(r"(^|/)moving_(mean|variance)(_\d+)?$")
 _PASS_VALUES = ("ReadVariableOp", "Cast", "Reshape", "ExpandDims")
 
 
-def is_write(node: Node) -> bool:
+def is_write(node: TFNode) -> bool:
     return bool(node.inputs) and is_write_op(node.op)
 
 
@@ -29,11 +29,11 @@ def is_write_op(op: str) -> bool:
     return _WRITES.fullmatch(op) is not None
 
 
-def has_no_output(write: Node) -> bool:
+def has_no_output(write: TFNode) -> bool:
     return write.op.startswith("Resource") or write.op.endswith("VariableOp")
 
 
-def variable_of(nodes: Nodes, ref: Ref) -> Node | None:
+def variable_of(nodes: Nodes, ref: Ref) -> TFNode | None:
     """The variable that a tensor refers to. A write gives the reference that it was given."""
     node = maker(nodes, ref)
     while is_write(node) and not has_no_output(node):
@@ -41,14 +41,14 @@ def variable_of(nodes: Nodes, ref: Ref) -> Node | None:
     return node if node.op in VARIABLES else None
 
 
-def writes(nodes: Nodes) -> Iterator[tuple[Node, Node]]:
+def writes(nodes: Nodes) -> Iterator[tuple[TFNode, TFNode]]:
     """Each write, with its variable."""
     for node in nodes.values():
         if is_write(node) and (variable := variable_of(nodes, node.inputs[0])):
             yield node, variable
 
 
-def restored_key(nodes: Nodes, write: Node) -> tuple[str, str] | None:
+def restored_key(nodes: Nodes, write: TFNode) -> tuple[str, str] | None:
     """The checkpoint's key that a write restores, and which part of it, such as `4 3 0,2:-`."""
     if write.op not in _ASSIGNS or len(write.inputs) != 2:
         return None
@@ -66,12 +66,12 @@ def restored_key(nodes: Nodes, write: Node) -> tuple[str, str] | None:
     return key, part
 
 
-def is_warm_start(nodes: Nodes, write: Node) -> bool:
+def is_warm_start(nodes: Nodes, write: TFNode) -> bool:
     """Whether `init_from_checkpoint` made a restore, from a checkpoint of another model."""
     return "checkpoint_initializer" in maker(nodes, write.inputs[1]).name
 
 
-def is_initializer(write: Node, variable: Node) -> bool:
+def is_initializer(write: TFNode, variable: TFNode) -> bool:
     return (
         write.op in _ASSIGNS and len(write.inputs) == 2 and write.name == f"{variable.name}/Assign"
     )
@@ -109,14 +109,14 @@ def statistics(nodes: Nodes) -> set[str]:
     return found
 
 
-def _holder(nodes: Nodes, ref: Ref) -> Node:
+def _holder(nodes: Nodes, ref: Ref) -> TFNode:
     node = maker(nodes, ref)
     while node.op in _PASS_VALUES and node.inputs:
         node = maker(nodes, node.inputs[0])
     return node
 
 
-def _written_out_statistics(nodes: Nodes, product: Node) -> list[str]:
+def _written_out_statistics(nodes: Nodes, product: TFNode) -> list[str]:
     """Of `offset - mean * (rsqrt(variance + epsilon) * scale)`, whose scale may be left out."""
     if product.op != "Mul" or len(product.inputs) != 2:
         return []

@@ -9,10 +9,10 @@ import numpy as np
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
-from ngraph_ir.importers.net import Weight
+from ngraph_ir.importers.nodes import Weight
 from ngraph_ir.importers.tensorflow import state
 from ngraph_ir.importers.tensorflow.files import Contents
-from ngraph_ir.importers.tensorflow.graph import Node, Nodes, Ref, ancestry, maker
+from ngraph_ir.importers.tensorflow.graph import Nodes, Ref, TFNode, ancestry, maker
 from ngraph_ir.importers.tensorflow.tensors import DataType, Tensor
 from ngraph_ir.op_graph.dtypes import Array, is_float
 
@@ -33,12 +33,12 @@ def constants(nodes: Nodes) -> dict[str, Weight]:
     return {name: Weight(array, declared(name)) for name, array in arrays.items()}
 
 
-def _constant(node: Node) -> Array | None:
+def _constant(node: TFNode) -> Array | None:
     tensor = node.attributes.get("value") if node.op == "Const" else None
     return tensor.array_or_none() if isinstance(tensor, Tensor) else None
 
 
-def _is_numeric(variable: Node) -> bool:
+def _is_numeric(variable: TFNode) -> bool:
     kind = variable.attributes.get("dtype")
     return isinstance(kind, DataType) and kind.is_numeric
 
@@ -112,9 +112,9 @@ class Variables:
         key = self._keys.get(name, ("",))[0]
         return "trainable" if name in listed or key in listed else "statistic"
 
-    def _distinct(self) -> list[Node]:
+    def _distinct(self) -> list[TFNode]:
         """The numeric variables, after each further handle of one is made a copy of its first."""
-        nodes, firsts = self._contents.nodes, dict[object, Node]()
+        nodes, firsts = self._contents.nodes, dict[object, TFNode]()
         found = [node for node in nodes.values() if node.op in state.VARIABLES]
         found.sort(key=lambda node: node.name not in self._keys and node.name not in self._initial)
         for node in found:
@@ -124,10 +124,10 @@ class Variables:
             )
             first = firsts.setdefault(str(shared), node)
             if first is not node and node.name not in self._keys and node.name not in self._initial:
-                nodes[node.name] = Node(node.name, "Identity", (Ref(first.name),))
+                nodes[node.name] = TFNode(node.name, "Identity", (Ref(first.name),))
         return [node for node in nodes.values() if node.op in state.VARIABLES and _is_numeric(node)]
 
-    def _value(self, node: Node, value: Array | None) -> Array | None:
+    def _value(self, node: TFNode, value: Array | None) -> Array | None:
         kind, shape = node.attributes["dtype"], node.attributes.get("shape")
         if value is None and node.name in self._initial:
             value = _constant(maker(self._contents.nodes, self._initial[node.name]))
@@ -149,7 +149,7 @@ class Variables:
             )
         return value
 
-    def _restored(self, node: Node) -> Array | None:
+    def _restored(self, node: TFNode) -> Array | None:
         checkpoint = self._contents.checkpoint
         if checkpoint is None:
             return None

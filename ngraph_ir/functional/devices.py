@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -76,20 +75,6 @@ class Host(Device):
 
 
 HOST = Host()
-
-
-def device_named(name: str) -> Device:
-    if not isinstance(name, str):
-        raise TypeError(f"a device is a string such as 'cpu' or 'gpu:1', not {name!r}")
-    if name == HOST.name:
-        return HOST
-    if match := re.fullmatch(r"gpu(?::([0-9]+))?", name):
-        from ngraph_ir.functional.gpu import gpu_at
-
-        return gpu_at(int(match[1] or 0))
-    raise DeviceError.at_source(
-        f"there is no device {name!r}", hint="devices are spelt 'cpu', 'gpu' and 'gpu:1'"
-    )
 
 
 def common_device(devices: Iterable[Device]) -> Device:

@@ -1,6 +1,6 @@
 """Public ops on tensors compute at once.
 
-A call is built as a small graph, whose program `kernels` finds or compiles. If the arguments are
+A call is built as a small graph, which `program_cache` finds or compiles. If the arguments are
 plain enough to be a key, the next such call goes straight to that program.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ngraph_ir.functional.devices import common_device
 from ngraph_ir.functional.evaluation import computed, is_computable
-from ngraph_ir.functional.kernels import Launch, current_kernels, stand_in
+from ngraph_ir.functional.program_cache import Launch, current_cache, stand_in
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import DERIVATIVES, Build, Trace, active_trace, ops_in
 from ngraph_ir.functional.value_types import ValueType, axis_key, value_type
@@ -71,12 +71,12 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             key.append((_Shortcut, _key(kwargs, buffers)))
     except _Unkeyable:
         key, buffers = [], []
-    shortcut = current_kernels().calls.get(tuple(key))
+    shortcut = current_cache().calls.get(tuple(key))
     if shortcut is None:
         has_tensor = any(type(buffer) is not float for buffer in buffers)
         if not has_tensor or (shortcut := _make_shortcut(build, args, kwargs)) is None:
             return _without_shortcut(build, args, kwargs)
-        current_kernels().remember(tuple(key), shortcut)
+        current_cache().remember(tuple(key), shortcut)
     launch, constants, types, is_tuple = shortcut
     try:
         results = launch(*buffers, *constants)
@@ -153,7 +153,7 @@ def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if not {op for op in Op.ordered_ops(results) if op._storage_kind} <= set(inputs):
         return None
     device = common_device(devices)
-    launch, constants = current_kernels().launcher(results, inputs, device)
+    launch, constants = current_cache().launcher(results, inputs, device)
     types = [value_type(op.axes, op.dtype, device) for op in results]
     return _Shortcut(launch, constants, types, is_tuple)
 

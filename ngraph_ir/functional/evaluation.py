@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ngraph_ir.functional.devices import common_device
-from ngraph_ir.functional.kernels import current_kernels
+from ngraph_ir.functional.program_cache import current_cache
 from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.value_types import value_type
@@ -74,7 +74,7 @@ def _run(results: Sequence[Op]) -> list[Tensor | None]:
         # The cache would keep the variables alive, so such a program serves one call.
         buffers = device.launcher(shared_transformer(device).computation(list(results)))()
     else:
-        launch, constants = current_kernels().launcher(results, (), device)
+        launch, constants = current_cache().launcher(results, (), device)
         buffers = launch(*constants)
     line = caller_line()
     return [

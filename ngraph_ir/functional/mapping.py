@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ngraph_ir.functional.devices import device_named
+from ngraph_ir.functional.device_names import device_named
 from ngraph_ir.functional.leaves import is_array, is_data, is_integer_number
 from ngraph_ir.functional.tensors import Tensor, from_array, on_device
 from ngraph_ir.op_graph import trees

@@ -8,9 +8,9 @@ from typing import Any
 from ngraph_ir.functional.arguments import Arguments
 from ngraph_ir.functional.devices import Device
 from ngraph_ir.functional.draws import with_draws
-from ngraph_ir.functional.kernels import stand_in
 from ngraph_ir.functional.leaves import is_array, is_number
 from ngraph_ir.functional.lost_writes import OwnState, made_afresh, require_arguments_kept
+from ngraph_ir.functional.program_cache import stand_in
 from ngraph_ir.functional.tape import Tape, TracedNumber
 from ngraph_ir.functional.tensors import Tensor, from_array
 from ngraph_ir.functional.tracing import FunctionTrace

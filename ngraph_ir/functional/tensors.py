@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.functional.devices import HOST, Buffer, Device, device_named
+from ngraph_ir.functional.device_names import device_named
+from ngraph_ir.functional.devices import HOST, Buffer, Device
 from ngraph_ir.functional.value_types import ValueType, value_type
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, DerivedAxis, make_axes

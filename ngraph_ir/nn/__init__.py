@@ -43,7 +43,7 @@ from ngraph_ir.nn.optimizers import (
     RMSProp,
 )
 from ngraph_ir.nn.recurrent import GRU, LSTM, Recurrent
-from ngraph_ir.saving.saver import Saver
+from ngraph_ir.nn.saver import Saver
 
 __all__ = [
     "GRU",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.precision import like_input
 
 Transform: TypeAlias = "Callable[[ng.Op], ng.Op] | None"

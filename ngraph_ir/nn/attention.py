@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import as_axis, in_order, own_axis, spare_axis
 from ngraph_ir.nn.caching import KeyValueCache, positions
 from ngraph_ir.nn.dropout import ElementDropout

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable
 from types import SimpleNamespace
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.op_graph.axes import AxesPick, AxisPick, make_axis, renamed_axis
 
 ax = SimpleNamespace(N=make_axis(name="N"), REC=make_axis(name="REC"), Y=make_axis(name="Y"))

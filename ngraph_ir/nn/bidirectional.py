@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.activations import Transform
 from ngraph_ir.nn.layer import Forwarded, Init, Layer
 from ngraph_ir.nn.normalization import BatchNorm, separate_batch_norm

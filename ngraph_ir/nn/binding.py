@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.transformers import Transformer
 
 
 class BoundComputation:
@@ -14,7 +15,7 @@ class BoundComputation:
 
     def __init__(
         self,
-        transformer: ng.transformers.Transformer,
+        transformer: Transformer,
         named_outputs: Mapping[Any, Any],
         named_inputs: Mapping[Any, ng.Op],
     ) -> None:
@@ -34,7 +35,7 @@ class BoundComputation:
 
 
 def make_bound_computation(
-    transformer: ng.transformers.Transformer,
+    transformer: Transformer,
     named_outputs: Mapping[Any, Any],
     named_inputs: Mapping[Any, ng.Op],
 ) -> BoundComputation:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.carrying import Carried
 from ngraph_ir.nn.layer import Layer, Owned
 from ngraph_ir.nn.precision import like_input

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import spare_axis
 from ngraph_ir.nn.layer import Layer
 from ngraph_ir.op_graph.copying import carry_along

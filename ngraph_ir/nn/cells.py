@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.activations import Transform, activated
 from ngraph_ir.nn.axes import in_order, own_axis
 from ngraph_ir.nn.carrying import Carried

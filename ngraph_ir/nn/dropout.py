@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Never
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.layer import Layer
 from ngraph_ir.nn.precision import like_input
 from ngraph_ir.nn.settings import fraction

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import as_axis, in_order
 from ngraph_ir.nn.initializers import GaussianInit, for_weight
 from ngraph_ir.nn.layer import Init, Layer, Owned, is_shared, scoped
 from ngraph_ir.nn.precision import like_input
 from ngraph_ir.op_graph.axes import DefaultName
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.transformers import make_transformer_factory
 
 
 class LookupTable(Layer):
@@ -65,7 +66,7 @@ class LookupTable(Layer):
 
     def _padded_with_zeros(self, axes: ng.Axes) -> Array:
         drawn = ng.variable(axes, initial_value=for_weight(self.init, axes, axes[1]))
-        with ng.transformers.make_transformer_factory("numpy")() as scratch:
+        with make_transformer_factory("numpy")() as scratch:
             values = scratch.get(drawn)
         values[self._padding_row(axes[0])] = 0
         return values

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.autodiff import is_absent
 from ngraph_ir.nn.precision import in_dtype, widened
 from ngraph_ir.op_graph.dtypes import is_float

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.op_graph.axes import AxesLike
 from ngraph_ir.op_graph.dtypes import Array
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.carrying import full_batches
 from ngraph_ir.op_graph.axes import made_up_axis
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, UINT64, Array, DType, as_array, is_integer

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.initializers import for_weight
 from ngraph_ir.nn.precision import like_input, storage_dtype
 from ngraph_ir.op_graph import places

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.activations import Transform, activated
 from ngraph_ir.nn.axes import in_order, own_axes, spare_axis
 from ngraph_ir.nn.layer import Forwarded, Init, Layer, Owned

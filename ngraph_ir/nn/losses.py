@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Unpack
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import own_axis
 from ngraph_ir.nn.precision import widened
 from ngraph_ir.op_graph.axes import AxisPick

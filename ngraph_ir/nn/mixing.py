@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.precision import like_input, storage_dtype, widened
 
 # What a cache stores for each position.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import in_order, own_axes, own_axis, spare_axis
 from ngraph_ir.nn.layer import Init, Layer, Owned
 from ngraph_ir.nn.precision import like_input, widened

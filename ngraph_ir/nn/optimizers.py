@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.gradients import Variables, gradients_of, listed, within_norm
 from ngraph_ir.nn.precision import in_dtype, widened
 from ngraph_ir.nn.rates import Rate, rate_at, settled

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.op_graph import dtypes
 
 

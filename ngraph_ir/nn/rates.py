@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.settings import not_negative
 from ngraph_ir.op_graph.errors import did_you_mean
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 
 Number = int | float | np.integer | np.floating
 Setting = TypeVar("Setting")

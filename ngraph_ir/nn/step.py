@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.nn.precision import storage_dtype, widened
 from ngraph_ir.op_graph import places
 from ngraph_ir.op_graph.dtypes import INT64, is_half

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import NAMES, Array, DType, named
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.saving.container import OpenFile
 from ngraph_ir.saving.errors import UnknownNameError
-
-if TYPE_CHECKING:
-    from ngraph_ir.saving.reader import Reader
-    from ngraph_ir.saving.writer import Writer
+from ngraph_ir.saving.records import RecordType
 
 T = TypeVar("T")
 
@@ -24,6 +23,29 @@ MAX_NESTING = 32
 
 class UnstorableError(Exception):
     """Says what the format has no room for."""
+
+
+class Writer(Protocol):
+    """Stores the axes, ops and arrays that an attribute refers to, and gives their references."""
+
+    def axis(self, axis: Axis) -> int: ...
+
+    def op(self, op: Op) -> int: ...
+
+    def has_tensor(self, array: Array) -> bool: ...
+
+    def tensor(self, array: Array) -> str: ...
+
+
+class Reader(Protocol):
+    """Finds what the references in a stored attribute stand for."""
+
+    file: OpenFile
+    find_class: Callable[[RecordType], type]
+
+    def axis(self, number: Any) -> Axis: ...
+
+    def op(self, number: Any) -> Op: ...
 
 
 class Codec(NamedTuple):

@@ -17,7 +17,7 @@ from ngraph_ir.saving.container import open_file
 from ngraph_ir.saving.errors import decoding
 from ngraph_ir.saving.keys import by_name, named_state
 from ngraph_ir.saving.paths import expanded
-from ngraph_ir.saving.reader import Reader
+from ngraph_ir.saving.reader import GraphReader
 from ngraph_ir.saving.results import ops_in, with_values
 from ngraph_ir.saving.state import install, stored_key
 from ngraph_ir.saving.values import VALUE
@@ -86,7 +86,7 @@ def _find(ops: dict[str, Op], name: str, what: str) -> Op:
 def load(path: str | os.PathLike[str], transformer: Transformer | None = None) -> LoadedGraph:
     """Read what `ng.save` wrote. The state goes to `transformer`, by default a new one."""
     with open_file(expanded(path)) as file:
-        reader = Reader(file)
+        reader = GraphReader(file)
         with decoding(file.path, "the graph"):
             results = VALUE.read(reader, file.graph["results"])
             signature = Signature(ops_in(results), OPS.read(reader, file.graph["parameters"]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ngraph_ir.functional.tensors import tensor
@@ -17,7 +18,7 @@ from ngraph_ir.saving.codecs import AXES, INT, OP, OPS, TEXT, expect, optional
 from ngraph_ir.saving.container import OpenFile
 from ngraph_ir.saving.errors import decoding
 from ngraph_ir.saving.limits import excess
-from ngraph_ir.saving.records import find_class
+from ngraph_ir.saving.records import RecordType, find_class
 from ngraph_ir.saving.soundness import Soundness
 from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
 from ngraph_ir.saving.values import VALUE
@@ -27,13 +28,13 @@ T = TypeVar("T")
 _OPTIONAL_INT, _OPTIONAL_OP, _OPTIONAL_TEXT = optional(INT), optional(OP), optional(TEXT)
 
 
-class Reader:
+class GraphReader:
     """`ops` holds every op of the file, dependencies first."""
 
     def __init__(self, file: OpenFile) -> None:
         self.file = file
         self.ops: list[Op] = []
-        self.find_class = functools.cache(find_class)
+        self.find_class: Callable[[RecordType], type] = functools.cache(find_class)
         self._axes: list[Axis] = []
         self._soundness = Soundness()
         # Fresh names, so that an unnamed axis matches nothing that this process has made.

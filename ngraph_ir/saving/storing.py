@@ -26,7 +26,7 @@ from ngraph_ir.saving.records import record_type
 from ngraph_ir.saving.results import as_tree, leaves_of, ops_in
 from ngraph_ir.saving.state import NOT_CALLED_HINT, signature_of, snapshot
 from ngraph_ir.saving.values import VALUE, UnstorableValueError
-from ngraph_ir.saving.writer import Writer
+from ngraph_ir.saving.writer import GraphWriter
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.signature import Signature
 
@@ -59,7 +59,7 @@ def save(
     state = named_state(ops)
     values, random_key = snapshot(transformer, state.values())
 
-    writer = Writer()
+    writer = GraphWriter()
     keys = {
         t: writer.tensor(values[t], f"state/{name}") for name, t in state.items() if t in values
     }
@@ -87,7 +87,7 @@ def save(
     write_file(path, document, writer.tensors)
 
 
-def _places(writer: Writer, state: list[Op]) -> list[Any]:
+def _places(writer: GraphWriter, state: list[Op]) -> list[Any]:
     places = [place_of(tensor) for tensor in state]
     entries = zip(state, places, numbered_paths(places), strict=True)
     return [[writer.op(op), place.name, path, list(place.routes)] for op, place, path in entries]

@@ -9,7 +9,7 @@ are listed in the order of the class's fields.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ngraph_ir.op_graph import lengths
 from ngraph_ir.op_graph.control import body, checkpoint, cond, scan, while_loop
@@ -54,7 +54,9 @@ from ngraph_ir.saving.codecs import (
     OPS,
     TEXT,
     Codec,
+    Reader,
     UnstorableError,
+    Writer,
     choice,
     either,
     look_up,
@@ -63,12 +65,8 @@ from ngraph_ir.saving.codecs import (
     tuple_of,
 )
 
-if TYPE_CHECKING:
-    from ngraph_ir.saving.reader import Reader
-    from ngraph_ir.saving.writer import Writer
 
-
-class Entry:
+class StoredForm:
     """A class with the codecs of its fields, or one elementwise function."""
 
     def __init__(self, source: type | Elementwise, /, **fields: Codec) -> None:
@@ -78,7 +76,7 @@ class Entry:
 
 
 class Table:
-    def __init__(self, what: str, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, what: str, entries: Mapping[str, StoredForm]) -> None:
         self.entries = entries
         self._what = what
         self._names = {entry.source: name for name, entry in entries.items()}
@@ -119,17 +117,17 @@ _INITIAL = Codec(
 LENGTH_RULES = Table(
     "rule",
     {
-        "total": Entry(lengths.Total, extra=INT),
-        "remainder": Entry(lengths.Remainder),
-        "product": Entry(lengths.Product),
-        "quotient": Entry(lengths.Quotient),
-        "least": Entry(lengths.Least),
-        "span": Entry(lengths.Span, **_BOUNDS),
-        "slide": Entry(windows.Slide, **_STEPS),
-        "unslide": Entry(windows.Unslide, slide=_SLIDE, extra=INT),
-        "prefixes": Entry(ctc.Prefixes),
-        "scaled": Entry(resizing.Scaled, factor=FLOAT),
-        "scaled_in_float32": Entry(resizing.ScaledInFloat32, factor=FLOAT),
+        "total": StoredForm(lengths.Total, extra=INT),
+        "remainder": StoredForm(lengths.Remainder),
+        "product": StoredForm(lengths.Product),
+        "quotient": StoredForm(lengths.Quotient),
+        "least": StoredForm(lengths.Least),
+        "span": StoredForm(lengths.Span, **_BOUNDS),
+        "slide": StoredForm(windows.Slide, **_STEPS),
+        "unslide": StoredForm(windows.Unslide, slide=_SLIDE, extra=INT),
+        "prefixes": StoredForm(ctc.Prefixes),
+        "scaled": StoredForm(resizing.Scaled, factor=FLOAT),
+        "scaled_in_float32": StoredForm(resizing.ScaledInFloat32, factor=FLOAT),
     },
 )
 
@@ -185,98 +183,100 @@ _FUNCTIONS = {
 PRIMITIVES = Table(
     "op",
     {
-        **{name: Entry(function) for name, function in _FUNCTIONS.items()},
-        "cast": Entry(operands.Cast, dtype=DTYPE),
-        "position_cast": Entry(positions.PositionCast, dtype=DTYPE, axes=AXES),
+        **{name: StoredForm(function) for name, function in _FUNCTIONS.items()},
+        "cast": StoredForm(operands.Cast, dtype=DTYPE),
+        "position_cast": StoredForm(positions.PositionCast, dtype=DTYPE, axes=AXES),
         # Leaves
-        "constant": Entry(leaves.Constant, value=ARRAY, axes=AXES),
-        "tensor": Entry(
+        "constant": StoredForm(leaves.Constant, value=ARRAY, axes=AXES),
+        "tensor": StoredForm(
             leaves.Storage,
             kind=choice("tensor", "placeholder", "variable", "persistent_tensor", "temporary"),
             axes=AXES,
             dtype=DTYPE,
             initial=optional(_INITIAL),
         ),
-        "verdict": Entry(
+        "verdict": StoredForm(
             checks.Verdict,
             kind=choice("verdict", "temporary"),
             axes=AXES,
             dtype=DTYPE,
             initial=optional(choice("initial value of a verdict")),
         ),
-        "iota": Entry(leaves.Iota, axis=AXIS),
-        "size": Entry(leaves.Size, axes=AXES),
-        "random_bits": Entry(random.RandomBits, axes=AXES),
-        "random_stream": Entry(random.RandomStream),
+        "iota": StoredForm(leaves.Iota, axis=AXIS),
+        "size": StoredForm(leaves.Size, axes=AXES),
+        "random_bits": StoredForm(random.RandomBits, axes=AXES),
+        "random_stream": StoredForm(random.RandomStream),
         # Along axes
-        "dot": Entry(contraction.Dot, over=AXES),
-        "reduce": Entry(
+        "dot": StoredForm(contraction.Dot, over=AXES),
+        "reduce": StoredForm(
             reductions.Reduce, kind=choice("reduction", "sum", "prod", "max", "min"), over=AXES
         ),
-        "arg_reduce": Entry(reductions.ArgReduce, kind=_EXTREME, over=AXES),  # Format 1: int32.
-        "arg_extreme": Entry(reductions.ArgReduce, kind=_EXTREME, over=AXES, dtype=DTYPE),
-        "variance": Entry(reductions.Variance, over=AXES),
-        "softmax": Entry(softmax.Softmax, over=AXES),
-        "log_softmax": Entry(softmax.LogSoftmax, over=AXES),
-        "logsumexp": Entry(softmax.LogSumExp, over=AXES),
-        "recurrence": Entry(recurrence.Recurrence, axis=AXIS),
-        "argsort": Entry(sorting.ArgSort, axis=AXIS, descending=BOOL),
+        "arg_reduce": StoredForm(
+            reductions.ArgReduce, kind=_EXTREME, over=AXES
+        ),  # Format 1: int32.
+        "arg_extreme": StoredForm(reductions.ArgReduce, kind=_EXTREME, over=AXES, dtype=DTYPE),
+        "variance": StoredForm(reductions.Variance, over=AXES),
+        "softmax": StoredForm(softmax.Softmax, over=AXES),
+        "log_softmax": StoredForm(softmax.LogSoftmax, over=AXES),
+        "logsumexp": StoredForm(softmax.LogSumExp, over=AXES),
+        "recurrence": StoredForm(recurrence.Recurrence, axis=AXIS),
+        "argsort": StoredForm(sorting.ArgSort, axis=AXIS, descending=BOOL),
         # Shapes and positions
-        "broadcast": Entry(views.Broadcast, axes=AXES),
-        "relabel": Entry(views.Relabel, axes=AXES),
-        "merge": Entry(reshaping.Merge, parts=AXES, into=AXIS),
-        "split": Entry(reshaping.Split, axis=AXIS, parts=AXES),
-        "slice": Entry(slicing.Slice, items=_ITEMS),
-        "update": Entry(slicing.Update, items=_ITEMS),
-        "concat": Entry(joining.Concat, axis=AXIS),
-        "concat_piece": Entry(joining.Window, start=AXIS, piece=AXIS),
-        "checked_index": Entry(indexing.CheckedIndex, axis=AXIS, wraps=BOOL),
-        "requirement": Entry(checks.Requirement, axis=AXIS, wraps=BOOL, problem=TEXT),
-        "clamped_index": Entry(resizing.Clamped, axis=AXIS),
-        "gather": Entry(indexing.Gather, axis=AXIS),
-        "scatter": Entry(indexing.Scatter, axis=AXIS, adds=BOOL),
+        "broadcast": StoredForm(views.Broadcast, axes=AXES),
+        "relabel": StoredForm(views.Relabel, axes=AXES),
+        "merge": StoredForm(reshaping.Merge, parts=AXES, into=AXIS),
+        "split": StoredForm(reshaping.Split, axis=AXIS, parts=AXES),
+        "slice": StoredForm(slicing.Slice, items=_ITEMS),
+        "update": StoredForm(slicing.Update, items=_ITEMS),
+        "concat": StoredForm(joining.Concat, axis=AXIS),
+        "concat_piece": StoredForm(joining.Window, start=AXIS, piece=AXIS),
+        "checked_index": StoredForm(indexing.CheckedIndex, axis=AXIS, wraps=BOOL),
+        "requirement": StoredForm(checks.Requirement, axis=AXIS, wraps=BOOL, problem=TEXT),
+        "clamped_index": StoredForm(resizing.Clamped, axis=AXIS),
+        "gather": StoredForm(indexing.Gather, axis=AXIS),
+        "scatter": StoredForm(indexing.Scatter, axis=AXIS, adds=BOOL),
         # Sliding windows
-        "correlation": Entry(
+        "correlation": StoredForm(
             correlation.Correlation,
             gives=choice("correlation", "input", "filters", "output"),
             sliding=AXES,
             slides=tuple_of(_SLIDE),
             over=AXES,
         ),
-        "max_pool": Entry(pooling.MaxPool, **_WINDOWS),
-        "pool_winners": Entry(pooling.Winners, **_WINDOWS),
-        "from_pool_winners": Entry(pooling.FromWinners, **_WINDOWS),
-        "to_pool_winners": Entry(pooling.ToWinners, **_WINDOWS),
+        "max_pool": StoredForm(pooling.MaxPool, **_WINDOWS),
+        "pool_winners": StoredForm(pooling.Winners, **_WINDOWS),
+        "from_pool_winners": StoredForm(pooling.FromWinners, **_WINDOWS),
+        "to_pool_winners": StoredForm(pooling.ToWinners, **_WINDOWS),
         # Sparse matrices
-        "sparse_tensor": Entry(
+        "sparse_tensor": StoredForm(
             sparse.SparseStorage,
             kind=choice("sparse tensor", "placeholder"),
             axes=AXES,
             dtype=DTYPE,
             initial=optional(choice("initial value of a sparse tensor")),
         ),
-        "csr_arrays": Entry(sparse.Addresses),
-        "sparse_dot": Entry(sparse.SparseDot, axes=AXES, dtype=DTYPE, transposed=BOOL),
+        "csr_arrays": StoredForm(sparse.Addresses),
+        "sparse_dot": StoredForm(sparse.SparseDot, axes=AXES, dtype=DTYPE, transposed=BOOL),
         # State and order
-        "identity": Entry(identity.Identity),
-        "stop_gradient": Entry(identity.StopGradient),
-        "no_derivative": Entry(checks.NoDerivative, problem=TEXT),
-        "seen": Entry(identity.Seen),
-        "print": Entry(identity.Print, prefix=optional(TEXT)),
-        "print_each": Entry(identity.PrintEach, prefix=optional(TEXT)),
-        "reread": Entry(identity.Reread),
-        "assign_where": Entry(state.AssignWhere, path=tuple_of(_ITEMS)),
-        "assign": Entry(state.Assign, path=tuple_of(_ITEMS)),
-        "doall": Entry(state.DoAll),
-        "sequential": Entry(state.Sequential, has_value=BOOL),
+        "identity": StoredForm(identity.Identity),
+        "stop_gradient": StoredForm(identity.StopGradient),
+        "no_derivative": StoredForm(checks.NoDerivative, problem=TEXT),
+        "seen": StoredForm(identity.Seen),
+        "print": StoredForm(identity.Print, prefix=optional(TEXT)),
+        "print_each": StoredForm(identity.PrintEach, prefix=optional(TEXT)),
+        "reread": StoredForm(identity.Reread),
+        "assign_where": StoredForm(state.AssignWhere, path=tuple_of(_ITEMS)),
+        "assign": StoredForm(state.Assign, path=tuple_of(_ITEMS)),
+        "doall": StoredForm(state.DoAll),
+        "sequential": StoredForm(state.Sequential, has_value=BOOL),
         # Loops and branches
-        "scan": Entry(
+        "scan": StoredForm(
             scan.Scan, body=_BODY, axis=AXIS, carries=INT, sequences=INT, sums=INT, reverse=BOOL
         ),
-        "cond": Entry(cond.Cond, if_true=_BODY, if_false=_BODY),
-        "while": Entry(while_loop.While, body=_BODY, carries=INT, max_trips=optional(INT)),
-        "checkpoint": Entry(checkpoint.Checkpoint, body=_BODY, recomputes=BOOL),
-        "parameter": Entry(body.Parameter, axes=AXES, dtype=DTYPE),
-        "output": Entry(body.Output, position=INT),
+        "cond": StoredForm(cond.Cond, if_true=_BODY, if_false=_BODY),
+        "while": StoredForm(while_loop.While, body=_BODY, carries=INT, max_trips=optional(INT)),
+        "checkpoint": StoredForm(checkpoint.Checkpoint, body=_BODY, recomputes=BOOL),
+        "parameter": StoredForm(body.Parameter, axes=AXES, dtype=DTYPE),
+        "output": StoredForm(body.Output, position=INT),
     },
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,17 +20,15 @@ from ngraph_ir.saving.codecs import (
     OP,
     TEXT,
     Codec,
+    Reader,
     UnstorableError,
+    Writer,
     choice,
     expect,
     look_up,
     tuple_of,
 )
 from ngraph_ir.saving.records import RecordType, attributes, instance, record_type
-
-if TYPE_CHECKING:
-    from ngraph_ir.saving.reader import Reader
-    from ngraph_ir.saving.writer import Writer
 
 
 class UnstorableValueError(UnstorableError):

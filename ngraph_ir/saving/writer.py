@@ -21,7 +21,7 @@ from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
 from ngraph_ir.saving.values import VALUE
 
 
-class Writer:
+class GraphWriter:
     def __init__(self) -> None:
         self.tensors: dict[str, Array] = {}
         self.lists: dict[str, list[Any]] = {"axes": [], "lines": [], "metadata": [], "ops": []}

@@ -8,7 +8,7 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir import shaped as ns
-from ngraph_ir.functional import kernels
+from ngraph_ir.functional import program_cache
 
 from .support import array, assert_close, random, total
 
@@ -150,7 +150,7 @@ def test_the_cache_holds_no_tensor():
 
 
 def test_the_cache_is_bounded(compiles, monkeypatch):
-    monkeypatch.setattr(kernels, "_CACHE_BYTES", 2 * kernels._LEAST_BYTES)
+    monkeypatch.setattr(program_cache, "_CACHE_BYTES", 2 * program_cache._LEAST_BYTES)
     for length in (1, 2, 2, 3, 1):
         assert_close(-random(A=length), -array(length))
     assert len(compiles) == 4

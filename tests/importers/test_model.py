@@ -8,7 +8,8 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import Lengths
 from ngraph_ir.importers.model import Model
-from ngraph_ir.importers.net import Input, Net, Node, Weight
+from ngraph_ir.importers.net import Input, Net
+from ngraph_ir.importers.nodes import NetNode, Weight
 from ngraph_ir.importers.registry import Operators
 
 toy = Operators("toy")
@@ -23,7 +24,7 @@ def reshape(x, shape: Lengths):
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 W = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4)
-LINEAR = [Node("Scale", "scale", ["h", "s"], ["y"]), Node("MatMul", "dot", ["x", "w"], ["h"])]
+LINEAR = [NetNode("Scale", "scale", ["h", "s"], ["y"]), NetNode("MatMul", "dot", ["x", "w"], ["h"])]
 
 
 def model(nodes=LINEAR, **options):
@@ -45,7 +46,7 @@ def test_plain_calls_fold_the_weights_and_still_see_training(transformer):
 
 
 def test_an_input_that_decides_a_shape_is_read_at_each_call(transformer):
-    net = model([Node("Reshape", "view", ["x", "shape"], ["y"])], transformer=transformer)
+    net = model([NetNode("Reshape", "view", ["x", "shape"], ["y"])], transformer=transformer)
     for shape in ([3, 2], [1, 6]):
         np.testing.assert_array_equal(net(x=X, shape=shape)["y"], X.reshape(shape), strict=True)
 
@@ -56,10 +57,10 @@ def test_an_inner_tensor_can_be_fed(transformer):
 
 def test_all_that_is_unsupported_is_reported_at_once():
     nodes = [
-        Node("Odd", "first", ["x"], ["a"]),
-        Node("Odd", "second", ["a"], ["b"]),
-        Node("MatMul", "dot", ["b", "w"], ["y"], {"fused": 1}),
-        Node("Unused", "aside", ["x"], ["c"]),
+        NetNode("Odd", "first", ["x"], ["a"]),
+        NetNode("Odd", "second", ["a"], ["b"]),
+        NetNode("MatMul", "dot", ["b", "w"], ["y"], {"fused": 1}),
+        NetNode("Unused", "aside", ["x"], ["c"]),
     ]
     with pytest.raises(UnsupportedError, match=r"Odd \(2 nodes\): 'first', 'second'") as caught:
         model(nodes).require_supported()
@@ -69,10 +70,10 @@ def test_all_that_is_unsupported_is_reported_at_once():
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
-        ([LINEAR[0], Node("MatMul", "dot", ["y", "w"], ["h"])], "cycle"),
+        ([LINEAR[0], NetNode("MatMul", "dot", ["y", "w"], ["h"])], "cycle"),
         (LINEAR[:1], "the tensor 'h' is missing"),
-        ([*LINEAR, Node("MatMul", "again", ["x", "w"], ["h"])], "both compute"),
-        ([Node("MatMul", "dot", ["w", "w"], ["y"])], r"'dot' \(MatMul\).*\(3, 4\) and \(3, 4\)"),
+        ([*LINEAR, NetNode("MatMul", "again", ["x", "w"], ["h"])], "both compute"),
+        ([NetNode("MatMul", "dot", ["w", "w"], ["y"])], r"'dot' \(MatMul\).*\(3, 4\) and \(3, 4\)"),
     ],
 )
 def test_a_bad_graph_is_refused_by_cause(nodes, cause):
@@ -93,7 +94,7 @@ def test_a_bad_call_is_refused_by_cause(arrays, cause):
     "shape", [[3, np.nan], [3, 2.5], np.uint64([3, 2**63]), np.ma.array([3, 2], mask=[0, 1])]
 )
 def test_a_feed_that_would_change_is_refused_by_every_way_in(shape):
-    net = model([Node("MatMul", "dot", ["shape", "shape"], ["y"])])
+    net = model([NetNode("MatMul", "dot", ["shape", "shape"], ["y"])])
     for call in net, net.computation:
         with pytest.raises(ModelError, match="cannot feed 'shape'"):
             call(shape=shape)

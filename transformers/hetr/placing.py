@@ -22,11 +22,11 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.transformers.hetr.opening import opened
 from ngraph_ir.transformers.passes import CommunicationPass, DeviceAssignPass, simplify
+from ngraph_ir.transformers.passes.device_passes import Registrar
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
 from ngraph_ir.transformers.passes.placement import (
     Device,
     Placement,
-    Registrar,
     assigned,
     has_placement,
     placement_of,

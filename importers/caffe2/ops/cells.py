@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.arithmetic import alike
 from ngraph_ir.importers.caffe2.ops.registry import c2_op

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
@@ -16,7 +16,7 @@ from ngraph_ir.importers.known import (
     known_or_none,
 )
 from ngraph_ir.importers.lengths import axis_of, greatest
-from ngraph_ir.importers.net import Subnet
+from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.axes import Axes

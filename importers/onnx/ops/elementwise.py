@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError

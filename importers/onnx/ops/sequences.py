@@ -11,7 +11,8 @@ from ngraph_ir.importers.known import (
     Int,
     Known,
 )
-from ngraph_ir.importers.net import Input, Subnet
+from ngraph_ir.importers.net import Input
+from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import TensorSequence
 from ngraph_ir.importers.translation import Call

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.known import (

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, UnsupportedError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers.tensorflow.ops.lists import TensorList
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import Call

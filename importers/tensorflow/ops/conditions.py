@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import known_or_none
 from ngraph_ir.importers.lengths import is_at_most
-from ngraph_ir.importers.net import Subnet
+from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.tensorflow.ops.lists import TensorList, with_each_op
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import Call

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.known import Int, Ints, Lengths, OneLength, known_ints

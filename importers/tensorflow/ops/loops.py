@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import known
 from ngraph_ir.importers.lengths import Length, axis_of, greatest, is_at_most, least
-from ngraph_ir.importers.net import Subnet
+from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.tensorflow.ops.conditions import (
     ShapeChanges,
     as_tensor,

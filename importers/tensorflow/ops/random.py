@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.known import Lengths, OneLength
 from ngraph_ir.importers.tensorflow.registry import tf_op

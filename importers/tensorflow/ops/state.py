@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ngraph_ir as ng
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.tensorflow.ops.indexing import REDUCTIONS, scattered, scattered_nd

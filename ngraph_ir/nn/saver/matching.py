@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 
+from ngraph_ir.nn.saver.selection import Selection
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.places import place_of, stem
@@ -11,7 +12,6 @@ from ngraph_ir.saving import optimizer_state
 from ngraph_ir.saving.archive import Member, OpenArchive
 from ngraph_ir.saving.keys import by_name, named_state
 from ngraph_ir.saving.pairing import pair
-from ngraph_ir.saving.selection import Selection
 from ngraph_ir.transformers.base import Transformer
 
 

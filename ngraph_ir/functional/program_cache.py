@@ -41,7 +41,7 @@ class _Program(NamedTuple):
     size: int
 
 
-class _Cache(LRUCache[Hashable, _Program]):
+class _RecentPrograms(LRUCache[Hashable, _Program]):
     """`calls` leads from the arguments of a call straight to a program, and so holds on to it."""
 
     def __init__(self) -> None:
@@ -53,12 +53,12 @@ class _Cache(LRUCache[Hashable, _Program]):
         return super().popitem()
 
 
-class Kernels:
+class ProgramCache:
     """What has been compiled since the transformer factory was last chosen."""
 
     def __init__(self) -> None:
         self.factory = registry._factory
-        self._programs = _Cache()
+        self._programs = _RecentPrograms()
         self.calls = self._programs.calls
         self._transformers: dict[Device, tuple[Transformer, bool]] = {}
         self._lock = make_lock()
@@ -113,14 +113,14 @@ class Kernels:
         return _Program(draw, size)
 
 
-_kernels = Kernels()
+_current = ProgramCache()
 
 
-def current_kernels() -> Kernels:
-    global _kernels
-    if _kernels.factory is not registry._factory:
-        _kernels = Kernels()
-    return _kernels
+def current_cache() -> ProgramCache:
+    global _current
+    if _current.factory is not registry._factory:
+        _current = ProgramCache()
+    return _current
 
 
 def stand_in(op: Op) -> Op:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
+from ngraph_ir.nn.saver.matching import members_for
+from ngraph_ir.nn.saver.selection import Selection
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.saving import optimizer_state
 from ngraph_ir.saving.archive import open_archive, write_archive
 from ngraph_ir.saving.keys import named_state
-from ngraph_ir.saving.matching import members_for
 from ngraph_ir.saving.paths import expanded
-from ngraph_ir.saving.selection import Selection
 from ngraph_ir.saving.state import install, snapshot
 from ngraph_ir.transformers.base import Transformer
 
