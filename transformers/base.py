@@ -120,6 +120,10 @@ class Transformer(ABC):
     def _compile(self, graph: Graph, state: Sequence[Any]) -> Program:
         """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
 
+    def _leaves_lengths_free(self, graph: Graph) -> bool:
+        """Whether `_compile` takes symbols for the lengths that this graph has unset."""
+        return False
+
     @classmethod
     def _option_names(cls) -> list[str] | None:
         """None if it takes any."""

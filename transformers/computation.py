@@ -6,11 +6,9 @@ import operator
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
-from cachetools import LRUCache
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
@@ -20,29 +18,27 @@ from ngraph_ir.transformers.debugging import fault_tests, require_finite
 from ngraph_ir.transformers.feeding import in_order
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths, require_decidable
 from ngraph_ir.transformers.passes.fed_state import with_fed_state
-from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.signature import Signature
-from ngraph_ir.transformers.state import Held
+from ngraph_ir.transformers.versions import Shapes, Version
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.base import Transformer
     from ngraph_ir.transformers.profiling import Profile
 
-# How many sets of lengths a computation keeps a program for.
+# How many programs a computation keeps, if it needs several.
 MAX_PROGRAMS = 32
 
 
-@dataclass(frozen=True)
-class _Bound:
-    """A program for one set of lengths, with its state arrays and the shape of each parameter."""
+class _Call(NamedTuple):
+    """What runs for arguments of `shapes`, once the scalars among them are `broadcast`."""
 
+    shapes: Shapes
+    version: Version
     program: Program
-    graph: Graph
-    state: list[Held]
-    shapes: list[tuple[int, ...]]
+    broadcast: list[tuple[int, tuple[int, ...]]]
 
 
 class Computation:
@@ -64,8 +60,10 @@ class Computation:
         ]
         self._acceptors = list(map(transformer._acceptor, self._parameters))
         self._is_open = any(parameter.is_open for parameter in self._parameters)
-        self._programs: LRUCache[tuple[tuple[int, ...], ...], _Bound] = LRUCache(MAX_PROGRAMS)
-        self._latest: _Bound | None = None
+        self._versions: list[Version] = []
+        self._latest: _Call | None = None
+        self._compiles = 0
+        self._reasons: list[str] = []
         # The generator's key is one word, which is never torn, and is no one's training.
         tensors = dict(enumerate(pure.tensors))
         tensors = {at: op for at, op in tensors.items() if op is not transformer._key}
@@ -81,7 +79,7 @@ class Computation:
             self._store.require_idle()
             transformer._require_current(self._read)
             if not self._is_open:
-                self._latest = self._bind([], started)
+                self._latest = self._call_for([p.axes._extents for p in self._parameters], started)
             self._store.claim(self._written)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op | str, Any] | None = None) -> Any:
@@ -94,22 +92,24 @@ class Computation:
         with self._lock:
             if store.call is not None:
                 store.require_idle()
-            bound = self._select(arrays) if self._is_open else self._latest
-            assert bound is not None
+            call = self._select(arrays) if self._is_open else self._latest
+            assert call is not None
+            program = call.program
             now = epoch.now
             if self._checked_in is not now:
                 self.transformer._require_current(self._read)
                 store.note_writes(self._unreported_writes, self._is_jitted)
             if fault_tests.get():
-                require_finite(bound.graph, [*arrays, *bound.state])
-            if not bound.program.is_atomic:
-                results = store.run(bound.program.run, arrays, written)
+                exact = bind_lengths(self._pure.graph, self._feeds(call.shapes), are_free=False)
+                require_finite(exact.graph, [*arrays, *call.version.state])
+            if not program.is_atomic:
+                results = store.run(program.run, arrays, written)
             elif not written:
-                results = bound.program.run(arrays)
+                results = program.run(arrays)
             else:
                 try:
                     store.writing = written
-                    results = bound.program.run(arrays)
+                    results = program.run(arrays)
                 finally:
                     store.writing = ()
             if self._checked_in is not now:
@@ -124,8 +124,10 @@ class Computation:
 
     @property
     def stats(self) -> Stats:
-        """Kernels, fused ops, memory and compile time, for the lengths of the latest call."""
-        return self._program().stats
+        """Kernels, fused ops, memory and compiles, as of the latest call."""
+        stats = self._program().stats
+        stats.compiles, stats.recompiled_because = self._compiles, tuple(self._reasons)
+        return stats
 
     def ir(self, stage: str | None = None) -> str:
         """The program as text at one stage of compilation, or by default at each in turn."""
@@ -153,24 +155,49 @@ class Computation:
             raise GraphError("nothing is compiled yet: the first call decides the unset lengths")
         return self._latest.program
 
-    def _select(self, arrays: list[Array]) -> _Bound:
-        """The program for these arrays. Scalars among them are broadcast to its shapes."""
-        shapes = tuple([p.shape_of(x) for p, x in zip(self._parameters, arrays, strict=True)])
-        bound = self._programs.get(shapes)
-        if bound is None:
-            pairs = zip(self._parameters, shapes, strict=True)
-            feeds = [Fed(p.label, p.axes, shape) for p, shape in pairs if p.is_open and shape]
-            bound = self._programs[shapes] = self._bind(feeds, time.perf_counter())
-        for position, shape in enumerate(bound.shapes):
-            if shape and not shapes[position]:
-                arrays[position] = np.broadcast_to(arrays[position], shape)
-        self._latest = bound
-        return bound
+    def _select(self, arrays: list[Array]) -> _Call:
+        shapes = [p.shape_of(x) for p, x in zip(self._parameters, arrays, strict=True)]
+        call = self._latest
+        if call is None or call.shapes != shapes:
+            call = self._latest = self._call_for(shapes, time.perf_counter())
+        for position, shape in call.broadcast:
+            arrays[position] = np.broadcast_to(arrays[position], shape)
+        return call
 
-    def _bind(self, feeds: list[Fed], started: float) -> _Bound:
-        graph = verified(bind_lengths(self._pure.graph, feeds), "binding")
-        state = list(map(self._store.array, self._pure.tensors, graph.state))
-        program = self.transformer._compile(graph, state)
+    def _call_for(self, shapes: Shapes, started: float) -> _Call:
+        for version in self._versions:
+            if found := version.call(shapes):
+                self._versions.remove(version)
+                break
+        else:
+            version = self._compile(shapes, started)
+            found = version.call(shapes)
+            assert found is not None
+        self._versions = [version, *self._versions[: MAX_PROGRAMS - 1]]
+        program, wanted = found
+        broadcast = [(at, shape) for at, shape in enumerate(wanted) if shape and not shapes[at]]
+        return _Call(shapes, version, program, broadcast)
+
+    def _feeds(self, shapes: Shapes) -> list[Fed]:
+        return [
+            Fed(p.label if p.is_open else "", p.axes, s)
+            for p, s in zip(self._parameters, shapes, strict=True)
+        ]
+
+    def _compile(self, shapes: Shapes, started: float) -> Version:
+        pure, transformer = self._pure, self.transformer
+        are_free = self._is_open and transformer._leaves_lengths_free(pure.graph)
+        bound = bind_lengths(pure.graph, self._feeds(shapes), are_free)
+        graph = verified(bound.graph, "binding")
+        state = list(map(self._store.array, pure.tensors, graph.state))
+        program = transformer._compile(graph, state)
         program.stages = {"graph": graph.__str__, **program.stages}
         program.stats.compile_seconds = time.perf_counter() - started
-        return _Bound(program, graph, state, [op.axes._extents for op in graph.arguments])
+        self._compiles += 1
+        if self._versions:
+            exact = (
+                f"the {transformer.transformer_name} transformer compiles this for exact lengths"
+            )
+            reason = self._versions[0].objection(shapes) if are_free else exact
+            self._reasons = [*self._reasons[1 - MAX_PROGRAMS :], reason]
+        return Version(bound, program, state, shapes)

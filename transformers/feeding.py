@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ class Parameter:
         self.shape = axes.lengths
         self.is_open = None in self.shape
         self._dtype = op.dtype
+        known = [dimension for dimension, length in enumerate(self.shape) if length is not None]
+        self._known = itemgetter(*known or [slice(0)])
+        self._known_lengths = self._known(self.shape)
         self._plain = _PLAIN_SCALARS if not axes and op.dtype in (FLOAT32, FLOAT64) else {}
 
     @property
@@ -38,7 +41,10 @@ class Parameter:
     def accept(self, value: Any) -> Array:
         """`value` as an array, copied only if it must be. A scalar for open lengths stays 0-d."""
         if type(value) is np.ndarray and value.dtype is self._dtype:
-            if value.shape == self.shape:
+            shape = value.shape
+            if shape == self.shape or (
+                len(shape) == len(self.shape) and self._known(shape) == self._known_lengths
+            ):
                 return value
         elif type(value) in self._plain and abs(value) < self._plain[type(value)]:
             return np.array(value, self._dtype)

@@ -21,7 +21,7 @@ def out_of_memory(op: Op, context: str = "") -> MemoryError:
 
 
 def require_addressable(op: Op) -> None:
-    if op.axes.size * op.dtype.itemsize >= _MAX_BYTES:
+    if isinstance(size := op.axes._size, int) and size * op.dtype.itemsize >= _MAX_BYTES:
         raise out_of_memory(op)
 
 

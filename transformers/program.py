@@ -35,6 +35,10 @@ class Stats:
     """Kernels that came from the cache in memory or on disk."""
     bytes_moved: int = 0
     """Bytes that all the devices together send to each other in a call."""
+    compiles: int = 1
+    """How often the computation has been compiled."""
+    recompiled_because: tuple[str, ...] = ()
+    """The reason for each compile after the first, or for the latest 32."""
 
 
 class Program(ABC):
@@ -53,6 +57,10 @@ class Program(ABC):
         self.plan: Plan | None = None
         # Constants in the layouts of its kernels. Programs share those that are equal.
         self.packed: Sequence[Array] = ()
+
+    def at(self, lengths: Sequence[int]) -> Program:
+        """The program for other values of the graph's symbols, which pass its guards."""
+        return self
 
     @abstractmethod
     def run(self, arguments: Sequence[Array]) -> list[Array]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias, overload
 
 from ngraph_ir.op_graph.errors import (
@@ -15,6 +15,7 @@ from ngraph_ir.op_graph.errors import (
     did_you_mean,
 )
 from ngraph_ir.op_graph.lengths import LengthRule, Product, Span, Total
+from ngraph_ir.op_graph.symbolic import Length, Symbolic, differ, exceeds, product, settled, symbol
 
 __all__ = [
     "Axes",
@@ -68,14 +69,18 @@ class Axis:
 
     # Replaced whenever any length is assigned, which outdates every cached derived length.
     _epoch = object()
+    # Whether neither its name nor its length can change.
+    _is_frozen = False
+    # While the length is unset, what stands for it.
+    _unknown: Length | None = None
 
     def __init__(
-        self, length: int | None = None, name: str | None = None, docstring: str | None = None
+        self, length: Length | None = None, name: str | None = None, docstring: str | None = None
     ) -> None:
         if name is None:
             name = GeneratedName(f"axis_{next(_serials)}")
         self._name = _checked_name(name)
-        self._length = _checked_length(length, self._name)
+        self._given = _checked_length(length, self._name)
         self.docstring = docstring
 
     @property
@@ -88,7 +93,9 @@ class Axis:
 
     @property
     def length(self) -> int | None:
-        return self._length
+        """None while it is unset. To read a length that `ng.jit` leaves free is to pin it."""
+        length = self._set_length()
+        return operator.index(settled(length)) if isinstance(length, Symbolic) else length
 
     @length.setter
     def length(self, length: int | None) -> None:
@@ -125,9 +132,40 @@ class Axis:
         """What axes are matched by."""
         return self._name
 
+    def _set_length(self) -> Length | None:
+        return self._given
+
+    @property
+    def _is_set(self) -> bool:
+        """Whether it has a length, if only a free one of a compilation that is under way."""
+        return self._set_length() is not None
+
+    @property
+    def _length(self) -> Length:
+        """The length, free or not, without pinning it."""
+        length = self._set_length()
+        if length is None:
+            return self._unset_length()
+        return length if type(length) is int else settled(length)
+
+    def _unset_length(self) -> Length:
+        if self._unknown is None:
+            self._unknown = symbol(self.name, self)
+        return self._unknown
+
+    def _differs(self, other: Axis | Length) -> bool:
+        """Whether the two lengths are set, and are not equal."""
+        length = other._set_length() if isinstance(other, Axis) else other
+        own = self._set_length()
+        return own is not None and length is not None and own != length and differ(own, length)
+
+    def _is_below(self, length: Length) -> bool:
+        """Whether the length is set, and is less than that."""
+        return self._is_set and exceeds(length, self._length)
+
     @property
     def _extent(self) -> int:
-        """The length, for code that runs after lengths are bound."""
+        """The length as a number, for code that has values. A free length is pinned."""
         length = self.length
         if length is None:
             raise AxisError.at_source(f"the length of axis {self.name!r} is not set")
@@ -136,9 +174,14 @@ class Axis:
     def _rename(self, name: str) -> None:
         self._name = name
 
-    def _resize(self, length: int | None) -> None:
-        self._length = length
+    def _resize(self, length: Length | None) -> None:
+        self._given = length
         Axis._epoch = object()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A free length belongs to one compilation, so a copy has it unset."""
+        state = vars(self).items()
+        return {name: None if isinstance(x, Symbolic) else x for name, x in state}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Axis):
@@ -161,10 +204,17 @@ class Axis:
         return Axes(self) | other
 
     def __str__(self) -> str:
-        return f"{self.name}={'?' if self.length is None else self.length}"
+        length = str(self._length) if self._is_set else "?"
+        return f"{self.name}={'?' if length == self.name and not length.isdigit() else length}"
 
     def __repr__(self) -> str:
         return f"Axis({self})"
+
+
+class FrozenAxis(Axis):
+    """An axis of the compiler's own copy of a graph, which no user can reach to change it."""
+
+    _is_frozen = True
 
 
 class DerivedAxis(Axis):
@@ -180,6 +230,7 @@ class DerivedAxis(Axis):
         self._rule = rule
         self._sources = tuple(sources)
         self.docstring = None
+        self._is_frozen = all(axis._is_frozen for axis in self._sources)
         self._update()
 
     @property
@@ -190,19 +241,21 @@ class DerivedAxis(Axis):
     def name(self, name: str) -> None:
         self._rename(_checked_name(name))
 
-    @property
-    def length(self) -> int | None:
-        # Not `post_order`, which would take axes of one name for one axis.
-        pending = [self] if self._computed_in is not Axis._epoch else []
-        while pending:
-            if outdated := pending[-1]._outdated_sources():
-                pending += outdated
-            else:
-                pending.pop()._update()
-        return self._length
+    def _set_length(self) -> Length | None:
+        if self._is_outdated():
+            self._sources_first(DerivedAxis._is_outdated, DerivedAxis._update)
+        return self._given
 
-    @length.setter
-    def length(self, length: int | None) -> None:
+    def _unset_length(self) -> Length:
+        def express(axis: DerivedAxis) -> None:
+            axis._unknown = axis._rule(*(source._length for source in axis._sources))
+
+        if self._unknown is None:
+            self._sources_first(lambda axis: axis._given is axis._unknown is None, express)
+        assert self._unknown is not None
+        return self._unknown
+
+    def _resize(self, length: Length | None) -> None:
         if length != self.length:
             raise AxisError.at_source(
                 f"cannot set the length of {self}: it follows from {list(self._sources)}",
@@ -216,16 +269,26 @@ class DerivedAxis(Axis):
     def _rename(self, name: str) -> None:
         self._namesake = Axis(name=name)
 
-    def _outdated_sources(self) -> list[DerivedAxis]:
-        derived = (axis for axis in self._sources if isinstance(axis, DerivedAxis))
-        return [axis for axis in derived if axis._computed_in is not Axis._epoch]
+    def _sources_first(
+        self, needs: Callable[[DerivedAxis], bool], work: Callable[[DerivedAxis], None]
+    ) -> None:
+        """Not `post_order`, which would take axes of one name for one axis."""
+        pending = [self]
+        while pending:
+            sources = pending[-1]._sources
+            if needy := [x for x in sources if isinstance(x, DerivedAxis) and needs(x)]:
+                pending += needy
+            else:
+                work(pending.pop())
+
+    def _is_outdated(self) -> bool:
+        return not (self._is_frozen or self._computed_in is Axis._epoch)
 
     def _update(self) -> None:
-        epoch = Axis._epoch
-        lengths = [axis.length for axis in self._sources]
-        known = [length for length in lengths if length is not None]
-        self._length = self._rule(*known) if len(known) == len(lengths) else None
-        self._computed_in = epoch
+        epoch, sources = Axis._epoch, self._sources
+        is_set = all(axis._is_set for axis in sources)
+        self._given = self._rule(*[axis._length for axis in sources]) if is_set else None
+        self._unknown, self._computed_in = None, epoch
 
 
 class FlattenedAxis(DerivedAxis):
@@ -300,6 +363,22 @@ class Axes(Sequence[Axis]):
         return tuple([axis._extent for axis in self._axes])
 
     @property
+    def _lengths(self) -> tuple[Length, ...]:
+        return tuple([axis._length for axis in self._axes])
+
+    @property
+    def _size(self) -> Length:
+        return product([axis._length for axis in self._axes])
+
+    @property
+    def _are_set(self) -> bool:
+        return all(axis._is_set for axis in self._axes)
+
+    def _is_empty(self) -> bool:
+        """Whether a length is set, and is 0."""
+        return any(axis._is_below(1) for axis in self._axes)
+
+    @property
     def names(self) -> tuple[str, ...]:
         return tuple([axis.name for axis in self._axes])
 
@@ -347,7 +426,7 @@ class Axes(Sequence[Axis]):
             raise AxisError.at_source(f"shape {tuple(shape)} does not fit the axes {self}")
         lengths = [_checked_length(n, axis.name) for axis, n in zip(self, shape, strict=True)]
         for axis, length in zip(self, lengths, strict=True):
-            axis.length = length
+            axis._resize(length)
 
     def find_by_name(self, name: str) -> Axes:
         return Axes._distinct(axis for axis in self._axes if axis.name == name)
@@ -522,9 +601,9 @@ def _checked_name(name: object) -> str:
     return name
 
 
-def _checked_length(length: Any, name: str) -> int | None:
-    if length is None:
-        return None
+def _checked_length(length: Any, name: str) -> Length | None:
+    if length is None or isinstance(length, Symbolic):
+        return length
     if isinstance(length, bool) or not hasattr(length, "__index__"):
         raise TypeError(f"the length of axis {name!r} must be an integer or None, not {length!r}")
     if length < 0:

@@ -19,7 +19,7 @@ def has_empty_input(result: Op) -> Op | None:
         for op in Op.ordered_ops(result)
         for axis in op.axes
         if axis.is_batch or op.is_placeholder or isinstance(op._primitive, Parameter)
-        if not axis.length
+        if not (isinstance(axis._length, int) and axis._length)
     }
     sizes = [Op(Size(Axes(axis))) for axis in axes.values()]
     return EQUAL(functools.reduce(minimum, sizes), 0) if sizes else None

@@ -81,7 +81,7 @@ def _sources(gradient: Op) -> Sequence[Op]:
     if isinstance(primitive, Update):
         # The gradient of dropping an axis of length 1, as positional broadcasting does.
         whole, part = gradient.args
-        pairs = zip(primitive.items, whole.axes.lengths, strict=True)
+        pairs = zip(primitive.items, whole.axes._lengths, strict=True)
         is_squeeze = all(n == 1 if isinstance(item, int) else item == WHOLE for item, n in pairs)
         return [part] if is_squeeze else ()
     is_move = isinstance(primitive, Cast | Broadcast | Relabel | Merge | Split)

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 def meet(a: Axis, b: Axis, action: str, operands: Sequence[Op]) -> Axis:
     """Two axes that must be equally long. Gives `a`, unless only `b`'s length is known."""
-    if a is b or b.length is None:
+    if a is b or not b._is_set:
         return a
-    if a.length is None:
+    if not a._is_set:
         return b
     if isinstance(a, FlattenedAxis) and isinstance(b, FlattenedAxis) and a == b:
         refine(a.axes, b.axes, action, operands)
-    if a.length != b.length:
+    if a._differs(b):
         if operands and any(axis is b for axis in operands[0].axes):
             a, b = b, a  # The message follows the order of the operands.
         hint = "if they are different axes, give one a new name with ng.rename"

@@ -147,7 +147,8 @@ class Op:
         head = f"{self._primitive.label} {self.name!r}"
         if not self._primitive.has_value:
             return f"<{head}>"
-        return f"<{head} {self.dtype.name}{self.axes} shape={self.axes.lengths}>"
+        shape = tuple([n if isinstance(n := a._set_length(), int) else None for a in self.axes])
+        return f"<{head} {self.dtype.name}{self.axes} shape={shape}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         from ngraph_ir.op_graph.copying import reduced

@@ -86,7 +86,7 @@ def _map_axes(value: Axis | Axes, replace: Callable[[Axis], Axis]) -> Axis | Axe
 def _attribute_key(value: Any) -> Hashable:
     # Axes compare by name alone, which is not enough here.
     if isinstance(value, Axis):
-        return value._key, value.length
+        return value._key, value._length
     if isinstance(value, Axes):
-        return value._keys, value.lengths
+        return value._keys, value._lengths
     return value

@@ -8,6 +8,7 @@ from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, DType, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD
 from ngraph_ir.op_graph.ops.identity import IDENTITY
+from ngraph_ir.op_graph.symbolic import Length, is_at_most
 
 # A sum takes at most this many terms before it is added to a float64 total.
 SHORT_SUM = 128
@@ -17,9 +18,10 @@ SHORT_PRODUCT = 1024
 _MOST_TERMS = 32
 
 
-def total_dtype(dtype: DType, terms: int, most: int = SHORT_SUM) -> DType:
+def total_dtype(dtype: DType, terms: Length, most: int = SHORT_SUM) -> DType:
     """The type in which so many values of `dtype` are added one after another."""
-    return FLOAT64 if terms > most and widened(dtype) == FLOAT32 else widened(dtype)
+    is_short = is_at_most(terms, most)
+    return widened(dtype) if is_short or widened(dtype) != FLOAT32 else FLOAT64
 
 
 def sum_in_runs(terms: Sequence[Op]) -> Op:

@@ -44,7 +44,7 @@ def of_computation(computation: Computation, profile: Profile | None) -> Diagram
     if computation._latest is None:
         graph, program = computation._pure.graph, None
     else:
-        graph, program = computation._latest.graph, computation._latest.program
+        graph, program = computation._latest.version.graph, computation._latest.program
     collector = _Collector()
     site = _Site(collector.diagram.root)
     plan = None if program is None else program.plan

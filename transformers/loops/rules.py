@@ -18,7 +18,7 @@ from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import Constant, Iota
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.recurrence import Recurrence
-from ngraph_ir.op_graph.ops.reductions import Reduce
+from ngraph_ir.op_graph.ops.reductions import Peak, Reduce
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update
 from ngraph_ir.op_graph.ops.sorting import ArgSort
@@ -111,7 +111,7 @@ def _window(axes: Axes, items: Items) -> tuple[tuple[Index, ...], tuple[Var, ...
             index.append(Index(item % axis._extent))
         else:
             chosen = item.positions(axis._extent)
-            loops.append(Var(axis._key, len(chosen)))
+            loops.append(Var(axis._key, chosen.length))
             index.append(position(loops[-1]).scaled(chosen.step, chosen.start))
     return tuple(index), tuple(var for var in loops if var.extent != 1)
 
@@ -224,7 +224,7 @@ def _guard(lowering: Lowering, op: Op, primitive: Guard) -> Expr:
     return lowering.define(op, Kind.MAP, lowering.values[checked], after=(guard,))
 
 
-@lowers(Reduce)
+@lowers(Reduce, Peak)
 def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Expr:
     (x,) = op.args
     value, combiner = lowering.values[x], _COMBINERS[primitive.kind]

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.dtypes import Array, DType
@@ -51,6 +53,10 @@ class Initial(Primitive):
         return self.storage.first_value(self.axes)
 
     def expand(self, *args: Op) -> Op | None:
+        initial = self.storage.initial
+        fill = np.zeros((), self.storage.dtype) if initial is None else initial.fill
+        if fill is not None:
+            return Op(Constant(fill, self.axes))
         value = self.storage.first_value(self.axes)
         is_fill = value.size and not any(value.strides)
         return Op(Constant(value.flat[:1].reshape(()) if is_fill else value, self.axes))

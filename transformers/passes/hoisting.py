@@ -18,7 +18,7 @@ from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, S
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
 from ngraph_ir.op_graph.ops.joining import Concat, Window
-from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.leaves import filled, length_value
 from ngraph_ir.op_graph.ops.logic import SELECT
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
@@ -27,6 +27,7 @@ from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.summing import total_dtype
+from ngraph_ir.op_graph.symbolic import Length, is_at_most
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.batching import Contraction, along, batched, can_batch
 
@@ -37,7 +38,7 @@ _SMALL_BYTES, _GROWTH = 64 * 2**20, 8
 
 def hoisted(loop: Loop) -> list[Op]:
     """The outputs of `loop`, from a loop that has no sums and fewer contractions."""
-    if loop.axis.length == 0:
+    if loop.axis._is_below(1):
         finals = [thread.initial for thread in loop.carries.values()]
         stacks = [filled(0, y.dtype, loop.axis + y.axes) for y in loop.stacked]
         return [*finals, *stacks, *(filled(0, y.dtype, y.axes) for y in loop.summed)]
@@ -48,15 +49,23 @@ def hoisted(loop: Loop) -> list[Op]:
 
 class _Room:
     def __init__(self, loop: Loop) -> None:
-        largest = max(map(_nbytes, [*loop.sequences, *loop.stacked]), default=0)
-        self._per_trip = max(_SMALL_BYTES // loop.axis._extent, _GROWTH * largest)
+        self._sizes = list(dict.fromkeys(map(_nbytes, [*loop.sequences, *loop.stacked])))
+        self._trips = loop.axis._length
 
     def holds(self, *ops: Op) -> bool:
-        return all(_nbytes(op) <= self._per_trip for op in ops)
+        return all(map(self._holds, map(_nbytes, ops)))
+
+    def _holds(self, nbytes: Length) -> bool:
+        """It is a promise about memory, and so takes a proof or a guard, not a hint."""
+        if any(is_at_most(nbytes, _GROWTH * size) for size in self._sizes):
+            return True
+        return nbytes * self._trips <= _SMALL_BYTES or any(
+            nbytes <= _GROWTH * size for size in self._sizes
+        )
 
 
-def _nbytes(op: Op) -> int:
-    return op.axes.size * op.dtype.itemsize
+def _nbytes(op: Op) -> Length:
+    return op.axes._size * op.dtype.itemsize
 
 
 class _Outside:
@@ -182,7 +191,7 @@ class _After:
             return ()
         if isinstance(primitive, Scatter) and primitive.adds:
             return op.args[1:]
-        is_outer = primitive is MULTIPLY and all(x.axes.size < op.axes.size for x in op.args)
+        is_outer = primitive is MULTIPLY and all(x.axes._size != op.axes._size for x in op.args)
         is_product = is_outer or isinstance(primitive, Contraction)
         both_vary = len(self._moving(op.args)) == 2
         return op.args if is_product and both_vary and self._room.holds(*op.args) else ()
@@ -200,7 +209,7 @@ class _After:
 
     def _accumulate(self, op: Op) -> None:
         with op._origin():
-            zeros = filled(0, total_dtype(op.dtype, self._loop.axis._extent), op.axes)
+            zeros = filled(0, total_dtype(op.dtype, self._loop.axis._length), op.axes)
             running = parameter_like(zeros)
             self._loop.carries[running] = Thread(zeros, running + converted(op, zeros.dtype))
 
@@ -211,7 +220,7 @@ class _After:
         if op in self._sums:
             return self._sums[op]
         if op not in self._varying:
-            return converted(outside(op), wide) * axis._extent
+            return converted(outside(op), wide) * converted(length_value(axis._length), wide)
         if operands:
             stacks = [along(axis, outside(x)) for x in operands]
             if isinstance(primitive, Scatter):

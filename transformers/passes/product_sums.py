@@ -16,6 +16,7 @@ from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.reshaping import Split
 from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.symbolic import hint
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.rewriting import rule
@@ -31,10 +32,13 @@ def long_sum_in_parts(op: Op) -> Op | None:
     """A small result gives threads little to divide, so they divide a summed axis instead."""
     x, y = op.args
     over = x.axes - op.axes
-    if over.size < _LONG_SUM or x.axes & y.axes & op.axes or dtypes.is_half(op.dtype):
+    known = [axis for axis in over if isinstance(axis._length, int) and axis._length > 1]
+    if hint(over._size) < _LONG_SUM or x.axes & y.axes & op.axes or dtypes.is_half(op.dtype):
         return None
-    whole = next(axis for axis in over if axis._extent > 1)
-    most = min(_MAX_PARTS, (x.axes.size + y.axes.size) // (_SMALL_RESULT * op.axes.size))
+    if not known:
+        return None
+    whole = known[0]
+    most = min(_MAX_PARTS, hint(x.axes._size + y.axes._size) // hint(_SMALL_RESULT * op.axes._size))
     counts = [count for count in range(2, most + 1) if whole._extent % count == 0]
     if not counts:
         return None
@@ -85,11 +89,11 @@ def _terms(root: Op, inner: set[Op]) -> list[Op]:
 def _is_mostly_result(op: Op) -> bool:
     """Then copying the operands side by side costs less than writing each product out."""
     is_product = isinstance(op._primitive, Dot) and not dtypes.is_half(op.dtype)
-    return is_product and sum(x.axes.size for x in op.args) < op.axes.size
+    return is_product and sum(hint(x.axes._size) for x in op.args) < hint(op.axes._size)
 
 
 def _shape_of(product: Op) -> Hashable:
-    operands = (frozenset(zip(x.axes._keys, x.axes._extents, strict=True)) for x in product.args)
+    operands = (frozenset(zip(x.axes._keys, x.axes._lengths, strict=True)) for x in product.args)
     return frozenset(product.axes._keys), *operands
 
 

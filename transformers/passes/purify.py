@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import Axes, Axis, FrozenAxis
 from ngraph_ir.op_graph.control.body import Body, Parameter, Region, escaped
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.effects import EffectResolver, Source
@@ -151,10 +151,16 @@ def _private_axes(results: Sequence[Op], parameters: Sequence[Op]) -> AxisMap:
     pairs = []
     if len(fed := batch_axes(parameters)) == 1 and type(fed[0]) is Axis:
         held = batch_axes(op for op in Op.ordered_ops(results) if op._is_state)
-        unset = [axis for axis in held if type(axis) is Axis and axis.length is None]
-        copy = Axis(fed[0].length, fed[0].name)
+        unset = [axis for axis in held if type(axis) is Axis and not axis._is_set]
+        copy = _frozen(fed[0])
         pairs = [(axis, copy) for axis in (*fed, *unset)]
-    return AxisMap(lambda axis: Axis(axis.length, axis.name), pairs)
+    return AxisMap(_frozen, pairs)
+
+
+def _frozen(axis: Axis) -> Axis:
+    """A length that a trace has left free is unset here."""
+    length = axis._length
+    return FrozenAxis(length if isinstance(length, int) else None, axis.name)
 
 
 def _plain(op: Op, args: list[Op], axes: AxisMap) -> Op:

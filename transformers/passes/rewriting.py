@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
@@ -75,7 +76,9 @@ class _Rewriter:
             for apply in self._rules_by_label[label]:
                 if (replacement := apply(op)) is not None:
                     replacement = broadcast_to(replacement, op.axes)
-                    if (replacement.dtype, replacement.axes.lengths) != (op.dtype, op.axes.lengths):
+                    if replacement.dtype != op.dtype or any(
+                        map(Axis._differs, replacement.axes, op.axes)
+                    ):
                         raise AssertionError(f"{apply.__name__} made {replacement!r} of {op!r}")
                     result = self.rewritten(replacement)
                     result._asked_name = result._asked_name or op._asked_name

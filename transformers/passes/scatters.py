@@ -23,6 +23,7 @@ from ngraph_ir.op_graph.ops.views import Relabel, broadcast_to
 from ngraph_ir.op_graph.ops.windows import sized
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 from ngraph_ir.op_graph.summing import SHORT_PRODUCT, SHORT_SUM
+from ngraph_ir.op_graph.symbolic import hint, is_at_most
 from ngraph_ir.transformers.passes.rewriting import rule
 
 # Joined values are copied side by side. They may have this many elements, or as many as the table.
@@ -54,12 +55,12 @@ def long_scatter_in_float64(op: Op) -> Op | None:
     """A float32 sum that may give a row many terms -> one that adds those in float64."""
     scatter, (table, indices, values) = op._primitive, op.args
     assert isinstance(scatter, Scatter)
-    terms = (indices.axes - (op.axes - scatter.axis)).size
-    is_long = scatter.adds and terms > SHORT_PRODUCT and not isinstance(scatter, ShortScatter)
-    if not is_long or op.dtype != FLOAT32:
+    terms = (indices.axes - (op.axes - scatter.axis))._size
+    is_short = is_at_most(terms, SHORT_PRODUCT) or isinstance(scatter, ShortScatter)
+    if is_short or not scatter.adds or op.dtype != FLOAT32:
         return None
-    row_size = (op.axes - scatter.axis).size
-    if op.axes.size > terms * row_size // 4 + _WIDENED_PER_INDEX * indices.axes.size:
+    added = hint(terms * (op.axes - scatter.axis)._size)
+    if hint(op.axes._size) > added // 4 + _WIDENED_PER_INDEX * hint(indices.axes._size):
         return _with_busy_rows_apart(table, op.axes[op.axes.index(scatter.axis)], indices, values)
     return converted(
         Op(scatter, converted(table, FLOAT64), indices, converted(values, FLOAT64)), FLOAT32
@@ -72,8 +73,8 @@ def _with_busy_rows_apart(table: Op, axis: Axis, indices: Op, values: Op) -> Op:
     The work follows the number of indices, and not the size of `table`.
     """
     own = indices.axes - (table.axes - axis)
-    line, owners = Axis(own.size), Axis(own.size)
-    slots = Axis(own.size // SHORT_SUM + 1)
+    line, owners = Axis(own._size), Axis(own._size)
+    slots = Axis(own._size // SHORT_SUM + 1)
     rows = Op(Merge(own, line), indices)
     matched = rows.axes - line
     # One of the indices into a row stands for them all.
@@ -110,7 +111,7 @@ class Lookup(NamedTuple):
         names = dict(zip(scatter.axes, axes, strict=True))
         axis = names.pop(scatter._primitive.axis)
         own = indices.axes - Axes([*names])
-        line = sized(line, own.size)
+        line = sized(line, own._size)
 
         def in_line(x: Op, others: Axes) -> Op:
             x = broadcast_to(x, own + others)
@@ -127,10 +128,10 @@ def added_into(table: Op, lookups: Sequence[Lookup]) -> Op:
     room: dict[Hashable, int] = defaultdict(int)
     for lookup in lookups:
         kind = lookup.axis, lookup.indices.axes._keys, lookup.values.axes._keys
-        size = lookup.values.axes.size
+        size = hint(lookup.values.axes._size)
         if size > room[kind] or not alike[kind]:
             alike[kind].append([])
-            room[kind] = max(_JOINED_SIZE, table.axes.size)
+            room[kind] = max(_JOINED_SIZE, hint(table.axes._size))
         alike[kind][-1].append(lookup)
         room[kind] -= size
     for batch in (batch for batches in alike.values() for batch in batches):

@@ -33,13 +33,14 @@ def top_of_best_groups(op: Op) -> Op | None:
     wanted = items.pop(axis)
     if isinstance(wanted, int) or any(item != WHOLE for item in items.values()):
         return None
-    chosen = wanted.positions(axis._extent)
-    size = math.isqrt(axis._extent // len(chosen))
-    if chosen != range(len(chosen)) or size < _MIN_GROUP:
+    if not isinstance(length := axis._length, int):
         return None
-
-    (x,), count = order.args, len(chosen)
-    groups, member, line = Axis(-(-axis._extent // size)), Axis(size), Axis(count * size)
+    start, count, step = map(int, wanted.positions(length))
+    size = math.isqrt(length // count)
+    if start or (step != 1 and count > 1) or size < _MIN_GROUP:
+        return None
+    (x,) = order.args
+    groups, member, line = Axis(-(-length // size)), Axis(size), Axis(count * size)
     # Padding is as low as can be and comes last, so it loses every tie.
     grouped = read_along(
         x, {axis: Walk(0, ((groups, size), (member, 1)))}, dtypes.extremes(x.dtype)[0]

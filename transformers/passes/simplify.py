@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import CheckError, OutOfRangeError
@@ -49,7 +50,7 @@ def _fill_value(op: Op) -> Any:
 def empty_result(op: Op) -> Op | None:
     """A tensor without elements needs no work."""
     is_settled = isinstance(op._primitive, Input) or _fill_value(op) is not None
-    return filled(0, op.dtype) if 0 in op.axes.lengths and not is_settled else None
+    return filled(0, op.dtype) if 0 in op.axes._lengths and not is_settled else None
 
 
 @rule(Constant)
@@ -69,6 +70,11 @@ def fold_constants(op: Op) -> Op | None:
         return None
     sources = [_unbroadcast(arg) for arg in op.args]
     if not all(source.is_constant for source in sources):
+        return None
+    counted = [each.axes for each in (op, *op.args)] + [
+        x for x in vars(op._primitive).values() if isinstance(x, Axis | Axes)
+    ]
+    if not all(isinstance(Axes(each)._size, int) for each in counted):
         return None
     largest = max([_FOLDED_SIZE, *(source.axes.size for source in sources)])
     if any(each.axes.size > largest for each in (op, *op.args)):
@@ -100,8 +106,12 @@ def needless_view(op: Op) -> Op | None:
 def whole_slice(op: Op) -> Op | None:
     """x[:] -> x, and x with all of it replaced by y -> y."""
     assert isinstance(op._primitive, Slice | Update)
-    for item, length in zip(op._primitive.items, op.args[0].axes._extents, strict=True):
-        if isinstance(item, int) or item.positions(length) != range(length):
+    for item, length in zip(op._primitive.items, op.args[0].axes._lengths, strict=True):
+        if (
+            isinstance(item, int)
+            or item(length) != length
+            or (length != 1 and (item.step or 1) < 0)
+        ):
             return None
     return op.args[-1]
 
@@ -194,7 +204,7 @@ def trivial_reduction(op: Op) -> Op | None:
     """Over no axes it is x. Over an empty axis a sum is 0, and a product 1."""
     assert isinstance(op._primitive, Reduce)
     (x,) = op.args
-    if 0 in x.axes.lengths:
+    if 0 in x.axes._lengths:
         return filled(op._primitive.kind == "prod", op.dtype)
     return x if len(x.axes) == len(op.axes) else None
 
@@ -216,7 +226,7 @@ def dot_without_reuse(op: Op) -> Op | None:
     """A product that is not matrix by matrix -> sum(x * y), which fuses with its operands."""
     x, y = op.args
     over = x.axes - op.axes
-    if min((x.axes - y.axes).size, (y.axes - x.axes).size, over.size) > 1:
+    if not {(x.axes - y.axes)._size, (y.axes - x.axes)._size, over._size} & {0, 1}:
         return None
     wide = dtypes.widened(op.dtype)
     return converted(total(converted(x, wide) * converted(y, wide), over), op.dtype)

@@ -24,10 +24,12 @@ from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.op_graph.summing import sum_in_runs
 from ngraph_ir.transformers.passes.scatters import Lookup, added_into
 from ngraph_ir.transformers.passes.sparse_terms import (
+    EVERYWHERE,
     SparseSums,
     Term,
     Window,
     is_lookup,
+    window_of,
     with_scales_inside,
 )
 
@@ -73,10 +75,11 @@ def _total(terms: Sequence[Term], axes: Axes, dtype: DType) -> Op:
     by_window: dict[Window, list[Term]] = defaultdict(list)
     for term in terms:
         by_window[term.window].append(term)
-    whole, zeros = by_window.pop(tuple(map(range, axes._extents)), []), filled(0, dtype, axes)
+    whole, zeros = by_window.pop(window_of(axes), []), filled(0, dtype, axes)
     parts = {}
     for window, inside in by_window.items():
-        part = Axes(sized(axis, len(span)) for axis, span in zip(axes, window, strict=True))
+        spans = zip(axes, window, strict=True)
+        part = Axes(axis if span == EVERYWHERE else sized(axis, len(span)) for axis, span in spans)
         parts[window] = _with_lookups(*_dense_and_lookups(inside, part, dtype), part, dtype)
     dense, lookups = _dense_and_lookups(whole, axes, dtype)
     if not any(_is_changed_in_place(zeros, term) for term in whole) and parts:
@@ -122,7 +125,7 @@ def _dense_and_lookups(
         value, names = term.value, _names(term, axes)
         if term.reshaped:
             alike[names._keys, _reshaping(value)].append(term)
-        elif is_lookup(value) and value.axes.size == axes.size:
+        elif is_lookup(value) and value.axes._size == axes._size:
             lookups.append(Lookup.of(value, names, line))
         else:
             dense.append(Op(Relabel(names), converted(value, dtype)))
@@ -137,7 +140,7 @@ def _reshaping(op: Op) -> Hashable:
     """Equal for reshapes that move elements in the same way, whatever their axes are called."""
     source, primitive = op.args[0].axes, op._primitive
     merged = primitive.parts if isinstance(primitive, Merge) else ()
-    return source._extents, op.axes._extents, tuple(map(source.index, merged))
+    return source._lengths, op.axes._lengths, tuple(map(source.index, merged))
 
 
 def _names(term: Term, axes: Axes) -> Axes:

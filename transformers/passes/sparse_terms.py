@@ -8,18 +8,25 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axis
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY
 from ngraph_ir.op_graph.ops.indexing import Scatter
 from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
-from ngraph_ir.op_graph.ops.slicing import Update
+from ngraph_ir.op_graph.ops.slicing import WHOLE, Update
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.rebuild import rebuilt
 
 Window = tuple[range, ...]
+# All of an axis whose length is free. Slices of such an axis are not taken apart.
+EVERYWHERE = range(ENDLESS)
+
+
+def window_of(axes: Axes) -> Window:
+    return tuple(range(n) if isinstance(n, int) else EVERYWHERE for n in axes._lengths)
 
 
 class Term(NamedTuple):
@@ -36,7 +43,7 @@ class Term(NamedTuple):
 
     @classmethod
     def whole(cls, op: Op) -> Term:
-        return cls(op, tuple(map(range, op.axes._extents)), tuple(op.axes))
+        return cls(op, window_of(op.axes), tuple(op.axes))
 
     def through(self, arg: Op) -> Term:
         """The part of this term that comes from an argument of its value."""
@@ -61,7 +68,10 @@ def is_lookup(op: Op) -> bool:
 
 
 def _is_slice(op: Op) -> bool:
-    return isinstance(op._primitive, Update) and is_zero(op.args[0])
+    if not (isinstance(op._primitive, Update) and is_zero(op.args[0])):
+        return False
+    items = zip(op._primitive.items, op.axes._lengths, strict=True)
+    return all(item == WHOLE or isinstance(length, int) for item, length in items)
 
 
 def _summands(op: Op) -> Sequence[Op]:

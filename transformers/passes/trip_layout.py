@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.ops.indexing import Scatter
 from ngraph_ir.op_graph.ops.slicing import Update
 from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.symbolic import hint
 
 _TYPICAL_LANES = 16
 # Outside these bounds, a copy of the weights costs more time or memory than it saves.
@@ -31,7 +32,7 @@ def laid_out(loop: Loop) -> list[Op]:
 class _Reordering:
     def __init__(self, old: Loop) -> None:
         self._varying = old.varying()
-        candidates = old.ops() if old.axis._extent >= _MIN_TRIPS else []
+        candidates = old.ops() if hint(old.axis._length) >= _MIN_TRIPS else []
         self._products = {
             op: batch for op in candidates if (batch := _batch_of(op, self._varying)) is not None
         }
@@ -98,14 +99,16 @@ def _batch_of(op: Op, varying: set[Op]) -> Axis | None:
         return None
     x, weight = op.args if op.args[0] in varying else op.args[::-1]
     kept = x.axes & op.axes
-    if len(kept) != 1 or kept[0] in weight.axes or kept.size >= _MAX_BATCH:
+    if len(kept) != 1 or kept[0] in weight.axes or hint(kept._size) >= _MAX_BATCH:
         return None
-    return kept[0] if weight.axes.size * weight.dtype.itemsize <= _MAX_WEIGHT_BYTES else None
+    return kept[0] if hint(weight.axes._size) * weight.dtype.itemsize <= _MAX_WEIGHT_BYTES else None
 
 
 def _suits_vectors(batch: Axis, product: Op) -> bool:
     """If so, vectors run along the batch, and otherwise along the weight's own axes."""
-    return _fullness(batch._extent) > 1.1 * _fullness((product.axes - batch).size)
+    if not isinstance(length := batch._length, int):
+        return False
+    return _fullness(length) > 1.1 * _fullness(hint((product.axes - batch)._size))
 
 
 def _fullness(length: int) -> float:

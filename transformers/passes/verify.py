@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Parameter, bodies_of, with_nested
 from ngraph_ir.op_graph.dtypes import BOOL, INT64, DType
 from ngraph_ir.op_graph.op import Op
@@ -39,15 +40,15 @@ def verify(graph: Graph, after: str) -> None:
             parameters = set(body.parameters)
             faults += [(op, _fault(op, parameters)) for op in body.ops]
     for position, op in graph.updates.items():
-        if _signature(op) != _signature(graph.state[position]):
+        if not _has_type(op, graph.state[position].axes, graph.state[position].dtype):
             faults.append((op, "it does not have the type of the state that it updates"))
     for op, fault in faults:
         if fault:
             raise MalformedIRError(f"after {after}, {op!r} from {op._line} is malformed: {fault}")
 
 
-def _signature(op: Op) -> object:
-    return op.axes, op.axes.lengths, op.dtype
+def _has_type(op: Op, axes: Axes, dtype: DType) -> bool:
+    return (op.axes, op.dtype) == (axes, dtype) and not any(map(Axis._differs, op.axes, axes))
 
 
 def _fault(op: Op, inputs: set[Op]) -> str | None:
@@ -56,10 +57,10 @@ def _fault(op: Op, inputs: set[Op]) -> str | None:
         return "it is not pure"
     if isinstance(primitive, Input | Parameter) and op not in inputs:
         return "it is not one of the graph's inputs"
-    if None in op.axes.lengths:
+    if not op.axes._are_set:
         return "a length is not bound"
     axes, dtype = primitive.result_type(*op.args)
-    if (axes, axes.lengths, dtype) != _signature(op):
+    if not _has_type(op, axes, dtype):
         return f"its arguments give {dtype}{axes}"
     expected = argument_dtypes(op)
     if expected is not None and expected != [arg.dtype for arg in op.args]:

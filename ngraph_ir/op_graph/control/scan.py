@@ -36,6 +36,7 @@ from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, with_names
 from ngraph_ir.op_graph.primitive import TensorType
 from ngraph_ir.op_graph.summing import SHORT_SUM, other_terms, total_dtype
+from ngraph_ir.op_graph.symbolic import is_at_most
 from ngraph_ir.op_graph.walk import post_order
 
 
@@ -134,7 +135,8 @@ class Scan(Region):
                 break
             carried |= {k: gradient_parameter(body.parameters[k]) for k in reached}
         # If there is a trip, and it passes nothing back to a carry, then nothing reaches its start.
-        cut_off = [k for k in carried if found[k] is None and self.axis.length]
+        trips = self.axis._length
+        cut_off = [k for k in carried if found[k] is None and isinstance(trips, int) and trips]
         for k, stand_in in carried.items():
             found[k] = zero_gradient(stand_in) if found[k] is None else found[k]
         flowing = {position: dx for position, dx in enumerate(found) if dx is not None}
@@ -143,7 +145,7 @@ class Scan(Region):
         for k, stand_in in carried.items():
             start = dys[k] if k in dys else zero_gradient(stand_in)
             backward.carries[stand_in] = Thread(start, results.pop(k))
-        if self.axis.length is None or self.axis.length > SHORT_SUM:
+        if not is_at_most(trips, SHORT_SUM):
             for stand_in in carried.values():
                 _widen_if_a_total(backward, stand_in)
         for position, dx in results.items():

@@ -14,7 +14,7 @@ from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Guard
 from ngraph_ir.op_graph.ops.leaves import Storage, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL, NOT, NOT_EQUAL, select
 from ngraph_ir.op_graph.ops.operands import converted
-from ngraph_ir.op_graph.ops.reductions import Reduce, total
+from ngraph_ir.op_graph.ops.reductions import peak, total
 from ngraph_ir.op_graph.ops.state import assign
 from ngraph_ir.op_graph.primitive import TensorType
 
@@ -35,7 +35,7 @@ class Requirement(CheckedIndex):
 
     def expand(self, *args: Op) -> Op | None:
         (given,) = args
-        failed = Op(Reduce("max", given.axes), NOT_EQUAL(given, 0))
+        failed = peak(NOT_EQUAL(given, 0), given.axes)
         guard = RequirementGuard(self.axis, self.wraps, self.problem)
         return Op(guard, filled(0, INT64, given.axes), failed, given)
 

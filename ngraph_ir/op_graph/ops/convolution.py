@@ -27,6 +27,7 @@ from ngraph_ir.op_graph.ops.windows import (
     slides_along,
     spare_axis,
 )
+from ngraph_ir.op_graph.symbolic import differ
 
 Sliding: TypeAlias = "AxesPick | Mapping[Any, Any]"
 
@@ -80,7 +81,7 @@ class _Operands:
         (channel,), (made,) = self.channel, self.made
         (own,) = namesakes(filters, self.channel)
         is_forward = primitive.gives == "output"
-        if is_forward and own.length and channel.length not in (None, own.length * groups):
+        if is_forward and own._is_set and own._length and channel._differs(own._length * groups):
             raise IncompatibleAxesError.at_source(
                 f"{groups} groups of the filters' {own} do not make up the input's {channel}",
                 [x, filters],
@@ -93,7 +94,7 @@ class _Operands:
 
 
 def _split(x: Op, axis: Axis, group: Axis) -> Op:
-    if axis.length is not None and axis.length % group._extent:
+    if axis._is_set and differ(axis._length % group._extent, 0):
         raise IncompatibleAxesError.at_source(
             f"cannot divide {axis} into {group.length} equal groups", [x]
         )
@@ -152,6 +153,6 @@ def conv_transpose(
                 f"padding {slide.padding!r} decides the length, so output_padding must be 0"
             )
         inputs.append(DerivedAxis(axis, Unslide(slide, extra), [axis, tap]))
-        if axis.length and inputs[-1].length == 0:
+        if inputs[-1]._is_below(1) and not axis._is_below(1):
             raise AxisError.at_source(f"the padding leaves nothing of {axis}", [x, filters])
     return operands.correlated(Correlation("input", Axes(inputs), slides, operands.channel), groups)

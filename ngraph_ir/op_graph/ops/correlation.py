@@ -33,6 +33,7 @@ from ngraph_ir.op_graph.ops.windows import (
     tracks_of,
 )
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.symbolic import hint
 
 _MIN_USES_TO_PACK = 256
 _MIN_WINDOWS_PER_TAP = 8
@@ -107,7 +108,10 @@ class Correlation(Primitive):
 
     def expand(self, *args: Op) -> Op | None:
         x, y = args
-        if 0 in x.axes.lengths + y.axes.lengths:
+        if any(axes._is_empty() for axes in self._sliding_axes(args)) or 0 in (
+            x.axes._size,
+            y.axes._size,
+        ):
             return filled(0, x.dtype)
         tracks, axes = self._tracks(args), self.result_type(*args)[0]
         whole = self._sliding_axes(args)[1]
@@ -137,20 +141,21 @@ class Correlation(Primitive):
     def _packed(self, x: Op, filters: Op, result: Axes) -> Op:
         """Filters that are read many times are first laid out as the kernel will read them."""
         channels = filters.axes - self.sliding
-        uses = (result - channels).size
-        is_depthwise = (channels - x.axes).size == 1
+        uses = hint((result - channels)._size)
+        is_depthwise = (channels - x.axes)._size == 1
         # A back end lays out a product's constant operand itself, and only once.
         is_needless = uses < _MIN_USES_TO_PACK or filters.is_constant
-        if channels.size == 1 or (is_needless and not is_depthwise):
+        if channels._size == 1 or (is_needless and not is_depthwise):
             return filters
         order = sorted(
-            channels, key=lambda axis: (axis._extent > 1, axis not in x.axes, axis in result)
+            channels, key=lambda axis: (axis._length != 1, axis not in x.axes, axis in result)
         )
         return Op(Packed(), broadcast_to(filters, namesakes(filters, self.sliding) + order))
 
     def _over_windows(self, windows: Op, dy: Op, taps: Axes) -> Op:
         image = namesakes(dy, self.sliding)
-        if (dy.axes - windows.axes).size > 1 or image.size < _MIN_WINDOWS_PER_TAP * taps.size:
+        is_small = hint(image._size) < _MIN_WINDOWS_PER_TAP * taps.size
+        if (dy.axes - windows.axes)._size != 1 or is_small:
             return Op(Dot(self.over + image), windows, dy)
         # With no output channel it is a pass for each tap. Image by image, those stay in the cache.
         wide = dtypes.widened(dy.dtype)

@@ -12,7 +12,7 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.control.checkpoint import checkpoint
 from ngraph_ir.op_graph.control.scan import scan
 from ngraph_ir.op_graph.dtypes import FLOAT64
-from ngraph_ir.op_graph.lengths import Total
+from ngraph_ir.op_graph.lengths import Least, Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import FLOOR, MAXIMUM, MINIMUM
 from ngraph_ir.op_graph.ops.identity import stop_gradient
@@ -28,6 +28,7 @@ from ngraph_ir.op_graph.ops.softmax import log_softmax
 from ngraph_ir.op_graph.ops.transcendental import EXP, LOG
 from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled, with_names
 from ngraph_ir.op_graph.ops.windows import count, sized
+from ngraph_ir.op_graph.symbolic import Length
 
 # The logarithm of a chance of zero. Unlike -inf, it gives no NaN in a difference or a gradient.
 _NEVER = -1e100
@@ -37,8 +38,8 @@ _NEVER = -1e100
 class Prefixes:
     """How many prefixes, the empty one included, a sequence within all the lengths can have."""
 
-    def __call__(self, *lengths: int) -> int:
-        return min(lengths) + 1
+    def __call__(self, *lengths: Length) -> Length:
+        return Least()(*lengths) + 1
 
 
 def _either(a: Op, b: Op) -> Op:

@@ -63,7 +63,7 @@ class CheckedIndex(Primitive):
         valid = AND(GREATER_EQUAL(wide, -length if self.wraps else 0), LESS(wide, length))
         if dtypes.is_float(given.dtype):
             valid = AND(valid, EQUAL(wide, FLOOR(wide)))
-        failed = Op(ops.reductions.Reduce("max", given.axes), NOT(valid))
+        failed = ops.reductions.peak(NOT(valid), given.axes)
         from_start = select(LESS(indices, 0), indices + length, indices)
         return Op(Guard(self.axis, self.wraps), from_start, failed, given)
 
@@ -165,7 +165,7 @@ def checked_indices(indices: Operand, axis: Axis, wraps: bool = True) -> Op:
     checking = CheckedIndex(axis, wraps)
     checked = Op(checking, op)
     # The value of an `ng.tensor` is data, which a branch that is not taken need not fit.
-    is_known = type(op) is Op and axis.length is not None and 0 not in op.axes.lengths
+    is_known = type(op) is Op and isinstance(axis._length, int) and op.axes._size != 0
     if is_known and isinstance(op._primitive, Constant):
         checking.check(checked, op._primitive.value)
     return checked

@@ -76,7 +76,7 @@ class Window(Primitive):
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args
-        span = Span(self.start._extent, self.start._extent + self.piece._extent)
+        span = Span(self.start._length, self.start._length + self.piece._length)
         return Op(Slice(items_along(x.axes, Axes(self.piece), span)), x)
 
     def reference(self, op: Op, *values: Array) -> Array:
@@ -123,7 +123,7 @@ def stack(x_list: Iterable[Operand], axis: AxesLike | str, pos: int = 0, **_: Un
     """The inputs along a new `axis`, at position `pos` among the first input's axes."""
     pieces = _pieces(x_list, "stack")
     new = Axis(name=axis) if isinstance(axis, str) else one_axis(axis, "stack")
-    if new.length not in (None, len(pieces)):
+    if new._differs(len(pieces)):
         raise IncompatibleAxesError.at_source(
             f"cannot stack {len(pieces)} tensors along {new}",
             hint="the axis must be as long as the list",
@@ -162,7 +162,7 @@ def pad(
         return relabelled(Op(Update(inside), border, x), axes)
     for axis, longer, (before, _after) in zip(x.axes, padded, widths, strict=True):
         if longer is not axis:
-            if axis.length == 0:
+            if axis._is_below(1):
                 raise AxisError.at_source(f"cannot pad {axis} in mode {mode!r}: it is empty", [x])
             source = _folded(Op(Iota(longer)) - before, Op(Size(Axes(axis))), mode)
             x = take(x, axis, source)

@@ -27,6 +27,7 @@ from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.places import made_here
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.op_graph.user_data import convert_exactly
 
 _LARGEST_COMPARED_BYTES = 256
@@ -53,7 +54,7 @@ class Constant(Primitive):
                 hint=shape_hint(shape, self.axes),
             )
         axes = [
-            DerivedAxis(axis, Total(length), ()) if axis.length is None else axis
+            axis if axis._is_set else DerivedAxis(axis, Total(length), ())
             for axis, length in zip(self.axes, shape, strict=True)
         ]
         return Axes._distinct(axes), self.value.dtype
@@ -68,7 +69,7 @@ class Constant(Primitive):
         # Bytes tell -0.0 from 0.0, and make NaN equal to itself.
         small = self.value.nbytes <= _LARGEST_COMPARED_BYTES
         content = self.value.tobytes() if small else id(self.value)
-        return content, self.value.dtype, self.axes._keys, self.axes.lengths
+        return content, self.value.dtype, self.axes._keys, self.axes._lengths
 
 
 class InitialValue:
@@ -79,7 +80,7 @@ class InitialValue:
         self._function: Callable[[Axes], Any] | None = given if callable(given) else None
         if self._function is None:
             self._keep(given, axes)
-        elif None not in axes.lengths:
+        elif axes._are_set:
             self._call(axes)
 
     @classmethod
@@ -95,6 +96,12 @@ class InitialValue:
         self._require_fit(axes)
         return np.broadcast_to(self._array, axes._extents)
 
+    @property
+    def fill(self) -> Array | None:
+        """The one value that it has everywhere, whatever the lengths, if it is such."""
+        is_fill = self._function is None and self._array.size == 1
+        return self._array.reshape(()) if is_fill else None
+
     def _call(self, axes: Axes) -> None:
         if self._function is not None:
             self._keep(self._function(axes), axes)
@@ -102,8 +109,8 @@ class InitialValue:
 
     def _require_fit(self, axes: Axes) -> None:
         shape = self._array.shape
-        trailing = zip(reversed(shape), reversed(axes.lengths), strict=False)
-        if len(shape) > len(axes) or any(n != 1 and m not in (None, n) for n, m in trailing):
+        trailing = zip(reversed(shape), reversed(axes), strict=False)
+        if len(shape) > len(axes) or any(n != 1 and axis._differs(n) for n, axis in trailing):
             raise IncompatibleAxesError.at_source(
                 f"an initial value of shape {shape} does not fit the axes {axes}",
                 hint=shape_hint(shape, axes),
@@ -190,10 +197,7 @@ def _exact(given: Any, dtype: DType, action: str) -> Array:
 
 
 def fits(shape: tuple[int, ...], axes: Axes) -> bool:
-    lengths = axes.lengths
-    return len(shape) == len(lengths) and all(
-        wanted in (None, length) for wanted, length in zip(lengths, shape, strict=True)
-    )
+    return len(shape) == len(axes) and not any(map(Axis._differs, axes, shape))
 
 
 def shape_hint(shape: tuple[int, ...], axes: Axes) -> str:
@@ -212,6 +216,13 @@ def shape_hint(shape: tuple[int, ...], axes: Axes) -> str:
 
 def filled(value: float, dtype: DType, axes: Axes = NO_AXES) -> Op:
     return Op(Constant(convert(np.asarray(value), dtype), axes))
+
+
+def length_value(length: Length) -> Op:
+    """A number that follows from the lengths of the compilation at hand, as an int64."""
+    if isinstance(length, int):
+        return filled(length, INT64)
+    return Op(Size(Axes(DerivedAxis(Axis(name="length"), Total(length), ()))))
 
 
 def scalar_value(op: Op) -> Any:

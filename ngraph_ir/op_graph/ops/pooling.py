@@ -19,7 +19,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM, MINIMUM
 from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.indexing import Gather
-from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled
+from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, length_value
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT_EQUAL, OR, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
@@ -42,6 +42,7 @@ from ngraph_ir.op_graph.ops.windows import (
     tracks_of,
 )
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.symbolic import is_at_most
 
 _KINDS = ("max", "avg", "sum")
 # The winner of a window that holds only padding.
@@ -66,6 +67,9 @@ class _OverWindows(Primitive):
     def _tracks(self) -> list[Track]:
         return tracks_of(self.slides, self.inputs, self.taps, self._outputs())
 
+    def _is_empty(self) -> bool:
+        return self.inputs._is_empty()
+
     def _apply(self, kind: type[_OverWindows], *args: Op) -> Op:
         return Op(kind(self.inputs, self.taps, self.slides), *args)
 
@@ -83,7 +87,7 @@ class _OverWindows(Primitive):
 
 def _positions(walk: Walk) -> Op:
     steps = (Op(Iota(axis)) * step for axis, step in walk.steps)
-    return sum(steps, filled(walk.start, INT64))
+    return sum(steps, length_value(walk.start))
 
 
 def _counter(axis: Axis) -> Op:
@@ -107,7 +111,7 @@ class MaxPool(_OverWindows):
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args
-        if 0 in x.axes.lengths:
+        if self._is_empty():
             return filled(_lowest(x.dtype), x.dtype)
         windows, taps = self._windows(x, _lowest(x.dtype))
         return Op(Reduce("max", taps), windows)
@@ -130,16 +134,16 @@ class Winners(_OverWindows):
 
     def expand(self, *args: Op) -> Op | None:
         x, largest = args
-        if 0 in x.axes.lengths:
+        if self._is_empty():
             return filled(_NO_TAP, INT32)
         windows, taps = self._windows(x, _lowest(x.dtype))
         number = self._tap_numbers([_counter(tap) for tap in taps])
         # Padding would tie with an input that is as low as it.
         for axis, walk in window_walks(self._tracks(), taps).items():
             low, high = walk.bounds()
-            if low < 0 or high > axis._extent:
-                at = _positions(walk)
-                number = select(AND(GREATER_EQUAL(at, 0), LESS(at, axis._extent)), number, _NO_TAP)
+            if not (is_at_most(0, low) and is_at_most(high, axis._length)):
+                at, end = _positions(walk), length_value(axis._length)
+                number = select(AND(GREATER_EQUAL(at, 0), LESS(at, end)), number, _NO_TAP)
         wins = OR(EQUAL(windows, largest), NOT_EQUAL(windows, windows))
         return Op(Reduce("min", taps), select(wins, number, _NO_TAP))
 
@@ -161,7 +165,7 @@ class FromWinners(_OverWindows):
 
     def expand(self, *args: Op) -> Op | None:
         x, winners = args
-        if 0 in x.axes.lengths:
+        if self._is_empty():
             return filled(0, x.dtype)
         windows, taps = self._windows(x, 0)
         wins = EQUAL(winners, self._tap_numbers([_counter(tap) for tap in taps]))
@@ -192,10 +196,11 @@ class ToWinners(_OverWindows):
             return total(select(EQUAL(windows[1], self._tap_numbers(taps)), windows[0], 0), terms)
 
         axes, dtype = self.result_type(*args)
-        if 0 in args[0].axes.lengths:
+        if self._is_empty():
             return filled(0, dtype)
         tracks = self._tracks()
-        if all(track.stride > (track.taps - 1) * track.dilation for track in tracks):
+        lie_apart = all(track.stride > (track.taps - 1) * track.dilation for track in tracks)
+        if lie_apart and isinstance(self.inputs._size, int):
             return self._from_own_window(*args)
         return folded(args, tracks, axes, dtype, gather)
 
@@ -229,7 +234,7 @@ def _divisor(axis: Axis, tap: Axis, slide: Slide, count_padding: bool, dtype: DT
         return filled(tap._extent, dtype)
     # The last window may reach beyond the padding.
     (windows,) = slid_axes([slide], Axes(axis), Axes(tap))
-    padded = Op(Size(Axes(axis))) + sum(slide.pads(0, tap._extent))
+    padded = Op(Size(Axes(axis))) + int(sum(slide.pads(0, tap._extent)))
     cells = (padded - Op(Iota(windows)) * slide.stride - 1) // slide.dilation + 1
     return converted(MINIMUM(cells, tap._extent), dtype)
 

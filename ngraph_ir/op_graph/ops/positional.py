@@ -122,7 +122,7 @@ def lookuptable(
     at = with_names(checked_indices(idx, lut.axes[indexed], wraps=False), ["indices"])
     found = Op(Gather(entries), table if update else stop_gradient(table), at)
     if pad_idx is not None:
-        if entries.length is not None and not -entries.length <= pad_idx < entries.length:
+        if entries._is_below(max(-pad_idx, pad_idx + 1)):
             raise OutOfRangeError.at_source(
                 f"pad_idx {pad_idx} is out of range for axis {lut.axes[indexed]}", [lut]
             )

@@ -10,18 +10,20 @@ from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.symbolic import exceeds
 
 
 def reaches(dtype: DType, axes: Axes) -> bool:
     """Whether `dtype` holds every position in `axes`, as far as their lengths are known."""
-    if None in axes.lengths:
+    if not axes._are_set:
         return True
     is_float = dtypes.is_float(dtype)
     last = 2 ** dtypes.significand_bits(dtype) if is_float else dtypes.extremes(dtype)[1]
-    return axes.size - 1 <= last
+    return last >= ENDLESS or not exceeds(axes._size - 1, int(last))
 
 
 def position_dtype(axes: Axes, asked: DTypeLike | None = None) -> DType:

@@ -21,7 +21,7 @@ from ngraph_ir.op_graph.ops.elementwise import same_dtype
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL, NOT_EQUAL, OR, select
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, valued, working_dtype
-from ngraph_ir.op_graph.ops.positions import position_dtype, require_reach
+from ngraph_ir.op_graph.ops.positions import position_dtype, reaches, require_reach
 from ngraph_ir.op_graph.ops.recurrence import product_of_others
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -70,6 +70,19 @@ class Reduce(Primitive):
         return {"over": self.over}
 
 
+class Peak(Reduce):
+    """A maximum within an expansion. Over an empty axis it is the lowest value, not an error."""
+
+    def result_type(self, *args: Op) -> TensorType:
+        return args[0].axes - self.over, args[0].dtype
+
+
+def peak(x: Op, over: Axes) -> Op:
+    is_empty = (x.axes & over)._size == 0
+    lowest = dtypes.extremes(x.dtype)[0]
+    return filled(lowest, x.dtype, x.axes - over) if is_empty else Op(Peak("max", over), x)
+
+
 @dataclass(frozen=True, eq=False)
 class ArgReduce(Primitive):
     """The row-major position of the first extreme element, or of the first NaN."""
@@ -98,7 +111,7 @@ class ArgReduce(Primitive):
         (x,) = args
         over = x.axes & self.over
         wins = OR(EQUAL(x, Op(Reduce(self.kind, over), x)), NOT_EQUAL(x, x))
-        wide = position_dtype(over)
+        wide = INT32 if reaches(INT32, over) else INT64
         candidates = select(wins, converted(flat_positions(over), wide), np.iinfo(wide).max)
         return converted(Op(Reduce("min", over), candidates), self.dtype)
 
@@ -131,7 +144,7 @@ class Variance(Primitive):
 
 
 def _require_elements(x: Op, over: Axes, what: str) -> None:
-    if 0 in (x.axes & over).lengths:
+    if (x.axes & over)._is_empty():
         raise AxisError.at_source(f"cannot take the {what} over {x.axes & over}: it is empty", [x])
 
 

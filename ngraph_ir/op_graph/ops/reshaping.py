@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack
@@ -41,7 +40,7 @@ class Merge(Primitive):
         parts = pick_axes(x, self.parts, "merge")
         _require_product(x, parts, self.into)
         into = self.into
-        if into.length is None:
+        if not into._is_set:
             own = isinstance(into, FlattenedAxis) and into.axes == parts
             into = FlattenedAxis(parts) if own else DerivedAxis(into, Product(), parts)
         return self._around(x, Axes(into)), x.dtype
@@ -68,10 +67,10 @@ class Split(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
         axis, parts = pick_axis(x, self.axis, "split"), self.parts
-        unset = [part for part in parts if part.length is None]
+        unset = [part for part in parts if not part._is_set]
         if len(unset) == 1 and not isinstance(unset[0], FlattenedAxis):
             rest = DerivedAxis(unset[0], Quotient(), [axis, *(parts - unset)])
-            is_known = axis.length is not None or not axis.is_flattened
+            is_known = axis._is_set or not axis.is_flattened
             parts = Axes(rest if is_known and part is unset[0] else part for part in parts)
         _require_product(x, parts, axis)
         position = x.axes.index(axis)
@@ -85,11 +84,9 @@ class Split(Primitive):
 
 
 def _require_product(x: Op, parts: Axes, whole: Axis) -> None:
-    if whole.length is None or None in parts.lengths:
-        return
-    if (product := math.prod(parts._extents)) != whole.length:
+    if parts._are_set and whole._differs(parts._size):
         raise IncompatibleAxesError.at_source(
-            f"the axes {parts} span {product} positions, but {whole} does not",
+            f"the axes {parts} span {parts.size} positions, but {whole} does not",
             [x],
             "the whole must be as long as the product of its parts",
         )

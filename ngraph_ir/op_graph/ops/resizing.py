@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Unpack
 
-import numpy as np
-
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
@@ -18,10 +16,11 @@ from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM, MINIMUM, clip
 from ngraph_ir.op_graph.ops.indexing import Gather
-from ngraph_ir.op_graph.ops.leaves import Iota, Size
+from ngraph_ir.op_graph.ops.leaves import Iota, Size, length_value
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.windows import count, sized
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.symbolic import Length, scaled
 
 _METHODS = ("nearest", "linear")
 
@@ -32,8 +31,8 @@ class Scaled:
 
     factor: float
 
-    def __call__(self, *lengths: int) -> int:
-        return math.floor(lengths[0] * self.factor)
+    def __call__(self, *lengths: Length) -> Length:
+        return scaled(lengths[0], self.factor)
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,8 @@ class ScaledInFloat32:
 
     factor: float
 
-    def __call__(self, *lengths: int) -> int:
-        return math.floor(np.float32(lengths[0]) * np.float32(self.factor))
+    def __call__(self, *lengths: Length) -> Length:
+        return scaled(lengths[0], self.factor, in_float32=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class Clamped(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         (positions,) = args
-        if self.axis.length == 0 and all(positions.axes.lengths):
+        if self.axis._is_below(1) and positions.axes._are_set and not positions.axes._is_empty():
             raise AxisError.at_source(f"cannot resize {self.axis} to {positions.axes}: it is empty")
         return positions.axes, positions.dtype
 
@@ -62,7 +61,7 @@ class Clamped(Primitive):
         return values[0].clip(0, self.axis._extent - 1)
 
     def expand(self, *args: Op) -> Op | None:
-        return MINIMUM(MAXIMUM(args[0], 0), self.axis._extent - 1)
+        return MINIMUM(MAXIMUM(args[0], 0), length_value(self.axis._length - 1))
 
 
 def _source(old: Axis, new: Axis, align_corners: bool) -> tuple[Op, Op]:

@@ -67,7 +67,7 @@ def sliced_axes(x: Op, axes: Axes, items: Items) -> Axes:
     for axis, item in zip(axes, items, strict=True):
         if isinstance(item, Span):
             kept.append(axis if item == WHOLE else DerivedAxis(axis, item, [axis]))
-        elif axis.length is not None and not -axis.length <= item < axis.length:
+        elif axis._is_below(max(-item, item + 1)):
             raise OutOfRangeError.at_source(f"index {item} is out of range for axis {axis}", [x])
     return Axes._distinct(kept)
 

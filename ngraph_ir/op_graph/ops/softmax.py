@@ -13,10 +13,9 @@ from ngraph_ir.op_graph.axes import Axes, AxesPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, Array, as_float, widened
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.logic import EQUAL, ISFINITE, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
-from ngraph_ir.op_graph.ops.reductions import Reduce, Reducer, positions, reduced_axes, total
+from ngraph_ir.op_graph.ops.reductions import Reducer, peak, positions, reduced_axes, total
 from ngraph_ir.op_graph.ops.transcendental import EXP, LOG
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 
@@ -26,7 +25,7 @@ class _Normalisation(Primitive):
     over: Axes
 
     def _shifted(self, x: Op) -> Op:
-        return x - Op(Reduce("max", self.over), x)
+        return x - peak(x, self.over)
 
     def _shifted_values(self, op: Op, values: Array) -> tuple[Array, Array]:
         """x - max(x), and the sum of its exponentials."""
@@ -88,9 +87,7 @@ class LogSumExp(_Normalisation):
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args
-        if 0 in x.axes.lengths:
-            return filled(-np.inf, x.dtype)
-        largest = Op(Reduce("max", self.over), x)
+        largest = peak(x, self.over)
         shift = select(ISFINITE(largest), largest, 0)
         return LOG(total(EXP(x - shift), self.over)) + shift
 

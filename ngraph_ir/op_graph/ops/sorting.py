@@ -73,7 +73,7 @@ def top_k(x: Op, axis: AxisPick, k: int, **tags: Unpack[Tags]) -> tuple[Op, Op]:
 def _top_k(x: Op, axis: AxisPick, k: int, **_: Unpack[Tags]) -> Op:
     along, order = _order(x, axis, descending=True)
     k = operator.index(k)
-    if k < 0 or (along.length is not None and k > along.length):
+    if k < 0 or along._is_below(k):
         raise AxisError.at_source(f"cannot take the top {k} along {along}", [x])
     # The fixed length is checked against the slice's once the axis is bound.
     axes = [DerivedAxis(own, Total(k), ()) if own is along else own for own in x.axes]

@@ -26,6 +26,7 @@ from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 from ngraph_ir.op_graph.summing import total_dtype
+from ngraph_ir.op_graph.symbolic import Length
 
 
 class SparseStorage(Storage):
@@ -51,7 +52,7 @@ def address_type() -> TensorType:
     return Axes(Axis(3, "csr_array")), INT64
 
 
-def column_dtype(columns: int) -> DType:
+def column_dtype(columns: Length) -> DType:
     return INT32 if columns < 2**31 else INT64
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,37 +17,37 @@ from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.views import Broadcast
 from ngraph_ir.op_graph.ops.windows import sized
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.symbolic import Length, greatest, least, positive_part
 
 
 class Walk(NamedTuple):
     """Positions along an axis: `start`, plus a multiple of the position along each of some axes."""
 
-    start: int
+    start: Length
     steps: tuple[tuple[Axis, int], ...]
 
     @property
     def axes(self) -> Axes:
         return Axes._distinct(axis for axis, _ in self.steps)
 
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Length, Length]:
         """The least position, and one past the greatest."""
-        reaches = [(axis._extent - 1) * step for axis, step in self.steps]
-        return (
-            self.start + sum(reach for reach in reaches if reach < 0),
-            self.start + sum(reach for reach in reaches if reach > 0) + 1,
-        )
+        ends = [self.start, self.start + 1]
+        for axis, step in self.steps:
+            ends[step > 0] += (axis._length - 1) * step
+        return ends[0], ends[1]
 
-    def shifted(self, by: int) -> Walk:
+    def shifted(self, by: Length) -> Walk:
         return Walk(self.start + by, self.steps)
 
     def positions(self, target: Axes) -> Array:
         """As an array that broadcasts against `target`."""
         terms = (aligned(np.arange(a._extent) * step, Axes(a), target) for a, step in self.steps)
-        return np.asarray(sum(terms, self.start))
+        return np.asarray(sum(terms, int(self.start)))
 
 
 # A walk is stored as (start, steps), and goes with as many of a primitive's axes as it has steps.
-Route: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
+Route: TypeAlias = tuple[tuple[Length, tuple[int, ...]], ...]
 
 
 def _route(walks: Sequence[Walk]) -> Route:
@@ -141,11 +142,11 @@ def read_along(x: Op, walks: Mapping[Axis, Walk], fill: float = 0) -> Op:
     for axis in x.axes:
         walk = walks.get(axis, _whole(axis))
         low, high = walk.bounds()
-        before = max(-low, 0)
-        padded.append(sized(axis, before + max(high, axis._extent)))
+        before = positive_part(-low)
+        padded.append(sized(axis, before + greatest(high, axis._length)))
         inside[padded[-1]] = _whole(axis).shifted(before)
         shifted.append(walk.shifted(before))
-    if Axes(padded).lengths != x.axes.lengths:
+    if Axes(padded)._lengths != x.axes._lengths:
         x = place(Axes(padded), [(x, inside)], filled(fill, x.dtype))
     return _strided(x, shifted)
 
@@ -155,11 +156,12 @@ def place(axes: Axes, pieces: Sequence[tuple[Op, Mapping[Axis, Walk]]], fill: Op
     routes = [[walks.get(axis, _whole(axis)) for axis in axes] for _, walks in pieces]
     canvas, crop = [], []
     for dim, axis in enumerate(axes):
-        ends = [0, axis._extent, *(end for route in routes for end in route[dim].bounds())]
-        canvas.append(sized(axis, max(ends) - min(ends)))
-        crop.append(_whole(axis).shifted(-min(ends)))
+        lows, highs = zip(*dict.fromkeys(route[dim].bounds() for route in routes), strict=True)
+        low, high = reduce(least, lows, 0), reduce(greatest, highs, axis._length)
+        canvas.append(sized(axis, high - low))
+        crop.append(_whole(axis).shifted(-low))
     routes = [[w.shifted(c.start) for w, c in zip(route, crop, strict=True)] for route in routes]
     # A route is matched with its piece's axes by position.
     ordered = [Op(Broadcast(_axes_of(r)), x) for (x, _), r in zip(pieces, routes, strict=True)]
     mosaic = Op(Mosaic(Axes(canvas), tuple(map(_route, routes))), fill, *ordered)
-    return mosaic if Axes(canvas).lengths == axes.lengths else _strided(mosaic, crop)
+    return mosaic if Axes(canvas)._lengths == axes._lengths else _strided(mosaic, crop)

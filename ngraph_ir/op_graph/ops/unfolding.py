@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes, Axis
@@ -13,6 +14,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.strided import Walk, place, read_along
 from ngraph_ir.op_graph.ops.windows import Track, sized, spare_axis
+from ngraph_ir.op_graph.symbolic import greatest, least, positive_part
 
 
 def tap_axes(tracks: Sequence[Track], taken: Axes) -> Axes:
@@ -48,8 +50,8 @@ def _phases(track: Track, taken: Axes) -> Iterator[_Phases]:
     fewer, longer = divmod(track.taps, period)
     for first, stop, count in ((0, longer, fewer + 1), (longer, period, fewer)):
         low, high = (tap * track.dilation - track.before for tap in (first, stop - 1))
-        start = max(-(high // track.stride), 0)
-        end = min((track.length - 1 - low) // track.stride + 1, track.windows + (count - 1) * lag)
+        start = positive_part(-(high // track.stride))
+        end = least((track.length - 1 - low) // track.stride + 1, track.windows + (count - 1) * lag)
         if not count or first == stop or end <= start:
             continue
         row = sized(track.axis, end - start)
@@ -84,8 +86,9 @@ def folded(
     # One padded copy serves every phase.
     reach = {}
     for axis, options in zip(sliding, choices, strict=True):
-        ends = [end for option in options for end in option.windows.bounds()]
-        reach[axis] = Walk(min(ends), ((sized(axis, max(ends) - min(ends)), 1),))
+        lows, highs = zip(*(option.windows.bounds() for option in options), strict=True)
+        low, high = reduce(least, lows), reduce(greatest, highs)
+        reach[axis] = Walk(low, ((sized(axis, high - low), 1),))
     padded = [read_along(source, reach) for source in sources]
     pieces = []
     for chosen in itertools.product(*choices):

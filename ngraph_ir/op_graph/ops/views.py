@@ -37,7 +37,7 @@ class Broadcast(Primitive):
         (x,) = args
         wanted = require_within(x, self.axes, "broadcast", args)
         own = [x.axes[x.axes.index(axis)] if axis in x.axes else axis for axis in wanted]
-        known = [a if a.length is not None else b for a, b in zip(wanted, own, strict=True)]
+        known = [a if a._is_set else b for a, b in zip(wanted, own, strict=True)]
         return Axes._distinct(known), x.dtype
 
     def reference(self, op: Op, *values: Array) -> Array:
@@ -58,13 +58,13 @@ class Relabel(Primitive):
         _require_rank(x, self.axes)
         axes = []
         for old, new in zip(x.axes, self.axes, strict=True):
-            if old.length is not None and new.length not in (None, old.length):
+            if old._differs(new):
                 raise IncompatibleAxesError.at_source(
                     f"cannot relabel {x.axes} as {self.axes}: {old} and {new} differ in length",
                     args,
                     "axes are relabelled by position; to reorder them use ng.axes_with_order",
                 )
-            axes.append(renamed_axis(old, new) if new.length is None and new is not old else new)
+            axes.append(renamed_axis(old, new) if not new._is_set and new is not old else new)
         return Axes._distinct(axes), x.dtype
 
     def reference(self, op: Op, *values: Array) -> Array:

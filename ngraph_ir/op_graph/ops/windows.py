@@ -13,6 +13,7 @@ from ngraph_ir.op_graph.errors import AxisError, GraphError, did_you_mean
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, ceil_div, exceeds, greatest, least, positive_part
 
 Steps: TypeAlias = "int | Sequence[int] | Mapping[Any, int]"
 Padding: TypeAlias = "int | str | Sequence[Any] | Mapping[Any, Any]"
@@ -35,30 +36,36 @@ class Slide:
         count(self.dilation, "a dilation", least=1)
         _padding(self.padding)
 
-    def __call__(self, *lengths: int) -> int:
-        length, taps = lengths
+    def __call__(self, *lengths: Length) -> Length:
+        return positive_part(self.windows(*lengths))
+
+    def windows(self, length: Length, taps: Length) -> Length:
+        """It is less than 1 if none fits."""
+        if self.keeps_length:
+            return ceil_div(length, self.stride)
         before, after = self.pads(length, taps)
         room = before + length + after - self.span(taps)
         count = room // self.stride + 1
+        if not self.rounds_up:
+            return count
         # The extra window must start before the input ends.
-        if self.rounds_up and room % self.stride and count * self.stride < before + length:
-            count += 1
-        return max(count, 0)
+        starts = ceil_div(before + length, self.stride)
+        return greatest(least(ceil_div(room, self.stride) + 1, starts), count)
 
     @property
     def keeps_length(self) -> bool:
         return self.padding in ("same", "same_lower")
 
-    def span(self, taps: int) -> int:
+    def span(self, taps: Length) -> Length:
         return self.dilation * (taps - 1) + 1
 
-    def pads(self, length: int, taps: int) -> tuple[int, int]:
+    def pads(self, length: Length, taps: Length) -> tuple[Length, Length]:
         reach = self.span(taps) - 1
         if not isinstance(self.padding, str):
             return self.padding
         if not self.keeps_length:
             return reach, reach if self.padding == "full" else 0
-        needed = max(reach - (length - 1) % self.stride, 0)
+        needed = positive_part(reach - (length - 1) % self.stride)
         before = (needed + (self.padding == "same_lower")) // 2
         return before, needed - before
 
@@ -70,35 +77,36 @@ class Unslide:
     slide: Slide
     extra: int
 
-    def __call__(self, *lengths: int) -> int:
+    def __call__(self, *lengths: Length) -> Length:
         count, taps = lengths
         slide = self.slide
-        if slide.keeps_length or not count:
+        if slide.keeps_length or exceeds(1, count):
             return count * slide.stride
         covered = (count - 1) * slide.stride + slide.span(taps)
-        return max(covered - sum(slide.pads(0, taps)) + self.extra, 0)
+        return positive_part(covered - sum(slide.pads(0, taps)) + self.extra)
 
 
 class Track(NamedTuple):
     """A slide with its lengths: tap t of window i reads `i * stride + t * dilation - before`.
 
-    Taps at either end that read only padding are left out; the first `skipped` are such.
+    Taps at either end that are known to read only padding are left out, the first `skipped` here.
     """
 
     axis: Axis
-    length: int
+    length: Length
     taps: int
-    windows: int
+    windows: Length
     stride: int
     dilation: int
-    before: int
+    before: Length
     skipped: int
 
     def inside(self, tap: int) -> tuple[slice, slice]:
         """The windows in which a tap is not padding, and the positions that it reads in them."""
-        offset = tap * self.dilation - self.before
+        length, windows, before = map(operator.index, (self.length, self.windows, self.before))
+        offset = tap * self.dilation - before
         first = max(-(offset // self.stride), 0)
-        count = max(min((self.length - 1 - offset) // self.stride + 1, self.windows) - first, 0)
+        count = max(min((length - 1 - offset) // self.stride + 1, windows) - first, 0)
         start = first * self.stride + offset
         return slice(first, first + count), slice(start, start + count * self.stride, self.stride)
 
@@ -106,10 +114,11 @@ class Track(NamedTuple):
 def tracks_of(slides: Sequence[Slide], inputs: Axes, taps: Axes, outputs: Axes) -> list[Track]:
     tracks = []
     for slide, axis, tap, output in zip(slides, inputs, taps, outputs, strict=True):
-        length, windows, stride, gap = axis._extent, output._extent, slide.stride, slide.dilation
-        before = slide.pads(length, tap._extent)[0]
-        last = max(min((length - 1 + before) // gap, tap._extent - 1), 0)
-        first = min(max(-(((windows - 1) * stride - before) // gap), 0), last)
+        length, windows, stride, gap = axis._length, output._length, slide.stride, slide.dilation
+        before, first, last = slide.pads(length, tap._extent)[0], 0, tap._extent - 1
+        if isinstance(length, int) and isinstance(windows, int) and isinstance(before, int):
+            last = max(min((length - 1 + before) // gap, last), 0)
+            first = min(max(-(((windows - 1) * stride - before) // gap), 0), last)
         count, before = last - first + 1, before - first * gap
         tracks.append(Track(axis, length, count, windows, stride, gap, before, first))
     return tracks
@@ -148,12 +157,12 @@ def replacing(axes: Axes, new: Iterable[Axis]) -> Axes:
     return Axes._distinct(by_name.get(axis, axis) for axis in axes)
 
 
-def sized(axis: Axis, length: int) -> Axis:
+def sized(axis: Axis, length: Length) -> Axis:
     """An axis with the name of `axis` and a fixed length."""
     return DerivedAxis(axis, Total(length), ())
 
 
-def spare_axis(stem: str, taken: Axes, length: int | None = None) -> Axis:
+def spare_axis(stem: str, taken: Axes, length: Length | None = None) -> Axis:
     """An axis for use within an op. Unlike a generated name, its name lets equal ops merge."""
     while stem in taken:
         stem += "'"
@@ -167,12 +176,14 @@ def slid_axes(slides: Sequence[Slide], inputs: Axes, taps: Axes) -> Axes:
 
 def require_fit(slides: Sequence[Slide], inputs: Axes, taps: Axes, args: Sequence[Op]) -> None:
     for slide, axis, tap in zip(slides, inputs, taps, strict=True):
-        if tap.length == 0:
+        if tap._is_below(1):
             raise AxisError.at_source(f"the window along {axis.name!r} is empty", args)
-        if axis.length and tap.length and not slide(axis.length, tap.length):
-            padded = axis.length + sum(slide.pads(axis.length, tap.length))
+        if not (axis._is_set and tap._is_set) or axis._is_below(1):
+            continue
+        if exceeds(1, slide.windows(axis._length, tap._length)):
+            padded = axis._extent + sum(slide.pads(axis._extent, tap._extent))
             raise AxisError.at_source(
-                f"a window that spans {slide.span(tap.length)} positions does not fit {axis}, "
+                f"a window that spans {slide.span(tap._extent)} positions does not fit {axis}, "
                 f"which has {padded} with its padding",
                 args,
                 "use a smaller window or more padding",

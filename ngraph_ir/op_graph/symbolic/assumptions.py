@@ -1,0 +1,118 @@
+"""What one compilation has taken for granted about its free lengths.
+
+A question that cannot be proved is answered from the call at hand, and the answer becomes a guard.
+Every call that passes the guards would have got the same answers, and so the same program: which
+call came first makes no difference.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+
+from ngraph_ir.op_graph.origin import current_origin
+from ngraph_ir.op_graph.source import SourceLine
+from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation, Terms
+from ngraph_ir.op_graph.symbolic.formulas import Formula, atoms_under
+from ngraph_ir.op_graph.symbolic.length import (
+    TYPICAL,
+    Length,
+    Symbolic,
+    is_at_most,
+    of_atom,
+    reduced_terms,
+    settled,
+)
+
+
+class Assumptions:
+    """Its symbols may be 0. The values of a call are given in the order in which they were made."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Atom] = []
+        self.atoms: MutableMapping[Hashable, Atom] = {}
+        # The guards: each of these sums is at least so much.
+        self.lower_bounds: dict[Terms, int] = {}
+        # What stands for an atom in lengths that are made from now on.
+        self.solved: dict[Atom, Length] = {}
+        # What stands for a whole length.
+        self.aliases: dict[Length, Length] = {}
+        self._lines: dict[Terms, SourceLine] = {}
+        self._check: Formula | None = None
+
+    def symbol(self, name: str, value: int, owner: object = None) -> Length:
+        """A new free length, which has `value` in the call at hand."""
+        atom = Atom(Operation.SYMBOL, (), self, value, TYPICAL)
+        taken = sum(other.name.rstrip("'") == name for other in self.symbols)
+        atom.name, atom.owner = name + "'" * taken, owner
+        self.symbols.append(atom)
+        self._check = None
+        return of_atom(atom)
+
+    def lengths(self) -> list[Length]:
+        """The symbols, in terms of as few of them as the guards so far allow."""
+        return [self.resolved(of_atom(atom)) for atom in self.symbols]
+
+    def resolved(self, length: Length) -> Length:
+        while isinstance(length, Symbolic) and not self.solved.keys().isdisjoint(length.atoms()):
+            length = length.evaluated(of_atom)
+        return settled(length)
+
+    def guards(self) -> list[Length]:
+        """A call passes if none of them is negative."""
+        return [Symbolic(terms, -bound) for terms, bound in self.lower_bounds.items()]
+
+    def formula(self, lengths: Iterable[Length]) -> Formula:
+        return Formula.of(self.symbols, lengths)
+
+    def hold(self, values: Sequence[int]) -> bool:
+        if self._check is None:
+            self._check = self.formula(self.guards())
+        return not self.lower_bounds or min(self._check(values)) >= 0
+
+    def objection(self, values: Sequence[int]) -> str:
+        """In words, the first guard that the values do not pass."""
+        rooms = self.formula(self.guards())(values)
+        terms = next(terms for terms, n in zip(self.lower_bounds, rooms, strict=True) if n < 0)
+        side, bound = Symbolic(terms), self.lower_bounds[terms]
+        opposite = tuple([(monomial, -n) for monomial, n in terms])
+        relation = "==" if self.lower_bounds.get(opposite) == -bound else ">="
+        if terms[0][1] < 0:
+            side, bound, relation = Symbolic(opposite), -bound, relation.replace(">", "<")
+        used = atoms_under([side])
+        given = [f"{a.name}={n}" for a, n in zip(self.symbols, values, strict=True) if a in used]
+        return f"{self._lines[terms]} needs {side} {relation} {bound}, but {', '.join(given)}"
+
+    def assume_not_negative(self, length: Length) -> None:
+        if isinstance(length, Symbolic) and not is_at_most(0, length):
+            common, terms = reduced_terms(length)
+            self.lower_bounds[terms] = -(length.constant // common)
+            self._lines[terms], self._check = current_origin().line, None
+
+    def assume_equal(self, x: Length, y: Length) -> None:
+        x, y = settled(x), settled(y)
+        if x == y:
+            return
+        self.assume_not_negative(x - y)
+        self.assume_not_negative(y - x)
+        simpler, other = sorted((x, y), key=_complexity)
+        self.aliases[other] = simpler
+        if isinstance(gap := self.resolved(x) - self.resolved(y), Symbolic):
+            self._solve(gap)
+
+    def _solve(self, zero: Symbolic) -> None:
+        """For an atom that stands alone: the newest, or a symbol that is the sum of others."""
+        common, terms = reduced_terms(zero)
+        zero = Symbolic(terms, zero.constant // common)
+        signs = [factor > 0 for _, factor in terms]
+        is_plain = all(atom.operation is Operation.SYMBOL for atom in zero.atoms())
+        sums = [term for term in terms if is_plain and signs.count(term[1] > 0) == 1]
+        for monomial, factor in (*sums, terms[0]):
+            if len(monomial) == abs(factor) == zero.atoms().count(monomial[0]) == 1:
+                self.solved[monomial[0]] = Symbolic(((monomial, 1),)) - zero * factor
+                return
+
+
+def _complexity(length: Length) -> tuple[int, ...]:
+    if not isinstance(length, Symbolic):
+        return (-1,)
+    return max(atom.serial for atom in length.atoms()), len(length.terms)

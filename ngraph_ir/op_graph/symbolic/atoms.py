@@ -1,0 +1,89 @@
+"""The factors of symbolic lengths. None is ever negative."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, MutableMapping, Sequence
+from enum import IntEnum
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+
+class Operation(IntEnum):
+    """What atoms and formulas are made of. Each takes two integers."""
+
+    SYMBOL = 0  # An input, which takes none.
+    ADD = 1
+    MULTIPLY = 2
+    DIVIDE = 3  # Rounded down. A divisor of 0 counts as 1.
+    MAXIMUM = 4
+    SCALE = 5  # Times the float64 that has the second operand's bits, rounded down.
+    SCALE_IN_FLOAT32 = 6
+
+    def __call__(self, x: int, y: int) -> int:
+        match self:
+            case Operation.ADD:
+                return x + y
+            case Operation.MULTIPLY:
+                return x * y
+            case Operation.DIVIDE:
+                return x // (y or 1)
+            case Operation.MAXIMUM:
+                return max(x, y)
+        kind = np.float64 if self is Operation.SCALE else np.float32
+        return math.floor(kind(x) * kind(np.int64(y).view(np.float64)))
+
+
+class Atom:
+    """A symbol, or an operation that no polynomial expresses. Equal atoms are one object.
+
+    `hint` is a typical value. `value` is that in the call which `judge` stands for, if any.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "hint",
+        "judge",
+        "name",
+        "operands",
+        "operation",
+        "owner",
+        "serial",
+        "value",
+    )
+    _serials = itertools.count()
+
+    def __init__(
+        self,
+        operation: Operation,
+        operands: Sequence[Any],
+        judge: Judge | None,
+        value: int,
+        hint: int,
+    ) -> None:
+        self.operation, self.operands = operation, tuple(operands)
+        self.judge, self.value, self.hint = judge, value, hint
+        self.serial = next(self._serials)
+        # Of a symbol: what it is called, and whose length it is.
+        self.name = ""
+        self.owner: Any = None
+
+
+# A product of atoms in the order of their serials, and a sum of multiples of those.
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+
+
+class Judge(Protocol):
+    """What lengths ask of the `Assumptions` that their symbols belong to."""
+
+    atoms: MutableMapping[Hashable, Atom]
+    lower_bounds: dict[Terms, int]
+    solved: dict[Atom, Any]
+    aliases: dict[Any, Any]
+
+    def assume_not_negative(self, length: Any, /) -> None: ...
+
+    def assume_equal(self, x: Any, y: Any, /) -> None: ...
