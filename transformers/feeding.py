@@ -30,7 +30,7 @@ class Parameter:
         self.is_open = None in self.shape
         self._dtype = op.dtype
         known = [dimension for dimension, length in enumerate(self.shape) if length is not None]
-        self._known = itemgetter(*known or [slice(0)])
+        self._known = itemgetter(*known) if known else len
         self._known_lengths = self._known(self.shape)
         self._plain = _PLAIN_SCALARS if not axes and op.dtype in (FLOAT32, FLOAT64) else {}
 

@@ -19,7 +19,7 @@ from .editing import seeded
 # Base classes, and primitives that only differentiation or the compiler's own copy holds.
 NEVER_IN_A_USERS_GRAPH = {
     *("Primitive", "Elementwise", "Region"),
-    *("Cotangents", "Guard", "Mosaic", "Packed", "RequirementGuard", "Strided"),
+    *("Cotangents", "Guard", "Mosaic", "Packed", "Peak", "RequirementGuard", "Strided"),
     *("AllReduce", "Transfer"),
 }
 

@@ -157,7 +157,7 @@ def place(axes: Axes, pieces: Sequence[tuple[Op, Mapping[Axis, Walk]]], fill: Op
     canvas, crop = [], []
     for dim, axis in enumerate(axes):
         lows, highs = zip(*dict.fromkeys(route[dim].bounds() for route in routes), strict=True)
-        low, high = reduce(least, lows, 0), reduce(greatest, highs, axis._length)
+        low, high = reduce(least, (*lows, 0)), reduce(greatest, highs, axis._length)
         canvas.append(sized(axis, high - low))
         crop.append(_whole(axis).shifted(-low))
     routes = [[w.shifted(c.start) for w, c in zip(route, crop, strict=True)] for route in routes]

@@ -399,7 +399,7 @@ def _text(length: Length, depth: int) -> str:
             return f"max({x}, {y})"
         return f"floor(({x})*{np.int64(atom.operands[1]).view(np.float64)})"
 
-    terms = sorted(length.terms[::-1], key=lambda term: term[1] < 0)
+    terms = sorted(length.terms, key=lambda term: (term[1] < 0, term[0][-1].serial))
     parts = [(n, "*".join([str(abs(n))] * (abs(n) != 1) + [*map(of, m)])) for m, n in terms]
     parts += [(length.constant, str(abs(length.constant)))] if length.constant else []
     text = "".join(f"{'-' if n < 0 else '+'}{part}" for n, part in parts)
