@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.loops.plan import make_plan
+from ngraph_ir.transformers.loops.instructions import Store
+from ngraph_ir.transformers.loops.planner import make_plan
+from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.passes.simplify import simplify
 
 IMAGE = ["H", "W"]
@@ -41,10 +43,10 @@ def with_gradients(y, x):
 def writes(results, x):
     """For each store of each kernel: how many elements, and the length of its contiguous loop."""
     graph = make("numpy").computation(results, x)._pure.graph
-    for launch in make_plan(simplify(graph)).launches():
+    for launch in make_plan(simplify(graph), TYPICAL_CPU).launches():
         for store in launch.kernel.instructions:
-            if store.name == "store":
-                loops = dict(zip(store.detail.strides, launch.kernel.extents, strict=True))
+            if isinstance(store, Store):
+                loops = dict(zip(store.strides, launch.kernel.extents, strict=True))
                 yield math.prod(n for stride, n in loops.items() if stride), loops.get(1)
 
 

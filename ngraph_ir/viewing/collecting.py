@@ -17,6 +17,7 @@ from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.hetr.program import PartitionedProgram
 from ngraph_ir.transformers.hetr.steps import Await, Bucket, Buffer, Message, Segment, Start
 from ngraph_ir.transformers.loops.plan import Launch, Plan
+from ngraph_ir.transformers.loops.text import kernel_text
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.placement import assigned, has_placement
 from ngraph_ir.transformers.profiling import KernelProfile, Profile
@@ -247,7 +248,7 @@ class _Collector:
         return groups
 
     def _describe(self, group: Box, launch: Launch) -> None:
-        group.code += f"{launch.kernel.kind.value}:\n{launch.kernel}\n"
+        group.code += f"{launch.kernel.kind.value}:\n{kernel_text(launch.kernel)}\n"
         if (figures := self.times.get(id(launch.ops))) is not None:
             group.seconds = (group.seconds or 0) + figures.seconds
             speed = f"{figures.gflops:.1f} GFLOP/s, {figures.gigabytes_per_second:.1f} GB/s"

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.loops.plan import Label, Launch, Next, make_plan
+from ngraph_ir.transformers.loops.instructions import Product
+from ngraph_ir.transformers.loops.plan import Label, Launch, Next
+from ngraph_ir.transformers.loops.planner import make_plan
 from ngraph_ir.transformers.loops.statements import Kind
+from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.simplify import simplify
 from ngraph_ir.transformers.passes.verify import verified
@@ -16,7 +19,9 @@ from ngraph_ir.transformers.passes.verify import verified
 def plan_of(results):
     parameters = list(dict.fromkeys(x for result in results for x in result.placeholders()))
     key = ng.persistent_tensor((), np.uint64)
-    return make_plan(verified(simplify(purify(results, parameters, lambda: key).graph), "test"))
+    return make_plan(
+        verified(simplify(purify(results, parameters, lambda: key).graph), "test"), TYPICAL_CPU
+    )
 
 
 def kernels_in_loops(plan):
@@ -74,9 +79,9 @@ def test_the_plan_does_not_grow_with_the_trips():
 
 def test_weights_are_transposed_before_a_loop_with_a_small_batch():
     for (product,) in map(products, kernels_in_loops(plan_of(language_model(10, 3)))):
-        loads = next(i.args for i in product.instructions if i.name == "product")
+        loads = product.find(Product)[1].args
         assert product.outer == (3, 32)
-        assert (0, 1, 32) in [product.instructions[load].detail.strides for load in loads]
+        assert (0, 1, 32) in [product.access(load).strides for load in loads]
 
 
 def test_a_loop_that_saves_memory_keeps_its_product():

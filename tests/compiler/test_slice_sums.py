@@ -81,8 +81,8 @@ def points(monkeypatch):
     """For each graph that is compiled, how many points the loops of all its kernels have."""
     counts, make_plan = [], cpu.make_plan
 
-    def counting(graph):
-        plan = make_plan(graph)
+    def counting(graph, machine):
+        plan = make_plan(graph, machine)
         counts.append(sum(math.prod(launch.kernel.extents) for launch in plan.launches()))
         return plan
 

@@ -6,7 +6,8 @@ import ngraph_ir as ng
 from ngraph_ir.transformers.cpu import stencils
 from ngraph_ir.transformers.cpu.targets import usable_targets
 from ngraph_ir.transformers.cpu.vectorising import vector_loop
-from ngraph_ir.transformers.loops.plan import make_plan
+from ngraph_ir.transformers.loops.planner import make_plan
+from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.passes.simplify import simplify
 
 IMAGE = ["H", "W"]
@@ -20,7 +21,9 @@ def added_to_zeros(y, x, images, instruction_set):
     f = transformer.computation(ng.assign(total, total + y), x)
     f(images)
     target = usable_targets()[instruction_set]
-    kernels = [launch.kernel for launch in make_plan(simplify(f._pure.graph)).launches()]
+    kernels = [
+        launch.kernel for launch in make_plan(simplify(f._pure.graph), TYPICAL_CPU).launches()
+    ]
     loops = [(kernel, vector_loop(kernel, target)) for kernel in kernels if kernel.inner]
     assert any(stencils.find_stencil(kernel, target, vector) for kernel, vector in loops)
     return transformer.get(total)

@@ -44,8 +44,8 @@ class Guards:
         """Guards results, state, constants, panels and the arena; each call finds that poisoned."""
         make_plan, run = cpu.make_plan, program.NativeProgram.run
 
-        def guarded_plan(graph):
-            plan = make_plan(graph)
+        def guarded_plan(graph, machine):
+            plan = make_plan(graph, machine)
             return dataclasses.replace(plan, constants=list(map(self.copy, plan.constants)))
 
         def poisoned_run(native, arguments):

@@ -7,7 +7,8 @@ import scipy.sparse
 import ngraph_ir as ng
 from ngraph_ir.transformers.gpu.code import generate
 from ngraph_ir.transformers.gpu.code.routines import Setting
-from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
+from ngraph_ir.transformers.loops.instructions import Load, Store
+from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 
 from .support import make, methods
@@ -114,8 +115,8 @@ def test_sparse_products(rng, deterministic):
 
 def test_positions_beyond_32_bits_get_64_bit_indices(gpu):
     def source(stride):
-        load = Instruction("load", np.dtype("u1"), (), Access(0, (stride,)))
-        store = Instruction("store", load.dtype, (0,), Access(1, (1,)))
+        load = Load(np.dtype("u1"), (), (stride,), operand=0)
+        store = Store(load.dtype, (0,), (1,), operand=1)
         kernel = Kernel(Kind.MAP, (3,), (), (load, store), ((1,),))
         return generate(kernel, Setting((True, True))).calls[0].function.source
 

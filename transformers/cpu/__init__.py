@@ -11,7 +11,8 @@ from ngraph_ir.transformers.cpu.program import NativeProgram
 from ngraph_ir.transformers.cpu.targets import choose_target
 from ngraph_ir.transformers.cpu.threads import thread_count
 from ngraph_ir.transformers.cpu.workspace import Workspace
-from ngraph_ir.transformers.loops.plan import make_plan
+from ngraph_ir.transformers.loops.planner import make_plan
+from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.memory import require_addressable
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.simplify import simplify
@@ -44,7 +45,7 @@ class CPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        plan = make_plan(verified(simplify(graph), "simplification"))
+        plan = make_plan(verified(simplify(graph), "simplification"), TYPICAL_CPU)
         return NativeProgram(plan, state, self._target, self._threads, self._workspace, self._lane)
 
     def _thread_share(self, index: int, count: int) -> Transformer:

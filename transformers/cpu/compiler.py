@@ -16,7 +16,7 @@ from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.transformers.cpu.builder import Module
 from ngraph_ir.transformers.cpu.contraction import generate_contraction
-from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK, Entry, Work
+from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK, KernelEntry, Work
 from ngraph_ir.transformers.cpu.jit import Library
 from ngraph_ir.transformers.cpu.sorting import generate_sort
 from ngraph_ir.transformers.cpu.sparse import generate_sparse
@@ -53,7 +53,7 @@ class Recipe(NamedTuple):
         return cls(launch.kernel, target, frozenset(n for n, p in places if p.space == "constant"))
 
     def generate(self) -> tuple[str, Work]:
-        entry = Entry(Module(self.target), KERNEL, self.constants)
+        entry = KernelEntry(Module(self.target), KERNEL, self.constants)
         work = _GENERATORS[self.kernel.kind](entry, self.kernel)
         return str(entry.fn.module), work
 

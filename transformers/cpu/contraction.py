@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.builder import Variable
-from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
+from ngraph_ir.transformers.cpu.entry import PREPACK, KernelEntry, Work
 from ngraph_ir.transformers.cpu.epilogues import Epilogue
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div, decoded
 from ngraph_ir.transformers.cpu.packing import SQUARE, pack, vectors_at
@@ -22,7 +22,7 @@ from ngraph_ir.transformers.cpu.prefetching import (
     prefetch_strided,
     prefetch_tile,
 )
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.tiling import (
     CACHED_BYTES,
     MAX_TILES_UNPACKED,
@@ -32,6 +32,7 @@ from ngraph_ir.transformers.cpu.tiling import (
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.winograd.kernel import WinogradKernel
 from ngraph_ir.transformers.cpu.winograd.matching import find_convolution
+from ngraph_ir.transformers.loops.instructions import Product
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 # The unfinished sums of a panel's tiles. The more there are, the less often it is packed.
@@ -47,24 +48,24 @@ _NARROW_UNROLLED = 4
 _BAND, _BANDED_BYTES = 4, 384 * 1024
 
 
-def generate_contraction(entry: Entry, kernel: Kernel) -> Work:
-    product = next(n for n, each in enumerate(kernel.instructions) if each.name == "product")
+def generate_contraction(entry: KernelEntry, kernel: Kernel) -> Work:
+    product, _ = kernel.find(Product)
     if convolution := find_convolution(kernel, entry.fn.target, product, entry.constants):
         return WinogradKernel(entry, kernel, product, convolution).generate()
     return _Contraction(entry, kernel, product).generate()
 
 
 class _Contraction:
-    def __init__(self, entry: Entry, kernel: Kernel, product: int) -> None:
+    def __init__(self, entry: KernelEntry, kernel: Kernel, product: int) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
-        self._root, self._limits = Scope(entry, kernel), TILE_LIMITS[entry.fn.target.name]
+        self._root, self._limits = LLVMScope(entry, kernel), TILE_LIMITS[entry.fn.target.name]
         self._product = product
         self._dtype = kernel.instructions[self._product].dtype
         self._tiling = tiling = choose_tiling(
             kernel, entry.fn.target, self._product, entry.constants
         )
         self._epilogue = Epilogue(kernel, tiling, product)
-        strides = kernel.instructions[tiling.by_row].detail.strides
+        strides = kernel.access(tiling.by_row).strides
         self._is_strided = bool(tiling.depth) and abs(strides[tiling.depth[-1].number]) >= 16
         self._blocks = self._depth_blocks()
 
@@ -144,18 +145,18 @@ class _Contraction:
         is_small = across * self._panel_bytes <= _BANDED_BYTES and rows >= tiling.column.extent
         return _BAND if is_small and across > 1 and not self._packs else tiling.tiles_per_panel
 
-    def _prepacked(self, entry: Entry, panel: Position) -> Value:
+    def _prepacked(self, entry: KernelEntry, panel: Position) -> Value:
         return entry.operand(self._root.operand_count).offset(panel * self._panel_bytes)
 
     def _generate_prepacking(self) -> None:
-        entry, tiling = Entry(self._fn.module, PREPACK), self._tiling
-        root = Scope(entry, self._kernel)
+        entry, tiling = KernelEntry(self._fn.module, PREPACK), self._tiling
+        root = LLVMScope(entry, self._kernel)
         with entry.fn.loop(0, tiling.panels) as panel:
             for scope, start, columns in self._in_panel(root, entry.fn.index(panel)):
                 scope, whole = scope.at(tiling.column.number, start), Division(tiling.depth)
                 pack(scope, tiling, whole, 0, columns, self._prepacked(entry, panel))
 
-    def _in_panel(self, root: Scope, panel: Value) -> Iterator[tuple[Scope, Value, int]]:
+    def _in_panel(self, root: LLVMScope, panel: Value) -> Iterator[tuple[LLVMScope, Value, int]]:
         """With its first column and its width. A narrower last panel has code of its own."""
         extent, width = self._tiling.column.extent, self._tiling.width
         across = ceil_div(extent, width)
@@ -170,7 +171,13 @@ class _Contraction:
             yield scope, start, extent % width
 
     def _do_panel(
-        self, scope: Scope, start: Value, columns: int, packed: Value, first: Value, count: Value
+        self,
+        scope: LLVMScope,
+        start: Value,
+        columns: int,
+        packed: Value,
+        first: Value,
+        count: Value,
     ) -> None:
         fn, tiling, blocks = self._fn, self._tiling, self._blocks
         down = ceil_div(tiling.row.extent, tiling.height)
@@ -209,7 +216,7 @@ class _Contraction:
 
     def _multiply(
         self,
-        corner: Scope,
+        corner: LLVMScope,
         block: Position,
         columns: int,
         cursor: Variable,
@@ -240,10 +247,12 @@ class _Contraction:
         return [[fn.finish(total) for total in row] for row in sums]
 
     def _step_bytes(self, load: int) -> int:
-        (_, dtype, _, detail), depth = self._kernel.instructions[load], self._tiling.depth
-        return detail.strides[depth[-1].number] * dtype.itemsize if depth else 0
+        read, depth = self._kernel.access(load), self._tiling.depth
+        return read.strides[depth[-1].number] * read.dtype.itemsize if depth else 0
 
-    def _factors(self, point: Scope, source: Value, cursor: Variable, columns: int) -> list[Value]:
+    def _factors(
+        self, point: LLVMScope, source: Value, cursor: Variable, columns: int
+    ) -> list[Value]:
         """The columns' numbers for one step: from the panel at `cursor`, or else from `source`."""
         tiling, vector_bytes = self._tiling, self._tiling.lanes * self._dtype.itemsize
         if not tiling.is_packed:
@@ -257,11 +266,9 @@ class _Contraction:
         return [self._fn.load(at, self._dtype, tiling.lanes) for at in starts]
 
     def _step(self, source: Value, factors: list[Value], sums: list[list[Variable]]) -> None:
-        (_, dtype, _, detail), row = (
-            self._kernel.instructions[self._tiling.by_row],
-            self._tiling.row,
-        )
-        stride = detail.strides[row.number] * dtype.itemsize if row.extent > 1 else 0
+        load, row = self._kernel.access(self._tiling.by_row), self._tiling.row
+        dtype = load.dtype
+        stride = load.strides[row.number] * dtype.itemsize if row.extent > 1 else 0
         if self._is_strided:
             prefetch_strided(source, self._step_bytes(self._tiling.by_row))
         for number, totals in enumerate(sums):

@@ -10,6 +10,7 @@ from ngraph_ir.op_graph.dtypes import BOOL, DType
 from ngraph_ir.transformers.cpu.conversions import convert, rounded
 from ngraph_ir.transformers.cpu.values import Value
 from ngraph_ir.transformers.cpu.vector_math import TRANSCENDENTAL
+from ngraph_ir.transformers.loops.instructions import Apply, Instruction
 
 
 def _extremum(bound: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -101,6 +102,9 @@ def multiply_add(x: Value, y: Value, total: Value) -> Value:
     return x.apply("fmuladd", y, total) if x.is_float else x * y + total
 
 
-def cycles(name: str) -> int:
+def cycles(instruction: Instruction) -> int:
     """Roughly what one vector of it costs."""
+    if not isinstance(instruction, Apply):
+        return 1
+    name = instruction.function
     return _CYCLES.get(name, 16 if name in TRANSCENDENTAL else 1)

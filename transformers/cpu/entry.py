@@ -32,7 +32,7 @@ class Work(NamedTuple):
     prepacked_bytes: int = 0
 
 
-class Entry:
+class KernelEntry:
     """`constants` are the operands that never change."""
 
     def __init__(self, module: Module, name: str = KERNEL, constants: Container[int] = ()) -> None:

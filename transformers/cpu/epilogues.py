@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.tiling import Tiling
 from ngraph_ir.transformers.cpu.values import Value
 from ngraph_ir.transformers.cpu.vectorising import lane_count
@@ -20,7 +20,7 @@ class Epilogue:
     def __init__(self, kernel: Kernel, tiling: Tiling, product: int) -> None:
         self._kernel, self._tiling, self._product = kernel, tiling, product
         self.numbers = [n for n in kernel.needed_by(kernel.sweeps[0]) if n != product]
-        self.cycles = sum(elementwise.cycles(kernel.instructions[n].name) for n in self.numbers)
+        self.cycles = sum(elementwise.cycles(kernel.instructions[n]) for n in self.numbers)
 
     def suits_registers(self, steps: int) -> bool:
         """After a short sum, a detour through memory is a large part of the work."""
@@ -29,7 +29,7 @@ class Epilogue:
 
     def from_registers(
         self,
-        rows: Scope,
+        rows: LLVMScope,
         sums: list[list[Value]],
         top: Value,
         skipped: Value,
@@ -48,7 +48,7 @@ class Epilogue:
                     self._evaluate(point, value.shuffle(range(lanes.width)))
 
     def from_memory(
-        self, rows: Scope, sums: Value, top: Value, skipped: Value, start: Value, columns: int
+        self, rows: LLVMScope, sums: Value, top: Value, skipped: Value, start: Value, columns: int
     ) -> None:
         fn, tiling, dtype = rows.fn, self._tiling, self._kernel.instructions[self._product].dtype
         lanes = lane_count(self._kernel, fn.target, tiling.column.number, self.numbers)
@@ -62,7 +62,7 @@ class Epilogue:
                 at = sums.offset((row * tiling.width + column) * dtype.itemsize)
                 self._evaluate(point, access.load(at, dtype, 1, point.lanes))
 
-    def _evaluate(self, point: Scope, total: Value) -> None:
+    def _evaluate(self, point: LLVMScope, total: Value) -> None:
         point.values[self._product] = total
         for number in self.numbers:
             if number not in point.values:

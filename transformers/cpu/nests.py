@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Position
 
 # An item is long enough that finding its place costs little.
@@ -29,10 +29,10 @@ class Loop(NamedTuple):
     def steps(self) -> int:
         return ceil_div(self.extent, self.lanes)
 
-    def enter(self, scope: Scope, index: Position, active: int) -> Scope:
+    def enter(self, scope: LLVMScope, index: Position, active: int) -> LLVMScope:
         return scope.at(self.number, index, Lanes.holding(active) if self.lanes > 1 else None)
 
-    def over(self, scope: Scope, origin: Position = 0) -> Iterator[Scope]:
+    def over(self, scope: LLVMScope, origin: Position = 0) -> Iterator[LLVMScope]:
         """A scope for the whole vectors, and one for the rest."""
         rest = self.extent % self.lanes
         if self.extent > rest:
@@ -41,7 +41,7 @@ class Loop(NamedTuple):
         if rest:
             yield self.enter(scope, origin + (self.extent - rest), rest)
 
-    def over_chunk(self, scope: Scope, start: Position, length: int) -> Iterator[Scope]:
+    def over_chunk(self, scope: LLVMScope, start: Position, length: int) -> Iterator[LLVMScope]:
         fn, rest = scope.fn, self.extent % self.lanes
         stop = fn.index(start + length)
         with fn.loop(start, stop.at_most(self.extent - rest), self.lanes) as index:
@@ -51,7 +51,9 @@ class Loop(NamedTuple):
                 yield self.enter(scope, self.extent - rest, rest)
 
 
-def nested(scope: Scope, loops: Sequence[Loop], hoisted: Sequence[int] = ()) -> Iterator[Scope]:
+def nested(
+    scope: LLVMScope, loops: Sequence[Loop], hoisted: Sequence[int] = ()
+) -> Iterator[LLVMScope]:
     """Each of `hoisted` is evaluated in the outermost loop that allows it, if not the last."""
     if not loops:
         yield scope
@@ -61,7 +63,7 @@ def nested(scope: Scope, loops: Sequence[Loop], hoisted: Sequence[int] = ()) -> 
         yield from nested(inner, loops[1:], hoisted)
 
 
-def decoded(scope: Scope, loops: Sequence[Loop], point: Position) -> Scope:
+def decoded(scope: LLVMScope, loops: Sequence[Loop], point: Position) -> LLVMScope:
     """Inside scalar loops, at their row-major `point`."""
     scope = scope.child()
     for depth, loop in enumerate(loops):
@@ -105,7 +107,9 @@ class Division(NamedTuple):
         after = math.prod(loop.steps for loop in self.loops[self.cut + 1 :])
         return ceil_div(self.chunk, self.loops[self.cut].lanes) * after
 
-    def over(self, scope: Scope, item: Position, hoisted: Sequence[int] = ()) -> Iterator[Scope]:
+    def over(
+        self, scope: LLVMScope, item: Position, hoisted: Sequence[int] = ()
+    ) -> Iterator[LLVMScope]:
         if self.chunk is None:
             yield from nested(scope.child(), self.loops, hoisted)
             return

@@ -9,7 +9,7 @@ from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.nests import Division, ceil_div
 from ngraph_ir.transformers.cpu.prefetching import prefetch_for_packing
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.tiling import Tiling
 from ngraph_ir.transformers.cpu.transposing import transposed
 from ngraph_ir.transformers.cpu.values import Position, Value
@@ -18,16 +18,16 @@ from ngraph_ir.transformers.cpu.values import Position, Value
 SQUARE = 16
 
 
-def vectors_at(start: Value, scope: Scope, tiling: Tiling, columns: int) -> Iterator[Value]:
+def vectors_at(start: Value, scope: LLVMScope, tiling: Tiling, columns: int) -> Iterator[Value]:
     """The operand's next `columns` elements, where they lie."""
-    _, dtype, _, detail = scope.kernel.instructions[tiling.by_column]
-    stride = detail.strides[tiling.column.number]
+    load = scope.kernel.access(tiling.by_column)
+    stride = load.strides[tiling.column.number]
     for first in range(0, columns, tiling.lanes):
-        at = start.offset(first * stride * dtype.itemsize)
+        at = start.offset(first * stride * load.dtype.itemsize)
         yield _load(at, scope, tiling, stride, min(tiling.lanes, columns - first))
 
 
-def _load(start: Value, scope: Scope, tiling: Tiling, stride: int, active: int) -> Value:
+def _load(start: Value, scope: LLVMScope, tiling: Tiling, stride: int, active: int) -> Value:
     dtype = scope.kernel.instructions[tiling.by_column].dtype
     value = access.load(start, dtype, stride, Lanes(tiling.lanes, active))
     if 1 < value.lanes < tiling.lanes:
@@ -36,15 +36,15 @@ def _load(start: Value, scope: Scope, tiling: Tiling, stride: int, active: int) 
 
 
 def pack(
-    scope: Scope, tiling: Tiling, blocks: Division, block: Position, columns: int, panel: Value
+    scope: LLVMScope, tiling: Tiling, blocks: Division, block: Position, columns: int, panel: Value
 ) -> None:
     fn = scope.fn
-    _, dtype, _, detail = scope.kernel.instructions[tiling.by_column]
-    vector_bytes = tiling.lanes * widened(dtype).itemsize
+    load = scope.kernel.access(tiling.by_column)
+    vector_bytes = tiling.lanes * widened(load.dtype).itemsize
     row_bytes = ceil_div(columns, tiling.lanes) * vector_bytes
-    stride = detail.strides[tiling.column.number]
+    stride = load.strides[tiling.column.number]
     cursor = fn.variable(panel)
-    if stride in (0, 1) or not blocks.loops or detail.strides[blocks.loops[-1].number] != 1:
+    if stride in (0, 1) or not blocks.loops or load.strides[blocks.loops[-1].number] != 1:
         for point in blocks.over(scope, block):
             prefetch_for_packing(point, tiling, columns)
             start = point.address(tiling.by_column)
@@ -55,14 +55,14 @@ def pack(
         return
 
     def transpose(start: Value, steps: int, vector: Position, count: int) -> None:
-        start = start.offset(vector * (tiling.lanes * stride * dtype.itemsize))
-        starts = [start.offset(column * stride * dtype.itemsize) for column in range(count)]
+        start = start.offset(vector * (tiling.lanes * stride * load.dtype.itemsize))
+        starts = [start.offset(column * stride * load.dtype.itemsize) for column in range(count)]
         square = [_load(at, scope, tiling, 1, steps) for at in starts]
         target = cursor.value.offset(vector * vector_bytes)
         for step, row in enumerate(transposed(square, tiling.lanes)[:steps]):
             fn.store(target.offset(step * row_bytes), row)
 
-    blocks = _as_one_run(blocks, detail.strides)
+    blocks = _as_one_run(blocks, load.strides)
     in_squares = (*blocks.loops[:-1], blocks.loops[-1]._replace(lanes=tiling.lanes))
     whole, rest = divmod(columns, tiling.lanes)
     for point in blocks._replace(loops=in_squares).over(scope, block):

@@ -8,9 +8,10 @@ from itertools import pairwise
 
 from ngraph_ir.op_graph.dtypes import INT32
 from ngraph_ir.transformers.cpu.nests import Division
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.tiling import Tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
+from ngraph_ir.transformers.loops.instructions import Load, Store
 from ngraph_ir.transformers.memory import ALIGNMENT as LINE
 
 # With more tiles to a panel, waiting for it hardly counts; a smaller operand is in the cache.
@@ -41,38 +42,40 @@ def prefetch_strided(source: Value, step_bytes: int) -> None:
     prefetch(source.offset(2 * LINE))
 
 
-def prefetch_for_packing(point: Scope, tiling: Tiling, columns: int) -> None:
+def prefetch_for_packing(point: LLVMScope, tiling: Tiling, columns: int) -> None:
     """Short pieces of long rows are too scattered for the processor to foresee."""
-    _, dtype, _, detail = point.kernel.instructions[tiling.by_column]
+    load = point.kernel.access(tiling.by_column)
     is_large = point.kernel.span_bytes(tiling.by_column) >= _MIN_BYTES
-    if is_large and tiling.depth and detail.strides[tiling.column.number] == 1:
-        ahead = _PACKING_AHEAD_STEPS * detail.strides[tiling.depth[-1].number] * dtype.itemsize
-        prefetch(point.address(tiling.by_column).offset(ahead), columns * dtype.itemsize + LINE - 1)
+    if is_large and tiling.depth and load.strides[tiling.column.number] == 1:
+        ahead = _PACKING_AHEAD_STEPS * load.strides[tiling.depth[-1].number] * load.dtype.itemsize
+        prefetch(
+            point.address(tiling.by_column).offset(ahead), columns * load.dtype.itemsize + LINE - 1
+        )
 
 
-def prefetch_stream(point: Scope, number: int) -> None:
+def prefetch_stream(point: LLVMScope, number: int) -> None:
     """If the instruction is a load that runs straight through a large operand."""
-    name, dtype, _, detail = point.kernel.instructions[number]
-    if name != "load" or detail.scales or point.vector is None or detail.strides[point.vector] != 1:
+    load = point.kernel.instructions[number]
+    if not isinstance(load, Load) or load.scales or point.vector is None:
         return
-    if point.kernel.span_bytes(number) >= _MIN_STREAM_BYTES:
+    if load.strides[point.vector] == 1 and point.kernel.span_bytes(number) >= _MIN_STREAM_BYTES:
         ahead = point.address(number).offset(_STREAM_AHEAD_BYTES)
-        prefetch(ahead, point.lanes.active * dtype.itemsize, cache_level=1)
+        prefetch(ahead, point.lanes.active * load.dtype.itemsize, cache_level=1)
 
 
 class Lookahead:
     """Each step of a tile's sum asks for one line. A wrong guess, or address, does no harm."""
 
-    def __init__(self, scope: Scope, tiling: Tiling, blocks: Division, row_bytes: int) -> None:
-        _, dtype, _, detail = scope.kernel.instructions[tiling.by_column]
+    def __init__(self, scope: LLVMScope, tiling: Tiling, blocks: Division, row_bytes: int) -> None:
+        load = scope.kernel.access(tiling.by_column)
         self._tiling, self._blocks, self._row_bytes = tiling, blocks, row_bytes
         self._depth = math.prod(loop.extent for loop in tiling.depth)
-        self._across = detail.strides[tiling.column.number] * dtype.itemsize
-        steps = [(detail.strides[loop.number] * dtype.itemsize, loop) for loop in tiling.depth]
+        self._across = load.strides[tiling.column.number] * load.dtype.itemsize
+        steps = [(load.strides[loop.number] * load.dtype.itemsize, loop) for loop in tiling.depth]
         self._down = steps[-1][0] if steps else 0
         is_even = all(step == inner * loop.extent for (step, _), (inner, loop) in pairwise(steps))
-        self._by_rows = is_even and self._across == dtype.itemsize
-        self._is_one_run = self._across == self._depth * dtype.itemsize
+        self._by_rows = is_even and self._across == load.dtype.itemsize
+        self._is_one_run = self._across == self._depth * load.dtype.itemsize
         is_large = tiling.panels * self._depth * row_bytes >= _MIN_BYTES
         is_known = tiling.is_prepacked or self._by_rows or self._is_one_run
         self.is_useful = is_known and is_large and tiling.tiles_per_panel <= _MAX_TILES
@@ -101,17 +104,18 @@ class Lookahead:
         return ((tiles + (self._row_bytes - 1)) / tiles).at_most(LINE)
 
 
-def prefetch_tile(corner: Scope, tiling: Tiling, epilogue: Sequence[int], columns: int) -> None:
+def prefetch_tile(corner: LLVMScope, tiling: Tiling, epilogue: Sequence[int], columns: int) -> None:
     """Asks for what the epilogue will read and write, before the tile's sums are begun."""
     if tiling.row.extent == 1 or math.prod(corner.kernel.outer) * 4 < _MIN_BYTES:
         return
     streams = {}
     for number in epilogue:
-        name, dtype, _, access = corner.kernel.instructions[number]
-        if name in ("load", "store") and not access.scales:
+        access = corner.kernel.instructions[number]
+        if isinstance(access, Load | Store) and not access.scales:
             down, across = (access.strides[loop.number] for loop in (tiling.row, tiling.column))
             if down and across == 1:
-                streams[access] = corner.address(number), down, dtype.itemsize
+                stream = corner.address(number), down, access.dtype.itemsize
+                streams[access.operand, access.strides] = stream
     with corner.fn.loop(0, tiling.height) as row:
         for start, down, size in streams.values():
             prefetch(start.offset(row * (down * size)), columns * size)

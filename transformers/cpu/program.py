@@ -20,6 +20,7 @@ from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker
 from ngraph_ir.transformers.loops.plan import Check, Plan
+from ngraph_ir.transformers.loops.text import plan_text
 from ngraph_ir.transformers.profiling import Profile
 from ngraph_ir.transformers.program import Program
 
@@ -88,7 +89,7 @@ class NativeProgram(Program):
 
         self.stages = {
             "simplified": graph.__str__,
-            "loops": plan.__str__,
+            "loops": lambda: plan_text(plan),
             "llvm": lambda: "\n\n".join(sources()),
             "assembly": assembled,
         }

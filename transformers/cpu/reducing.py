@@ -6,8 +6,9 @@ from ngraph_ir.op_graph.dtypes import FLOAT64, DType, extremes
 from ngraph_ir.transformers.cpu import elementwise
 from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.conversions import convert
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Value
+from ngraph_ir.transformers.loops.instructions import Apply, Reduce
 
 # A float32 sum takes at most this many terms before it is added to a float64 total.
 SHORT_SUM = 128
@@ -16,8 +17,10 @@ SHORT_SUM = 128
 class Reduction:
     """A running result in each lane. If it runs `across` so many lanes, they are joined last."""
 
-    def __init__(self, row: Scope, number: int, across: int | None) -> None:
-        _, self._dtype, (self._source,), self._function = row.kernel.instructions[number]
+    def __init__(self, row: LLVMScope, number: int, across: int | None) -> None:
+        reduce = row.kernel.instructions[number]
+        assert isinstance(reduce, Reduce)
+        self._dtype, (self._source,), self._function = reduce.dtype, reduce.args, reduce.function
         self._fn, self._is_across = row.fn, across is not None
         lanes = across or row.lanes_of(number).width
         self._neutral = row.fn.constant(_neutral(self._function, self._dtype), self._dtype, lanes)
@@ -32,13 +35,13 @@ class Reduction:
         self._total.value += convert(self._running.value, FLOAT64)
         self._running.value = self._neutral
 
-    def add(self, point: Scope) -> None:
+    def add(self, point: LLVMScope) -> None:
         value, (count, active) = point.values[self._source], point.lanes
         lanes = self._neutral.lanes
-        name, dtype, factors, _ = point.kernel.instructions[self._source]
-        is_product = (self._function, name, dtype) == ("add", "multiply", self._dtype)
+        term = point.kernel.instructions[self._source]
+        is_product = self._function == "add" and term == Apply(self._dtype, term.args, "multiply")
         if is_product and value.is_float and (active == lanes or not self._is_across):
-            x, y = (point.values[factor] for factor in factors)
+            x, y = (point.values[factor] for factor in term.args)
             self._running.value = elementwise.multiply_add(x, y, self._running.value)
             return
         if self._is_across and active < lanes:

@@ -4,27 +4,46 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from typing import assert_never
 
-from ngraph_ir.op_graph.dtypes import INT64, is_float, widened
+from ngraph_ir.op_graph.dtypes import INT64, DType, is_float, widened
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.builder import Function
 from ngraph_ir.transformers.cpu.conversions import cast
-from ngraph_ir.transformers.cpu.entry import Entry
+from ngraph_ir.transformers.cpu.entry import KernelEntry
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vector_math import TRANSCENDENTAL
-from ngraph_ir.transformers.loops.kernels import Access, Kernel
+from ngraph_ir.transformers.loops.instructions import (
+    Access,
+    AddTo,
+    Apply,
+    Cast,
+    Const,
+    Hold,
+    IndexValue,
+    Load,
+    Order,
+    Product,
+    Recur,
+    Reduce,
+    SparseProduct,
+    Store,
+    Strided,
+    Write,
+)
+from ngraph_ir.transformers.loops.kernels import Kernel
 
 # The generators of loops work these out, or say when they happen.
-_NOT_PURE = frozenset({"store", "add_to", "reduce", "hold", "recur", "product", "order"})
+_NotPure = Write | Reduce | Hold | Recur | Product | Order
 # With more of them than this, transcendental functions are called, which compiles much sooner.
 _MAX_INLINED_FUNCTIONS = 10
 
 
-class Scope:
+class LLVMScope:
     """Values that vary with the loop `vector` have its `lanes`; all others are scalars."""
 
-    def __init__(self, entry: Entry, kernel: Kernel) -> None:
+    def __init__(self, entry: KernelEntry, kernel: Kernel) -> None:
         self.fn = entry.fn
         self.kernel = kernel
         self.masks = kernel.loops_used()
@@ -33,18 +52,18 @@ class Scope:
         self.vector: int | None = None
         self.lanes = Lanes()
         self._open = 0
-        names = [instruction.name for instruction in kernel.instructions]
+        names = [each.function for each in kernel.instructions if isinstance(each, Apply)]
         self._calls_functions = sum(n in TRANSCENDENTAL for n in names) > _MAX_INLINED_FUNCTIONS
-        used = {i.detail.operand for i in kernel.instructions if i.name in _ACCESSES}
+        used = {each.operand for each in kernel.instructions if isinstance(each, Access)}
         self._operands = {number: entry.operand(number) for number in sorted(used)}
         self.operand_count = len(used)
 
-    def child(self) -> Scope:
+    def child(self) -> LLVMScope:
         inner = copy.copy(self)
         inner.indices, inner.values = dict(self.indices), dict(self.values)
         return inner
 
-    def at(self, loop: int, index: Position, lanes: Lanes | None = None) -> Scope:
+    def at(self, loop: int, index: Position, lanes: Lanes | None = None) -> LLVMScope:
         """Inside one more loop. With `lanes`, `index` is that of the first lane."""
         inner = self.child()
         inner.indices[loop] = index
@@ -60,62 +79,64 @@ class Scope:
     def hoist(self, numbers: Iterable[int]) -> None:
         """Evaluate those instructions that have no effect and need no further loop."""
         for number in numbers:
-            name, _, args, _ = self.kernel.instructions[number]
-            is_ready = not self.masks[number] & ~self._open and number not in self.values
-            if is_ready and name not in _NOT_PURE and all(arg in self.values for arg in args):
+            if self.masks[number] & ~self._open or number in self.values:
+                continue
+            each = self.kernel.instructions[number]
+            if not isinstance(each, _NotPure) and all(arg in self.values for arg in each.args):
                 self.evaluate(number)
 
     def evaluate(self, number: int) -> None:
-        name, dtype, numbers, detail = self.kernel.instructions[number]
-        args = [self.values[arg] for arg in numbers]
-        if name == "const":
-            known = float(detail) if is_float(dtype) else int(_TRUTHS.get(detail, detail))
-            result = self.fn.constant(known, widened(dtype))
-        elif name == "index":
-            result = self.fn.index(self._position(number, True) + detail.operand)
-        elif name == "load":
-            result = self.load(number)
-        elif name in ("store", "add_to"):
-            result = args[0] if name == "store" else self.load(number) + args[0]
-            access.store(self.address(number), result, dtype, self._stride(detail), self.lanes)
-        elif name == "cast":
-            result = cast(args[0], dtype)
-        elif name == "hold":
-            result = args[0]
-        elif self._calls_functions and name in TRANSCENDENTAL:
-            result = self._call(number, args)
-        else:
-            result = elementwise.apply(name, dtype, *args)
+        each = self.kernel.instructions[number]
+        dtype, args = each.dtype, [self.values[arg] for arg in each.args]
+        match each:
+            case Apply(function=name) if self._calls_functions and name in TRANSCENDENTAL:
+                result = self._call(name, dtype, args)
+            case Apply(function=name):
+                result = elementwise.apply(name, dtype, *args)
+            case Load():
+                result = self.load(number)
+            case Const(text=text):
+                known = float(text) if is_float(dtype) else int(_TRUTHS.get(text, text))
+                result = self.fn.constant(known, widened(dtype))
+            case Store() | AddTo():
+                result = args[0] if isinstance(each, Store) else self.load(number) + args[0]
+                access.store(self.address(number), result, dtype, self._stride(each), self.lanes)
+            case IndexValue(offset=offset):
+                result = self.fn.index(self._position(each, True) + offset)
+            case Cast():
+                result = cast(args[0], dtype)
+            case Hold():
+                result = args[0]
+            case Reduce() | Recur() | Product() | Order() | SparseProduct():
+                raise AssertionError(f"{each} has no value at a single point")
+            case _:
+                assert_never(each)
         self.values[number] = result
 
     def load(self, number: int) -> Value:
-        _, dtype, _, detail = self.kernel.instructions[number]
-        return access.load(self.address(number), dtype, self._stride(detail), self.lanes)
+        each = self.kernel.access(number)
+        return access.load(self.address(number), each.dtype, self._stride(each), self.lanes)
 
     def address(self, number: int) -> Value:
         """Of the first lane, or of each if they are computed. Loops not yet open count as 0."""
-        _, dtype, _, detail = self.kernel.instructions[number]
-        is_scattered = any(index.lanes > 1 for index, _ in self._computed(number))
-        position = self._position(number, is_scattered)
-        return self._operands[detail.operand].offset(position * dtype.itemsize)
+        each = self.kernel.access(number)
+        is_scattered = any(self.values[arg].lanes > 1 for arg in each.computed)
+        position = self._position(each, is_scattered)
+        return self._operands[each.operand].offset(position * each.dtype.itemsize)
 
-    def _stride(self, detail: Access) -> int:
-        return 0 if self.vector is None else detail.strides[self.vector]
+    def _stride(self, instruction: Strided) -> int:
+        return 0 if self.vector is None else instruction.strides[self.vector]
 
-    def _computed(self, number: int) -> list[tuple[Value, int]]:
-        _, _, args, detail = self.kernel.instructions[number]
-        indices = [self.values[arg] for arg in args[len(args) - len(detail.scales) :]]
-        return list(zip(indices, detail.scales, strict=True))
-
-    def _position(self, number: int, of_each_lane: bool) -> Position:
-        detail = self.kernel.instructions[number].detail
-        terms = [(index, detail.strides[loop]) for loop, index in self.indices.items()]
+    def _position(self, instruction: Strided, of_each_lane: bool) -> Position:
+        terms = [(index, instruction.strides[loop]) for loop, index in self.indices.items()]
         if of_each_lane and self.lanes.width > 1:
-            terms.append((self.fn.vector(range(self.lanes.width), INT64), self._stride(detail)))
-        return sum([index * step for index, step in terms + self._computed(number) if step])
+            lanes = self.fn.vector(range(self.lanes.width), INT64)
+            terms.append((lanes, self._stride(instruction)))
+        computed = [self.values[arg] for arg in instruction.computed]
+        terms += zip(computed, instruction.scales, strict=True)
+        return sum([index * step for index, step in terms if step])
 
-    def _call(self, number: int, args: list[Value]) -> Value:
-        name, dtype, _, _ = self.kernel.instructions[number]
+    def _call(self, name: str, dtype: DType, args: list[Value]) -> Value:
         lanes = max(arg.lanes for arg in args)
         symbol = f"{name}.{dtype.name}.{lanes}"
         if symbol not in self.fn.module.functions:
@@ -125,5 +146,4 @@ class Scope:
         return self.fn.call(symbol, args[0].dtype, lanes, *[arg.spread(lanes) for arg in args])
 
 
-_ACCESSES = frozenset({"load", "store", "add_to"})
 _TRUTHS = {"True": "1", "False": "0"}

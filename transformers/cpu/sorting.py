@@ -6,10 +6,11 @@ import math
 
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, UINT64
 from ngraph_ir.transformers.cpu.conversions import convert
-from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
 from ngraph_ir.transformers.cpu.nests import Loop, decoded
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Value
+from ngraph_ir.transformers.loops.instructions import Order
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 # A record is a key and then a position.
@@ -18,10 +19,10 @@ _TOP_BIT = 1 << 63
 _COMPARISON_CYCLES = 8
 
 
-def generate_sort(entry: Entry, kernel: Kernel) -> Work:
-    fn, root, (length,) = entry.fn, Scope(entry, kernel), kernel.inner
-    order = next(n for n, each in enumerate(kernel.instructions) if each.name == "order")
-    _, _, (source,), descending = kernel.instructions[order]
+def generate_sort(entry: KernelEntry, kernel: Kernel) -> Work:
+    fn, root, (length,) = entry.fn, LLVMScope(entry, kernel), kernel.inner
+    order, sort = kernel.find(Order)
+    (source,), descending = sort.args, sort.descending
     rows = [Loop(number, extent) for number, extent in enumerate(kernel.outer)]
     along = Loop(len(rows), length)
     records, spare = (entry.reserve(length * _RECORD_BYTES) for _ in range(2))

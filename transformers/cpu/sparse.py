@@ -12,10 +12,11 @@ from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.conversions import convert
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
-from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
 from ngraph_ir.transformers.cpu.nests import ceil_div
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
+from ngraph_ir.transformers.loops.instructions import SparseProduct
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 # The count of elements is not known while compiling; this guess only decides about threads.
@@ -25,15 +26,15 @@ _SUMS_IN_REGISTERS = 8
 _BUSY_PASSES = 8
 
 
-def generate_sparse(entry: Entry, kernel: Kernel) -> Work:
+def generate_sparse(entry: KernelEntry, kernel: Kernel) -> Work:
     return _SparseProduct(entry, kernel).generate()
 
 
 class _SparseProduct:
-    def __init__(self, entry: Entry, kernel: Kernel) -> None:
-        self._entry, self._fn, scope = entry, entry.fn, Scope(entry, kernel)
-        product = next(each for each in kernel.instructions if each.name == "sparse_product")
-        self._dtype, self._shape = product.dtype, product.detail
+    def __init__(self, entry: KernelEntry, kernel: Kernel) -> None:
+        self._entry, self._fn, scope = entry, entry.fn, LLVMScope(entry, kernel)
+        _, product = kernel.find(SparseProduct)
+        self._dtype, self._shape = product.dtype, product.shape
         addresses, self._dense = map(scope.address, product.args)
         self._result = scope.address(kernel.sweeps[0][0])
         self._starts, self._columns, self._values = (

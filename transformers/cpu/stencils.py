@@ -11,13 +11,14 @@ from typing import NamedTuple
 from ngraph_ir.op_graph.dtypes import BOOL, widened
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
 from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, ceil_div, nested
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM, Reduction
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import Value
 from ngraph_ir.transformers.cpu.vectorising import estimated_cycles
+from ngraph_ir.transformers.loops.instructions import Hold, Load, Reduce
 from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 
@@ -44,18 +45,18 @@ def find_stencil(kernel: Kernel, target: Target, vector: int) -> Stencil | None:
     if kernel.kind is not Kind.MAP or kernel.in_parts or not (vector < outer > 1 and kernel.inner):
         return None
     is_short = math.prod(kernel.inner) <= SHORT_SUM and kernel.inner[-1] <= _MAX_TAPS
-    totals = [n for n, each in enumerate(instructions) if each.name in ("reduce", "hold")]
+    totals = [n for n, each in enumerate(instructions) if isinstance(each, Reduce | Hold)]
     if not is_short or math.prod(kernel.extents) < _MIN_POINTS or len(totals) != 1:
         return None
     (total,), masks = totals, kernel.loops_used()
     terms, dtype = kernel.needed_by(totals)[:-1], instructions[total].dtype
     repeated = {number for number, mask in enumerate(masks) if mask >> outer}
-    if instructions[total].name != "reduce" or dtype == BOOL or not repeated <= set(terms):
+    if not isinstance(instructions[total], Reduce) or dtype == BOOL or not repeated <= set(terms):
         return None
-    if sum(elementwise.cycles(instructions[n].name) for n in terms) > _MAX_CYCLES_PER_TAP:
+    if sum(elementwise.cycles(instructions[n]) for n in terms) > _MAX_CYCLES_PER_TAP:
         return None
     row = max(number for number in range(outer) if number != vector)
-    loads = [instructions[n].detail for n in terms if instructions[n].name == "load"]
+    loads = [kernel.access(n) for n in terms if isinstance(instructions[n], Load)]
     if any(load.scales for load in loads) or not masks[total] >> vector & 1:
         return None
     if not any(abs(x.strides[row]) <= abs(x.strides[-1]) * (kernel.inner[-1] - 1) for x in loads):
@@ -67,7 +68,7 @@ def find_stencil(kernel: Kernel, target: Target, vector: int) -> Stencil | None:
 
 
 class StencilKernel:
-    def __init__(self, entry: Entry, kernel: Kernel, stencil: Stencil) -> None:
+    def __init__(self, entry: KernelEntry, kernel: Kernel, stencil: Stencil) -> None:
         self._entry, self._fn, self._kernel, self._stencil = entry, entry.fn, kernel, stencil
         self._loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
         effects = [n for sweep in kernel.sweeps for n in sweep if n != stencil.total]
@@ -83,7 +84,7 @@ class StencilKernel:
         loops += [row._replace(extent=ceil_div(row.extent, height)), vector]
         cycles = estimated_cycles(kernel, self._fn.target, vector.number)
         items = Division.of(loops, max(1, ITEM_CYCLES * math.prod(x.steps for x in loops) / cycles))
-        root = Scope(entry, kernel)
+        root = LLVMScope(entry, kernel)
         root.hoist(range(len(kernel.instructions)))
         with self._fn.loop(entry.begin, entry.end) as item:
             for scope in items.over(root, item):
@@ -94,7 +95,7 @@ class StencilKernel:
                 self._finish(scope, top, wanted - top)
         return Work(items.items, cycles, entry.scratch_bytes)
 
-    def _reduce(self, scope: Scope, top: Value) -> None:
+    def _reduce(self, scope: LLVMScope, top: Value) -> None:
         total, terms, row, _, height = self._stencil
         *rest, last = self._loops[len(self._kernel.outer) :]
         sums = [Reduction(scope, total, None) for _ in range(height)]
@@ -103,14 +104,14 @@ class StencilKernel:
         pairs.sort(key=lambda pair: pair[last.extent > height])
         for line in nested(scope, rest):
             corner = line.at(row.number, top)
-            loads = [n for n in terms if self._kernel.instructions[n].name == "load"]
+            loads = [n for n in terms if isinstance(self._kernel.instructions[n], Load)]
             starts = {number: corner.address(number) for number in loads}
             loaded: dict[tuple[int, int], Value] = {}
             for down, tap in pairs:
                 point = line.at(row.number, top + down).at(last.number, tap)
                 for number in terms:
                     if number in starts:
-                        strides = self._kernel.instructions[number].detail.strides
+                        strides = self._kernel.access(number).strides
                         key = number, down * strides[row.number] + tap * strides[last.number]
                         if key not in loaded:
                             loaded[key] = self._load(starts[number], *key, scope.lanes)
@@ -122,11 +123,11 @@ class StencilKernel:
             self._fn.store(self._totals.offset(down * self._vector_bytes), reduction.result())
 
     def _load(self, start: Value, number: int, offset: int, lanes: Lanes) -> Value:
-        _, dtype, _, detail = self._kernel.instructions[number]
-        stride = detail.strides[self._stencil.vector.number]
-        return access.load(start.offset(offset * dtype.itemsize), dtype, stride, lanes)
+        load = self._kernel.access(number)
+        stride = load.strides[self._stencil.vector.number]
+        return access.load(start.offset(offset * load.dtype.itemsize), load.dtype, stride, lanes)
 
-    def _finish(self, scope: Scope, top: Value, skipped: Value) -> None:
+    def _finish(self, scope: LLVMScope, top: Value, skipped: Value) -> None:
         total, _, row, _, height = self._stencil
         scope.hoist(n for n in self._epilogue if not scope.masks[n] >> row.number & 1)
         with self._fn.loop(skipped, height) as down:

@@ -9,19 +9,20 @@ from ngraph_ir.op_graph.dtypes import FLOAT32, widened
 from ngraph_ir.transformers.cpu import elementwise
 from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.conversions import from_memory, stored_dtype, to_memory
-from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
 from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, ceil_div
 from ngraph_ir.transformers.cpu.prefetching import prefetch_stream
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM, Reduction
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.stencils import StencilKernel, find_stencil
 from ngraph_ir.transformers.cpu.transposing import crossing_loop, generate_transposing
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.vectorising import estimated_cycles, lane_count, vector_loop
+from ngraph_ir.transformers.loops.instructions import Hold, Recur, Reduce
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 
-def generate_sweeps(entry: Entry, kernel: Kernel) -> Work:
+def generate_sweeps(entry: KernelEntry, kernel: Kernel) -> Work:
     vector = vector_loop(kernel, entry.fn.target)
     cross = crossing_loop(kernel, vector)
     if vector is not None and cross is not None:
@@ -32,9 +33,9 @@ def generate_sweeps(entry: Entry, kernel: Kernel) -> Work:
 
 
 class _Sweeps:
-    def __init__(self, entry: Entry, kernel: Kernel, vector: int | None) -> None:
+    def __init__(self, entry: KernelEntry, kernel: Kernel, vector: int | None) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
-        self._root = Scope(entry, kernel)
+        self._root = LLVMScope(entry, kernel)
         self._all = range(len(kernel.instructions))
         target, outer = entry.fn.target, len(kernel.outer)
         self._lanes = 1 if vector is None else lane_count(kernel, target, vector, self._all)
@@ -58,7 +59,7 @@ class _Sweeps:
         self._held = {
             number: entry.reserve(slots * self._slot_bytes(number))
             for number in self._all
-            if kernel.instructions[number].name == "hold" and self._repeats(number)
+            if isinstance(kernel.instructions[number], Hold) and self._repeats(number)
         }
 
     def generate(self) -> Work:
@@ -72,16 +73,16 @@ class _Sweeps:
     def _repeats(self, number: int) -> bool:
         """Whether it happens in the inner loops."""
         in_inner = self._root.masks[number] >> len(self._kernel.outer)
-        return bool(in_inner) or self._kernel.instructions[number].name == "reduce"
+        return bool(in_inner) or isinstance(self._kernel.instructions[number], Reduce)
 
     def _is_float32_sum(self, number: int) -> bool:
-        name, dtype, _, detail = self._kernel.instructions[number]
-        return (name, dtype, detail) == ("reduce", FLOAT32, "add")
+        each = self._kernel.instructions[number]
+        return isinstance(each, Reduce) and (each.dtype, each.function) == (FLOAT32, "add")
 
     def _slot_bytes(self, number: int) -> int:
         return self._lanes * widened(self._kernel.instructions[number].dtype).itemsize
 
-    def _sweep(self, row: Scope, effects: Sequence[int]) -> None:
+    def _sweep(self, row: LLVMScope, effects: Sequence[int]) -> None:
         fn, instructions = self._fn, self._kernel.instructions
         needed = [number for number in self._kernel.needed_by(effects) if number not in row.values]
         repeated = [number for number in needed if self._repeats(number)]
@@ -93,14 +94,14 @@ class _Sweeps:
         sums = {
             number: Reduction(row, number, self._lanes if self._is_across else None)
             for number in repeated
-            if instructions[number].name == "reduce"
+            if isinstance(instructions[number], Reduce)
         }
         running = {
             number: fn.variable(
                 fn.constant(0, instructions[number].dtype, self._width(row, number))
             )
             for number in repeated
-            if instructions[number].name == "recur"
+            if isinstance(instructions[number], Recur)
         }
         cascaded = [sums[n] for n in sums if self._is_float32_sum(n) and self._inner.items > 1]
         for reduction in cascaded:
@@ -126,16 +127,16 @@ class _Sweeps:
             fn.finish(variable)
         row.values.update({number: reduction.result() for number, reduction in sums.items()})
 
-    def _width(self, row: Scope, number: int) -> int:
+    def _width(self, row: LLVMScope, number: int) -> int:
         return row.lanes_of(number).width
 
-    def _inner_items(self, row: Scope) -> tuple[Position, Position]:
+    def _inner_items(self, row: LLVMScope) -> tuple[Position, Position]:
         if not self._kernel.in_parts:
             return 0, self._inner.items
         part, items = self._fn.index(row.indices[0]), self._inner.items
         return part * items / self._parts, (part + 1) * items / self._parts
 
-    def _hold(self, point: Scope, number: int, step: Value, is_first_use: bool) -> None:
+    def _hold(self, point: LLVMScope, number: int, step: Value, is_first_use: bool) -> None:
         slot = self._held[number].offset(step * self._slot_bytes(number))
         dtype, lanes = widened(self._kernel.instructions[number].dtype), self._width(point, number)
         if is_first_use:
@@ -147,9 +148,9 @@ class _Sweeps:
             )
 
 
-def _recur(point: Scope, number: int, running: Variable, step: Value) -> None:
-    _, dtype, args, _ = point.kernel.instructions[number]
-    term, factor = (point.values[arg] for arg in args)
+def _recur(point: LLVMScope, number: int, running: Variable, step: Value) -> None:
+    recur = point.kernel.instructions[number]
+    dtype, (term, factor) = recur.dtype, (point.values[arg] for arg in recur.args)
     carried = running.value
     if factor.known != 1:
         carried = elementwise.apply("multiply", dtype, factor, carried)

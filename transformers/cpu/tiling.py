@@ -14,10 +14,11 @@ from typing import NamedTuple
 from ngraph_ir.op_graph.dtypes import DType, is_half
 from ngraph_ir.transformers.cpu.access import access_cycles
 from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import Position
-from ngraph_ir.transformers.loops.kernels import Access, Kernel
+from ngraph_ir.transformers.loops.instructions import Store, Strided
+from ngraph_ir.transformers.loops.kernels import Kernel
 
 
 class TileLimits(NamedTuple):
@@ -74,7 +75,7 @@ class Tiling:
     def panels(self) -> int:
         return _points(self.other_panels) * ceil_div(self.column.extent, self.width)
 
-    def at_row(self, scope: Scope, index: Position) -> Scope:
+    def at_row(self, scope: LLVMScope, index: Position) -> LLVMScope:
         return scope.at(self.row.number, index) if self.row.extent > 1 else scope.child()
 
 
@@ -82,12 +83,12 @@ def choose_tiling(
     kernel: Kernel, target: Target, product: int, constants: Container[int]
 ) -> Tiling:
     """`constants` are the operands that never change."""
-    _, dtype, loads, _ = kernel.instructions[product]
+    dtype, loads = kernel.instructions[product].dtype, kernel.instructions[product].args
     options = [
         tiling
         for by_row, by_column in (loads, loads[::-1])
         for column in reversed(range(len(kernel.outer)))
-        if not kernel.instructions[by_row].detail.strides[column]
+        if not kernel.access(by_row).strides[column]
         for tiling in _tilings(kernel, target, dtype, (by_row, by_column), column, constants)
     ]
     return min(options, key=lambda tiling: tiling.cycles)
@@ -106,8 +107,8 @@ def _tilings(
     constants: Container[int],
 ) -> Iterator[Tiling]:
     (by_row, by_column), limits = loads, TILE_LIMITS[target.name]
-    is_constant = kernel.instructions[by_column].detail.operand in constants
-    left, right = (kernel.instructions[load].detail.strides for load in loads)
+    is_constant = kernel.access(by_column).operand in constants
+    left, right = (kernel.access(load).strides for load in loads)
     loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
     outer, column = loops[: len(kernel.outer)], loops[column_number]
     rows = [loop for loop in outer if loop != column and not right[loop.number]]
@@ -128,9 +129,9 @@ def _tilings(
     # Packed windows or broadcasts would take far more memory than the constant does.
     is_repeated = _points(panels) * column.extent * steps > span
     finishing = sum(
-        access_cycles(each.detail.strides[column.number], lanes, each.name == "store") + 1
+        access_cycles(each.strides[column.number], lanes, isinstance(each, Store)) + 1
         for number, each in enumerate(kernel.instructions)
-        if isinstance(each.detail, Access) and number not in (by_row, by_column)
+        if isinstance(each, Strided) and number not in (by_row, by_column)
     )
 
     # One vector more is better than a second, narrow panel.

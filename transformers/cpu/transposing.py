@@ -10,11 +10,12 @@ import math
 from ngraph_ir.op_graph.dtypes import widened
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.entry import Entry, Work
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
 from ngraph_ir.transformers.cpu.nests import Loop, ceil_div, decoded
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Value
-from ngraph_ir.transformers.loops.kernels import Access, Kernel
+from ngraph_ir.transformers.loops.instructions import Load
+from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 
 _MIN_SIDE, _MIN_POINTS, _MAX_TURNED = 8, 4096, 4
@@ -41,17 +42,17 @@ def crossing_loop(kernel: Kernel, vector: int | None) -> int | None:
 
 
 def _turned(kernel: Kernel, vector: int, cross: int) -> list[int]:
-    def crosses(detail: Access) -> bool:
-        return detail.strides[cross] == 1 and abs(detail.strides[vector]) > 4 and not detail.scales
+    def crosses(load: Load) -> bool:
+        return load.strides[cross] == 1 and abs(load.strides[vector]) > 4 and not load.scales
 
-    loads = [(n, each) for n, each in enumerate(kernel.instructions) if each.name == "load"]
-    found = [n for n, each in loads if each.dtype.itemsize > 1 and crosses(each.detail)]
+    loads = [(n, each) for n, each in enumerate(kernel.instructions) if isinstance(each, Load)]
+    found = [n for n, each in loads if each.dtype.itemsize > 1 and crosses(each)]
     return found[:_MAX_TURNED]
 
 
-def generate_transposing(entry: Entry, kernel: Kernel, vector: int, cross: int) -> Work:
+def generate_transposing(entry: KernelEntry, kernel: Kernel, vector: int, cross: int) -> Work:
     """An item is a strip: one square's length of `cross`, and all of `vector`."""
-    fn, root, numbers = entry.fn, Scope(entry, kernel), _turned(kernel, vector, cross)
+    fn, root, numbers = entry.fn, LLVMScope(entry, kernel), _turned(kernel, vector, cross)
     length, rest = kernel.outer[cross], range(len(kernel.instructions))
     size = max(widened(kernel.instructions[number].dtype).itemsize for number in numbers)
     side = min(max(fn.target.vector_bytes // size, 2), 1 << (length.bit_length() - 1))
@@ -81,12 +82,12 @@ def generate_transposing(entry: Entry, kernel: Kernel, vector: int, cross: int) 
     return Work(items, cycles, entry.scratch_bytes)
 
 
-def _turn(corner: Scope, number: int, square: Value, side: int) -> None:
-    _, dtype, _, detail = corner.kernel.instructions[number]
+def _turn(corner: LLVMScope, number: int, square: Value, side: int) -> None:
+    load = corner.kernel.access(number)
     assert corner.vector is not None
-    start, step = corner.address(number), detail.strides[corner.vector] * dtype.itemsize
+    start, step = corner.address(number), load.strides[corner.vector] * load.dtype.itemsize
     lines = [
-        access.load(start.offset(lane * step), dtype, 1, Lanes(side, side))
+        access.load(start.offset(lane * step), load.dtype, 1, Lanes(side, side))
         for lane in range(corner.lanes.active)
     ]
     for row, value in enumerate(transposed(lines, side)):

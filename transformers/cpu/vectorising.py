@@ -10,7 +10,8 @@ from ngraph_ir.transformers.cpu import elementwise
 from ngraph_ir.transformers.cpu.access import Lanes, access_cycles
 from ngraph_ir.transformers.cpu.nests import ceil_div
 from ngraph_ir.transformers.cpu.targets import Target
-from ngraph_ir.transformers.loops.kernels import Access, Kernel
+from ngraph_ir.transformers.loops.instructions import Access, Load, Reduce
+from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 
 # Several registers side by side hide the latency of a long chain, at a price in compile time.
@@ -31,17 +32,17 @@ def estimated_cycles(kernel: Kernel, target: Target, vector: int | None) -> floa
         mask &= ~int(kernel.in_parts)
         return math.prod(n for loop, n in enumerate(steps) if mask >> loop & 1)
 
-    for number, (name, dtype, args, detail) in enumerate(kernel.instructions):
-        mask, each = masks[number], float(elementwise.cycles(name))
-        if name == "reduce":
+    for number, each in enumerate(kernel.instructions):
+        mask, cost = masks[number], float(elementwise.cycles(each))
+        if isinstance(each, Reduce):
             is_across = vector is not None and vector >= len(kernel.outer)
             total += count(mask) * _HORIZONTAL_CYCLES * is_across
             mask |= inner
-        elif isinstance(detail, Access) and name != "index" and vector is not None:
-            is_computed = any(map(varies, args[len(args) - len(detail.scales) :]))
-            stride = None if is_computed else detail.strides[vector]
-            each = access_cycles(stride, min(lanes, kernel.extents[vector]), name != "load")
-        total += count(mask) * each * (2 if dtype.itemsize == 8 and varies(number) else 1)
+        elif isinstance(each, Access) and vector is not None:
+            stride = None if any(map(varies, each.computed)) else each.strides[vector]
+            active = min(lanes, kernel.extents[vector])
+            cost = access_cycles(stride, active, not isinstance(each, Load))
+        total += count(mask) * cost * (2 if each.dtype.itemsize == 8 and varies(number) else 1)
     return total
 
 
@@ -55,18 +56,18 @@ def vector_loop(kernel: Kernel, target: Target) -> int | None:
 def lane_count(kernel: Kernel, target: Target, vector: int, numbers: Sequence[int]) -> int:
     """As many as the registers allow for the instructions `numbers`."""
     masks, instructions = kernel.loops_used(), kernel.instructions
-    varying = [n for n in numbers if masks[n] >> vector & 1 or instructions[n].name == "reduce"]
+    varying = [n for n in numbers if masks[n] >> vector & 1 or isinstance(instructions[n], Reduce)]
     last_use = {arg: n for n in varying for arg in instructions[n].args}
     live: dict[int, int] = {}
     peak = cycles = 0
     for number in varying:
-        name, dtype, args, _ = instructions[number]
-        size, cost = max(widened(dtype).itemsize, 4), elementwise.cycles(name)
+        each = instructions[number]
+        size, cost = max(widened(each.dtype).itemsize, 4), elementwise.cycles(each)
         live[number] = size
         peak = max(peak, sum(live.values()) + (2 * size if cost > 1 else 0))
         cycles += cost
-        for done in (number, *args):
-            if last_use.get(done, number) == number and instructions[done].name != "reduce":
+        for done in (number, *each.args):
+            if last_use.get(done, number) == number and not isinstance(instructions[done], Reduce):
                 live.pop(done, None)
     lanes = _MAX_REGISTERS_PER_VALUE * target.vector_bytes // 4
     while lanes > target.vector_bytes // 4 and (

@@ -22,7 +22,8 @@ from ngraph_ir.transformers.gpu.code.routines import Setting
 from ngraph_ir.transformers.gpu.linking import Linked
 from ngraph_ir.transformers.gpu.program import DeviceProgram, described
 from ngraph_ir.transformers.gpu.workspace import Workspace
-from ngraph_ir.transformers.loops.plan import make_plan
+from ngraph_ir.transformers.loops.planner import make_plan
+from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.memory import require_addressable
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.simplify import simplify
@@ -71,9 +72,9 @@ class GPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[DeviceArray]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        plan = make_plan(
-            verified(simplify(graph, [long_sparse_product_in_float64]), "simplification")
-        )
+        graph = verified(simplify(graph, [long_sparse_product_in_float64]), "simplification")
+        # No figures have been measured on a GPU, so it is planned for like a CPU.
+        plan = make_plan(graph, TYPICAL_CPU)
         return DeviceProgram(Linked(plan, state, self._card, self._options), self._workspace)
 
     def _acceptor(self, parameter: Parameter) -> Callable[[Any], Any]:

@@ -19,7 +19,8 @@ from ngraph_ir.transformers.gpu.code.routines import Setting
 from ngraph_ir.transformers.gpu.code.sweeps import sweep_call
 from ngraph_ir.transformers.gpu.driver import MAIN, NULL, Span
 from ngraph_ir.transformers.loops.expressions import row_major
-from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
+from ngraph_ir.transformers.loops.instructions import Load, Store
+from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 from ngraph_ir.transformers.sparse_feeding import Addresses
 
@@ -91,8 +92,8 @@ class DeviceArray:
         if not result.nbytes:
             return result
         raw = np.dtype(f"u{self.dtype.itemsize}")
-        load = Instruction("load", raw, (), Access(0, tuple(strides)))
-        store = Instruction("store", raw, (0,), Access(1, row_major(shape)))
+        load = Load(raw, (), tuple(strides), operand=0)
+        store = Store(raw, (0,), row_major(shape), operand=1)
         call = sweep_call(
             Kernel(Kind.MAP, shape, (), (load, store), ((1,),)), Setting((False, True))
         )

@@ -17,10 +17,10 @@ from ngraph_ir.transformers.gpu.card import Card
 from ngraph_ir.transformers.gpu.code import generate
 from ngraph_ir.transformers.gpu.code.checks import STATUS_BYTES, check_call
 from ngraph_ir.transformers.gpu.code.routines import Call, Function, Gemm, Routine, Setting
-from ngraph_ir.transformers.gpu.code.scope import ACCESSES, STORES
 from ngraph_ir.transformers.gpu.driver import NULL, Span
 from ngraph_ir.transformers.gpu.pool import padded
 from ngraph_ir.transformers.gpu.streams import Command
+from ngraph_ir.transformers.loops.instructions import Access, Write
 from ngraph_ir.transformers.loops.plan import Check, Launch, Place, Plan, Point
 
 STATUS, EVIDENCE = Place("status", 0), Place("evidence", 0)
@@ -141,9 +141,9 @@ class Linked:
 def _could_do_harm(launch: Launch, places: Sequence[Place]) -> bool:
     """Whether, after an index check has failed, it could follow a bad index or change state."""
     return any(
-        access.scales or (name in STORES and places[access.operand].space == "state")
-        for name, _, _, access in launch.kernel.instructions
-        if name in ACCESSES
+        access.scales or (isinstance(access, Write) and places[access.operand].space == "state")
+        for access in launch.kernel.instructions
+        if isinstance(access, Access)
     )
 
 

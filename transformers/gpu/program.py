@@ -18,6 +18,7 @@ from ngraph_ir.transformers.gpu.driver import MAIN
 from ngraph_ir.transformers.gpu.linking import EVIDENCE, Linked, bytes_of, packed
 from ngraph_ir.transformers.gpu.segments import Position, Segments, Staging
 from ngraph_ir.transformers.gpu.workspace import Workspace
+from ngraph_ir.transformers.loops.text import plan_text
 from ngraph_ir.transformers.memory import allocate
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.sparse_feeding import Addresses
@@ -43,7 +44,7 @@ class DeviceProgram(Program):
         stats.cache_hits = stats.kernels - stats.kernels_compiled
         self.stages = {
             "simplified": plan.graph.__str__,
-            "loops": plan.__str__,
+            "loops": lambda: plan_text(plan),
             "cuda": lambda: translation_unit(linked.functions()),
         }
 

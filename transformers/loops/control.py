@@ -18,12 +18,18 @@ from ngraph_ir.op_graph.control.checkpoint import Checkpoint
 from ngraph_ir.op_graph.control.cond import Cond
 from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.control.while_loop import While
-from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import Scatter
 from ngraph_ir.op_graph.ops.slicing import Update
 from ngraph_ir.op_graph.ops.views import Broadcast
-from ngraph_ir.transformers.loops.expressions import Buffer, Expr, load, loops_over, positions
+from ngraph_ir.transformers.loops.expressions import (
+    Buffer,
+    Expr,
+    LoadExpr,
+    loops_over,
+    positions,
+)
 from ngraph_ir.transformers.loops.lowering import Lowering, lowers, new_buffer
 from ngraph_ir.transformers.loops.plan import (
     Check,
@@ -36,23 +42,33 @@ from ngraph_ir.transformers.loops.plan import (
     Plan,
     Point,
     Step,
-    make_plan,
 )
+from ngraph_ir.transformers.loops.planner import make_plan
 from ngraph_ir.transformers.loops.statements import Kind, Statement
+from ngraph_ir.transformers.machine import Machine
 from ngraph_ir.transformers.memory import ALIGNMENT
 from ngraph_ir.transformers.passes.graph import Graph, Input
 
 Blocks = dict[tuple[str, int], Place]
 
 
-class _Nest(ABC):
+class _Outputs(Expr):
+    """Stands for a region, of which only `Output` ops take a value."""
+
+    def __init__(self, dtype: DType, buffers: list[Buffer]) -> None:
+        self.dtype, self.buffers = dtype, buffers
+
+
+class Nest(ABC):
     """A region's buffers and the plans of its bodies. `carried` maps the position of each result
     that overwrites a parameter to the position of that parameter."""
 
-    def __init__(self, op: Op, region: Region, carried: Mapping[int, int]) -> None:
+    def __init__(
+        self, op: Op, region: Region, carried: Mapping[int, int], machine: Machine
+    ) -> None:
         self.op, self.carried = op, carried
         bodies = list(region.bodies.values())
-        self.plans = [_plan_body(body, carried) for body in bodies]
+        self.plans = [_plan_body(body, carried, machine) for body in bodies]
         self.args = op.args[len(op.args) - len(bodies[0].parameters) :]
         self.outputs = [new_buffer(Op(Output(i), op)) for i in range(len(bodies[0].results))]
         self.inputs: list[Buffer] = []
@@ -68,8 +84,8 @@ class _Nest(ABC):
             self._input(lowering, arg) for i, arg in enumerate(self.args) if i not in overwritten
         ]
         self.inputs += map(lowering.row_major, self.op.args[: len(self.op.args) - len(self.args)])
-        loads = tuple(load(buffer, ()) for buffer in self.inputs)
-        statement = Statement(Kind.REGION, self.op, values=loads, detail=self)
+        loads = tuple(LoadExpr(buffer, ()) for buffer in self.inputs)
+        statement = Statement(Kind.REGION, self.op, values=loads, nest=self)
         statement.outputs = (*self.outputs, self.scratch)
         statement.is_check = any(isinstance(s, Check) for plan in self.plans for s in plan.steps)
         earlier, taken = tuple(statement.prerequisites()), set(self.inputs)
@@ -82,7 +98,7 @@ class _Nest(ABC):
             buffer.pin()
             buffer.writers.append(statement)
             buffer.producer = statement
-        return Expr("outputs", self.op.dtype, value=self.outputs)
+        return _Outputs(self.op.dtype, self.outputs)
 
     def _input(self, lowering: Lowering, arg: Op) -> Buffer:
         return lowering.row_major(arg)
@@ -106,12 +122,12 @@ class _Nest(ABC):
         """The steps of the bodies, and those that choose or repeat them."""
 
 
-class _Once(_Nest):
+class _Once(Nest):
     def _around(self, blocks: Blocks, counter: Place, constants: list[Array]) -> Iterator[Step]:
         return _relocated(self.plans[0], blocks, constants)
 
 
-class _Branch(_Nest):
+class _Branch(Nest):
     def _around(self, blocks: Blocks, counter: Place, constants: list[Array]) -> Iterator[Step]:
         otherwise, end = Label(), Label()
         yield Jump(otherwise, unless=blocks["argument", len(self.inputs) - 1])
@@ -121,7 +137,7 @@ class _Branch(_Nest):
         yield end
 
 
-class _Repeat(_Nest):
+class _Repeat(Nest):
     def _around(self, blocks: Blocks, counter: Place, constants: list[Array]) -> Iterator[Step]:
         top, end = Label(), Label()
         yield from (top, Jump(end, unless=blocks["state", 0]))
@@ -129,10 +145,10 @@ class _Repeat(_Nest):
         yield from (Jump(top), end)
 
 
-class _Sweep(_Nest):
-    def __init__(self, op: Op, scan: Scan) -> None:
+class _Sweep(Nest):
+    def __init__(self, op: Op, scan: Scan, machine: Machine) -> None:
         assert scan.axis.length and not scan.sums, "hoisting has removed these"
-        super().__init__(op, scan, _carries(scan))
+        super().__init__(op, scan, _carries(scan), machine)
         self._scan = scan
 
     def _input(self, lowering: Lowering, arg: Op) -> Buffer:
@@ -157,7 +173,7 @@ class _Sweep(_Nest):
         yield Next(counter, step, stop, top)
 
 
-def _plan_body(body: Body, carried: Mapping[int, int]) -> Plan:
+def _plan_body(body: Body, carried: Mapping[int, int], machine: Machine) -> Plan:
     state = list(carried.values())
     arguments = [position for position in range(len(body.parameters)) if position not in state]
     inputs = {}
@@ -176,7 +192,7 @@ def _plan_body(body: Body, carried: Mapping[int, int]) -> Plan:
         tuple(result for position, result in enumerate(results) if position not in carried),
         {number: results[position] for number, position in enumerate(carried)},
     )
-    plan = make_plan(graph, is_body=True)
+    plan = make_plan(graph, machine, is_body=True)
     plan.parameters = parameters
     return plan
 
@@ -240,24 +256,26 @@ def _passed_on(cond: Cond) -> dict[int, int]:
 
 @lowers(Scan)
 def _scan(lowering: Lowering, op: Op, primitive: Scan) -> Expr:
-    return _Sweep(op, primitive).lower(lowering)
+    return _Sweep(op, primitive, lowering.machine).lower(lowering)
 
 
 @lowers(While)
 def _while(lowering: Lowering, op: Op, primitive: While) -> Expr:
-    return _Repeat(op, primitive, _carries(primitive)).lower(lowering)
+    return _Repeat(op, primitive, _carries(primitive), lowering.machine).lower(lowering)
 
 
 @lowers(Cond)
 def _cond(lowering: Lowering, op: Op, primitive: Cond) -> Expr:
-    return _Branch(op, primitive, _passed_on(primitive)).lower(lowering)
+    return _Branch(op, primitive, _passed_on(primitive), lowering.machine).lower(lowering)
 
 
 @lowers(Checkpoint)
 def _checkpoint(lowering: Lowering, op: Op, primitive: Checkpoint) -> Expr:
-    return _Once(op, primitive, {}).lower(lowering)
+    return _Once(op, primitive, {}, lowering.machine).lower(lowering)
 
 
 @lowers(Output)
 def _output(lowering: Lowering, op: Op, primitive: Output) -> Expr:
-    return load(lowering.values[op.args[0]].value[primitive.position], positions(op.axes))
+    outputs = lowering.values[op.args[0]]
+    assert isinstance(outputs, _Outputs)
+    return LoadExpr(outputs.buffers[primitive.position], positions(op.axes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import INT64, Array, DType
@@ -102,39 +102,62 @@ class Buffer:
 
 
 class Expr:
-    """One of: "const" (`value`), "index" (`index[0]`), "load" (`buffer[index]`), or a function."""
+    """A scalar at one point of some loops. Two expressions are equal only if they are the same."""
 
-    __slots__ = ("args", "buffer", "dtype", "index", "kind", "size", "value")
-
-    def __init__(
-        self,
-        kind: str,
-        dtype: DType,
-        args: tuple[Expr, ...] = (),
-        buffer: Buffer | None = None,
-        index: tuple[Index, ...] = (),
-        value: Any = None,
-    ) -> None:
-        self.kind = kind
-        self.dtype = dtype
-        self.args = args
-        self.buffer = buffer
-        self.index = index
-        self.value = value
-        children = set(self.children())
-        # How many operations it takes; 0 for what costs no more than a plain load.
-        self.size: int = 1 + sum([child.size for child in children]) if children else 0
+    dtype: DType
+    args: tuple[Expr, ...] = ()
+    buffer: Buffer | None = None
+    index: tuple[Index, ...] = ()
+    # How many operations it takes; 0 for what costs no more than a plain load.
+    size = 0
 
     def children(self) -> Sequence[Expr]:
         return self.args or [t for dim in self.index for t, _ in dim.terms if isinstance(t, Expr)]
 
+    def substituted(self, substitution: Substitution) -> Expr:
+        return self
 
-def load(buffer: Buffer, index: tuple[Index, ...]) -> Expr:
-    return Expr("load", buffer.dtype, buffer=buffer, index=index)
+    def _measure(self) -> None:
+        if children := set(self.children()):
+            self.size = 1 + sum([child.size for child in children])
 
 
-def index_value(index: Index) -> Expr:
-    return Expr("index", INT64, index=(index,))
+class ConstExpr(Expr):
+    def __init__(self, dtype: DType, value: float) -> None:
+        self.dtype, self.value = dtype, value
+
+
+class IndexExpr(Expr):
+    """An index, as a number."""
+
+    def __init__(self, index: Index) -> None:
+        self.dtype, self.index = INT64, (index,)
+        self._measure()
+
+    def substituted(self, substitution: Substitution) -> Expr:
+        return IndexExpr(substitution.index(self.index[0]))
+
+
+class LoadExpr(Expr):
+    buffer: Buffer
+
+    def __init__(self, buffer: Buffer, index: tuple[Index, ...]) -> None:
+        self.dtype, self.buffer, self.index = buffer.dtype, buffer, index
+        self._measure()
+
+    def substituted(self, substitution: Substitution) -> Expr:
+        return LoadExpr(self.buffer, tuple(map(substitution.index, self.index)))
+
+
+class ApplyExpr(Expr):
+    """An elementwise function or a cast, named by the label of its primitive."""
+
+    def __init__(self, function: str, dtype: DType, args: tuple[Expr, ...]) -> None:
+        self.function, self.dtype, self.args = function, dtype, args
+        self._measure()
+
+    def substituted(self, substitution: Substitution) -> Expr:
+        return ApplyExpr(self.function, self.dtype, tuple(map(substitution, self.args)))
 
 
 def nodes(roots: Iterable[Expr]) -> list[Expr]:
@@ -153,11 +176,10 @@ class Substitution:
         self._done: dict[Expr, Expr] = {}
 
     def __call__(self, expr: Expr) -> Expr:
-        if not self._mapping or expr.kind == "const":
+        if not self._mapping:
             return expr
         if expr not in self._done:
-            args, index = tuple(map(self, expr.args)), tuple(map(self.index, expr.index))
-            self._done[expr] = Expr(expr.kind, expr.dtype, args, expr.buffer, index)
+            self._done[expr] = expr.substituted(self)
         return self._done[expr]
 
     def index(self, index: Index) -> Index:

@@ -10,12 +10,15 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ngraph_ir.transformers.loops.expressions import Buffer, Index, Var, row_major
+from ngraph_ir.transformers.loops.expressions import (
+    Buffer,
+    Index,
+    Var,
+    row_major,
+)
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 from ngraph_ir.transformers.loops.window_rules import sliding_keys
-
-# A contraction's innermost loop fills vectors of about this many elements.
-_TYPICAL_LANES = 16
+from ngraph_ir.transformers.machine import Machine
 
 Strides = dict[Var, int]
 
@@ -57,12 +60,12 @@ def _only_fills(group: Group) -> bool:
     return first.is_solitary and not first.loads
 
 
-def choose_layouts(groups: Sequence[Group]) -> None:
+def choose_layouts(groups: Sequence[Group], machine: Machine) -> None:
     images = _Images(groups)
     for group in sorted(groups, key=_only_fills):
         if group.kind in (Kind.GUARD, Kind.REGION, Kind.JOIN):
             continue
-        group.order = _loop_order(group, images)
+        group.order = _loop_order(group, images, machine.lanes)
         images.note(group)
         for statement in group.statements:
             if statement.buffer is not None and statement.buffer.strides is None:
@@ -106,7 +109,7 @@ def _minor(strides: Strides) -> Var:
     return min(strides, key=strides.__getitem__)
 
 
-def _loop_order(group: Group, images: _Images) -> tuple[Var, ...]:
+def _loop_order(group: Group, images: _Images, lanes: int) -> tuple[Var, ...]:
     natural = list(dict.fromkeys(var for s in group.statements for var in s.loops + s.serial))
     accesses = _settled_accesses(group.statements, group)
     votes = Counter[Var]()
@@ -117,7 +120,7 @@ def _loop_order(group: Group, images: _Images) -> tuple[Var, ...]:
         product = next(s for s in group.statements if s.kind is Kind.CONTRACT)
         outer = list(product.loops)
         if len(model) < len(outer):
-            minor = _contraction_minor(product, votes, images)
+            minor = _contraction_minor(product, votes, images, lanes)
             model = {minor: 1}
         operands = [_strides(value.buffer, value.index) for value in product.values]
         larger, smaller = sorted(operands, key=_points, reverse=True)
@@ -136,13 +139,13 @@ def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
     return [next(modelled) if var in model else var for var in loops]
 
 
-def _contraction_minor(product: Statement, votes: Counter[Var], images: _Images) -> Var:
+def _contraction_minor(product: Statement, votes: Counter[Var], images: _Images, lanes: int) -> Var:
     """The result's axis for vectors: it should fill them, and be contiguous in its operand."""
     x, y = (_strides(value.buffer, value.index) for value in product.values)
 
     def cost(var: Var) -> float:
         own, other = (x, y) if var in x else (y, x)
-        waste = math.ceil(var.extent / _TYPICAL_LANES) * _TYPICAL_LANES / var.extent
+        waste = math.ceil(var.extent / lanes) * lanes / var.extent
         reuse = _points(row for row in product.loops if row in other and row not in own)
         # Transposing an element costs about as much as this many multiplications by it.
         packing = 0 if own.get(var, 1) == 1 else 8

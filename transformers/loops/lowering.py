@@ -15,14 +15,15 @@ from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
     Index,
+    LoadExpr,
     flat_position,
-    load,
     loops_over,
     nodes,
     positions,
 )
 from ngraph_ir.transformers.loops.repeating import is_worth_repeating
 from ngraph_ir.transformers.loops.statements import Kind, Statement
+from ngraph_ir.transformers.machine import Machine
 from ngraph_ir.transformers.passes.graph import Graph
 
 _MAX_INLINED_SIZE = 32
@@ -40,8 +41,8 @@ class Lowered:
     updates: dict[Buffer, Buffer]
 
 
-def lower(graph: Graph) -> Lowered:
-    lowering = Lowering(graph)
+def lower(graph: Graph, machine: Machine) -> Lowered:
+    lowering = Lowering(graph, machine)
     inputs = lowering.inputs
     results = [lowering.output(op) for op in graph.results]
     for buffer in results:
@@ -69,7 +70,8 @@ def _settle(buffer: Buffer, home: Buffer) -> None:
 class Lowering:
     """`values` holds each op's element as an expression of the variables of its own axes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, machine: Machine) -> None:
+        self.machine = machine
         self.statements: list[Statement] = []
         self.inputs: dict[Op, Buffer] = {}
         self.values: dict[Op, Expr] = {}
@@ -83,7 +85,9 @@ class Lowering:
             self.values[op] = value = _RULES[kind](self, op, op._primitive)
             is_shared = uses[op] > 1
             is_costly = value.size > _MAX_INLINED_SIZE or (
-                is_shared and value.size and not is_worth_repeating(value, op.axes.size, reread)
+                is_shared
+                and value.size
+                and not is_worth_repeating(value, op.axes.size, reread, machine)
             )
             if is_costly or _is_part_of(op, changed):
                 value = self.store(op)
@@ -103,12 +107,12 @@ class Lowering:
         buffer, index = new_buffer(op), positions(op.axes)
         loops = tuple(var for var in loops_over(op.axes) if var not in details.get("serial", ()))
         self.emit(Statement(kind, op, buffer, index, values, loops, **details))
-        return load(buffer, index)
+        return LoadExpr(buffer, index)
 
     def complete(self, buffer: Buffer) -> Expr:
         """The value of a buffer that several statements have written."""
         buffer.producer = self.emit(Statement(Kind.JOIN, buffer.op, after=tuple(buffer.writers)))
-        return load(buffer, positions(buffer.op.axes))
+        return LoadExpr(buffer, positions(buffer.op.axes))
 
     def store(self, op: Op) -> Expr:
         self.values[op] = self.define(op, Kind.MAP, self.values[op])

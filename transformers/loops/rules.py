@@ -24,15 +24,17 @@ from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.transformers.loops.expressions import (
+    ApplyExpr,
     Buffer,
+    ConstExpr,
     Expr,
     Index,
+    IndexExpr,
+    LoadExpr,
     Substitution,
     Var,
     flat_position,
-    index_value,
     indices_in,
-    load,
     loops_over,
     position,
     positions,
@@ -44,9 +46,8 @@ from ngraph_ir.transformers.passes.graph import Input
 from ngraph_ir.transformers.passes.scatters import ShortScatter, Unset
 
 _COMBINERS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
-# A reduction this long, with few results, is done in parts that threads can share.
-_LONG_REDUCTION, _MANY_TERMS, _FEW_RESULTS = 16384, 2**18, 128
-_PART_LENGTH, _MIN_PARTS, _MAX_PARTS = 4096, 8, 256
+# A reduction with few results is cut up if one result, or all together, fill this many parts.
+_PARTS_OF_ONE, _PARTS_OF_ALL = 4, 64
 
 
 def _fixed(op: Op) -> Buffer:
@@ -59,31 +60,31 @@ def _fixed(op: Op) -> Buffer:
 @lowers(Input)
 def _input(lowering: Lowering, op: Op, primitive: Input) -> Expr:
     lowering.inputs[op] = _fixed(op)
-    return load(lowering.inputs[op], (flat_position(op.axes),))
+    return LoadExpr(lowering.inputs[op], (flat_position(op.axes),))
 
 
 @lowers(Constant)
 def _constant(lowering: Lowering, op: Op, primitive: Constant) -> Expr:
     if primitive.value.ndim == 0:
-        return Expr("const", op.dtype, value=primitive.value.item())
+        return ConstExpr(op.dtype, primitive.value.item())
     buffer = _fixed(op)
     # A transposed array is read where it lies.
     order = sorted(range(len(op.axes)), key=lambda place: -primitive.value.strides[place])
     if primitive.value.flags.c_contiguous:
         order.sort()
     buffer.data = np.ascontiguousarray(primitive.value.transpose(order))
-    return load(buffer, (flat_position(Axes(op.axes[place] for place in order)),))
+    return LoadExpr(buffer, (flat_position(Axes(op.axes[place] for place in order)),))
 
 
 @lowers(Iota)
 def _iota(lowering: Lowering, op: Op, primitive: Iota) -> Expr:
-    return index_value(flat_position(op.axes))
+    return IndexExpr(flat_position(op.axes))
 
 
 @lowers(Elementwise, Cast)
 def _elementwise(lowering: Lowering, op: Op, primitive: Elementwise | Cast) -> Expr:
     size = op.axes.size
-    return Expr(primitive.label, op.dtype, tuple([lowering.operand(x, size) for x in op.args]))
+    return ApplyExpr(primitive.label, op.dtype, tuple([lowering.operand(x, size) for x in op.args]))
 
 
 @lowers(Broadcast)
@@ -148,7 +149,7 @@ def _merge(lowering: Lowering, op: Op, primitive: Merge) -> Expr:
     buffer = new_buffer(op)
     index = tuple(flat if axis is into else position(var_of(axis)) for axis in op.axes)
     lowering.emit(Statement(Kind.MAP, op, buffer, index, (value,), loops_over(x.axes)))
-    return load(buffer, positions(op.axes))
+    return LoadExpr(buffer, positions(op.axes))
 
 
 @lowers(Concat)
@@ -181,14 +182,14 @@ def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
 
 
 def _computed(index: Expr) -> Index:
-    return Index(index.value) if index.kind == "const" else Index(0, ((index, 1),))
+    return Index(int(index.value)) if isinstance(index, ConstExpr) else Index(0, ((index, 1),))
 
 
 @lowers(Gather)
 def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Expr:
     x, indices = op.args
     along = var_of(x.axes[x.axes.index(primitive.axis)])
-    source = lowering.values[x] if lowering.values[x].kind == "load" else lowering.cheap(x)
+    source = lowering.values[x] if lowering.values[x].buffer else lowering.cheap(x)
     return Substitution({along: _computed(lowering.operand(indices, op.axes.size))})(source)
 
 
@@ -219,7 +220,7 @@ def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
 @lowers(Guard, RequirementGuard)
 def _guard(lowering: Lowering, op: Op, primitive: Guard) -> Expr:
     checked, failed, given = op.args
-    evidence = [load(lowering.row_major(arg), ()) for arg in (failed, given)]
+    evidence = [LoadExpr(lowering.row_major(arg), ()) for arg in (failed, given)]
     guard = lowering.emit(Statement(Kind.GUARD, op, values=tuple(evidence), is_check=True))
     return lowering.define(op, Kind.MAP, lowering.values[checked], after=(guard,))
 
@@ -234,17 +235,19 @@ def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Expr:
         return value
     # Results that lie side by side share vectors, and so give threads even less to divide.
     is_by_column = len(serial) > 1 or x.axes[-1] in op.axes
-    is_long = length >= _LONG_REDUCTION or (is_by_column and x.axes.size >= _MANY_TERMS)
-    if is_long and op.axes.size < _FEW_RESULTS:
-        part = Var(PART, min(max(length // _PART_LENGTH, _MIN_PARTS), _MAX_PARTS))
+    machine = lowering.machine
+    parts, all_parts = length // machine.part_terms, x.axes.size // machine.part_terms
+    is_long = parts >= _PARTS_OF_ONE or (is_by_column and all_parts >= _PARTS_OF_ALL)
+    if is_long and op.axes.size < machine.parallel_results:
+        part = Var(PART, min(max(parts, machine.min_parts), machine.max_parts))
         partial = Buffer(op, (part.extent, *op.axes._extents), widened(op.dtype))
         index = (position(part), *positions(op.axes))
         loops = loops_over(op.axes)
         lowering.emit(
-            Statement(Kind.REDUCE, op, partial, index, (value,), loops, serial, combiner, part)
+            Statement(Kind.REDUCE, op, partial, index, (value,), loops, serial, combiner, part=part)
         )
-        value, serial = load(partial, index), (part,)
-    return lowering.define(op, Kind.REDUCE, value, serial=serial, detail=combiner)
+        value, serial = LoadExpr(partial, index), (part,)
+    return lowering.define(op, Kind.REDUCE, value, serial=serial, combiner=combiner)
 
 
 @lowers(Dot)
@@ -264,6 +267,6 @@ def _recurrence(lowering: Lowering, op: Op, primitive: Recurrence) -> Expr:
 def _argsort(lowering: Lowering, op: Op, primitive: ArgSort) -> Expr:
     serial = loops_over(op.axes & primitive.axis)
     if not serial:
-        return Expr("const", INT64, value=0)
+        return ConstExpr(INT64, 0)
     keys = lowering.in_memory(op.args[0])
-    return lowering.define(op, Kind.SORT, keys, serial=serial, detail=primitive.descending)
+    return lowering.define(op, Kind.SORT, keys, serial=serial, descending=primitive.descending)

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.sparse import SparseDot
-from ngraph_ir.transformers.loops.expressions import Buffer, Expr, Index, load, positions
+from ngraph_ir.transformers.loops.expressions import (
+    Buffer,
+    Expr,
+    Index,
+    LoadExpr,
+    positions,
+)
+from ngraph_ir.transformers.loops.instructions import SparseShape
 from ngraph_ir.transformers.loops.lowering import Lowering, lowers, new_buffer
 from ngraph_ir.transformers.loops.statements import Kind, Statement
-
-
-class SparseShape(NamedTuple):
-    """`features` is the length of a row of the dense operand, and of the result."""
-
-    rows: int
-    columns: int
-    features: int
-    stored: DType
-    is_transposed: bool
 
 
 def _origin(buffer: Buffer) -> tuple[Index, ...]:
@@ -28,10 +22,12 @@ def _origin(buffer: Buffer) -> tuple[Index, ...]:
 
 @lowers(SparseDot)
 def _sparse_dot(lowering: Lowering, op: Op, primitive: SparseDot) -> Expr:
-    operands = tuple(load(buffer, _origin(buffer)) for buffer in map(lowering.row_major, op.args))
+    operands = tuple(
+        LoadExpr(buffer, _origin(buffer)) for buffer in map(lowering.row_major, op.args)
+    )
     rows, columns = primitive.axes._extents
     shape = SparseShape(rows, columns, op.axes[1:].size, primitive.stored, primitive.is_transposed)
     result = new_buffer(op)
     result.pin()
-    lowering.emit(Statement(Kind.SPARSE, op, result, _origin(result), operands, detail=shape))
-    return load(result, positions(op.axes))
+    lowering.emit(Statement(Kind.SPARSE, op, result, _origin(result), operands, sparse=shape))
+    return LoadExpr(result, positions(op.axes))

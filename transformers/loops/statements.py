@@ -5,10 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.transformers.loops.expressions import Buffer, Expr, Index, Var, nodes
+from ngraph_ir.transformers.loops.expressions import (
+    Buffer,
+    Expr,
+    Index,
+    Var,
+    nodes,
+)
+from ngraph_ir.transformers.loops.instructions import SparseShape
+
+if TYPE_CHECKING:
+    from ngraph_ir.transformers.loops.control import Nest
 
 # The loop over the parts of a reduction that is split among threads.
 PART = object()
@@ -16,14 +26,14 @@ PART = object()
 
 class Kind(Enum):
     MAP = "map"  # buffer[index] = values[0]
-    REDUCE = "reduce"  # ... = values[0] combined over `serial` by the function `detail`
+    REDUCE = "reduce"  # ... = values[0] combined over `serial` by the function `combiner`
     CONTRACT = "contract"  # ... = the sum over `serial` of values[0] * values[1], both loads
     RECUR = "recur"  # ... = values[0] + values[1] * the previous element along `serial`
     ADD_TO = "add_to"  # buffer[index] += values[0], in order over `serial`
-    SORT = "sort"  # ... = the order of values[0] along `serial`; `detail` says descending
-    SPARSE = "sparse"  # all of buffer = the matrix at values[0] times values[1]; see `detail`
+    SORT = "sort"  # ... = the order of values[0] along `serial`, perhaps `descending`
+    SPARSE = "sparse"  # all of buffer = the matrix at values[0] times values[1]; see `sparse`
     GUARD = "guard"  # stop if values[0] is set; values[1] holds the indices to blame
-    REGION = "region"  # a loop or a branch, `detail`, that reads `values` and writes `outputs`
+    REGION = "region"  # a loop or a branch, `nest`, that reads `values` and writes `outputs`
     JOIN = "join"  # no work: the point at which a buffer with several writers is complete
 
 
@@ -38,7 +48,10 @@ class Statement:
     values: tuple[Expr, ...] = ()
     loops: tuple[Var, ...] = ()
     serial: tuple[Var, ...] = ()
-    detail: Any = None
+    combiner: str = ""
+    descending: bool = False
+    sparse: SparseShape | None = None
+    nest: Nest | None = None
     # For a reduction in parts: the extra loop, which `index` uses and which divides `serial`.
     part: Var | None = None
     after: tuple[Statement, ...] = ()

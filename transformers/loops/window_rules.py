@@ -11,10 +11,10 @@ from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
     Index,
+    LoadExpr,
     Substitution,
     Var,
     combine,
-    load,
     loops_over,
     position,
     positions,
@@ -89,7 +89,8 @@ def _read_from_copy(lowering: Lowering, x: Op, padded: Buffer, index: tuple[Inde
     # An input is stored anyway, and a maximum's winners are found in the kernel that stores it.
     if source is not None and (source.producer is None or source.producer.kind is Kind.REDUCE):
         return
-    value = lowering.values[x] = load(padded, index)
+    value: Expr = LoadExpr(padded, index)
+    lowering.values[x] = value
     while isinstance(x._primitive, Relabel | Broadcast) and x.args[0].axes.size == x.axes.size:
         view, (x,) = x, x.args
         if isinstance(view._primitive, Relabel):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ngraph_ir.transformers.loops.instructions import Write
 from ngraph_ir.transformers.loops.plan import Launch, Place, Plan, Point
 
 
@@ -18,7 +19,7 @@ def first_write(plan: Plan) -> int:
             update = pointers_to_state.add if is_state(step.target) else pointers_to_state.discard
             update(step.number)
         elif isinstance(step, Launch) and any(
-            each.name in ("store", "add_to") and is_state(step.operands[each.detail.operand])
+            isinstance(each, Write) and is_state(step.operands[each.operand])
             for each in step.kernel.instructions
         ):
             return position

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
-from ngraph_ir.transformers.cpu.entry import PREPACK, Entry, Work
+from ngraph_ir.transformers.cpu.entry import PREPACK, KernelEntry, Work
 from ngraph_ir.transformers.cpu.nests import Loop, ceil_div, decoded
 from ngraph_ir.transformers.cpu.prefetching import prefetch
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM
-from ngraph_ir.transformers.cpu.scope import Scope
+from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.cpu.winograd import bounds, transforms
 from ngraph_ir.transformers.cpu.winograd.matching import (
@@ -39,7 +39,7 @@ class _Patch(NamedTuple):
     the rows and columns that it has `skipped` are its neighbour's to store."""
 
     number: Position
-    sample: Scope
+    sample: LLVMScope
     top: Value
     left: Value
     skipped: tuple[Value, Value]
@@ -50,16 +50,16 @@ class WinogradKernel:
     column] and their products are [patch, point, column]. The filters as they were follow the
     transformed ones, as [panel, tap, channel, column]."""
 
-    def __init__(self, entry: Entry, kernel: Kernel, product: int, conv: Convolution) -> None:
+    def __init__(self, entry: KernelEntry, kernel: Kernel, product: int, conv: Convolution) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
-        self._product, self._conv, self._root = product, conv, Scope(entry, kernel)
+        self._product, self._conv, self._root = product, conv, LLVMScope(entry, kernel)
         self._epilogue = [n for n in kernel.needed_by(kernel.sweeps[0]) if n != product]
         self._lanes = conv.column.lanes
         self._vector_bytes = self._lanes * _SIZE
         self._row_bytes = conv.vectors * self._vector_bytes
         self._point_bytes = conv.channels * self._row_bytes
         self._channel_bytes = ceil_div(conv.channels, self._lanes) * self._vector_bytes
-        strides = kernel.instructions[conv.image].detail.strides
+        strides = kernel.access(conv.image).strides
         self._down, self._across = (strides[x.number] * _SIZE for x in (conv.down, conv.across))
         # The extra line keeps the patches of a tile in different cache sets.
         self._patch_bytes = (POINTS * self._channel_bytes // ALIGNMENT + 1 | 1) * ALIGNMENT
@@ -74,9 +74,9 @@ class WinogradKernel:
         entry, fn, conv = self._entry, self._fn, self._conv
         filter_bytes = conv.panels * (POINTS + TAPS * TAPS) * self._point_bytes
         if conv.is_constant:
-            prepack = Entry(fn.module, PREPACK)
+            prepack = KernelEntry(fn.module, PREPACK)
             filters, target = (e.operand(self._root.operand_count) for e in (entry, prepack))
-            self._transform_filters(Scope(prepack, self._kernel), target)
+            self._transform_filters(LLVMScope(prepack, self._kernel), target)
         else:
             filters = entry.reserve(filter_bytes)
             self._transform_filters(self._root, filters)
@@ -112,13 +112,13 @@ class WinogradKernel:
             (panel * TAPS * TAPS + self._conv.panels * POINTS) * self._point_bytes
         )
 
-    def _transform_filters(self, root: Scope, target: Value) -> None:
+    def _transform_filters(self, root: LLVMScope, target: Value) -> None:
         fn, conv, width = root.fn, self._conv, self._conv.vectors * self._lanes
         down, across, by_channel = conv.filter_strides
-        stride = self._kernel.instructions[conv.filters].detail.strides[conv.column.number]
+        stride = self._kernel.access(conv.filters).strides[conv.column.number]
         spare = fn.stack_slot(SIDE * SIDE * self._vector_bytes)
 
-        def one(scope: Scope, source: Value, taps: Value, points: Value) -> None:
+        def one(scope: LLVMScope, source: Value, taps: Value, points: Value) -> None:
             def read(row: int, column: Position) -> Value:
                 at = taps.offset((column + row * TAPS) * self._point_bytes)
                 return fn.load(at, FLOAT32, self._lanes)

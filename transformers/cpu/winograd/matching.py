@@ -92,7 +92,7 @@ def find_convolution(
 def _matches(
     kernel: Kernel, target: Target, image: int, filters: int, constants: Container[int]
 ) -> Iterator[Convolution]:
-    left, right = (kernel.instructions[load].detail for load in (image, filters))
+    left, right = (kernel.access(load) for load in (image, filters))
     outer = [Loop(number, extent) for number, extent in enumerate(kernel.outer)]
     columns = [loop for loop in outer if right.strides[loop.number]]
     if len(columns) != 1 or left.strides[columns[0].number]:

@@ -26,8 +26,8 @@ class _Loop(NamedTuple):
 def as_gemm(kernel: Kernel, x: int, y: int, store: int, tf32: bool) -> Gemm | None:
     """The product of the loads `x` and `y`, written as `store` would, if one call can do it."""
     for numbers in ((x, y, store), (y, x, store)):
-        a, b, c = (kernel.instructions[number] for number in numbers)
-        loops = list(map(_Loop, kernel.extents, *(each.detail.strides for each in (a, b, c))))
+        a, b, c = map(kernel.access, numbers)
+        loops = list(map(_Loop, kernel.extents, *(each.strides for each in (a, b, c))))
         outer, inner = _merged(loops[: len(kernel.outer)]), _merged(loops[len(kernel.outer) :])
         if len(inner) != 1 or len(outer) not in (2, 3):
             continue

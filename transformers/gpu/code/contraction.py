@@ -6,15 +6,27 @@ Where a method cannot apply the epilogue, its sums go to scratch memory, and a s
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, is_float, is_half
 from ngraph_ir.transformers.gpu.code import scalars
 from ngraph_ir.transformers.gpu.code.blas import as_gemm
 from ngraph_ir.transformers.gpu.code.routines import Call, Gemm, Routine, Setting, ceil_div
-from ngraph_ir.transformers.gpu.code.scope import Scope
+from ngraph_ir.transformers.gpu.code.scope import CudaScope
 from ngraph_ir.transformers.gpu.code.sweeps import sweep_call
 from ngraph_ir.transformers.loops.expressions import row_major
-from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
+from ngraph_ir.transformers.loops.instructions import (
+    Apply,
+    Cast,
+    Const,
+    Instruction,
+    Load,
+    Product,
+    Reduce,
+    Store,
+    Strided,
+)
+from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 
 # A product with fewer rows, columns or terms than this reuses too little to be worth tiles.
@@ -40,8 +52,8 @@ class _Contraction:
     def __init__(self, kernel: Kernel, setting: Setting) -> None:
         self._kernel, self._setting = kernel, setting
         instructions, outer = kernel.instructions, range(len(kernel.outer))
-        self._product = next(n for n, each in enumerate(instructions) if each.name == "product")
-        _, self._dtype, (self._x, self._y), _ = instructions[self._product]
+        self._product, product = kernel.find(Product)
+        self._dtype, (self._x, self._y) = product.dtype, product.args
         # Neighbouring threads take neighbouring columns, which should be the result's last loop.
         if outer and not self._strides(self._y)[outer[-1]]:
             self._x, self._y = self._y, self._x
@@ -66,7 +78,7 @@ class _Contraction:
 
     def by_blas(self) -> Routine | None:
         kernel, setting = self._kernel, self._setting
-        operands = [kernel.instructions[number].detail.operand for number in (self._x, self._y)]
+        operands = [kernel.access(number).operand for number in (self._x, self._y)]
         if math.prod(kernel.extents) < _MIN_BLAS_WORK or not all(map(setting.is_aligned, operands)):
             return None
         tf32 = setting.tf32 and self._source == FLOAT32
@@ -86,33 +98,37 @@ class _Contraction:
         return self._finished(self._tile_call(self._partial(parts), high, wide, parts), parts)
 
     def _strides(self, number: int) -> tuple[int, ...]:
-        return self._kernel.instructions[number].detail.strides
+        return self._kernel.access(number).strides
 
     def _points(self, loops: list[int]) -> int:
         return math.prod(self._kernel.extents[loop] for loop in loops)
 
     def _only_stores(self) -> bool:
         """Whether the sums are stored once, as they are or rounded to the factors' type."""
-        *steps, store = self._kernel.instructions[self._product + 1 :]
-        rounding = Instruction("cast", self._source, (self._product,))
+        steps, store = (
+            list(self._kernel.instructions[self._product + 1 : -1]),
+            self._kernel.access(-1),
+        )
+        rounding = Cast(self._source, (self._product,))
         is_plain = steps in ([], [rounding]) and store.args == (self._product + len(steps),)
         is_alone = len(self._kernel.sweeps[0]) == 1
-        return is_plain and is_alone and self._setting.is_aligned(store.detail.operand)
+        return is_plain and is_alone and self._setting.is_aligned(store.operand)
 
     def _partial(self, parts: int) -> Kernel:
         """A kernel that leaves the sums in scratch memory. Several parts get a loop, the first."""
         kernel, extra = self._kernel, (parts,) * (parts > 1)
-        instructions = [
-            _restrided(each, (0,) * len(extra) + each.detail.strides)
-            if number in (self._x, self._y)
+        instructions: list[Instruction] = [
+            replace(each, strides=(0,) * len(extra) + each.strides)
+            if isinstance(each, Load) and number in (self._x, self._y)
             else each
             if number == self._product
-            else Instruction("const", self._dtype, (), "0")
+            else Const(self._dtype, "0")
             for number, each in enumerate(kernel.instructions[: self._product + 1])
         ]
         strides = row_major(extra + kernel.outer) + (0,) * len(kernel.inner)
-        access = Access(self._setting.scratch, strides)
-        instructions.append(Instruction("store", self._dtype, (self._product,), access))
+        instructions.append(
+            Store(self._dtype, (self._product,), strides, operand=self._setting.scratch)
+        )
         sweeps = ((self._product + 1,),)
         return Kernel(
             kernel.kind, extra + kernel.outer, kernel.inner, tuple(instructions), sweeps, parts > 1
@@ -123,14 +139,14 @@ class _Contraction:
         kernel, inner = self._kernel, (parts,) * (parts > 1)
         results, outer = math.prod(kernel.outer), len(kernel.outer)
         instructions = [
-            _restrided(each, each.detail.strides[:outer] + (0,) * len(inner))
-            if isinstance(each.detail, Access)
+            replace(each, strides=each.strides[:outer] + (0,) * len(inner))
+            if isinstance(each, Strided)
             else each
             for each in kernel.instructions
         ]
-        access = Access(self._setting.scratch, row_major(kernel.outer) + (results,) * len(inner))
-        sums = [Instruction("load", self._dtype, (), access)]
-        sums += [Instruction("reduce", self._dtype, (self._product,), "add")] * len(inner)
+        strides = row_major(kernel.outer) + (results,) * len(inner)
+        sums: list[Instruction] = [Load(self._dtype, (), strides, operand=self._setting.scratch)]
+        sums += [Reduce(self._dtype, (self._product,), "add")] * len(inner)
         epilogue = _spliced(kernel._replace(inner=inner, instructions=tuple(instructions)), sums)
         nbytes = parts * results * self._dtype.itemsize
         return Routine([first, sweep_call(epilogue, self._setting)], nbytes)
@@ -156,7 +172,7 @@ class _Contraction:
         return ceil_div(rows, high) * ceil_div(columns, wide) * batch
 
     def _tile_call(self, kernel: Kernel, high: int, wide: int, parts: int) -> Call:
-        root, shift = Scope(kernel), int(parts > 1)
+        root, shift = CudaScope(kernel), int(parts > 1)
         out, (m, n, k) = root.out, map(self._points, (self._rows, self._columns, self._depth))
         rows, columns, batch, depth = (
             [loop + shift for loop in loops]
@@ -194,34 +210,29 @@ class _Contraction:
         return root.call("tiles", self._tiles(high, wide) * parts, threads)
 
 
-def _restrided(instruction: Instruction, strides: tuple[int, ...]) -> Instruction:
-    return instruction._replace(detail=instruction.detail._replace(strides=strides))
-
-
 def _as_reduction(kernel: Kernel) -> Kernel:
-    at = next(n for n, each in enumerate(kernel.instructions) if each.name == "product")
-    _, dtype, factors, _ = kernel.instructions[at]
-    steps = [Instruction("cast", dtype, (factor,)) for factor in factors]
-    steps.append(Instruction("multiply", dtype, (at, at + 1)))
-    steps += [Instruction("reduce", dtype, (at + 2,), "add")] * bool(kernel.inner)
+    at, product = kernel.find(Product)
+    steps: list[Instruction] = [Cast(product.dtype, (factor,)) for factor in product.args]
+    steps.append(Apply(product.dtype, (at, at + 1), "multiply"))
+    steps += [Reduce(product.dtype, (at + 2,), "add")] * bool(kernel.inner)
     return _spliced(kernel, steps)
 
 
 def _spliced(kernel: Kernel, steps: list[Instruction]) -> Kernel:
     """A kernel of sweeps, with `steps` in place of the product. What is then unused is blanked."""
-    at = next(n for n, each in enumerate(kernel.instructions) if each.name == "product")
+    at, _ = kernel.find(Product)
     last = at + len(steps) - 1
 
     def moved(numbers: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(number + (last - at) * (number >= at) for number in numbers)
 
-    later = [each._replace(args=moved(each.args)) for each in kernel.instructions[at + 1 :]]
+    later = [replace(each, args=moved(each.args)) for each in kernel.instructions[at + 1 :]]
     stores = moved(kernel.sweeps[0])
     spliced = kernel._replace(
         kind=Kind.MAP,
         instructions=(*kernel.instructions[:at], *steps, *later),
         sweeps=((last,), stores) if kernel.inner else (stores,),
     )
-    used, blank = Scope(spliced).missing(stores), Instruction("const", FLOAT32, (), "0")
+    used, blank = CudaScope(spliced).missing(stores), Const(FLOAT32, "0")
     kept = (each if n in used else blank for n, each in enumerate(spliced.instructions))
     return spliced._replace(instructions=tuple(kept))

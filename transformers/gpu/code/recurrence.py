@@ -6,18 +6,19 @@ import math
 
 from ngraph_ir.transformers.gpu.code import scalars
 from ngraph_ir.transformers.gpu.code.routines import Routine, Setting, ceil_div
-from ngraph_ir.transformers.gpu.code.scope import Scope
+from ngraph_ir.transformers.gpu.code.scope import CudaScope
 from ngraph_ir.transformers.gpu.code.writer import threads_for
+from ngraph_ir.transformers.loops.instructions import Cast, Const, Recur
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 _MIN_SHARED_LENGTH, _MAX_SHARED_ROWS = 256, 4096
 
 
 def generate_recurrence(kernel: Kernel, setting: Setting) -> Routine:
-    root, instructions = Scope(kernel), kernel.instructions
+    root, instructions = CudaScope(kernel), kernel.instructions
     out, rows, (length,) = root.out, math.prod(kernel.outer), kernel.inner
-    recur = next(number for number, each in enumerate(instructions) if each.name == "recur")
-    _, dtype, (term, factor), _ = instructions[recur]
+    recur, step = kernel.find(Recur)
+    dtype, (term, factor) = step.dtype, step.args
     kind, along = scalars.register_type(dtype), [len(kernel.outer)]
     # Even the sign of a zero survives adding this.
     nothing = scalars.literal(-0.0 if dtype.kind == "f" else 0, dtype)
@@ -52,7 +53,7 @@ def generate_recurrence(kernel: Kernel, setting: Setting) -> Routine:
 
 
 def _is_one(kernel: Kernel, number: int) -> bool:
-    name, dtype, args, detail = kernel.instructions[number]
-    if name == "cast":
-        return _is_one(kernel, args[0])
-    return name == "const" and scalars.parsed(detail, dtype) == 1
+    each = kernel.instructions[number]
+    if isinstance(each, Cast):
+        return _is_one(kernel, each.args[0])
+    return isinstance(each, Const) and scalars.parsed(each.text, each.dtype) == 1

@@ -72,7 +72,7 @@ def literal(number: float, dtype: DType) -> str:
 
 
 def parsed(text: str, dtype: DType) -> float:
-    """The value of a `const` instruction."""
+    """The value of a constant, from its text."""
     return float(text) if is_float(dtype) else int({"True": "1", "False": "0"}.get(text, text))
 
 

@@ -5,34 +5,50 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import assert_never
 
 from ngraph_ir.transformers.gpu.code import scalars
 from ngraph_ir.transformers.gpu.code.routines import Call, Use
 from ngraph_ir.transformers.gpu.code.writer import Writer
-from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
+from ngraph_ir.transformers.loops.instructions import (
+    Access,
+    AddTo,
+    Apply,
+    Cast,
+    Const,
+    Hold,
+    IndexValue,
+    Load,
+    Order,
+    Product,
+    Recur,
+    Reduce,
+    SparseProduct,
+    Store,
+    Strided,
+    Write,
+)
+from ngraph_ir.transformers.loops.kernels import Kernel
 
-STORES = frozenset({"store", "add_to"})
-ACCESSES = STORES | {"load"}
 
-
-class Scope:
-    """`indices` and `values` hold C expressions. A `hold` is computed again where it is needed,
+class CudaScope:
+    """`indices` and `values` hold C expressions. A `Hold` is computed again where it is needed,
     since a GPU has more arithmetic to spare than registers."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        accesses = [each.detail for each in kernel.instructions if each.name in ACCESSES]
+        accesses = [each for each in kernel.instructions if isinstance(each, Access)]
         reaches = [len(_elements(access, kernel.extents)) for access in accesses]
         self.out = Writer(max([math.prod(filter(None, kernel.extents)), *reaches]))
         self.indices: dict[int, str] = {}
         self.values: dict[int, str] = {}
 
-    def child(self, indices: Mapping[int, str] | None = None) -> Scope:
+    def child(self, indices: Mapping[int, str] | None = None) -> CudaScope:
         inner = copy.copy(self)
         inner.indices, inner.values = {**self.indices, **(indices or {})}, dict(self.values)
         return inner
 
-    def at(self, point: str, loops: Sequence[int], width: int = 1) -> Scope:
+    def at(self, point: str, loops: Sequence[int], width: int = 1) -> CudaScope:
         """Inside `loops`, at their row-major `point`. The last moves in steps of `width`."""
         within = 1
         for loop in reversed(loops):
@@ -59,25 +75,32 @@ class Scope:
 
     def evaluate(self, number: int) -> None:
         """Its arguments must have values."""
-        name, dtype, numbers, detail = self.kernel.instructions[number]
-        args = [self.values[arg] for arg in numbers]
-        if name in STORES:
-            total = f"add({self._load(number)}, {args[0]})" if name == "add_to" else args[0]
-            self.out.line(f"write({self.address(number)}, {scalars.to_memory(total, dtype)});")
-            self.values[number] = args[0]
-        elif name == "hold":
-            self.values[number] = args[0]
-        elif name == "const":
-            self.define(number, scalars.literal(scalars.parsed(detail, dtype), dtype))
-        elif name == "index":
-            self.define(number, f"{self._position(number, 'll')} + {detail.operand}ll")
-        elif name == "load":
-            self.define(number, self._load(number))
-        elif name == "cast":
-            source = self.kernel.instructions[numbers[0]].dtype
-            self.define(number, scalars.cast(args[0], source, dtype))
-        else:
-            self.define(number, scalars.apply(name, dtype, *args))
+        each = self.kernel.instructions[number]
+        dtype, args = each.dtype, [self.values[arg] for arg in each.args]
+        match each:
+            case Apply(function=function):
+                self.define(number, scalars.apply(function, dtype, *args))
+            case Load():
+                self.define(number, self._load(number))
+            case Const(text=text):
+                self.define(number, scalars.literal(scalars.parsed(text, dtype), dtype))
+            case Store() | AddTo():
+                new = (
+                    args[0] if isinstance(each, Store) else f"add({self._load(number)}, {args[0]})"
+                )
+                self.out.line(f"write({self.address(number)}, {scalars.to_memory(new, dtype)});")
+                self.values[number] = args[0]
+            case IndexValue(offset=offset):
+                self.define(number, f"{self._position(each, 'll')} + {offset}ll")
+            case Cast(args=sources):
+                source = self.kernel.instructions[sources[0]].dtype
+                self.define(number, scalars.cast(args[0], source, dtype))
+            case Hold():
+                self.values[number] = args[0]
+            case Reduce() | Recur() | Product() | Order() | SparseProduct():
+                raise AssertionError(f"{each} has no value at a single point")
+            case _:
+                assert_never(each)
 
     def define(self, number: int, text: str) -> None:
         kind = scalars.register_type(self.kernel.instructions[number].dtype)
@@ -85,7 +108,8 @@ class Scope:
         self.values[number] = f"v{number}"
 
     def address(self, number: int) -> str:
-        return f"p{self.kernel.instructions[number].detail.operand} + ({self._position(number)})"
+        access = self.kernel.access(number)
+        return f"p{access.operand} + ({self._position(access)})"
 
     def call(
         self, label: str, blocks: int, threads: int, numbers: Iterable[int] | None = None
@@ -97,35 +121,30 @@ class Scope:
         dtype = self.kernel.instructions[number].dtype
         return scalars.from_memory(f"read({self.address(number)})", dtype)
 
-    def _position(self, number: int, suffix: str = "") -> str:
-        _, _, args, access = self.kernel.instructions[number]
-        terms = [(self.indices[loop], step) for loop, step in enumerate(access.strides) if step]
-        computed = [self.values[arg] for arg in args[len(args) - len(access.scales) :]]
-        terms += zip(computed, access.scales, strict=True)
+    def _position(self, strided: Strided, suffix: str = "") -> str:
+        terms = [(self.indices[loop], step) for loop, step in enumerate(strided.strides) if step]
+        terms += zip([self.values[arg] for arg in strided.computed], strided.scales, strict=True)
         texts = [x if step == 1 and not suffix else f"{x} * {step}{suffix}" for x, step in terms]
         return " + ".join(texts) or "0"
 
 
 def pointers(kernel: Kernel, numbers: Iterable[int] | None = None) -> list[tuple[str, Use]]:
     """The declaration and the use of each operand that some instructions access."""
-    by_operand: dict[int, list[Instruction]] = {}
+    by_operand: dict[int, list[Access]] = {}
     for number in range(len(kernel.instructions)) if numbers is None else numbers:
-        if (instruction := kernel.instructions[number]).name in ACCESSES:
-            by_operand.setdefault(instruction.detail.operand, []).append(instruction)
+        if isinstance(instruction := kernel.instructions[number], Access):
+            by_operand.setdefault(instruction.operand, []).append(instruction)
     return [
         (f"{scalars.stored_type(accesses[0].dtype)}* p{operand}", _use(kernel, operand, accesses))
         for operand, accesses in sorted(by_operand.items())
     ]
 
 
-def _use(kernel: Kernel, operand: int, accesses: Sequence[Instruction]) -> Use:
-    is_written = any(each.name in STORES for each in accesses)
-    if any(each.detail.scales for each in accesses):
+def _use(kernel: Kernel, operand: int, accesses: Sequence[Access]) -> Use:
+    is_written = any(isinstance(each, Write) for each in accesses)
+    if any(each.scales for each in accesses):
         return Use(operand, None, is_written)
-    spans, size = (
-        [_elements(a.detail, kernel.extents) for a in accesses],
-        accesses[0].dtype.itemsize,
-    )
+    spans, size = [_elements(each, kernel.extents) for each in accesses], accesses[0].dtype.itemsize
     reach = range(min(span.start for span in spans) * size, max(span.stop for span in spans) * size)
     return Use(operand, reach, is_written)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from ngraph_ir.transformers.gpu.code.routines import Call, Gemm, Routine, Setting, Use, ceil_div
-from ngraph_ir.transformers.gpu.code.scope import Scope, pointers
+from ngraph_ir.transformers.gpu.code.scope import CudaScope, pointers
 from ngraph_ir.transformers.gpu.code.writer import USUAL_THREADS, Writer
+from ngraph_ir.transformers.loops.instructions import Order
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 _RECORD_BYTES = 16
@@ -29,17 +30,17 @@ def generate_sort(kernel: Kernel, setting: Setting) -> Routine:
 
 def _parts(kernel: Kernel) -> tuple[int, int, int]:
     """The instructions that load a key, order the keys and store a position."""
-    order = next(n for n, each in enumerate(kernel.instructions) if each.name == "order")
-    return kernel.instructions[order].args[0], order, len(kernel.instructions) - 1
+    order, sort = kernel.find(Order)
+    return sort.args[0], order, len(kernel.instructions) - 1
 
 
 def _rank(kernel: Kernel, records: Use | None) -> Call:
     """Sorts each run into `records`; without them, a row is one run and goes to the result."""
-    root, (load, order, store) = Scope(kernel), _parts(kernel)
+    root, (load, order, store) = CudaScope(kernel), _parts(kernel)
     out, (length,), along = root.out, kernel.inner, len(kernel.outer)
     blocks, threads = out.one_thread_each(math.prod(kernel.extents))
     point = root.at("item", range(along + 1))
-    flip = "~" if kernel.instructions[order].detail else ""
+    flip = "~" if kernel.find(Order)[1].descending else ""
     out.line(f"const Record own = {{{flip}sort_key({point.child().value(load)}), i{along}}};")
     out.line(f"const index first = i{along} / {_RUN} * {_RUN};")
     out.line(f"const index end = minimum<index>(first + {_RUN}, {length});")
@@ -68,7 +69,7 @@ def _merge(source: Use, target: Use, items: int, length: int, run: int) -> Call:
 
 
 def _report(kernel: Kernel, records: Use) -> Call:
-    root, (_, order, store) = Scope(kernel), _parts(kernel)
+    root, (_, order, store) = CudaScope(kernel), _parts(kernel)
     blocks, threads = root.out.one_thread_each(math.prod(kernel.extents))
     point = root.at("item", range(len(kernel.extents)))
     point.define(order, "read(&records[item].position)")

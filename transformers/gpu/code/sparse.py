@@ -10,6 +10,7 @@ from ngraph_ir.transformers.gpu.code import scalars
 from ngraph_ir.transformers.gpu.code.routines import Call, Routine, Setting, Use
 from ngraph_ir.transformers.gpu.code.sweeps import adds_atomically
 from ngraph_ir.transformers.gpu.code.writer import Writer
+from ngraph_ir.transformers.loops.instructions import SparseProduct
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 
@@ -22,11 +23,9 @@ def generate_sparse(kernel: Kernel, setting: Setting) -> Routine:
 
 class _SparseProduct:
     def __init__(self, kernel: Kernel) -> None:
-        instructions = kernel.instructions
-        _, self.dtype, args, self.shape = next(
-            i for i in instructions if i.name == "sparse_product"
-        )
-        table, dense, result = (instructions[n].detail.operand for n in (*args, -1))
+        _, product = kernel.find(SparseProduct)
+        self.dtype, self.shape = product.dtype, product.shape
+        table, dense, result = (kernel.access(number).operand for number in (*product.args, -1))
         kind = scalars.stored_type(self.dtype)
         self._pointers = [
             ("i64* table", Use(table, None, False)),

@@ -15,8 +15,17 @@ from ngraph_ir.transformers.gpu.code.routines import (
     ceil_div,
     power_of_two_from,
 )
-from ngraph_ir.transformers.gpu.code.scope import ACCESSES, STORES, Scope
+from ngraph_ir.transformers.gpu.code.scope import CudaScope
 from ngraph_ir.transformers.gpu.code.writer import USUAL_THREADS, WARP, threads_for
+from ngraph_ir.transformers.loops.instructions import (
+    Access,
+    AddTo,
+    Hold,
+    Load,
+    Reduce,
+    Store,
+    Write,
+)
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 _PACK = 4
@@ -38,7 +47,7 @@ def generate_sweeps(kernel: Kernel, setting: Setting) -> Routine:
 
 def sweep_call(kernel: Kernel, setting: Setting) -> Call:
     last = kernel.instructions[-1]
-    is_long_scatter = last.name == "add_to" and math.prod(kernel.inner) > _SHORT_SCATTER
+    is_long_scatter = isinstance(last, AddTo) and math.prod(kernel.inner) > _SHORT_SCATTER
     if is_long_scatter and adds_atomically(last.dtype, setting):
         return _scatter_at_once(kernel)
     return _Sweeps(kernel, setting).generate()
@@ -49,7 +58,7 @@ def adds_atomically(dtype: DType, setting: Setting) -> bool:
 
 
 def _scatter_at_once(kernel: Kernel) -> Call:
-    root, outer, last = Scope(kernel), len(kernel.outer), len(kernel.instructions) - 1
+    root, outer, last = CudaScope(kernel), len(kernel.outer), len(kernel.instructions) - 1
     blocks, threads = root.out.one_thread_each(math.prod(kernel.extents))
     point = root.at("item", [*range(outer, len(kernel.extents)), *range(outer)])
     term, *_ = [point.value(arg) for arg in kernel.instructions[last].args]
@@ -83,11 +92,13 @@ class _Team(NamedTuple):
 
 class _Sweeps:
     def __init__(self, kernel: Kernel, setting: Setting) -> None:
-        self._kernel, self._setting, self._root = kernel, setting, Scope(kernel)
+        self._kernel, self._setting, self._root = kernel, setting, CudaScope(kernel)
         self._out, self._masks = self._root.out, kernel.loops_used()
         self._outer = range(len(kernel.outer))
         self._inner = range(len(kernel.outer), len(kernel.extents))
-        self._accesses = [n for n, each in enumerate(kernel.instructions) if each.name in ACCESSES]
+        self._accesses = [
+            n for n, each in enumerate(kernel.instructions) if isinstance(each, Access)
+        ]
         self._parts = kernel.outer[0] if kernel.in_parts else 1
 
     def generate(self) -> Call:
@@ -124,27 +135,30 @@ class _Sweeps:
             self._sweep(row, team, width, length, [n for n in effects if self._repeats(n)])
         once = [n for sweep in kernel.sweeps for n in sweep if not self._repeats(n)]
         for number in row.missing(once):
-            if kernel.instructions[number].name not in STORES:
+            if not isinstance(kernel.instructions[number], Write):
                 row.evaluate(number)
         if once:
-            if any(kernel.instructions[number].name == "load" for number in row.values):
+            if any(isinstance(kernel.instructions[number], Load) for number in row.values):
                 out.line("__syncthreads();  // An update in place waits for every lane's read.")
             with out.block("if (is_live && lane == 0)"):
                 for number in row.missing(once):
                     row.evaluate(number)
         return self._root.call("sweep", ceil_div(rows, abreast), team.threads)
 
-    def _sweep(self, row: Scope, team: _Team, width: int, length: int, effects: list[int]) -> None:
+    def _sweep(
+        self, row: CudaScope, team: _Team, width: int, length: int, effects: list[int]
+    ) -> None:
         out, instructions = self._out, self._kernel.instructions
         steps = ceil_div(length, self._parts * team.lanes)
         sums = {}
         for number in effects:
-            name, dtype, _, function = instructions[number]
-            if name == "reduce":
+            if isinstance(each := instructions[number], Reduce):
+                dtype, function = each.dtype, each.function
                 is_long = (dtype, function) == (FLOAT32, "add") and steps * width > _SHORT_SUM
-                sums[number] = kind = scalars.register_type(FLOAT64 if is_long else dtype)
+                kind = scalars.register_type(FLOAT64 if is_long else dtype)
+                sums[number] = kind, function
                 out.line(f"{kind} r{number} = {scalars.neutral(function, dtype)};")
-        effects = [number for number in effects if instructions[number].name != "hold"]
+        effects = [number for number in effects if not isinstance(instructions[number], Hold)]
         if length and effects:
             needed = row.missing(effects)
             for number in needed:
@@ -153,13 +167,13 @@ class _Sweeps:
             out.line(f"#pragma unroll {_unrolling(steps, len(needed) * width)}")
             with out.block(f"for (count item = begin; item < end; item += {team.lanes})"):
                 self._visit(row, "item", self._inner, width, effects)
-        for number, kind in sums.items():
-            combine = f"[]({kind} x, {kind} y) {{ return {instructions[number].detail}(x, y); }}"
+        for number, (kind, function) in sums.items():
+            combine = f"[]({kind} x, {kind} y) {{ return {function}(x, y); }}"
             joined = f"joined<{team.lanes}, {team.stride}, {team.threads}>(r{number}, {combine})"
             row.define(number, joined if team.lanes > 1 else f"r{number}")
 
     def _visit(
-        self, scope: Scope, item: str, loops: range, width: int, effects: Sequence[int]
+        self, scope: CudaScope, item: str, loops: range, width: int, effects: Sequence[int]
     ) -> None:
         """Does the effects at `width` neighbouring points, with packed accesses where it can."""
         out, instructions = self._out, self._kernel.instructions
@@ -174,7 +188,7 @@ class _Sweeps:
             for n in needed
             if self._is_packable(n, loops[-1])
         }
-        stored = [number for number in packs if instructions[number].name == "store"]
+        stored = [number for number in packs if isinstance(instructions[number], Store)]
         for number, kind in packs.items():
             source = (
                 "" if number in stored else f" = read((const {kind}*)({first.address(number)}))"
@@ -184,7 +198,7 @@ class _Sweeps:
         with out.block(f"for (int e = 0; e < {width}; ++e)"):
             point = first.child({loops[-1]: f"(i{loops[-1]} + e)"})
             for number in needed:
-                _, dtype, args, _ = instructions[number]
+                dtype, args = instructions[number].dtype, instructions[number].args
                 if number in stored:
                     value = scalars.to_memory(point.values[args[0]], dtype)
                     out.line(f"pack{number}.at[e] = {value};")
@@ -195,30 +209,28 @@ class _Sweeps:
         for number in stored:
             out.line(f"write(({packs[number]}*)({first.address(number)}), pack{number});")
 
-    def _do(self, point: Scope, number: int) -> None:
-        name, _, args, function = self._kernel.instructions[number]
-        if name == "reduce":
-            term = f"(decltype(r{number})){point.values[args[0]]}"
-            self._out.line(f"r{number} = {function}(r{number}, {term});")
+    def _do(self, point: CudaScope, number: int) -> None:
+        if isinstance(each := self._kernel.instructions[number], Reduce):
+            term = f"(decltype(r{number})){point.values[each.args[0]]}"
+            self._out.line(f"r{number} = {each.function}(r{number}, {term});")
         else:
             point.evaluate(number)
 
     def _repeats(self, number: int) -> bool:
         """Whether it happens in the inner loops."""
         in_inner = self._masks[number] >> len(self._outer)
-        return bool(in_inner) or self._kernel.instructions[number].name == "reduce"
+        return bool(in_inner) or isinstance(self._kernel.instructions[number], Reduce)
 
     def _needs_order(self, number: int) -> bool:
         """Whether it may store to one element several times."""
-        name, _, _, access = self._kernel.instructions[number]
-        is_spread = all(access.strides[loop] for loop in self._inner)
-        return name in STORES and self._repeats(number) and not is_spread
+        each = self._kernel.instructions[number]
+        if not isinstance(each, Write) or not self._repeats(number):
+            return False
+        return not all(each.strides[loop] for loop in self._inner)
 
     def _votes(self, loop: int) -> int:
         """How many accesses of the inner loops are contiguous along `loop`."""
-        strides = [
-            self._kernel.instructions[n].detail.strides for n in self._accesses if self._repeats(n)
-        ]
+        strides = [self._kernel.access(n).strides for n in self._accesses if self._repeats(n)]
         return sum(abs(each[loop]) == 1 for each in strides)
 
     def _width(self, loops: range) -> int:
@@ -230,8 +242,8 @@ class _Sweeps:
         return _PACK if packable and 2 * packable >= varying else 1
 
     def _is_packable(self, number: int, loop: int) -> bool:
-        name, _, _, access = self._kernel.instructions[number]
-        if name not in ("load", "store") or access.scales or access.strides[loop] != 1:
+        access = self._kernel.instructions[number]
+        if not isinstance(access, Load | Store) or access.scales or access.strides[loop] != 1:
             return False
         others = [step for other, step in enumerate(access.strides) if other != loop]
         return self._setting.is_aligned(access.operand) and not any(s % _PACK for s in others)

@@ -3,35 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from typing import Any
+from dataclasses import replace
 
 from ngraph_ir.op_graph.dtypes import INT64, DType, widened
 from ngraph_ir.op_graph.ops.recurrence import running_dtype
-from ngraph_ir.transformers.loops.expressions import Buffer, Expr, Index, Var, nodes
-from ngraph_ir.transformers.loops.kernels import Access, Instruction, Kernel
+from ngraph_ir.transformers.loops.expressions import (
+    ApplyExpr,
+    Buffer,
+    ConstExpr,
+    Expr,
+    Index,
+    LoadExpr,
+    Var,
+    nodes,
+)
+from ngraph_ir.transformers.loops.instructions import (
+    AddTo,
+    Apply,
+    Cast,
+    Const,
+    Hold,
+    IndexValue,
+    Instruction,
+    Load,
+    Order,
+    Product,
+    Recur,
+    Reduce,
+    SparseProduct,
+    Store,
+    Strided,
+)
+from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 
 
-def assemble(
+def build_kernel(
     group: Group, kept: Container[Buffer], in_place: Container[Buffer]
 ) -> tuple[Kernel, list[tuple[Buffer, int]]]:
     """Only the buffers in `kept` are stored. An operand is a buffer and an element offset."""
-    assembler = _Assembler(group)
+    builder = _KernelBuilder(group)
     last = []
     for statement in group.statements:
-        assembler.compute(statement)
+        builder.compute(statement)
         if statement.buffer in in_place:
             last.append(statement)
         elif statement.buffer in kept:
-            assembler.store(statement, assembler.sweep_of[statement])
+            builder.store(statement, builder.sweep_of[statement])
     # Overwriting comes after every read of the old values.
-    final = max([len(assembler.sweeps) - 1, *(assembler.sweep_of[each] for each in last)])
+    final = max([len(builder.sweeps) - 1, *(builder.sweep_of[each] for each in last)])
     for statement in last:
-        assembler.store(statement, final)
-    return _merge_loops(assembler.kernel()), list(assembler.operands)
+        builder.store(statement, final)
+    return _merge_loops(builder.kernel()), list(builder.operands)
 
 
-class _Assembler:
+class _KernelBuilder:
     def __init__(self, group: Group) -> None:
         self._group = group
         self._outer = [group.part] if group.part else []
@@ -63,18 +89,18 @@ class _Assembler:
         values = self._values(statement.values, sweep)
         dtype = statement.buffer.dtype
         if statement.kind is Kind.REDUCE:
-            result = self._add("reduce", widened(dtype), values, statement.detail)
+            result = self._add(Reduce(widened(dtype), values, statement.combiner))
             self._effect(result, sweep)
             sweep += 1
         elif statement.kind is Kind.CONTRACT:
-            result = self._add("product", widened(dtype), values)
+            result = self._add(Product(widened(dtype), values))
         elif statement.kind is Kind.RECUR:
             wide = running_dtype(dtype)
-            result = self._add("recur", wide, [self._cast(value, wide) for value in values])
-        elif statement.kind is Kind.SPARSE:
-            result = self._add("sparse_product", dtype, values, statement.detail)
+            result = self._add(Recur(wide, tuple([self._cast(value, wide) for value in values])))
+        elif statement.sparse is not None:
+            result = self._add(SparseProduct(dtype, values, statement.sparse))
         elif statement.kind is Kind.SORT:
-            result = self._add("order", INT64, values, statement.detail)
+            result = self._add(Order(INT64, values, statement.descending))
         else:
             result = values[0]
         self._results[statement] = self._cast(result, dtype)
@@ -82,10 +108,12 @@ class _Assembler:
 
     def store(self, statement: Statement, sweep: int) -> None:
         assert statement.buffer is not None
-        access, computed = self._access(statement.buffer, statement.index, sweep)
-        name = "add_to" if statement.kind is Kind.ADD_TO else "store"
-        args = [self._result(statement, sweep), *computed]
-        self._effect(self._add(name, statement.buffer.dtype, args, access), sweep)
+        operand, address = self._locate(statement.buffer, statement.index)
+        strides, scales, computed = self._terms(address, sweep)
+        kind = AddTo if statement.kind is Kind.ADD_TO else Store
+        args = (self._result(statement, sweep), *computed)
+        write = kind(statement.buffer.dtype, args, strides, scales=scales, operand=operand)
+        self._effect(self._add(write), sweep)
 
     def _result(self, statement: Statement, sweep: int) -> int:
         """A statement's value in a sweep. Later sweeps reload what is costly to compute again."""
@@ -93,64 +121,71 @@ class _Assembler:
         varies = not self._group.inner.isdisjoint(statement.loops)
         if own == sweep or not varies or self._is_trivial(result):
             return result
-        held = self._add("hold", self._instructions[result].dtype, [result])
+        held = self._add(Hold(self._instructions[result].dtype, (result,)))
         self._effect(held, own)
         return held
 
     def _is_trivial(self, number: int) -> bool:
-        name, _, args, _ = self._instructions[number]
-        simple = ("load", "const", "reduce")
-        return name in ("add", "subtract", "multiply") and all(
-            self._instructions[arg].name in simple for arg in args
+        each = self._instructions[number]
+        return (
+            isinstance(each, Apply)
+            and each.function in ("add", "subtract", "multiply")
+            and all(isinstance(self._instructions[n], Load | Const | Reduce) for n in each.args)
         )
 
-    def _values(self, roots: Sequence[Expr], sweep: int) -> list[int]:
+    def _values(self, roots: Sequence[Expr], sweep: int) -> tuple[int, ...]:
         numbers: dict[Expr, int] = {}
         for node in nodes(roots):
             maker = node.buffer.producer if node.buffer else None
             if maker in self._results:
                 assert maker is not None
                 numbers[node] = self._result(maker, sweep)
-            elif node.buffer is not None:
-                access, computed = self._access(node.buffer, node.index, sweep)
-                numbers[node] = self._add("load", node.dtype, computed, access)
-            elif node.kind == "index":
-                strides, scales, computed = self._terms(node.index[0], sweep)
-                access = Access(node.index[0].offset, strides, scales)
-                numbers[node] = self._add("index", INT64, computed, access)
-            elif node.kind == "const":
-                numbers[node] = self._add("const", node.dtype, (), repr(node.value))
             else:
-                numbers[node] = self._add(node.kind, node.dtype, [numbers[x] for x in node.args])
-        return [numbers[root] for root in roots]
+                args = tuple([numbers[arg] for arg in node.args])
+                numbers[node] = self._add(self._instruction(node, args, sweep))
+        return tuple([numbers[root] for root in roots])
 
-    def _access(
-        self, buffer: Buffer, index: Sequence[Index], sweep: int
-    ) -> tuple[Access, list[int]]:
+    def _instruction(self, node: Expr, args: tuple[int, ...], sweep: int) -> Instruction:
+        if isinstance(node, ApplyExpr):
+            is_cast = node.function == "cast"
+            return Cast(node.dtype, args) if is_cast else Apply(node.dtype, args, node.function)
+        if isinstance(node, ConstExpr):
+            return Const(node.dtype, repr(node.value))
+        if isinstance(node, LoadExpr):
+            operand, address = self._locate(node.buffer, node.index)
+            strides, scales, computed = self._terms(address, sweep)
+            return Load(node.dtype, computed, strides, scales=scales, operand=operand)
+        (index,) = node.index
+        strides, scales, computed = self._terms(index, sweep)
+        return IndexValue(INT64, computed, strides, scales=scales, offset=index.offset)
+
+    def _locate(self, buffer: Buffer, index: Sequence[Index]) -> tuple[int, Index]:
+        """The operand that begins at the element's constant offset, and the element's address."""
         address = buffer.address(index)
-        operand = self.operands.setdefault((buffer, address.offset), len(self.operands))
-        strides, scales, computed = self._terms(address, sweep)
-        return Access(operand, strides, scales), computed
+        return self.operands.setdefault((buffer, address.offset), len(self.operands)), address
 
     def _terms(
         self, index: Index, sweep: int
-    ) -> tuple[tuple[int, ...], tuple[int, ...], list[int]]:
+    ) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
         steps = {term: step for term, step in index.terms if isinstance(term, Var)}
         computed = {term: step for term, step in index.terms if isinstance(term, Expr)}
         strides = tuple([steps.pop(var, 0) for var in self._loops])
         assert not steps, f"{steps} are not loops of the kernel"
-        return strides, tuple(computed.values()), self._values(list(computed), sweep)
+        return (
+            strides,
+            tuple(computed.values()),
+            self._values(list(computed), sweep) if computed else (),
+        )
 
     def _cast(self, number: int, dtype: DType) -> int:
         is_same = self._instructions[number].dtype == dtype
-        return number if is_same else self._add("cast", dtype, [number])
+        return number if is_same else self._add(Cast(dtype, (number,)))
 
-    def _add(self, name: str, dtype: DType, args: Sequence[int], detail: Any = None) -> int:
-        instruction = Instruction(name, dtype, tuple(args), detail)
-        if instruction not in self._numbers:
-            self._numbers[instruction] = len(self._instructions)
+    def _add(self, instruction: Instruction) -> int:
+        number = self._numbers.setdefault(instruction, len(self._instructions))
+        if number == len(self._instructions):
             self._instructions.append(instruction)
-        return self._numbers[instruction]
+        return number
 
     def _effect(self, number: int, sweep: int) -> None:
         self.sweeps += [[] for _ in range(sweep + 1 - len(self.sweeps))]
@@ -159,7 +194,7 @@ class _Assembler:
 
 def _merge_loops(kernel: Kernel) -> Kernel:
     """Makes one loop of neighbours that every access steps through as a single run."""
-    strides = {i.detail.strides for i in kernel.instructions if isinstance(i.detail, Access)}
+    strides = {each.strides for each in kernel.instructions if isinstance(each, Strided)}
     extents, kept = list(kernel.extents), []
     for loop in range(len(extents)):
         is_boundary = loop + 1 in (len(kernel.outer), len(extents)) or (
@@ -173,11 +208,9 @@ def _merge_loops(kernel: Kernel) -> Kernel:
         return kernel
 
     def merged(instruction: Instruction) -> Instruction:
-        access = instruction.detail
-        if not isinstance(access, Access):
+        if not isinstance(instruction, Strided):
             return instruction
-        access = access._replace(strides=tuple(access.strides[loop] for loop in kept))
-        return instruction._replace(detail=access)
+        return replace(instruction, strides=tuple([instruction.strides[loop] for loop in kept]))
 
     return kernel._replace(
         outer=tuple(extents[loop] for loop in kept if loop < len(kernel.outer)),

@@ -1,0 +1,141 @@
+"""Makes a plan: orders the kernels of a graph, and gives each buffer a place in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.transformers.loops.arena import ArenaPlanner
+from ngraph_ir.transformers.loops.expressions import (
+    Buffer,
+    Index,
+    LoadExpr,
+    Var,
+    position,
+)
+from ngraph_ir.transformers.loops.fusion import alone, fuse
+from ngraph_ir.transformers.loops.kernel_building import build_kernel
+from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.layout import choose_layouts
+from ngraph_ir.transformers.loops.lowering import Lowered, lower
+from ngraph_ir.transformers.loops.plan import Check, Launch, Place, Plan, Step
+from ngraph_ir.transformers.loops.scheduling import in_place_updates, readers_of, schedule
+from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
+from ngraph_ir.transformers.loops.verify import verify_plan
+from ngraph_ir.transformers.machine import Machine
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.verify import is_verifying
+
+
+def make_plan(graph: Graph, machine: Machine, is_body: bool = False) -> Plan:
+    """Lower, fuse, order, lay out and place a simplified graph."""
+    lowered = lower(graph, machine)
+    if is_body:  # Its state is a carry, which nobody sees after an error.
+        for statement in lowered.statements:
+            statement.is_check = False
+    groups = schedule(fuse(lowered.statements))
+    choose_layouts(groups, machine)
+    plan = _Planner(lowered, groups).plan(graph)
+    if is_verifying():
+        verify_plan(plan)
+    return plan
+
+
+class _Planner:
+    def __init__(self, lowered: Lowered, groups: list[Group]) -> None:
+        readers = readers_of(groups)
+        self._in_place = in_place_updates(groups, readers)
+        self._kept = {*readers, *lowered.results, *lowered.updates.values()}
+        self._kept.update(buffer for each in lowered.statements for buffer in each.outputs)
+        # Buffers that share memory are represented by the first of them.
+        self._owners: dict[Buffer, Buffer] = {}
+        for buffer, donor in self._in_place.items():
+            self._owners[buffer] = self._owner(donor)
+        self._places: dict[Buffer, Place] = {}
+        for space, buffers in [
+            ("argument", lowered.arguments),
+            ("state", lowered.state),
+            ("result", lowered.results),
+        ]:
+            self._places |= {self._owner(b): Place(space, n) for n, b in enumerate(buffers)}
+        self._groups = [group for group in groups if self._has_work(group)]
+        for state, new in lowered.updates.items():
+            if self._owner(new) is not state and state.size:
+                self._groups.append(_copy_back(new, state))
+                self._kept.add(state)
+        self._constants: list[Array] = []
+
+    def plan(self, graph: Graph) -> Plan:
+        uses = [self._uses(group) for group in self._groups]
+        last_use = {self._owner(b): step for step, (_, used) in enumerate(uses) for b, _ in used}
+        arena, in_arena = ArenaPlanner(), []
+        steps: list[Step] = []
+        for step, (group, (kernel, used)) in enumerate(zip(self._groups, uses, strict=True)):
+            owners = list(dict.fromkeys(self._owner(buffer) for buffer, _ in used))
+            for buffer in owners:
+                if buffer in self._places:
+                    continue
+                if buffer.data is None:
+                    self._places[buffer] = Place("arena", 0, arena.allocate(buffer.nbytes))
+                    in_arena.append(buffer)
+                else:
+                    self._places[buffer] = Place("constant", len(self._constants))
+                    self._constants.append(buffer.data)
+            places = [self._place(buffer, offset) for buffer, offset in used]
+            ops = [statement.op for statement in group.statements]
+            if nest := group.statements[0].nest:
+                located = {buffer: place for (buffer, _), place in zip(used, places, strict=True)}
+                steps += nest.steps(located, self._constants)
+            elif kernel:
+                steps.append(Launch(kernel, places, ops, [_bounds(*operand) for operand in used]))
+            else:
+                steps.append(Check(ops[0], *places))
+            for buffer in owners:
+                if last_use[buffer] == step and self._places[buffer].space == "arena":
+                    arena.free(self._places[buffer].offset, buffer.nbytes)
+        largest = max(in_arena, key=lambda buffer: buffer.nbytes, default=None)
+        nests = [group.statements[0].nest for group in self._groups]
+        bodies = {nest.op: nest.plans for nest in nests if nest}
+        blamed = largest.op if largest else None
+        return Plan(graph, steps, self._constants, arena.size, blamed, bodies)
+
+    def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, int]]]:
+        if group.kind in (Kind.GUARD, Kind.REGION):
+            (statement,) = group.statements
+            read = [value.buffer for value in statement.values if value.buffer]
+            return None, [(buffer, 0) for buffer in (*read, *statement.outputs)]
+        return build_kernel(group, self._kept, self._in_place)
+
+    def _has_work(self, group: Group) -> bool:
+        if group.kind in (Kind.JOIN, Kind.GUARD, Kind.REGION):
+            return group.kind is not Kind.JOIN
+        first = group.statements[0]
+        if first.copies_donor and first.buffer in self._in_place:
+            return False
+        written = [s.buffer for s in group.statements if s.buffer in self._kept]
+        return any(buffer.size for buffer in written if buffer)
+
+    def _owner(self, buffer: Buffer) -> Buffer:
+        return self._owners.get(buffer, buffer)
+
+    def _place(self, buffer: Buffer, elements: int) -> Place:
+        place = self._places[self._owner(buffer)]
+        return place._replace(offset=place.offset + elements * buffer.dtype.itemsize)
+
+
+def _bounds(buffer: Buffer, elements: int) -> range:
+    before = elements * buffer.dtype.itemsize
+    return range(-before, buffer.nbytes - before)
+
+
+def _copy_back(new: Buffer, state: Buffer) -> Group:
+    """Writes state whose old value was still needed when the new one was computed."""
+    flat = Var("element", state.size)
+    # The new value is row-major, so its last dimension can run over all of it.
+    index = (*[Index()] * (len(new.shape) - 1), position(flat))[: len(new.shape)]
+    loops = (flat,) if state.size > 1 else ()
+    group = alone(
+        Statement(Kind.MAP, new.op, state, (position(flat),), (LoadExpr(new, index),), loops)
+    )
+    group.order = loops
+    return group

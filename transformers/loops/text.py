@@ -1,0 +1,107 @@
+"""Plans and kernels as text, for people to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from ngraph_ir.op_graph.dtypes import short_name
+from ngraph_ir.transformers.loops.instructions import (
+    AddTo,
+    Apply,
+    Cast,
+    Const,
+    Hold,
+    IndexValue,
+    Instruction,
+    Load,
+    Order,
+    Product,
+    Recur,
+    Reduce,
+    SparseProduct,
+    Store,
+    Strided,
+)
+from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.plan import Check, Count, Jump, Label, Launch, Next, Plan, Point
+
+
+def plan_text(plan: Plan) -> str:
+    return "\n".join([f"arena: {plan.arena_bytes} bytes", *_step_texts(plan)])
+
+
+def _step_texts(plan: Plan) -> Iterator[str]:
+    labels = [step for step in plan.steps if isinstance(step, Label)]
+    names = {label: f"label{number}" for number, label in enumerate(labels)}
+    for step in plan.steps:
+        match step:
+            case Launch(kernel, places, ops):
+                operands = ", ".join(f"p{n}={place}" for n, place in enumerate(places))
+                lines = ", ".join(dict.fromkeys(str(op._line) for op in ops))
+                yield f"\n{kernel.kind.value}({operands})  # {lines}\n{kernel_text(kernel)}"
+            case Check(op, flag, _):
+                yield f"\ncheck {flag}  # {op._line}"
+            case Label():
+                yield f"\n{names[step]}:"
+            case Jump(label, unless):
+                yield f"go to {names[label]}" + (f" unless {unless}" if unless else "")
+            case Count(counter, start):
+                yield f"[{counter}] = {start}"
+            case Next(counter, by, stop, label):
+                yield f"[{counter}] += {by}; go to {names[label]} unless it is {stop}"
+            case Point(number, target, counter, stride):
+                moved = f" + {stride}*[{counter}]" if counter else ""
+                yield f"pointer{number} = {target}{moved}"
+
+
+def kernel_text(kernel: Kernel) -> str:
+    loops = [f"i{loop}<{extent}" for loop, extent in enumerate(kernel.extents)]
+    outer, inner = (", ".join(x) for x in (loops[: len(kernel.outer)], loops[len(kernel.outer) :]))
+    lines = [f"parallel {outer}:" if outer else "once:"]
+    shown: set[int] = set()
+    for sweep in kernel.sweeps:
+        parts = " (part i0)" if kernel.in_parts else ""
+        lines.append(f"  sweep {inner}{parts}:" if inner else "  do:")
+        pending = [arg for n in kernel.needed_by(sweep) for arg in _factors_and_self(kernel, n)]
+        lines += [f"    {_line(n, kernel.instructions[n])}" for n in pending if n not in shown]
+        shown.update(pending)
+    return "\n".join(lines)
+
+
+def _factors_and_self(kernel: Kernel, number: int) -> tuple[int, ...]:
+    instruction = kernel.instructions[number]
+    return (*instruction.args, number) if isinstance(instruction, Product) else (number,)
+
+
+def _line(number: int, instruction: Instruction) -> str:
+    args = ", ".join(f"v{arg}" for arg in instruction.args)
+    match instruction:
+        case Store() | AddTo():
+            sign = "=" if isinstance(instruction, Store) else "+="
+            return f"p{instruction.operand}[{_position(instruction)}] {sign} v{instruction.args[0]}"
+        case Load(operand=operand):
+            value = f"p{operand}[{_position(instruction)}]"
+        case IndexValue(offset=offset):
+            value = f"{_position(instruction)} + {offset}"
+        case Const(text=text):
+            value = text
+        case Apply(function=function):
+            value = f"{function}({args})"
+        case Reduce(function=function):
+            value = f"reduce({args}, {function})"
+        case Order(descending=descending):
+            value = f"order({args}, {descending})"
+        case SparseProduct(shape=shape):
+            value = f"sparse_product({args}, {shape})"
+        case Cast() | Hold() | Recur() | Product():
+            value = f"{type(instruction).__name__.lower()}({args})"
+        case _:
+            assert_never(instruction)
+    return f"v{number}: {short_name(instruction.dtype)} = {value}"
+
+
+def _position(instruction: Strided) -> str:
+    terms = [(f"i{loop}", stride) for loop, stride in enumerate(instruction.strides)]
+    terms += zip([f"v{arg}" for arg in instruction.computed], instruction.scales, strict=True)
+    return " + ".join(x if k == 1 else f"{k}*{x}" for x, k in terms if k) or "0"

@@ -1,0 +1,27 @@
+"""What the shared stages of the compiler know about a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Typical figures, not those of one processor: they decide the order in which sums are taken,
+    so a result's bits would otherwise depend on the count of cores."""
+
+    # The elements in a vector.
+    lanes: int
+    # What stays in the cache from one kernel to the next.
+    cache_bytes: int
+    # This many independent results keep the whole device busy.
+    parallel_results: int
+    # With fewer, a long sum is cut into parts of about `part_terms` terms, within these counts.
+    part_terms: int
+    min_parts: int
+    max_parts: int
+
+
+TYPICAL_CPU = Machine(
+    lanes=16, cache_bytes=2**17, parallel_results=128, part_terms=4096, min_parts=8, max_parts=256
+)
