@@ -8,6 +8,7 @@ WHEELS ?=
 MAKEFLAGS += --no-print-directory
 .PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser test-tensorflow
 .PHONY: demo test test-slow test-mpi test-exhaustive test-parity docs lint bench bench-scaling
+.PHONY: bench-jobs
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -75,6 +76,9 @@ lint: .venv/.has-lint
 # The peers are large, so they have an environment of their own.
 bench: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/run.py $(ARGS)
+
+bench-jobs: .venv-bench/.has-bench
+	.venv-bench/bin/python benchmarks/run_jobs.py $(ARGS)
 
 bench-scaling: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/scaling.py $(ARGS)

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 from rich.console import Console
 
+from harness import jobs
 from harness.report import Record, in_order, parts
-from harness.suite import BOLD, is_awkward, workload_of
+from harness.suite import MODELS, is_awkward, workload_of
 
 WIDTH, LABELS, MARGIN, ROW, BAR = 720, 170, 44, 22, 9
 COLOURS = {"standard lengths": "#1f5fa8", "awkward lengths": "#e39a2d"}
@@ -17,8 +18,8 @@ COLOURS = {"standard lengths": "#1f5fa8", "awkward lengths": "#e39a2d"}
 
 def markdown(record: Record) -> str:
     console = Console(markup=False, highlight=False, color_system=None, width=1000)
-    blocks = []
-    for part in [*parts(record), *(failure.splitlines()[0] for failure in record["failures"])]:
+    blocks, found = [], jobs.parts(record) if "jobs" in record else parts(record)
+    for part in [*found, *(failure.splitlines()[0] for failure in record["failures"])]:
         with console.capture() as capture:
             console.print(part)
         blocks.append(capture.get().strip())
@@ -58,7 +59,7 @@ def svg(contests: list[Record]) -> str:
         add("path", d=f"M{place(log)} {MARGIN}V{bottom}", stroke="#ddd" if log else "#222")
         add("text", f"{2.0**log:g}", x=place(log), y=bottom + 16, text_anchor="middle")
     for number, row in enumerate(rows):
-        weight, y = "bold" if workload_of(row) in BOLD else "normal", MARGIN + ROW * number + 15
+        weight, y = "bold" if workload_of(row) in MODELS else "normal", MARGIN + ROW * number + 15
         add("text", row, x=LABELS - 8, y=y, text_anchor="end", font_weight=weight)
     for contest, log in zip(contests, logs, strict=True):
         second = is_awkward(contest["name"])
@@ -74,7 +75,7 @@ def svg(contests: list[Record]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("record", type=Path, help="what `run.py --json` wrote")
+    parser.add_argument("record", type=Path, help="the --json of run.py or run_jobs.py")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="write the chart to this file")
     options = parser.parse_args()
     try:
@@ -82,7 +83,7 @@ def main() -> None:
     except (OSError, ValueError) as error:
         parser.error(f"cannot read {options.record}: {error}")
     if options.svg:
-        contests = [contest for contest in in_order(record["workloads"]) if contest["ratio"]]
+        contests = [each for each in in_order(record.get("workloads", [])) if each["ratio"]]
         if not contests:
             parser.error("--svg: the run has no ratio to draw")
         options.svg.write_text(svg(contests), encoding="utf-8")

@@ -2,23 +2,17 @@
 
 import importlib
 import json
-import re
 import sys
 from pathlib import Path
 from time import perf_counter
 
 from harness.engines import ENGINES, OURS
+from harness.memory import own_memory
 from harness.workload import Case, Step
 
 # All that counts as an engine's import. ngraph_ir would load LLVM on first use.
 MODULES = {OURS: ["ngraph_ir", "ngraph_ir.transformers.cpu"], "jax": ["jax", "jax.numpy"]}
 LATER_CALLS = 3
-
-
-def _memory(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert found
-    return int(found[1]) * 1024
 
 
 def _call(step: Step) -> None:
@@ -32,7 +26,7 @@ def measure(engine: str, case: Case) -> dict[str, float]:
     for module in MODULES.get(engine, [engine]):
         importlib.import_module(module)
     import_seconds = perf_counter() - started
-    imported, mapped = _memory("VmRSS"), _memory("RssFile")
+    imported, mapped = own_memory("VmRSS"), own_memory("RssFile")
 
     ENGINES[engine].reset()
     data = case.make_data()
@@ -47,8 +41,8 @@ def measure(engine: str, case: Case) -> dict[str, float]:
         "import_seconds": import_seconds,
         "seconds": seconds,
         "import_bytes": imported,
-        "peak_bytes": _memory("VmHWM") - imported - step.copied_bytes,
-        "code_bytes": _memory("RssFile") - mapped,
+        "peak_bytes": own_memory("VmHWM") - imported - step.copied_bytes,
+        "code_bytes": own_memory("RssFile") - mapped,
     }
 
 

@@ -2,10 +2,14 @@
 
 import gc
 import json
+import math
+import random
 import resource
 import sys
 import timeit
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
@@ -14,10 +18,13 @@ from typing import Any
 import numpy as np
 
 import ngraph_ir as ng
+from harness import pretrained
 from harness.engines import choose_transformer
 from ngraph_ir import nn
 
 MEMORY_SAMPLES = 10
+# A model's first few calls: a batch and a length of one, of a few, and of many.
+FIRST_SHAPES = [(1, 256), (1, 1), (1, 5), (32, 8), (3, 37)]
 
 
 def scalar_call(kind: str) -> list[float]:
@@ -130,8 +137,49 @@ def graph_memory(kind: str, count: int) -> list[int]:
     return _resident_while(lambda index: build(index)(), count)
 
 
+def _free_model(name: str) -> tuple[Callable[..., object], Callable[..., Any], Callable[..., Any]]:
+    """What makes the inputs of a batch and a length, what runs them, and what finds their stats."""
+    rng = np.random.default_rng(0)
+    if name == "minilm":
+        net = pretrained.ngraph_ir_model(pretrained.model_path(name))
+        return partial(pretrained.sentences, rng), net, lambda x: net.computation(**x).stats
+    x = ng.placeholder({"N": None, "REC": None, "feature": 32})
+    hidden = nn.Affine(nn.GlorotInit(), axes={"hidden": 32}, activation=ng.tanh)(x)
+    pooled = ng.sum(ng.softmax(ng.sum(hidden), "REC") * hidden, "REC")
+    f = ng.transformers.make_transformer().computation(pooled, x)
+    return lambda *shape: rng.random((*shape, 32), np.float32), f, lambda _: f.stats
+
+
+def _new_shapes(count: int) -> list[tuple[int, int]]:
+    """The smallest pairs of a batch and a length, shuffled. The first of FIRST_SHAPES is larger."""
+    shapes = [shape for shape in product(range(1, 33), range(1, 257)) if shape not in FIRST_SHAPES]
+    return random.Random(0).sample(sorted(shapes, key=math.prod)[:count], count)
+
+
+def new_length(name: str, count: int) -> list[list[float]]:
+    """For each new shape, the seconds of its first call and of its second."""
+    make_inputs, run, _ = _free_model(name)
+    for shape in FIRST_SHAPES:
+        run(make_inputs(*shape))
+    calls = (partial(run, make_inputs(*shape)) for shape in _new_shapes(count))
+    return [timeit.repeat(call, number=1, repeat=2) for call in calls]
+
+
+def many_shapes(name: str, counts: list[int]) -> list[dict[str, int]]:
+    """The compiles, compiled kernels and resident bytes after each count of different shapes."""
+    make_inputs, run, find_stats = _free_model(name)
+    samples = []
+    for done, shape in enumerate(FIRST_SHAPES + _new_shapes(counts[-1] - len(FIRST_SHAPES)), 1):
+        run(inputs := make_inputs(*shape))
+        if done in counts:
+            stats = find_stats(inputs)
+            compiled = {"compiles": stats.compiles, "kernels": stats.kernels_compiled}
+            samples.append(compiled | {"bytes": _resident_bytes()})
+    return samples
+
+
 if __name__ == "__main__":
     choose_transformer()
     functions = scalar_call, peak_gflops, chain_compile, lstm_compile, call_memory, graph_memory
-    probes = {f.__name__: f for f in functions}
+    probes = {f.__name__: f for f in (*functions, new_length, many_shapes)}
     print(json.dumps(probes[sys.argv[1]](*json.loads(sys.argv[2]))))

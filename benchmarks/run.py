@@ -5,7 +5,6 @@ Each file in `workloads/` is a workload; `harness/workload.py` says how to write
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 from harness import machine, report
 from harness.agreement import UnequalResultsError
 from harness.contest import Schedule, run_contest
-from harness.engines import DEFAULT_ENGINES, ENGINES
+from harness.options import make_parser, parse
 from harness.overheads import peak_gflops
 from harness.processes import Launcher, Worker, WorkerError
 from harness.selection import NAMES_HELP, Selection, select
@@ -24,25 +23,14 @@ from harness.summary import summarise
 
 
 def parse_options() -> tuple[argparse.Namespace, Selection]:
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog=NAMES_HELP, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__, NAMES_HELP)
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="what to measure; see below")
-    add("--engines", nargs="+", choices=ENGINES, default=DEFAULT_ENGINES)
     add("--transformer", help="the transformer that ngraph_ir uses, in place of its default")
-    add("--threads", type=int, default=len(machine.usable_cpus()), help="by default one per CPU")
     add("--rounds", type=int, default=15, help="the most turns that an engine has at a case")
     add("--seconds", type=float, default=0.05, help="the timed length of one turn")
-    add("--json", type=Path, metavar="FILE", help="also write every measurement to this file")
-    options = parser.parse_args()
-
-    if not 1 <= options.threads <= len(machine.usable_cpus()):
-        parser.error(f"--threads must be from 1 to {len(machine.usable_cpus())} on this machine")
+    options = parse(parser)
     if options.rounds < 2 or options.seconds <= 0:
         parser.error("--rounds must be at least 2, and --seconds above 0")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {options.json.parent}")
     try:
         return options, select(options.names)
     except ValueError as error:
@@ -53,8 +41,7 @@ def main() -> int:
     options, selection = parse_options()
     started = time.monotonic()
     schedule = Schedule(options.rounds, options.seconds)
-    # Children inherit this, and it is the only limit on threads that every engine obeys.
-    os.sched_setaffinity(0, machine.usable_cpus()[: options.threads])
+    machine.keep_cpus(options.threads)
     setting = machine.describe() | asdict(schedule) | {"transformer": options.transformer}
     if options.transformer == "gpu":
         setting["cpu"] += f" with {machine.first_card()}"
@@ -92,7 +79,7 @@ def main() -> int:
         "overheads": [figure.as_json() for figure in figures],
         "failures": failures,
     }
-    report.show(record)
+    report.show(report.parts(record), failures)
     if options.json:
         options.json.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     return 1 if failures else 0

@@ -157,11 +157,10 @@ def test_a_mean_counts_each_workload_once_and_is_judged_only_when_whole(contests
     from harness.summary import summarise
 
     def ratio_of(label):
-        return 256 if label.startswith("gru") else 0.99 if label == "matmul:large" else 1
+        return {"gru": 2**9, "tiny": 100, "matmul": 0.99}.get(label.partition(":")[0], 1)
 
-    table, bold, losses, share = summarise(contests(["table", "matmul:large"], ratio_of), 20)
-    assert (table.value, table.verdict) == (pytest.approx(2), "met")
-    assert (bold.value, bold.verdict) == (1, "MISSED")
+    mean, losses, share = summarise(contests(["models", "tiny", "matmul:large"], ratio_of), 20)
+    assert (mean.value, mean.verdict) == (pytest.approx(2), "met")
     assert losses.value == 0
     assert (share.value, share.verdict) == (pytest.approx(100 * 2 * 2048**3 / 20e9), "met")
 
@@ -176,6 +175,9 @@ def test_names_select_parts_and_nothing_twice(contests):
     assert [case.label for case in chosen.cases] == ["mlp:standard", "mlp:awkward"]
     assert list(chosen.measurements) == ["peak_memory:tiny:awkward", "import_time"]
     assert "first_result:resnet50:standard" in select([]).measurements
+    lengths = select(["lengths"]).measurements
+    assert {"free_lengths:gru:awkward", "new_length", "many_shapes"} <= lengths.keys()
+    assert "free_lengths:gru:unrolled" not in lengths
 
 
 def test_the_chart_has_a_bar_for_each_ratio_and_the_table_marks_ties(contests):
@@ -193,9 +195,9 @@ def test_the_chart_has_a_bar_for_each_ratio_and_the_table_marks_ties(contests):
     text = chart.markdown({"setting": setting, "workloads": found, **empty})
     rows = [line.split("|") for line in text.splitlines() if "(jax)" in line]
     assert [(row[1].strip(), row[-2].strip()) for row in rows] == [
-        ("tiny:standard", "tie: 1.01 (jax)"),
         ("**mlp:standard**", "4.00 (jax)"),
         ("**mlp:awkward**", "LOSS: 0.50 (jax)"),
+        ("tiny:standard", "tie: 1.01 (jax)"),
     ]
 
 
@@ -230,3 +232,73 @@ def test_costs_are_measured_in_the_settings_that_they_name(bench, tmp_path):
     *_, empty, warm = record(tmp_path)["overheads"]
     # The workload holds 40 MiB for a moment.
     assert all(39 < run["peak_bytes"] / 2**20 < 50 for run in empty["readings"] + warm["readings"])
+
+
+@pytest.mark.slow
+def test_free_lengths_are_timed_against_fixed_ones(bench, tmp_path):
+    done = bench("free_lengths:mlp:awkward", "free_lengths:tiny:standard")
+    assert "tiny:standard was not measured: it is not written with free lengths" in done.stdout
+    (figure,) = record(tmp_path)["overheads"]
+    free, fixed = (statistics.median(figure["readings"][kind]) for kind in ("free", "fixed"))
+    assert figure["value"] == free / fixed
+
+
+# Each run logs its engine, and what it found in its disk cache.
+JOB = """
+import os, time
+from functools import partial
+from pathlib import Path
+import numpy as np
+
+TARGET = 1
+
+def make_data(rng):
+    return 0.05, [0, 1, 2]
+
+def work(engine, error, loading_seconds, calls):
+    cache = Path(os.environ["BENCH_PEER_CACHE"])
+    with Path(__file__).with_name("calls").open("a") as log:
+        print(engine, *os.listdir(cache), file=log)
+    (cache / engine).touch()
+    time.sleep(loading_seconds)
+    for call in calls:
+        yield np.array([call + error * (call == 2)])
+
+with_ngraph_ir, with_numpy = partial(work, "ours", 1), partial(work, "peer", 0)
+"""
+
+
+@pytest.fixture
+def bench_job(tmp_path):
+    def run(*options):
+        (tmp_path / "toy.py").write_text(JOB)
+        options += "--json", "out.json", "--engines", "ngraph_ir", "numpy", "jax"
+        command = [sys.executable, BENCHMARKS / "run_jobs.py", "toy.py", *options]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+
+    return run
+
+
+def test_a_job_runs_in_turn_with_an_empty_and_then_a_warm_cache(bench_job, tmp_path):
+    done = bench_job("--repeats", "2", "--calls", "2")
+    assert done.returncode == 0, done.stdout + done.stderr
+    ours, peer = [["ours"], ["ours", "ours"]], [["peer"], ["peer", "peer"]]
+    assert calls(tmp_path) == ours + peer + peer + ours
+
+    (job,), (empty, warm) = record(tmp_path)["jobs"], record(tmp_path)["summary"]
+    for run in job["runs"]["ngraph_ir"]["warm"]:
+        assert run["first_seconds"] > 0.05
+        assert run["seconds"] == pytest.approx(run["first_seconds"] + run["rest_seconds"])
+    ours, peer = ([each["seconds"] for each in runs.values()] for runs in job["medians"].values())
+    assert (empty["value"], warm["value"]) == (peer[0] / ours[0], min(peer) / ours[1])
+    # Part of a job is not judged.
+    assert warm["verdict"] is None
+
+
+def test_a_job_with_one_unequal_result_is_not_timed(bench_job, tmp_path):
+    done = bench_job()
+    assert done.returncode == 1
+    assert (
+        "toy was not timed: ngraph_ir (empty) and numpy (empty) disagree on 'call 2'" in done.stdout
+    )
+    assert record(tmp_path)["jobs"] == []

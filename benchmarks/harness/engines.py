@@ -6,7 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 OURS = "ngraph_ir"
+# ngraph_ir with its batch and sequence axes unset, and with an image's height and width too.
+FREE_LENGTHS, FREE_SIDES = "free lengths", "free height and width"
 TRANSFORMER_VARIABLE = "BENCH_TRANSFORMER"
+# In a whole job, the folder in which a peer keeps its disk cache.
+PEER_CACHE_VARIABLE = "BENCH_PEER_CACHE"
 
 
 @dataclass(frozen=True)
@@ -59,5 +63,7 @@ ENGINES = {
     "openvino": Engine("with_openvino"),
     "numpy": Engine("with_numpy"),
     "scipy": Engine("with_scipy"),
+    FREE_LENGTHS: Engine("with_free_lengths", choose_transformer),
+    FREE_SIDES: Engine("with_free_sides", choose_transformer),
 }
 DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax", "onnxruntime", "openvino", "scipy"]

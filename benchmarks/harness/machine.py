@@ -14,6 +14,11 @@ def usable_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
+def keep_cpus(count: int) -> None:
+    """Children inherit this, and it is the only limit on threads that every engine obeys."""
+    os.sched_setaffinity(0, usable_cpus()[:count])
+
+
 def _processor() -> str:
     """A virtual machine may give a vague name, so the numbers that tell the design are added."""
     text = Path("/proc/cpuinfo").read_text()

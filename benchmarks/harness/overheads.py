@@ -14,18 +14,18 @@ SHORT_LOOP, LONG_LOOP, LOOP_RUNS = 10, 1_000, 3
 CALLS, GRAPHS = 100_000, 1_000
 
 
-def _probe(launcher: Launcher, name: str, *arguments: object) -> Any:
+def probe(launcher: Launcher, name: str, *arguments: object) -> Any:
     return json.loads(launcher.output_of(BENCHMARKS / "probe.py", name, json.dumps(arguments)))
 
 
 def peak_gflops(launcher: Launcher) -> float:
     """The rate of float32 multiply-adds on all the threads."""
-    return _probe(launcher, "peak_gflops", launcher.threads)
+    return probe(launcher, "peak_gflops", launcher.threads)
 
 
 def scalar_call(launcher: Launcher) -> Iterator[Figure]:
     for kind in ("Python", "NumPy"):
-        runs = [seconds * 1e6 for seconds in _probe(launcher, "scalar_call", kind)]
+        runs = [seconds * 1e6 for seconds in probe(launcher, "scalar_call", kind)]
         detail = f"{min(runs):.2f} to {max(runs):.2f} µs"
         yield Figure(f"call on two {kind} scalars", median(runs), "µs", 5, detail, runs)
 
@@ -44,7 +44,7 @@ def import_time(launcher: Launcher) -> Iterator[Figure]:
 def compile_scaling(launcher: Launcher) -> Iterator[Figure]:
     """A repeating chain may reuse its kernels, and an irregular one cannot."""
     for kind in ("repeating", "irregular"):
-        runs = {n: _probe(launcher, "chain_compile", kind, n) for n in (SHORT_CHAIN, LONG_CHAIN)}
+        runs = {n: probe(launcher, "chain_compile", kind, n) for n in (SHORT_CHAIN, LONG_CHAIN)}
         short, long = runs.values()
         name = f"build, differentiate and compile {LONG_CHAIN:,} over {SHORT_CHAIN:,} ops, {kind}"
         yield Figure(name, long / short, "times", 15, f"{long:.1f} s over {short:.1f} s", runs)
@@ -54,7 +54,7 @@ def loop_scaling(launcher: Launcher) -> Iterator[Figure]:
     runs: dict[int, list[float]] = {SHORT_LOOP: [], LONG_LOOP: []}
     for _ in range(LOOP_RUNS):
         for steps, seconds in runs.items():
-            seconds.append(_probe(launcher, "lstm_compile", steps))
+            seconds.append(probe(launcher, "lstm_compile", steps))
     short, long = map(median, runs.values())
     name = f"build, differentiate and compile an LSTM of {LONG_LOOP:,} over {SHORT_LOOP} steps"
     yield Figure(name, long / short, "times", 1.5, f"{long:.2f} s over {short:.2f} s", runs)
@@ -68,12 +68,12 @@ def _growth(name: str, resident: list[int]) -> Figure:
 
 
 def call_memory(launcher: Launcher) -> Iterator[Figure]:
-    yield _growth(f"{CALLS:,} calls", _probe(launcher, "call_memory", CALLS))
+    yield _growth(f"{CALLS:,} calls", probe(launcher, "call_memory", CALLS))
 
 
 def graph_memory(launcher: Launcher) -> Iterator[Figure]:
     for kind in ("equal", "different constants", "different shapes"):
-        yield _growth(f"{GRAPHS:,} graphs, {kind}", _probe(launcher, "graph_memory", kind, GRAPHS))
+        yield _growth(f"{GRAPHS:,} graphs, {kind}", probe(launcher, "graph_memory", kind, GRAPHS))
 
 
 OVERHEADS: dict[str, Callable[[Launcher], Iterator[Figure]]] = {

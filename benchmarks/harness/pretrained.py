@@ -3,21 +3,28 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
+from harness.engines import PEER_CACHE_VARIABLE
 from harness.workload import Step
 
 Arrays = dict[str, np.ndarray]
 Data = tuple[Path, Arrays]
+Model = Callable[[Arrays], Arrays]
+Shapes = dict[str, tuple[int, ...]]
 
 _EXPORTER = Path(__file__).parents[1] / "export_onnx.py"
 
 
 def model_path(name: str) -> Path:
-    """Downloads "minilm", "resnet50" or "distilgpt2", or makes "mobilenet_v2", on first use."""
+    """Downloads "minilm", "resnet50" or "distilgpt2", or makes "mobilenet_v2" or "llama", once.
+
+    With "_any_size" after its name, an image model has a free height and width too.
+    """
     if name == "minilm":
         from huggingface_hub import hf_hub_download
 
@@ -40,42 +47,90 @@ def padded_tokens(rng: np.random.Generator, batch: int, tokens: int) -> Arrays:
     }
 
 
-def with_ngraph_ir(data: Data) -> Step:
-    from ngraph_ir.importers.onnx.loading import load
-
-    path, arrays = data
-    model = load(path)
-    return Step(lambda: model(arrays), dict)
+def sentences(rng: np.random.Generator, batch: int, tokens: int) -> Arrays:
+    """The inputs of MiniLM."""
+    types = np.zeros((batch, tokens), np.int64)
+    return padded_tokens(rng, batch, tokens) | {"token_type_ids": types}
 
 
-def with_onnxruntime(data: Data) -> Step:
+def ngraph_ir_model(path: Path, shapes: Shapes | None = None) -> Model:
+    from ngraph_ir.importers import load_model
+
+    return load_model(path, inputs=shapes)
+
+
+def onnxruntime_model(path: Path) -> Model:
+    """Its disk cache is the optimised model, which it then need not optimise again."""
     import onnxruntime
 
-    path, arrays = data
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _cores()
+    if cache := os.environ.get(PEER_CACHE_VARIABLE):
+        optimised = Path(cache, path.name)
+        if optimised.exists():
+            path = optimised
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        else:
+            options.optimized_model_filepath = str(optimised)
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return Step(lambda: session.run(names, arrays), lambda out: dict(zip(names, out, strict=True)))
+    return lambda arrays: dict(zip(names, session.run(names, arrays), strict=True))
 
 
-def with_openvino(data: Data) -> Step:
-    """Compiled for the arrays' shapes, as ours is."""
+def openvino_model(path: Path, shapes: Shapes | None = None) -> Model:
     # The package's model converter may send usage data when it is imported, and is not needed.
     sys.modules["openvino.tools.ovc"] = None
     import openvino
 
-    path, arrays = data
     core = openvino.Core()
-    model = core.read_model(path)
-    model.reshape({name: array.shape for name, array in arrays.items()})
+    if cache := os.environ.get(PEER_CACHE_VARIABLE):
+        core.set_property({"CACHE_DIR": cache})
+    # Given the path, it does not read the file if its cache has the model.
+    model = path
+    if shapes:
+        model = core.read_model(path)
+        model.reshape(shapes)
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _cores()}
-    request = core.compile_model(model, "CPU", options).create_infer_request()
-    return Step(
-        lambda: request.infer(arrays, share_inputs=True),
-        lambda out: {port.any_name: value for port, value in out.items()},
+    compiled = core.compile_model(model, "CPU", options)
+    request, names = compiled.create_infer_request(), [port.any_name for port in compiled.outputs]
+    return lambda arrays: dict(
+        zip(names, request.infer(arrays, share_inputs=True).values(), strict=True)
     )
 
 
 def _cores() -> int:
     return int(os.environ.get("NGRAPH_NUM_THREADS") or len(os.sched_getaffinity(0)))
+
+
+def _step(model: Model, arrays: Arrays) -> Step:
+    return Step(lambda: model(arrays), dict)
+
+
+def _shapes(arrays: Arrays) -> Shapes:
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def with_ngraph_ir(data: Data) -> Step:
+    path, arrays = data
+    return _step(ngraph_ir_model(path, _shapes(arrays)), arrays)
+
+
+def with_free_lengths(data: Data) -> Step:
+    path, arrays = data
+    return _step(ngraph_ir_model(path), arrays)
+
+
+def with_free_sides(data: Data) -> Step:
+    path, arrays = data
+    return _step(ngraph_ir_model(model_path(f"{path.stem}_any_size")), arrays)
+
+
+def with_onnxruntime(data: Data) -> Step:
+    path, arrays = data
+    return _step(onnxruntime_model(path), arrays)
+
+
+def with_openvino(data: Data) -> Step:
+    """Compiled for the arrays' shapes, as ours is."""
+    path, arrays = data
+    return _step(openvino_model(path, _shapes(arrays)), arrays)

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from harness.engines import ENGINES
-from harness.suite import BOLD, TABLE, workload_of
+from harness.suite import MODELS, workload_of
 
 Record = dict[str, Any]
 
@@ -18,20 +18,20 @@ def progress(name: str, elapsed: float) -> None:
     Console(stderr=True).print(line, style="dim", markup=False, highlight=False)
 
 
-def show(record: Record) -> None:
+def show(parts: list[str | Table], failures: list[str]) -> None:
     # Output that goes to a file has room for whole rows.
     console = Console(markup=False, highlight=False, width=shutil.get_terminal_size((200, 0))[0])
     console.print()
-    for part in parts(record):
+    for part in parts:
         console.print(part)
-    for failure in record["failures"]:
+    for failure in failures:
         console.print(failure, style="red", soft_wrap=True)
 
 
 def parts(record: Record) -> list[str | Table]:
     """The paragraphs and the tables, which are drawn as Markdown."""
     setting = record["setting"]
-    found: list[str | Table] = [_describe(setting)]
+    found: list[str | Table] = [describe(setting)]
     if record["workloads"]:
         found += [
             _contest_table(in_order(record["workloads"]), setting["peak_gflops"]),
@@ -39,18 +39,18 @@ def parts(record: Record) -> list[str | Table]:
             "their interquartile range. Above 1, the ratio favours ngraph_ir. It is a tie if it is "
             "no further from 1 than the two spreads, added in quadrature.",
         ]
-    return found + [_figure_table(record[key]) for key in ("summary", "overheads") if record[key]]
+    return found + [figure_table(record[key]) for key in ("summary", "overheads") if record[key]]
 
 
 def in_order(contests: list[Record]) -> list[Record]:
-    """The workloads of the table come first."""
-    places = {name: place for place, name in enumerate(TABLE)}
+    """The whole models come first."""
+    places = {name: place for place, name in enumerate(MODELS)}
     return sorted(contests, key=lambda each: places.get(workload_of(each["name"]), len(places)))
 
 
-def _describe(setting: Record) -> str:
+def describe(setting: Record) -> str:
     facts = [setting["cpu"], f"threads: {setting['threads']}"]
-    if setting["peak_gflops"]:
+    if setting.get("peak_gflops"):
         facts.append(f"measured peak: {setting['peak_gflops']:.0f} GFLOP/s")
     facts.append(f"transformer: {setting['transformer'] or 'default'}")
     versions = ", ".join(f"{name} {version}" for name, version in setting["versions"].items())
@@ -67,7 +67,7 @@ def _contest_table(contests: list[Record], peak_gflops: float | None) -> Table:
         cells = [*(_time(contest["seconds"].get(engine)) for engine in engines), _ratio(contest)]
         if peak_gflops:
             cells.append(f"{contest['gflops'] / peak_gflops:.0%}" if contest["gflops"] else "-")
-        table.add_row(f"**{name}**" if workload_of(name) in BOLD else name, *cells)
+        table.add_row(f"**{name}**" if workload_of(name) in MODELS else name, *cells)
     return table
 
 
@@ -85,7 +85,7 @@ def _ratio(contest: Record) -> str:
     return f"{mark}{contest['ratio']:.2f} ({contest['fastest_peer']})"
 
 
-def _figure_table(figures: list[Record]) -> Table:
+def figure_table(figures: list[Record]) -> Table:
     table = Table("figure", "measured", "target", "detail", box=box.MARKDOWN)
     for figure in figures:
         value, unit, target = figure["value"], figure["unit"], "-"

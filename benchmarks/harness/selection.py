@@ -7,24 +7,40 @@ from functools import partial
 from harness.contention import contention
 from harness.figures import Figure
 from harness.first_runs import first_result, peak_memory
+from harness.lengths import free_lengths, many_shapes, new_length
 from harness.overheads import OVERHEADS
 from harness.processes import Launcher
-from harness.suite import GROUPS, START_LIMITS, TABLE, TRAINING, is_awkward
+from harness.suite import CONTENDED, GROUPS, MODELS, START_LIMITS, TRAINING, is_awkward
 from harness.workload import WORKLOADS, Case, select_cases
 
-# Each measurement of a case, and the workloads at whose standard lengths it is taken by default.
+
+def _standard_cases(workloads: list[str]) -> list[Case]:
+    cases = [case for name in workloads for case in select_cases(name)]
+    return [case for case in cases if not is_awkward(case.label)]
+
+
+# An unrolled loop has no free length.
+_FREE_CASES = [Case(WORKLOADS[name], size) for name in MODELS for size in ("standard", "awkward")]
+# Each measurement of a case, and the cases at which it is taken by default.
 COSTS = {
-    "first_result": (first_result, [*TRAINING, *START_LIMITS]),
-    "peak_memory": (peak_memory, TRAINING),
-    "contention": (contention, TABLE),
+    "first_result": (first_result, _standard_cases([*TRAINING, *START_LIMITS])),
+    "peak_memory": (peak_memory, _standard_cases(TRAINING)),
+    "contention": (contention, _standard_cases(CONTENDED)),
+    "free_lengths": (free_lengths, _FREE_CASES),
 }
-SECTIONS = {"workloads": WORKLOADS, "costs": COSTS, "overheads": OVERHEADS}
+PROBES = OVERHEADS | {"new_length": new_length, "many_shapes": many_shapes}
+SECTIONS = {
+    "workloads": WORKLOADS,
+    "costs": ["first_result", "peak_memory", "contention"],
+    "overheads": OVERHEADS,
+    "lengths": ["free_lengths", "new_length", "many_shapes"],
+}
 
 NAMES_HELP = f"""names (by default all):
   WORKLOAD[:SIZE]         {", ".join(WORKLOADS)}, or the path of a workload file
   GROUP                   {", ".join(GROUPS)}
   COST[:WORKLOAD[:SIZE]]  {", ".join(COSTS)}
-  OVERHEAD                {", ".join(OVERHEADS)}
+  OVERHEAD                {", ".join(PROBES)}
   all of one kind         {", ".join(SECTIONS)}"""
 
 
@@ -40,11 +56,11 @@ class Selection:
         if name in SECTIONS:
             for part in SECTIONS[name]:
                 self.add(part)
-        elif name in OVERHEADS:
-            self.measurements[name] = OVERHEADS[name]
+        elif name in PROBES:
+            self.measurements[name] = PROBES[name]
         elif cost in COSTS:
-            measure, workloads = COSTS[cost]
-            for case in _cases(selector) if selector else _standard_cases(workloads):
+            measure, defaults = COSTS[cost]
+            for case in _cases(selector) if selector else defaults:
                 self.measurements[f"{cost}:{case.label}"] = partial(measure, case=case)
         else:
             self.cases |= dict.fromkeys(_cases(name))
@@ -61,8 +77,3 @@ def _cases(selector: str) -> list[Case]:
     if selector not in GROUPS:
         return select_cases(selector)
     return [case for name in GROUPS[selector] if name in WORKLOADS for case in select_cases(name)]
-
-
-def _standard_cases(workloads: list[str]) -> list[Case]:
-    cases = [case for name in workloads if name in WORKLOADS for case in select_cases(name)]
-    return [case for case in cases if not is_awkward(case.label)]

@@ -1,10 +1,13 @@
 """The groups of workloads that the targets are set for."""
 
-# The whole models, whose rows are in bold.
-BOLD = ["mlp", "attention", "conv", "resnet50", "minilm"]
-TABLE = ["tiny", "elementwise", "gru", *BOLD]
+# The whole models, which the mean is taken over. Their rows are in bold.
+MODELS = [
+    *("mlp", "attention", "conv", "gru", "lstm"),
+    *("resnet50", "mobilenet_v2", "minilm", "distilgpt2"),
+]
+CONTENDED = ["tiny", "elementwise", "gru", "mlp", "attention", "conv", "resnet50", "minilm"]
 TRAINING = ["tiny", "elementwise", "gru", "lstm", "mlp", "attention", "conv"]
-GROUPS = {"table": TABLE, "bold": BOLD, "training": TRAINING}
+GROUPS = {"models": MODELS, "training": TRAINING}
 
 # Seconds from before the import to the first result, with an empty and with a warm disk cache.
 START_LIMITS = {"resnet50": (5.0, 1.5)}

@@ -6,14 +6,13 @@ from statistics import geometric_mean
 from harness.contest import Contest
 from harness.engines import OURS
 from harness.figures import Figure
-from harness.suite import BOLD, NEAR_PEAK, TABLE, is_awkward, workload_of
-from harness.workload import WORKLOADS, select_cases
+from harness.suite import MODELS, NEAR_PEAK, is_awkward, workload_of
+from harness.workload import select_cases
 
 
 def summarise(contests: list[Contest], peak_gflops: float | None) -> Iterator[Figure]:
     ratios = {contest.case.label: contest.ratio for contest in contests if contest.ratio}
-    yield from mean_ratio("the table", TABLE, 1.4, ratios)
-    yield from mean_ratio("the rows in bold", BOLD, 1.25, ratios)
+    yield from mean_ratio(ratios)
     if ratios:
         losses = [contest.case.label for contest in contests if contest.outcome == "loss"]
         ties = sum(contest.outcome == "tie" for contest in contests)
@@ -28,11 +27,9 @@ def summarise(contests: list[Contest], peak_gflops: float | None) -> Iterator[Fi
             yield Figure(name, share, "%", 85, detail, None, more_is_better=True, noise=noise)
 
 
-def mean_ratio(
-    title: str, workloads: list[str], target: float, ratios: dict[str, float]
-) -> Iterator[Figure]:
+def mean_ratio(ratios: dict[str, float]) -> Iterator[Figure]:
     """A mean that lacks some of its cases is not judged against the target."""
-    present = {label: ratio for label, ratio in ratios.items() if workload_of(label) in workloads}
+    present = {label: ratio for label, ratio in ratios.items() if workload_of(label) in MODELS}
     if not present:
         return
     details = [
@@ -40,15 +37,12 @@ def mean_ratio(
         for kind, awkward in (("standard", False), ("awkward", True))
         if (part := {k: v for k, v in present.items() if is_awkward(k) == awkward})
     ]
-    is_whole = all(
-        name in WORKLOADS and all(case.label in present for case in select_cases(name))
-        for name in workloads
-    )
+    is_whole = all(case.label in present for name in MODELS for case in select_cases(name))
     yield Figure(
-        f"geometric mean of the ratios over {title if is_whole else f'part of {title}'}",
+        f"geometric mean of the ratios over {'the' if is_whole else 'some of the'} whole models",
         _mean_of_workloads(present),
         "times",
-        target if is_whole else None,
+        1.25 if is_whole else None,
         "; ".join(details),
         present,
         more_is_better=True,

@@ -4,7 +4,7 @@ The weights are updated in place and the loss is returned. What is compared is t
 weight's change, since a wrong gradient would hardly show in the weights themselves.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,14 @@ class Problem:
         pairs = enumerate(zip(self.weights, trained, strict=True))
         changes = {f"change in weight {i}": np.asarray(new) - old for i, (old, new) in pairs}
         return {"loss": np.asarray(loss), **changes}
+
+
+def axes_of(array: np.ndarray, names: list[str], free: Collection[str]) -> list[Any]:
+    """The array's axes in ngraph_ir. Those that `free` names have unset lengths."""
+    import ngraph_ir as ng
+
+    pairs = zip(names, array.shape, strict=True)
+    return [ng.make_axis(None if name in free else length, name) for name, length in pairs]
 
 
 def ngraph_ir_sgd(problem: Problem, loss: Any, weights: list[Any], inputs: Sequence[Any]) -> Step:

@@ -5,6 +5,7 @@
   same data.
 - `with_<engine>(data)`, giving a `Step`, for each engine that can run it (see `engines.py`).
   Each imports its own engine, so that no process loads another's threads.
+- Optionally `with_free_lengths(data)` and `with_free_sides(data)`: ngraph_ir with unset lengths.
 - Optionally `float_operations(**size)`, for a rate to set beside the machine's peak.
 """
 
@@ -53,25 +54,25 @@ class Case:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return _load(self.path)["SIZES"][self.size]
+        return load_file(self.path)["SIZES"][self.size]
 
     def defines(self, builder: str) -> bool:
-        return builder in _load(self.path)
+        return builder in load_file(self.path)
 
     @property
     def float_operations(self) -> int | None:
-        count = _load(self.path).get("float_operations")
+        count = load_file(self.path).get("float_operations")
         return count and count(**self.parameters)
 
     def make_data(self) -> Any:
-        return _load(self.path)["make_data"](np.random.default_rng(0), **self.parameters)
+        return load_file(self.path)["make_data"](np.random.default_rng(0), **self.parameters)
 
     def build(self, builder: str, data: Any) -> Step:
-        return _load(self.path)[builder](data)
+        return load_file(self.path)[builder](data)
 
 
 @cache
-def _load(path: Path) -> dict[str, Any]:
+def load_file(path: Path) -> dict[str, Any]:
     spec = importlib.util.spec_from_file_location(f"workload_{path.stem}", path)
     assert spec and spec.loader
     # `torch.compile` looks up a function's module by name.
@@ -86,7 +87,7 @@ def select_cases(selector: str) -> list[Case]:
     path = WORKLOADS.get(name, Path(name).resolve())
     if not (path.suffix == ".py" and path.is_file()):
         raise ValueError(f"there is no workload {name!r}; there are {', '.join(WORKLOADS)}")
-    sizes = _load(path)["SIZES"]
+    sizes = load_file(path)["SIZES"]
     if size and size not in sizes:
         raise ValueError(f"{name} has no size {size!r}; it has {', '.join(sizes)}")
     return [Case(path, chosen) for chosen in ([size] if size else sizes)]

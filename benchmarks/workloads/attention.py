@@ -4,11 +4,13 @@ Self-attention and a GELU network of four times the width each follow a layer no
 to their input. Queries, keys and values come from one product.
 """
 
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from harness.training import Problem, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
+from harness.training import Problem, axes_of, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
 from harness.workload import Step
 
 SIZES = {
@@ -49,12 +51,12 @@ def make_data(
     return Problem(weights, [x, target], learning_rate=0.01)
 
 
-def with_ngraph_ir(problem: Problem) -> Step:
+def with_ngraph_ir(problem: Problem, free: Collection[str] = ()) -> Step:
     import ngraph_ir as ng
 
-    batch, length, width = problem.batch[0].shape
+    axes = axes_of(problem.batch[0], ["N", "query", "width"], free)
     lengths = _lengths(*problem.weights[3].shape[1:])
-    x, target = (ng.placeholder({"N": batch, "query": length, "width": width}) for _ in range(2))
+    x, target = ng.placeholder(axes), ng.placeholder(axes)
     weights = [
         ng.variable({name: lengths[name] for name in layout.split()}, initial_value=value)
         for layout, value in zip(LAYOUTS, problem.weights, strict=True)
@@ -76,6 +78,9 @@ def with_ngraph_ir(problem: Problem) -> Step:
     y = h + linear(inner, *weights[10:12])
     loss = ng.mean(ng.sum(ng.square(y - target), "width"), out_axes=())
     return ngraph_ir_sgd(problem, loss, weights, [x, target])
+
+
+with_free_lengths = partial(with_ngraph_ir, free=["N", "query"])
 
 
 def _torch_loss() -> Any:

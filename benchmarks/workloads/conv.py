@@ -1,11 +1,13 @@
 """A training step of a convolutional net: 3x3 convolutions, ReLU, pooling and a linear head."""
 
+from collections.abc import Collection
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from harness.training import Problem, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
+from harness.training import Problem, axes_of, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
 from harness.workload import Step
 
 SIZES = {
@@ -39,11 +41,11 @@ def _convolutions(weights: list[Any]) -> list[tuple[Any, Any]]:
     return list(zip(weights[:-2:2], weights[1:-2:2], strict=True))
 
 
-def with_ngraph_ir(problem: Problem) -> Step:
+def with_ngraph_ir(problem: Problem, free: Collection[str] = ()) -> Step:
     import ngraph_ir as ng
     from ngraph_ir import nn
 
-    N, H, W, channels = map(ng.make_axis, problem.batch[0].shape, ["N", "H", "W", "colours"])
+    N, H, W, channels = axes_of(problem.batch[0], ["N", "H", "W", "colours"], free)
     x, labels = ng.placeholder([N, H, W, channels]), ng.placeholder([N], np.int64)
     h, weights = x, []
     for depth, (filters, bias) in enumerate(_convolutions(problem.weights)):
@@ -53,12 +55,16 @@ def with_ngraph_ir(problem: Problem) -> Step:
         h = ng.relu(ng.conv(h, w, ["H", "W"], padding=1) + b)
         weights += [w, b]
     classes = ng.make_axis(CLASSES, "classes")
-    pooled = ng.pool(h, dict.fromkeys([H, W], H.length // GRID), "avg")
+    pooled = ng.pool(h, dict.fromkeys(["H", "W"], problem.batch[0].shape[1] // GRID), "avg")
     head = ng.make_axes({"H": GRID, "W": GRID}) + channels + classes
     w = ng.variable(head, initial_value=problem.weights[-2])
     b = ng.variable([classes], initial_value=problem.weights[-1])
     loss = ng.mean(nn.cross_entropy(ng.dot(pooled, w) + b, labels), N)
     return ngraph_ir_sgd(problem, loss, [*weights, w, b], [x, labels])
+
+
+with_free_lengths = partial(with_ngraph_ir, free=["N"])
+with_free_sides = partial(with_ngraph_ir, free=["N", "H", "W"])
 
 
 def _torch_loss() -> Any:

@@ -12,5 +12,6 @@ def make_data(rng: np.random.Generator, batch: int, tokens: int) -> pretrained.D
 
 
 with_ngraph_ir = pretrained.with_ngraph_ir
+with_free_lengths = pretrained.with_free_lengths
 with_onnxruntime = pretrained.with_onnxruntime
 with_openvino = pretrained.with_openvino

@@ -4,12 +4,13 @@ ngraph_ir and JAX run it as a `scan`, or unrolled by a Python loop. PyTorch has 
 Each engine takes the product with the inputs once, outside its loop.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from harness.training import Problem, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
+from harness.training import Problem, axes_of, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
 from harness.workload import Step
 
 _STANDARD = {"batch": 32, "features": 256, "hidden": 256, "steps": 32}
@@ -49,11 +50,11 @@ def _unroll(step: Callable[[Any, Any], tuple[Any, Any]], h: Any, inputs: Any) ->
     return outputs
 
 
-def with_ngraph_ir(data: Data) -> Step:
+def with_ngraph_ir(data: Data, free: Collection[str] = ()) -> Step:
     import ngraph_ir as ng
 
     problem, unrolled = data
-    time, N, features = map(ng.make_axis, problem.batch[0].shape, ["REC", "N", "features"])
+    time, N, features = axes_of(problem.batch[0], ["REC", "N", "features"], free)
     gates, units, previous = map(ng.make_axis, problem.weights[1].shape, ["gate", "unit", "last"])
     x, target = ng.placeholder([time, N, features]), ng.placeholder([time, N, units])
     layouts = [gates, units, features], [gates, units, previous], [gates, units], [gates, units]
@@ -78,6 +79,9 @@ def with_ngraph_ir(data: Data) -> Step:
         _, outputs = ng.scan(step, zeros, from_inputs, time)
     loss = ng.mean(ng.sum(ng.square(outputs - target), units), out_axes=())
     return ngraph_ir_sgd(problem, loss, weights, [x, target])
+
+
+with_free_lengths = partial(with_ngraph_ir, free=["N", "REC"])
 
 
 def _error(outputs: Any, target: Any) -> Any:

@@ -3,11 +3,13 @@
 Each engine takes the product with the inputs once, outside its loop.
 """
 
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from harness.training import Problem, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
+from harness.training import Problem, axes_of, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
 from harness.workload import Step
 
 SIZES = {
@@ -27,10 +29,10 @@ def make_data(
     return Problem(weights, [x, target], learning_rate=0.1)
 
 
-def with_ngraph_ir(problem: Problem) -> Step:
+def with_ngraph_ir(problem: Problem, free: Collection[str] = ()) -> Step:
     import ngraph_ir as ng
 
-    time, N, features = map(ng.make_axis, problem.batch[0].shape, ["REC", "N", "features"])
+    time, N, features = axes_of(problem.batch[0], ["REC", "N", "features"], free)
     gates, units, previous = map(ng.make_axis, problem.weights[1].shape, ["gate", "unit", "last"])
     x, target = ng.placeholder([time, N, features]), ng.placeholder([time, N, units])
     layouts = [gates, units, features], [gates, units, previous], [gates, units]
@@ -52,6 +54,9 @@ def with_ngraph_ir(problem: Problem) -> Step:
     _, outputs = ng.scan(step, (zeros, zeros), ng.dot(x, w) + b, time)
     loss = ng.mean(ng.sum(ng.square(outputs - target), units), out_axes=())
     return ngraph_ir_sgd(problem, loss, weights, [x, target])
+
+
+with_free_lengths = partial(with_ngraph_ir, free=["N", "REC"])
 
 
 def _error(outputs: Any, target: Any) -> Any:

@@ -8,11 +8,10 @@ SIZES = {"standard": {"batch": 1, "tokens": 128}, "awkward": {"batch": 7, "token
 
 
 def make_data(rng: np.random.Generator, batch: int, tokens: int) -> pretrained.Data:
-    arrays = pretrained.padded_tokens(rng, batch, tokens)
-    arrays["token_type_ids"] = np.zeros((batch, tokens), np.int64)
-    return pretrained.model_path("minilm"), arrays
+    return pretrained.model_path("minilm"), pretrained.sentences(rng, batch, tokens)
 
 
 with_ngraph_ir = pretrained.with_ngraph_ir
+with_free_lengths = pretrained.with_free_lengths
 with_onnxruntime = pretrained.with_onnxruntime
 with_openvino = pretrained.with_openvino

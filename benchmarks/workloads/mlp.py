@@ -1,11 +1,13 @@
 """A training step of a multilayer perceptron: ReLU, softmax cross entropy and SGD."""
 
+from collections.abc import Collection
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from harness.training import Problem, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
+from harness.training import Problem, axes_of, jax_sgd, ngraph_ir_sgd, torch_compile_sgd, torch_sgd
 from harness.workload import Step
 
 SIZES = {
@@ -28,11 +30,10 @@ def _layers(weights: list[Any]) -> list[tuple[Any, Any]]:
     return list(zip(weights[::2], weights[1::2], strict=True))
 
 
-def with_ngraph_ir(problem: Problem) -> Step:
+def with_ngraph_ir(problem: Problem, free: Collection[str] = ()) -> Step:
     import ngraph_ir as ng
 
-    batch, features = problem.batch[0].shape
-    N, units = ng.make_axis(batch, "N"), ng.make_axis(features, "features")
+    N, units = axes_of(problem.batch[0], ["N", "features"], free)
     x, labels = ng.placeholder([N, units]), ng.placeholder([N], np.int64)
     h, weights = x, []
     for depth, (matrix, bias) in enumerate(_layers(problem.weights)):
@@ -43,6 +44,9 @@ def with_ngraph_ir(problem: Problem) -> Step:
         weights += [w, b]
     loss = ng.mean(ng.cross_entropy_multi(ng.softmax(h, units), ng.one_hot(labels, units)), N)
     return ngraph_ir_sgd(problem, loss, weights, [x, labels])
+
+
+with_free_lengths = partial(with_ngraph_ir, free=["N"])
 
 
 def _torch_loss() -> Any:

@@ -13,5 +13,7 @@ def make_data(rng: np.random.Generator, batch: int) -> pretrained.Data:
 
 
 with_ngraph_ir = pretrained.with_ngraph_ir
+with_free_lengths = pretrained.with_free_lengths
+with_free_sides = pretrained.with_free_sides
 with_onnxruntime = pretrained.with_onnxruntime
 with_openvino = pretrained.with_openvino

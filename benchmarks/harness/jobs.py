@@ -1,0 +1,124 @@
+"""Whole jobs, each timed from the start of a new process. A job is a Python file that defines:
+
+- `make_data(rng)`: what the model is made from, and a list of the inputs of each call. They are
+  made beforehand, and every engine gets the same.
+- `with_<engine>(model, calls)`, for each engine that can do it: a generator of one array for each
+  call, which is what the engines compare. It imports its own engine.
+- `TARGET`: the least that the fastest peer's time over ours should be, with a warm disk cache.
+"""
+
+import json
+import pickle
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from rich import box
+from rich.table import Table
+
+from harness.agreement import require_agreement
+from harness.engines import ENGINES, OURS
+from harness.figures import MEBIBYTE, Figure
+from harness.processes import BENCHMARKS, Launcher, WorkerError
+from harness.report import Record, describe, figure_table
+from harness.workload import Results, load_file
+
+JOBS = {path.stem: path for path in sorted((BENCHMARKS / "jobs").glob("*.py"))}
+# The second run finds what the first one left in the disk cache.
+CACHE_STATES = ["empty", "warm"]
+
+Run = dict[str, float]
+
+
+def run_job(
+    job: Path, engines: list[str], launcher: Launcher, repeats: int, most_calls: int | None
+) -> Record:
+    """The engines take turns. The results of every run are compared with each other engine's."""
+    engines = [engine for engine in engines if ENGINES[engine].builder in load_file(job)]
+    if not engines:
+        raise WorkerError("it is written for none of the chosen engines")
+    model, calls = load_file(job)["make_data"](np.random.default_rng(0))
+    calls, data = calls[:most_calls], launcher.scratch / "data.pickle"
+    data.write_bytes(pickle.dumps((model, calls)))
+
+    runs = {engine: {state: [] for state in CACHE_STATES} for engine in engines}
+    for repeat in range(repeats):
+        first, results = repeat % len(engines), {}
+        for engine in engines[first:] + engines[:first]:
+            with tempfile.TemporaryDirectory(dir=launcher.scratch) as cache:
+                caching = replace(launcher, cache=Path(cache))
+                for state, found in runs[engine].items():
+                    run, results[f"{engine} ({state})"] = _run_once(job, engine, caching, data)
+                    found.append(run)
+            require_agreement(results)
+    medians = {
+        engine: {state: _medians(found) for state, found in states.items()}
+        for engine, states in runs.items()
+    }
+    target = load_file(job)["TARGET"] if most_calls is None else None
+    return {
+        "name": job.stem,
+        "calls": len(calls),
+        "target": target,
+        "medians": medians,
+        "runs": runs,
+    }
+
+
+def _run_once(job: Path, engine: str, launcher: Launcher, data: Path) -> tuple[Run, Results]:
+    results_file = launcher.scratch / "results.npz"
+    started = time.monotonic()
+    output = launcher.output_of(BENCHMARKS / "job.py", job, engine, data, results_file)
+    found = json.loads(output.splitlines()[-1])
+    run = {
+        "seconds": found["last"] - started,
+        "first_seconds": found["first"] - started,
+        "rest_seconds": found["last"] - found["first"],
+        "peak_bytes": found["peak_bytes"],
+    }
+    with np.load(results_file) as results:
+        return run, dict(results)
+
+
+def _medians(runs: list[Run]) -> Run:
+    return {key: median(run[key] for run in runs) for key in runs[0]}
+
+
+def ratios(job: Record) -> Iterator[Figure]:
+    """A peer is not charged for a disk cache that does not help it, so its better time counts."""
+    medians = job["medians"]
+    peers = [engine for engine in medians if engine != OURS]
+    if OURS not in medians or not peers:
+        return
+    for state, allowed, target in ("empty", ["empty"], None), ("warm", CACHE_STATES, job["target"]):
+        theirs, peer = min((medians[each][s]["seconds"], each) for each in peers for s in allowed)
+        ours = medians[OURS][state]["seconds"]
+        name = f"fastest peer over ours, {job['name']}, {state} cache"
+        detail = f"{theirs:.2f} s ({peer}) over {ours:.2f} s"
+        yield Figure(name, theirs / ours, "times", target, detail, None, more_is_better=True)
+
+
+def parts(record: Record) -> list[str | Table]:
+    """The paragraphs and the tables, which are drawn as Markdown."""
+    table = Table("job", "engine", box=box.MARKDOWN)
+    for heading in "whole job, s", "first result, s", "the rest, s", "peak memory, MiB":
+        table.add_column(heading, justify="right")
+    for job in record["jobs"]:
+        for engine, states in job["medians"].items():
+            cells = [
+                " / ".join(f"{run[key]:.2f}" for run in states.values())
+                for key in ("seconds", "first_seconds", "rest_seconds")
+            ]
+            peaks = " / ".join(f"{run['peak_bytes'] / MEBIBYTE:.0f}" for run in states.values())
+            table.add_row(f"{job['name']}, {job['calls']} calls", engine, *cells, peaks)
+    method = (
+        "With an empty / a warm disk cache. Times run from the start of the process, and each "
+        f"figure is the median of {record['setting']['repeats']} alternating repeats. Memory "
+        "leaves out the compilers that an engine runs as other processes."
+    )
+    summary = [figure_table(record["summary"])] if record["summary"] else []
+    return [describe(record["setting"]), table, method, *summary]
