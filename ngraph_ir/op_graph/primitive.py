@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ngraph_ir.op_graph.op import Op
 
 TensorType: TypeAlias = tuple[Axes, DType]
+Application: TypeAlias = "tuple[Primitive, Sequence[Op]]"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +36,21 @@ class Primitive:
     def result_type(self, *args: Op) -> TensorType:
         """The result's axes and dtype; raises if the arguments do not fit."""
         return args[0].axes, args[0].dtype
+
+    def acts_along(self, op: Op) -> Axes | None:
+        """The axes along which an element depends on its position, or on other elements.
+
+        A stretch of any other axis gives that stretch of the result, or a partial result if the
+        axis is reduced, and a new axis can be added. None promises nothing about any axis.
+        """
+        return None
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        """`op` at each position of a new axis, which comes first in those of `args` that have it.
+
+        It is asked only if `acts_along` is not None. The result may have its axes in any order.
+        """
+        return self, args
 
     def reference(self, op: Op, *values: Array) -> Array:
         """The value, by NumPy. Each array is laid out as its own op's axes."""

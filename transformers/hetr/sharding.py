@@ -1,35 +1,25 @@
 """For each kind of op, what follows when one of its axes is cut among the devices of a group.
 
 An op that treats the positions of that axis alike runs on each shard. One that reduces the axis
-gives partial results. Any other, including every op that is not listed here, runs on whole values.
+gives partial results. One that acts along it (`Primitive.acts_along`) runs on whole values.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, NEGATIVE, SUBTRACT
-from ngraph_ir.op_graph.ops.contraction import Dot
-from ngraph_ir.op_graph.ops.correlation import Correlation
-from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
-from ngraph_ir.op_graph.ops.joining import Concat, Window
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
 from ngraph_ir.op_graph.ops.leaves import Constant, filled
 from ngraph_ir.op_graph.ops.operands import Cast, converted
-from ngraph_ir.op_graph.ops.pooling import _OverWindows
-from ngraph_ir.op_graph.ops.recurrence import Recurrence
-from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
+from ngraph_ir.op_graph.ops.reductions import Reduce
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.resizing import Clamped
-from ngraph_ir.op_graph.ops.slicing import WHOLE, Slice, Update
-from ngraph_ir.op_graph.ops.softmax import _Normalisation
-from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import SparseDot
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.rebuild import rebuilt
@@ -54,34 +44,14 @@ def along(op: Op, cut: Cut, layouts: Sequence[Layout]) -> Choice | None:
     if isinstance(op._primitive, _RESHAPES):
         # The view of a whole value is free, and its users can still take a slice.
         return _reshaped(op, cut) if layouts[0] == cut else None
-    needed = _needed_whole(op)
-    if needed is None or any(axis._key == cut.key for axis in needed):
+    needed = op._primitive.acts_along(op)
+    if needed is None or cut.key in needed._keys:
         return None
     needs = [cut if cut.key in arg.axes._keys else None for arg in op.args]
     if cut.key in op.axes._keys:
         return Choice(needs, cut, lambda member, args: _on_shard(op, cut, member, args))
     gives = Partial(op._primitive.kind) if isinstance(op._primitive, Reduce) else SUMMANDS
     return Choice(needs, gives, lambda member, args: _partial(op, cut, member, args))
-
-
-def _needed_whole(op: Op) -> Iterable[Axis] | None:
-    """The axes along which an element depends on its position, or on the other elements."""
-    match op._primitive:
-        case Elementwise() | Cast() | Broadcast() | CheckedIndex() | Clamped() | Reduce() | Dot():
-            return ()
-        case ArgReduce(over=over) | Variance(over=over) | _Normalisation(over=over):
-            return over
-        case Gather(axis=axis) | Scatter(axis=axis) | Concat(axis=axis) | Window(piece=axis):
-            return [axis]
-        case Recurrence(axis=axis) | ArgSort(axis=axis):
-            return [axis]
-        case Correlation(sliding=sliding) | _OverWindows(inputs=sliding):
-            return sliding
-        case Slice(items=items) | Update(items=items):
-            return [axis for axis, i in zip(op.args[0].axes, items, strict=True) if i != WHOLE]
-        case SparseDot(axes=axes):
-            return axes[1:]
-    return None
 
 
 def _on_shard(op: Op, cut: Cut, member: int, args: Sequence[Op]) -> Op:

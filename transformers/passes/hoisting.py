@@ -16,6 +16,7 @@ from ngraph_ir.op_graph.control.scan import Loop, Thread
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
 from ngraph_ir.op_graph.ops.joining import Concat, Window
 from ngraph_ir.op_graph.ops.leaves import filled, length_value
@@ -24,12 +25,14 @@ from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice, Update
-from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, along, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.summing import total_dtype
 from ngraph_ir.op_graph.symbolic import Length, is_at_most
 from ngraph_ir.op_graph.walk import post_order
-from ngraph_ir.transformers.passes.batching import Contraction, along, batched, can_batch
+from ngraph_ir.transformers.passes.batching import batched, can_batch
+
+Contraction = Dot | Correlation
 
 # A loop may be there to save memory. So a value is kept for all the trips only if that takes
 # this little, or at most this multiple of the largest tensor that the loop already reads or stacks.

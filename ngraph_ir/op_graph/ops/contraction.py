@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, AxesPick
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import UnmatchedAxesError
@@ -40,6 +40,9 @@ class Dot(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         x, y = args
         return (refine(x.axes, y.axes, "take the dot product", args) | y.axes) - self.over, x.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
 
     def reference(self, op: Op, *values: Array) -> Array:
         x, y = op.args

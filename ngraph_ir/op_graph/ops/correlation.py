@@ -77,6 +77,9 @@ class Correlation(Primitive):
         axes = refine(x.axes, others, "convolve", args) | others
         return replacing(axes - self.over, self.sliding), x.dtype
 
+    def acts_along(self, op: Op) -> Axes:
+        return self.sliding
+
     def reference(self, op: Op, *values: Array) -> Array:
         wide = dtypes.widened(op.dtype)
         result = np.zeros(op.axes._extents, wide)

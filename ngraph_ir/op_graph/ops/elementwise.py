@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ngraph_ir.op_graph.axes import NO_AXES, Axes
 from ngraph_ir.op_graph.dtypes import BOOL, Array, DType, is_half, widened
 from ngraph_ir.op_graph.matching import aligned, joint_axes
 from ngraph_ir.op_graph.op import Op, Operand
@@ -62,6 +63,9 @@ class Elementwise(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         return joint_axes(f"apply {self.name}", args), BOOL if self.is_predicate else args[-1].dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
 
     def reference(self, op: Op, *values: Array) -> Array:
         operands = [

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes, ops
-from ngraph_ir.op_graph.axes import Axes, AxesLike, Axis, AxisPick
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, Axis, AxisPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, Array
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, OutOfRangeError
@@ -26,8 +26,8 @@ from ngraph_ir.op_graph.ops.arithmetic import FLOOR
 from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, operand_as, valued
-from ngraph_ir.op_graph.ops.views import Broadcast, inserted
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted
+from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
 from ngraph_ir.op_graph.summing import total_dtype
 
 
@@ -40,6 +40,9 @@ class CheckedIndex(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, INT64
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
 
     def reference(self, op: Op, *values: Array) -> Array:
         self.check(op, values[0])
@@ -90,6 +93,9 @@ class Gather(Primitive):
         x, indices = args
         return taken_axes(x, self.axis, indices), x.dtype
 
+    def acts_along(self, op: Op) -> Axes:
+        return Axes(self.axis)
+
     def reference(self, op: Op, *values: Array) -> Array:
         x, indices = op.args
         taken = values[0][_numpy_index(x, self.axis, indices, values[1], op.axes)]
@@ -113,6 +119,12 @@ class Scatter(Primitive):
         x, indices, values = args
         require_within(values, taken_axes(x, self.axis, indices), "scatter", args)
         return x.axes, x.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return Axes(self.axis)
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return self, [along(axis, args[0]), *args[1:]]
 
     def reference(self, op: Op, *values: Array) -> Array:
         x, indices, updates = op.args

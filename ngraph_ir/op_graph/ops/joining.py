@@ -26,8 +26,8 @@ from ngraph_ir.op_graph.ops.indexing import take
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.operands import common_dtype, operand_as, valued
 from ngraph_ir.op_graph.ops.slicing import Slice, Update, items_along
-from ngraph_ir.op_graph.ops.views import Broadcast, inserted, relabelled
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted, relabelled
+from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
 
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
@@ -48,6 +48,12 @@ class Concat(Primitive):
         position = first.axes.index(self.axis)
         joined = DerivedAxis(pieces[0], Total(), pieces)
         return others[:position] + joined + others[position:], first.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return Axes(self.axis)
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return self, [along(axis, x) for x in args]
 
     def reference(self, op: Op, *values: Array) -> Array:
         pieces = [aligned(v, x.axes, op.axes) for x, v in zip(op.args, values, strict=True)]
@@ -73,6 +79,9 @@ class Window(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
         return Axes(self.piece if axis == self.piece else axis for axis in x.axes), x.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return Axes(self.piece)
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args

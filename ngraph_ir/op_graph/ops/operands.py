@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import NO_AXES
+from ngraph_ir.op_graph.axes import NO_AXES, Axes
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import GraphError
@@ -27,6 +27,9 @@ class Cast(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, self.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
 
     def reference(self, op: Op, *values: Array) -> Array:
         return dtypes.convert(values[0], self.dtype)

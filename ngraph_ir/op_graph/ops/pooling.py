@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valu
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
 from ngraph_ir.op_graph.ops.strided import Walk
 from ngraph_ir.op_graph.ops.unfolding import folded, tap_axes, unfolded, window_walks
+from ngraph_ir.op_graph.ops.views import along
 from ngraph_ir.op_graph.ops.windows import (
     Padding,
     Slide,
@@ -41,7 +42,7 @@ from ngraph_ir.op_graph.ops.windows import (
     slides_along,
     tracks_of,
 )
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
 from ngraph_ir.op_graph.symbolic import is_at_most
 
 _KINDS = ("max", "avg", "sum")
@@ -60,6 +61,12 @@ class _OverWindows(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         require_fit(self.slides, self.inputs, self.taps, args)
         return replacing(args[0].axes, self._outputs()), args[0].dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return self.inputs
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return self, [along(axis, x) for x in args]
 
     def _outputs(self) -> Axes:
         return slid_axes(self.slides, self.inputs, self.taps)

@@ -27,8 +27,8 @@ from ngraph_ir.op_graph.ops.operands import (
 )
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis
-from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
-from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.ops.views import along, broadcast_to, relabelled
+from ngraph_ir.op_graph.primitive import Application, Primitive
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,12 @@ class Recurrence(Primitive):
     """
 
     axis: Axis
+
+    def acts_along(self, op: Op) -> Axes:
+        return Axes(self.axis)
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return self, [along(axis, args[0]), args[1]]
 
     def reference(self, op: Op, *values: Array) -> Array:
         position, wide = op.axes.index(self.axis), running_dtype(op.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, AxesPick
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_float, sum_dtype
 from ngraph_ir.op_graph.errors import AxisError, GraphError
@@ -50,6 +50,9 @@ class Reduce(Primitive):
         if self.kind in ("max", "min"):
             _require_elements(x, self.over, self.kind)
         return x.axes - self.over, x.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
 
     def reference(self, op: Op, *values: Array) -> Array:
         wide = dtypes.FLOAT64 if dtypes.is_float(op.dtype) else op.dtype
@@ -100,6 +103,9 @@ class ArgReduce(Primitive):
         require_reach(self.dtype, args[0].axes & self.over)
         return args[0].axes - self.over, self.dtype
 
+    def acts_along(self, op: Op) -> Axes:
+        return self.over
+
     def reference(self, op: Op, *values: Array) -> Array:
         (x,) = op.args
         over = x.axes & self.over
@@ -127,6 +133,9 @@ class Variance(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes - self.over, args[0].dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return self.over
 
     def reference(self, op: Op, *values: Array) -> Array:
         over, wide = positions(op.args[0], self.over), values[0].astype(dtypes.FLOAT64)

@@ -45,6 +45,9 @@ class Merge(Primitive):
             into = FlattenedAxis(parts) if own else DerivedAxis(into, Product(), parts)
         return self._around(x, Axes(into)), x.dtype
 
+    def acts_along(self, op: Op) -> Axes:
+        return self.parts | self.into
+
     def _around(self, x: Op, middle: Axes) -> Axes:
         first = min((x.axes.index(part) for part in self.parts), default=0)
         return x.axes[:first] + middle + (x.axes[first:] - self.parts)
@@ -75,6 +78,9 @@ class Split(Primitive):
         _require_product(x, parts, axis)
         position = x.axes.index(axis)
         return x.axes[:position] + parts + x.axes[position + 1 :], x.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return self.parts | self.axis
 
     def reference(self, op: Op, *values: Array) -> Array:
         return values[0].reshape(op.axes._extents)

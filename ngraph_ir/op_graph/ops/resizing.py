@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Unpack
 
-from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import AxisError, GraphError, did_you_mean
@@ -56,6 +56,9 @@ class Clamped(Primitive):
         if self.axis._is_below(1) and positions.axes._are_set and not positions.axes._is_empty():
             raise AxisError.at_source(f"cannot resize {self.axis} to {positions.axes}: it is empty")
         return positions.axes, positions.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
 
     def reference(self, op: Op, *values: Array) -> Array:
         return values[0].clip(0, self.axis._extent - 1)

@@ -9,7 +9,15 @@ from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes, AxesLike, AxesPick, AxisPick, DerivedAxis, as_span
+from ngraph_ir.op_graph.axes import (
+    Axes,
+    AxesLike,
+    AxesPick,
+    Axis,
+    AxisPick,
+    DerivedAxis,
+    as_span,
+)
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import AxisError, OutOfRangeError
@@ -18,8 +26,8 @@ from ngraph_ir.op_graph.matching import aligned, pick_axes, pick_axis, require_w
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.ops.views import relabelled
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.ops.views import along, relabelled
+from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
 
 Items: TypeAlias = tuple[int | Span, ...]
 WHOLE = Span()
@@ -33,6 +41,12 @@ class Slice(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         return sliced_axes(args[0], args[0].axes, self.items), args[0].dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return _not_whole(op.args[0].axes, self.items)
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return Slice((WHOLE, *self.items)), args
 
     def reference(self, op: Op, *values: Array) -> Array:
         return values[0][_numpy_index(self.items)]
@@ -52,6 +66,12 @@ class Update(Primitive):
         require_within(value, sliced_axes(base, base.axes, self.items), "write a slice", args)
         return base.axes, base.dtype
 
+    def acts_along(self, op: Op) -> Axes:
+        return _not_whole(op.args[0].axes, self.items)
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return Update((WHOLE, *self.items)), [along(axis, args[0]), args[1]]
+
     def reference(self, op: Op, *values: Array) -> Array:
         result = np.array(values[0])
         window = sliced_axes(op, op.axes, self.items)
@@ -70,6 +90,10 @@ def sliced_axes(x: Op, axes: Axes, items: Items) -> Axes:
         elif axis._is_below(max(-item, item + 1)):
             raise OutOfRangeError.at_source(f"index {item} is out of range for axis {axis}", [x])
     return Axes._distinct(kept)
+
+
+def _not_whole(axes: Axes, items: Items) -> Axes:
+    return Axes._distinct(axis for axis, item in zip(axes, items, strict=True) if item != WHOLE)
 
 
 def _numpy_index(items: Items) -> tuple[Any, ...]:

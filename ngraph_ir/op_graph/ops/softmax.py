@@ -24,6 +24,9 @@ from ngraph_ir.op_graph.primitive import Primitive, TensorType
 class _Normalisation(Primitive):
     over: Axes
 
+    def acts_along(self, op: Op) -> Axes:
+        return self.over
+
     def _shifted(self, x: Op) -> Op:
         return x - peak(x, self.over)
 

@@ -34,6 +34,9 @@ class ArgSort(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, INT64
 
+    def acts_along(self, op: Op) -> Axes:
+        return Axes(self.axis)
+
     def reference(self, op: Op, *values: Array) -> Array:
         position, keys = op.axes.index(self.axis), values[0].astype(widened(values[0].dtype))
         if not self.descending:

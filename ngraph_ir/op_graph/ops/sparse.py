@@ -24,7 +24,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import broadcast_to
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
 from ngraph_ir.op_graph.summing import total_dtype
 from ngraph_ir.op_graph.symbolic import Length
 
@@ -73,6 +73,13 @@ class SparseDot(Primitive):
         dense = refine(args[1].axes, Axes(summed), "take the dot product", args[1:])
         assert dense[0] == summed
         return Axes(kept) + dense[1:], args[1].dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return self.axes[1:]
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        addresses, dense = args
+        return self, [addresses, broadcast_to(dense, op.args[1].axes[:1] | dense.axes)]
 
     def reference(self, op: Op, *values: Array) -> Array:
         (starts_at, columns_at, values_at), dense = values[0].tolist(), values[1]

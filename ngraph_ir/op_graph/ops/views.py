@@ -9,6 +9,7 @@ from typing import Unpack
 import numpy as np
 
 from ngraph_ir.op_graph.axes import (
+    NO_AXES,
     Axes,
     AxesLike,
     AxesPick,
@@ -24,7 +25,7 @@ from ngraph_ir.op_graph.matching import aligned, meet, pick_axes, pick_axis, req
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.leaves import one_axis
 from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,12 @@ class Broadcast(Primitive):
         own = [x.axes[x.axes.index(axis)] if axis in x.axes else axis for axis in wanted]
         known = [a if a._is_set else b for a, b in zip(wanted, own, strict=True)]
         return Axes._distinct(known), x.dtype
+
+    def acts_along(self, op: Op) -> Axes:
+        return NO_AXES
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return Broadcast(axis + op.axes), args
 
     def reference(self, op: Op, *values: Array) -> Array:
         return np.broadcast_to(aligned(values[0], op.args[0].axes, op.axes), op.axes._extents)
@@ -67,6 +74,14 @@ class Relabel(Primitive):
             axes.append(renamed_axis(old, new) if not new._is_set and new is not old else new)
         return Axes._distinct(axes), x.dtype
 
+    def acts_along(self, op: Op) -> Axes:
+        before = op.args[0].axes
+        kept = [old for old, new in zip(before, op.axes, strict=True) if old == new]
+        return (before | op.axes) - kept
+
+    def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
+        return Relabel(axis + op.axes), args
+
     def reference(self, op: Op, *values: Array) -> Array:
         return values[0]
 
@@ -86,6 +101,11 @@ def _require_rank(x: Op, axes: Axes) -> None:
 def broadcast_to(x: Op, axes: Axes) -> Op:
     """`x` with exactly `axes`, whose lengths are trusted if the names already match."""
     return x if x.axes is axes or x.axes == axes else Op(Broadcast(axes), x)
+
+
+def along(axis: Axis, x: Op) -> Op:
+    """`x` with `axis` first, repeated if it lacks it."""
+    return broadcast_to(x, axis + (x.axes - axis))
 
 
 def spelt_out(axes: AxesPick, axis_named: Callable[[str], Axis]) -> Axes:
