@@ -1,18 +1,17 @@
-"""Plain calls of a model: one translation for each set of shapes, with weights as constants."""
+"""Plain calls of a model: one translation on free lengths, with the weights as constants."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-from cachetools import Cache, LRUCache
 
 from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
-from ngraph_ir.importers.errors import NeedsValues
+from ngraph_ir.importers.errors import ModelError, NeedsValues
+from ngraph_ir.importers.input_shapes import Declared, InputShapes
+from ngraph_ir.importers.inputs import Placeholders
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.positional import constant
-from ngraph_ir.importers.positional.naming import axes_for
 from ngraph_ir.importers.translation import Translation
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.op_graph.control.body import with_nested
@@ -23,29 +22,60 @@ from ngraph_ir.op_graph.ops.state import Assign
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.changes import changed_tensors
-from ngraph_ir.transformers.computation import MAX_PROGRAMS
+from ngraph_ir.transformers.computation import MAX_PROGRAMS, Computation
 from ngraph_ir.transformers.signature import Signature
 
-# Before another program is made, the kept ones hold one packed copy of the weights and this much.
-_SPARE_BYTES = 2**24
 
+class _Translated:
+    """A computation, and the calls that it serves. `read` are the inputs whose values it holds.
 
-class _Program:
-    """Weights that nothing has written are constants. Those that training has written are read."""
+    Weights that nothing has written are constants. Those that training has written are read.
+    """
 
-    def __init__(self, results: list[Any], fed: Mapping[str, Op], transformer: Transformer) -> None:
+    def __init__(
+        self,
+        results: list[Any],
+        fed: Mapping[str, Op],
+        read: Mapping[str, Array],
+        shapes: InputShapes,
+        transformer: Transformer,
+    ) -> None:
         ops = Op.ordered_ops(Signature(results, ()).results)
         assigns = (op for op in with_nested(ops) if isinstance(op._primitive, Assign))
         writes = any(op.args[0]._is_state for op in assigns)
         state = [] if writes else [op for op in ops if op._is_state]
         self._frozen = {op for op in state if op not in changed_tensors}
+        shapes.fix_pinned()
         results = substitute(results, {op: _first_value(op) for op in self._frozen})
-        self.names = list(fed)
+        self.names, self.shapes = list(fed), shapes
+        self._all_names = {*fed, *read}
+        self._types = [(op.dtype, len(op.axes)) for op in fed.values()]
+        self._read = {name: _content(array) for name, array in read.items()}
         self.computation = transformer.computation(results, *fed.values())
+        # Why it serves one set of shapes alone, if free lengths were tried.
+        self.exact_because = ""
 
     @property
     def is_current(self) -> bool:
         return not changed_tensors or not any(op in changed_tensors for op in self._frozen)
+
+    def objection(self, arrays: Mapping[str, Array]) -> str | None:
+        """Why it does not serve a call, or None if it does."""
+        if arrays.keys() != self._all_names:
+            return "other tensors are fed"
+        fed = [arrays[name] for name in self.names]
+        if [(array.dtype, array.ndim) for array in fed] != self._types:
+            return "an input has another type or rank"
+        for name, content in self._read.items():
+            if _content(arrays[name]) != content:
+                return f"the values of {name!r} decide a shape or a setting, and have changed"
+        if objection := self.shapes.objection([array.shape for array in fed]):
+            return self.exact_because or objection
+        return None if self.is_current else "weights that were constants have been written"
+
+
+def _content(array: Array) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.size <= limits.MAX_DECIDING_ELEMENTS and array.tobytes()
 
 
 def _first_value(tensor: Op) -> Op:
@@ -55,62 +85,89 @@ def _first_value(tensor: Op) -> Op:
 
 
 class Calls:
-    def __init__(self, net: Net, weights: Weights, outputs: Sequence[str]) -> None:
-        self._net, self._weights, self._outputs = net, weights, outputs
-        self._programs: LRUCache[Hashable, _Program] = LRUCache(MAX_PROGRAMS)
+    """One translation is enough, unless the graph's structure depends on a length or a value."""
+
+    def __init__(
+        self, net: Net, weights: Weights, inputs: Placeholders, outputs: Sequence[str]
+    ) -> None:
+        self._net, self._weights, self._inputs, self._outputs = net, weights, inputs, outputs
+        # The one that was used last comes first.
+        self._translated: list[_Translated] = []
         # The inputs whose values decide shapes, as translations have found them.
         self._deciding: set[str] = set()
         self._lock = make_lock()
 
-    def __call__(self, arrays: Mapping[str, Array], transformer: Transformer) -> tuple[Any, ...]:
-        program = self.program(arrays, transformer)
-        return program.computation(*[arrays[name] for name in program.names])
-
-    def program(self, arrays: Mapping[str, Array], transformer: Transformer) -> _Program:
+    def find(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]] | None:
+        """What runs for these arrays and its arguments, if they need no new translation."""
         with self._lock:
-            program = self._programs.get(self._key(arrays))
-            if program is None or not program.is_current:
-                program = None
-                self._make_room()
-                program = _Program(*self._translate(arrays), transformer)
-                self._programs[self._key(arrays)] = program
-            return program
+            for each in self._translated:
+                if each.objection(arrays) is None:
+                    if each is not self._translated[0]:
+                        self._put_first(each)
+                    return each.computation, [arrays[name] for name in each.names]
+        return None
 
-    def _make_room(self) -> None:
-        """Drops outdated programs, and old ones whose lengths had the weights packed otherwise."""
-        for key in [key for key in self._programs if not self._peek(key).is_current]:
-            del self._programs[key]
-        while len(self._programs) > 1:
-            held = [self._peek(key).computation._program().packed for key in self._programs]
-            one_copy = max(sum(block.nbytes for block in blocks) for blocks in held)
-            distinct = {id(block): block.nbytes for blocks in held for block in blocks}
-            if sum(distinct.values()) <= one_copy + _SPARE_BYTES:
-                return
-            self._programs.popitem()
+    def add(
+        self, arrays: Mapping[str, Array], transformer: Transformer
+    ) -> tuple[Computation, list[Array]]:
+        """As `find`, but it translates, unless another thread just has."""
+        with self._lock:
+            objections = [each.objection(arrays) for each in self._translated]
+            if None in objections:
+                new = self._translated[objections.index(None)]
+                self._put_first(new)
+            else:
+                new = self._translate(arrays, transformer)
+                self._put_first(new, new.computation._compiles, next(iter(objections), None))
+            return new.computation, [arrays[name] for name in new.names]
 
-    def _peek(self, key: Hashable) -> _Program:
-        """Without counting as a use."""
-        return Cache.__getitem__(self._programs, key)
+    def _put_first(self, chosen: _Translated, compiles: int = 0, reason: str | None = None) -> None:
+        """It takes over the count of compiles and their reasons, so that its `stats` have all."""
+        if self._translated:
+            old, new = self._translated[0].computation, chosen.computation
+            new._compiles = old._compiles + compiles
+            new._reasons = [*old._reasons, *filter(None, [reason])][-MAX_PROGRAMS:]
+        others = [each for each in self._translated if each is not chosen and each.is_current]
+        self._translated = [chosen, *others[: MAX_PROGRAMS - 1]]
 
-    def _key(self, arrays: Mapping[str, Array]) -> Hashable:
-        return frozenset(
-            (name, array.shape, array.dtype, name in self._deciding and array.tobytes())
-            for name, array in arrays.items()
-        )
+    def _translate(self, arrays: Mapping[str, Array], transformer: Transformer) -> _Translated:
+        declared = {name: self._inputs.dimensions(name, x.ndim) for name, x in arrays.items()}
+        exact = {name: array.shape for name, array in arrays.items()}
+        try:
+            return self._on_lengths(arrays, declared, transformer)
+        except ModelError as error:
+            if declared == exact:
+                raise
+            cause = str(error).partition("\n")[0]
+        # With numbers in place of free lengths, an error says what the user needs to know.
+        translated = self._on_lengths(arrays, exact, transformer)
+        translated.exact_because = f"it was translated for exact lengths, because of {cause}"
+        return translated
 
-    def _translate(self, arrays: Mapping[str, Array]) -> tuple[list[Any], dict[str, Op]]:
+    def _on_lengths(
+        self,
+        arrays: Mapping[str, Array],
+        declared: Mapping[str, Declared],
+        transformer: Transformer,
+    ) -> _Translated:
+        label = self._net.label
         while True:
+            read = {name: arrays[name].copy() for name in arrays.keys() & self._deciding}
+            names = [name for name in arrays if name not in read]
+            shapes = InputShapes(
+                {label(name): arrays[name].shape for name in names}, [declared[n] for n in names]
+            )
             fed = {
-                name: placeholder(axes_for(array.shape), array.dtype, name=self._net.label(name))
-                for name, array in arrays.items()
-                if name not in self._deciding
+                name: placeholder(axes, arrays[name].dtype, name=label(name))
+                for name, axes in zip(names, shapes.axes, strict=True)
             }
-            read = {name: constant(arrays[name].copy()) for name in arrays.keys() & self._deciding}
+            inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
-                translation = Translation(self._net, self._weights, fed | read, {})
-                return translation.values(self._outputs), fed
+                results = Translation(self._net, self._weights, inputs, {}).values(self._outputs)
             except NeedsValues as need:
                 names = [name for name, op in fed.items() if op in need.inputs]
                 if not names or any(arrays[n].size > limits.MAX_DECIDING_ELEMENTS for n in names):
                     raise
                 self._deciding.update(names)
+            else:
+                return _Translated(results, fed, read, shapes, transformer)

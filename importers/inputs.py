@@ -9,7 +9,7 @@ import numpy as np
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.lengths import axis_of, length_of
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.positional.naming import axis_names, require_names
 from ngraph_ir.op_graph.axes import Axis
@@ -68,6 +68,18 @@ class Placeholders(Mapping[str, Op]):
             self._ops[name] = self._placeholder(name)
         return self._ops[name]
 
+    def dimensions(self, name: str, rank: int) -> tuple[int | str | None, ...]:
+        """What `given`, or else the file, says of each dimension of a tensor of that rank."""
+        declared = self._net.declared(name)
+        given, in_file = (
+            each.shape if each.shape is not None and len(each.shape) == rank else [None] * rank
+            for each in (self._given.get(name, declared), declared)
+        )
+        return tuple(
+            symbol if own is None and isinstance(symbol, str) else own
+            for own, symbol in zip(given, in_file, strict=True)
+        )
+
     def _placeholder(self, name: str) -> Op:
         label, declared = self._net.label(name), self._declared[name]
         given = self._given.get(name, declared)
@@ -86,10 +98,7 @@ class Placeholders(Mapping[str, Op]):
                 zip(asked, given.shape, symbols, strict=True)
             )
         ]
-        shape = [
-            symbol if own is None and isinstance(symbol, str) else own
-            for own, symbol in zip(given.shape, symbols, strict=True)
-        ]
+        shape = self.dimensions(name, len(symbols))
         dtype = next(each for each in (given.dtype, declared.dtype, FLOAT32) if each is not None)
         limits.require_size(shape, dtype, f"the input {label!r}", limits.MAX_TENSOR_BYTES)
         axes = list(map(self._axis, shape, axis_names(wanted)))
@@ -103,4 +112,4 @@ class Placeholders(Mapping[str, Op]):
     def _axis(self, length: int | str | None, name: str) -> Axis:
         if not isinstance(length, str):
             return Axis(length, name)
-        return axis_of(length_of(self._free.setdefault(length, Axis(None, name))), name)
+        return axis_of(self._free.setdefault(length, Axis(None, name))._length, name)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.op_graph.dtypes import DType
+from ngraph_ir.op_graph.symbolic import Symbolic, exceeds
 
 # Subgraphs and function calls within one another.
 MAX_NESTING = 32
@@ -31,7 +32,7 @@ def require_size(
     if len(shape) > MAX_RANK:
         raise ModelError(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
     lengths = [n for n in shape if isinstance(n, int)]
-    if any(n < 0 for n in lengths):
+    if any(isinstance(n, int | Symbolic) and exceeds(0, n) for n in shape):
         raise ModelError(f"{what} has a negative length in its shape {shape}")
     if (size := math.prod(lengths) * dtype.itemsize) > limit:
         raise ModelError(f"{what} of shape {shape} would take {size} bytes; the limit is {limit}")

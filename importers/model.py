@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ngraph_ir.importers.calling import Calls
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.inputs import Placeholders, described, require_fit
@@ -15,7 +17,7 @@ from ngraph_ir.importers.nodes import Weight, nested_nodes
 from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers
 from ngraph_ir.importers.weights import Trainable, Weights
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, as_array, as_dtype, is_float
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype, is_float
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.user_data import convert_exactly
@@ -55,10 +57,11 @@ class Model:
         self._weights = Weights(net, trainable)
         self._placeholders = Placeholders(net, self._given, names)
         self._translation = Translation(net, self._weights, self._placeholders, names)
-        self._calls = Calls(net, self._weights, list(self._outputs.values()))
+        self._calls = Calls(net, self._weights, self._placeholders, list(self._outputs.values()))
         self._nodes = needed_nodes(self._outputs.values(), self._made_by, self._placeholders)
         self._transformer = transformer
-        self._accepted: set[frozenset[str]] = set()
+        # For each name that has been fed, the tensor and its dtype, if it has one.
+        self._feeds: dict[str, tuple[str, DType | None]] = {}
 
     @property
     def format(self) -> str:
@@ -131,13 +134,16 @@ class Model:
                 self._translation.values([name])
 
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
-        results = self._calls(self._arrays({**(arrays or {}), **named}), self.transformer)
-        return dict(zip(self._outputs, results, strict=True))
+        computation, arguments = self._prepared({**(arrays or {}), **named})
+        return dict(zip(self._outputs, computation(*arguments), strict=True))
 
     def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:
         """What a plain call with these arrays runs, for its `stats` and `ir()`."""
-        accepted = self._arrays({**(arrays or {}), **named})
-        return self._calls.program(accepted, self.transformer).computation
+        computation, arguments = self._prepared({**(arrays or {}), **named})
+        if computation._is_open:
+            with computation._lock:
+                computation._select(arguments)
+        return computation
 
     def __copy__(self) -> Model:
         """It shares the weights, and so the transformer that holds them."""
@@ -156,7 +162,8 @@ class Model:
         vars(self).update(state, _transformer=state["_transformer"] and state["_transformer"]())
         axes = vars(self).pop("axes")
         self._translation = Translation(self._net, self._weights, self._placeholders, axes)
-        self._calls = Calls(self._net, self._weights, list(self._outputs.values()))
+        outputs = list(self._outputs.values())
+        self._calls = Calls(self._net, self._weights, self._placeholders, outputs)
 
     def __repr__(self) -> str:
         inputs = [self._net.label(name) for name in self._placeholders]
@@ -189,31 +196,42 @@ class Model:
         used = {*self._outputs.values(), *(name for node in nodes for name in node.needs)}
         return {name for name in used if name in given or name not in self._made_by}
 
-    def _arrays(self, values: Mapping[str, Any]) -> dict[str, Array]:
-        arrays = {(n := self._resolve(name)): self._array(n, v) for name, v in values.items()}
-        if frozenset(arrays) not in self._accepted:
-            needed = self._leaves(dict.fromkeys([*arrays, *self._placeholders]))
-            if missing := [n for n in self._placeholders if n in needed and n not in arrays]:
-                labels = ", ".join(repr(self._net.label(name)) for name in missing)
-                raise ModelError(f"the model needs a value for {labels}")
-            self._accepted.add(frozenset(arrays))
-        return arrays
+    def _prepared(self, values: Mapping[str, Any]) -> tuple[Computation, list[Array]]:
+        """What a plain call runs, and its arguments."""
+        arrays = {}
+        for label, value in values.items():
+            name, dtype = self._feeds.get(label) or self._feed(label)
+            is_ready = type(value) is np.ndarray and value.dtype is dtype
+            arrays[name] = value if is_ready else self._array(name, value, dtype)
+        if found := self._calls.find(arrays):
+            return found
+        self._require_valid(arrays)
+        return self._calls.add(arrays, self.transformer)
 
-    def _array(self, name: str, value: Any) -> Array:
-        if value is None:
-            raise UnsupportedError(f"the input {self._net.label(name)!r} cannot be left empty")
+    def _require_valid(self, arrays: Mapping[str, Array]) -> None:
+        for name, array in arrays.items():
+            if name not in self._given:
+                require_fit(self._net.label(name), array.shape, self._net.declared(name))
+        if absent := [name for name in self._placeholders if name not in arrays]:
+            needed = self._leaves(dict.fromkeys([*arrays, *absent]))
+            if missing := [self._net.label(name) for name in absent if name in needed]:
+                raise ModelError(f"the model needs a value for {', '.join(map(repr, missing))}")
+
+    def _feed(self, label: str) -> tuple[str, DType | None]:
+        name = self._resolve(label)
         declared, given = self._net.declared(name), self._given.get(name)
         if given is None and declared.dtype is not None:
             supported(declared.dtype)
         dtype = declared.dtype if given is None or given.dtype is None else given.dtype
+        return self._feeds.setdefault(label, (name, dtype))
+
+    def _array(self, name: str, value: Any, dtype: DType | None) -> Array:
+        if value is None:
+            raise UnsupportedError(f"the input {self._net.label(name)!r} cannot be left empty")
         try:
             array = as_array(value)
             if dtype is None:
                 dtype = FLOAT32 if array.dtype == FLOAT64 else as_dtype(array.dtype)
-            if array.dtype != dtype:
-                array = convert_exactly(value, dtype, copy=False)
+            return array if array.dtype == dtype else convert_exactly(value, dtype, copy=False)
         except (TypeError, ValueError, OverflowError) as error:
             raise ModelError(f"cannot feed {self._net.label(name)!r}: {error}") from None
-        if given is None:
-            require_fit(self._net.label(name), array.shape, declared)
-        return array

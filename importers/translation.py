@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngraph_ir.importers import limits
-from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.errors import ModelError, NeedsLengths, UnsupportedError
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
-from ngraph_ir.importers.positional import with_names
+from ngraph_ir.importers.positional import folded, with_names
 from ngraph_ir.importers.weights import Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import stop_gradient
 from ngraph_ir.op_graph.origin import Origin, current_origin
 from ngraph_ir.op_graph.source import caller_line, in_scope
+from ngraph_ir.op_graph.symbolic import UndecidedError
 from ngraph_ir.op_graph.walk import post_order
 
 # What an entry raises when a file's values make no sense for its op.
@@ -126,7 +127,10 @@ class _Scope:
         try:
             # Within an origin, ops broadcast as the format says, with no check of their names.
             with in_scope(node.name), Origin(caller_line(), current_origin().metadata):
-                results = self._results(node)
+                try:
+                    results = self._results(node)
+                except UndecidedError as error:
+                    raise NeedsLengths(str(error)) from None
         except ModelError as error:
             if type(error) is not UnsupportedError or not error.ops:
                 error.args = (f"node {node.name!r} ({node.op_type}): {error}",)
@@ -161,12 +165,13 @@ class _Scope:
         for value in results:
             if isinstance(value, Op):
                 _require_size(value)
-        return results
+        return [folded(value) if isinstance(value, Op) else value for value in results]
 
 
 def _require_size(result: Op) -> None:
     """A result that no input or weight goes into has a size that the file only declares."""
-    lengths, limit = result.axes.lengths, limits.MAX_TENSOR_BYTES
+    lengths = [n if isinstance(n := axis._set_length(), int) else None for axis in result.axes]
+    limit = limits.MAX_TENSOR_BYTES
     is_large = (
         math.prod(n or 1 for n in lengths) * result.dtype.itemsize > limits.MAX_DECLARED_BYTES
     )

@@ -83,7 +83,8 @@ def _body(schema: Any, call: NetNode, inputs: tuple[Any, ...]) -> FunctionProto:
 def _type(x: Any) -> TypeProto:
     if not isinstance(x, Op):
         return TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.axes.lengths)
+    shape = [n if isinstance(n, int) else None for n in x.axes._lengths]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
 
 def expanded_ops(registered: Container[str]) -> list[str]:

@@ -19,6 +19,7 @@ from ngraph_ir.importers.positional.indexing import (
 from ngraph_ir.importers.positional.leaves import (
     arange,
     constant,
+    folded,
     full,
     full_like,
     iota,
@@ -63,7 +64,6 @@ from ngraph_ir.importers.positional.shaping import (
     index,
     move,
     pad,
-    product,
     reshape,
     slice_along,
     split,
@@ -83,6 +83,7 @@ from ngraph_ir.importers.positional.windows import (
     resample,
     spatial,
 )
+from ngraph_ir.op_graph.symbolic import product
 
 __all__ = [
     "along",
@@ -104,6 +105,7 @@ __all__ = [
     "expand",
     "flatten",
     "flip",
+    "folded",
     "full",
     "full_like",
     "gather",

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.lengths import Length
 from ngraph_ir.importers.positional.leaves import full_like, iota, length_op
 from ngraph_ir.importers.positional.maths import along, elementwise
 from ngraph_ir.importers.positional.naming import dimension, labelled, like, named, names, shape
 from ngraph_ir.importers.positional.shaping import (
     expand,
-    product,
     reshape,
     slice_along,
     unsqueeze,
@@ -19,6 +17,7 @@ from ngraph_ir.importers.positional.shaping import (
 from ngraph_ir.op_graph.dtypes import INT64, is_float
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import checked_indices
+from ngraph_ir.op_graph.symbolic import Length, exceeds, product
 
 
 def _numbered(stem: str, count: int) -> list[str]:
@@ -86,7 +85,7 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
     own = _numbered("x", len(x.axes))
     rows, at = labelled(x, own), labelled(indices, ["POS_i"])
     values = labelled(expand(updates, [*shape(indices), *shape(x)[1:]]), ["POS_i", *own[1:]])
-    if 0 in at.axes.lengths:
+    if at.axes._is_empty():
         return x
     if reduction == "add":
         return like(ng.cast(ng.scatter_add(values, own[0], at, into=rows), x.dtype), x)
@@ -133,7 +132,7 @@ def top_k(x: Op, k: Length, position: int, largest: bool = True) -> tuple[Op, Op
     """The values, and their int32 positions. Among equal ones, the first comes first."""
     place = dimension(position, len(x.axes))
     length = shape(x)[place]
-    if isinstance(k, int) and (k < 0 or (isinstance(length, int) and k > length)):
+    if exceeds(0, k) or exceeds(k, length):
         raise ModelError(f"cannot take the top {k} of {length} elements")
     order = slice_along(ng.argsort(x, x.axes[place], descending=largest), place, 0, k)
     return take_along(x, order, place), order

@@ -12,13 +12,18 @@ from numpy.typing import DTypeLike
 from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import known, known_lengths
-from ngraph_ir.importers.lengths import FreeLength, Length, axis_of, greatest
+from ngraph_ir.importers.known import known, known_elements, known_lengths, proved_lengths, remember
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.positional.naming import axes_for, shape
+from ngraph_ir.importers.shape_arithmetic import is_whole
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.dtypes import INT64, Array, DType, as_dtype, is_float
+from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_dtype, is_float
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import Constant, InitialValue, Size, Storage
+from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
+from ngraph_ir.op_graph.symbolic import Length, Symbolic, ceil_div, greatest
 
 
 def supported(dtype: DTypeLike) -> DType:
@@ -55,15 +60,27 @@ def full_like(x: Op, value: Any, dtype: DTypeLike | None = None) -> Op:
 
 def length_op(length: Length, dtype: DTypeLike = INT64) -> Op:
     """A length as a scalar op."""
-    if not isinstance(length, FreeLength):
+    if not isinstance(length, Symbolic):
         return constant(length, dtype)
-    return ng.cast(Op(Size(Axes(axis_of(length, "POS_0")))), dtype)
+    return remember(converted(Op(Size(Axes(axis_of(length, "POS_0")))), as_dtype(dtype)), [length])
 
 
 def lengths_op(lengths: Sequence[Length], dtype: DTypeLike = INT64) -> Op:
-    if not any(isinstance(length, FreeLength) for length in lengths):
+    if not any(isinstance(length, Symbolic) for length in lengths):
         return constant(lengths, dtype)
-    return ng.stack([length_op(length, dtype) for length in lengths], "POS_0")
+    one = axes_for([1])
+    pieces = [Op(Broadcast(one), length_op(length, dtype)) for length in lengths]
+    return remember(Op(Concat(one[0]), *pieces) if pieces[1:] else pieces[0], lengths)
+
+
+def folded(x: Op) -> Op:
+    """One number that shape arithmetic gives, as a length, so that no kernel computes it."""
+    is_number = x.dtype in (INT32, INT64) and all(axis._set_length() == 1 for axis in x.axes)
+    if not (is_number and x.args) or (lengths := proved_lengths(x)) is None:
+        return x
+    if isinstance(lengths[0], int):
+        return Op(Constant(np.full(x.axes._extents, lengths[0], x.dtype), x.axes))
+    return remember(broadcast_to(length_op(lengths[0], x.dtype), x.axes), lengths)
 
 
 def shape_op(x: Op, dtype: DTypeLike = INT64) -> Op:
@@ -80,7 +97,7 @@ def arange(start: Op, stop: Op, step: Op, counted_in: DType | None = None) -> Op
     """`np.arange` of scalar ops. Floats are counted in their own type, or in `counted_in`."""
     if not known(step).all():
         raise ModelError("the step of a range cannot be 0")
-    if is_float(start.dtype):
+    if is_float(start.dtype) and not _are_whole(start, stop, step):
         kind = (counted_in or start.dtype).type
         first, last, gap = (kind(known(each).item()) for each in (start, stop, step))
         with np.errstate(all="ignore"):
@@ -88,6 +105,12 @@ def arange(start: Op, stop: Op, step: Op, counted_in: DType | None = None) -> Op
     else:
         (low,), (high,), (stride,) = map(known_lengths, (start, stop, step))
         span, stride = (high - low, stride) if stride > 0 else (low - high, -stride)
-        count = greatest((span + stride - 1) // stride, 0)
+        count = greatest(ceil_div(span, stride), 0)
     start, step = (each[(0,) * len(each.axes)] if each.axes else each for each in (start, step))
     return iota(count, start.dtype) * step + start
+
+
+def _are_whole(*scalars: Op) -> bool:
+    """Whether some are free lengths, and the others whole numbers."""
+    values = [known_elements(each)[0] for each in scalars]
+    return any(isinstance(n, Symbolic) for n in values) and all(map(is_whole, values))

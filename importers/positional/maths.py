@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.lengths import FreeLength, free_axis
+from ngraph_ir.importers.lengths import free_axis
 from ngraph_ir.importers.positional.leaves import full
 from ngraph_ir.importers.positional.naming import (
     axes_at,
@@ -20,23 +21,17 @@ from ngraph_ir.importers.positional.naming import (
     names,
     own_name,
     shape,
+    stretching,
 )
 from ngraph_ir.importers.positional.shaping import flip, pad, slice_along, unsqueeze
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import common_dtype, converted
 from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
+from ngraph_ir.op_graph.symbolic import Length, differ, simplest
 
 Positions: TypeAlias = int | Iterable[int] | None
-
-
-def _leading(axes: Sequence[Axis], shapes: Sequence[Any]) -> list[Axis]:
-    """Of the axes that meet at one position, those that do not stretch; the plainest first."""
-    longer = [axis for axis in axes if axis.length != 1] or list(axes)
-    if len({axis.length for axis in longer} - {None}) > 1:
-        raise ModelError(f"cannot broadcast the shapes {' and '.join(map(str, shapes))}")
-    return longer
 
 
 def _aligned(operands: Sequence[Op], skip: int = 0) -> tuple[list[Op], list[str]]:
@@ -44,38 +39,35 @@ def _aligned(operands: Sequence[Op], skip: int = 0) -> tuple[list[Op], list[str]
 
     Each one's last `skip` dimensions are left as they are named.
     """
-    fronts = [x.axes[: max(len(x.axes) - skip, 0)] for x in operands]
-    shapes = [x.axes.lengths for x in operands]
-    meeting = [
-        _leading([axes[-k] for axes in fronts if k <= len(axes)], shapes)
-        for k in range(max(map(len, fronts)), 0, -1)
-    ]
-    wanted = [next(filter(None, map(own_name, axes)), None) for axes in meeting]
-    labels = axis_names([*wanted, *[None] * skip])[: len(wanted)]
+    shapes = [shape(x) for x in operands]
+    rank = max(max(map(len, shapes)) - skip, 0)
+    wanted: list[str | None] = []
+    stays: list[list[bool]] = [[] for _ in operands]
+    for k in range(rank + skip, skip, -1):
+        present = [at for at, lengths in enumerate(shapes) if k <= len(lengths)]
+        if (stretches := stretching([shapes[at][-k] for at in present])) is None:
+            raise ModelError(f"cannot broadcast the shapes {' and '.join(map(str, shapes))}")
+        for at, stretch in zip(present, stretches, strict=True):
+            stays[at].append(not stretch)
+        own_names = (own_name(operands[at].axes[-k]) for at in present if stays[at][-1])
+        wanted.append(next(filter(None, own_names), None))
+    labels = axis_names([*wanted, *[None] * skip])[:rank]
     results = []
-    for x, front in zip(operands, fronts, strict=True):
-        first = len(labels) - len(front)
-        stays = [
-            a.length != 1 or m[0].length == 1 for a, m in zip(front, meeting[first:], strict=True)
-        ]
-        own = [label for label, stay in zip(labels[first:], stays, strict=True) if stay]
-        rest = x.axes[len(front) :].names
-        if not all(stays):
-            x = x[tuple(slice(None) if stay else 0 for stay in stays)]
-        results.append(labelled(x, [*own, *rest]))
+    for x, kept in zip(operands, stays, strict=True):
+        own = [*itertools.compress(labels[rank - len(kept) :], kept), *x.axes.names[len(kept) :]]
+        if not all(kept):
+            x = x[tuple(slice(None) if stay else 0 for stay in kept)]
+        results.append(labelled(x, own))
     return results, labels
 
 
 def _in_order(x: Op, labels: Sequence[str], operands: Sequence[Op] = ()) -> Op:
-    """Where an input's free axis has met a length that is derived, the result has the former."""
+    """Where an input's unset axis has met a length that is derived, the result has the former."""
+    if x.axes._are_set and x.axes.names == tuple(labels):
+        return x
     axes = {axis.name: axis for axis in x.axes}
-    plain = {
-        axis.name: axis
-        for each in operands
-        for axis, length in zip(each.axes, shape(each), strict=True)
-        if isinstance(length, FreeLength) and free_axis(length) and axis.name in axes
-    }
-    chosen = Axes(plain.get(n, axes[n]) if axes[n].length is None else axes[n] for n in labels)
+    plain = {axis.name: axis for each in operands for axis in each.axes if free_axis(axis._length)}
+    chosen = Axes(axes[n] if axes[n]._is_set else plain.get(n, axes[n]) for n in labels)
     same = all(a is b for a, b in zip(chosen, x.axes, strict=True))
     return x if same else Op(Broadcast(chosen), x)
 
@@ -108,8 +100,8 @@ def along(vector: Op, x: Op, position: int) -> Op:
     if len(vector.axes) != 1:
         raise ModelError(f"expected a vector, not the shape {shape(vector)}")
     axis = axis_at(x, position)
-    stretches = vector.axes[0].length == 1 and axis.length != 1
-    return vector[0] if stretches else labelled(vector, [axis.name])
+    stretches = stretching([vector.axes[0]._length, axis._length])
+    return vector[0] if stretches and stretches[0] else labelled(vector, [axis.name])
 
 
 def reduce(
@@ -117,7 +109,7 @@ def reduce(
 ) -> Op:
     """`function(x, axes)`, such as `ng.sum`. Over nothing, `ng.max` gives the lowest value."""
     places = dimensions(positions, len(x.axes))
-    if function in (ng.max, ng.min) and 0 in axes_at(x, places).lengths:
+    if function in (ng.max, ng.min) and axes_at(x, places)._is_empty():
         kept = [length for place, length in enumerate(shape(x)) if place not in places]
         result = full(kept, dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
     else:
@@ -144,10 +136,10 @@ def matmul(a: Op, b: Op, transpose_a: bool = False, transpose_b: bool = False) -
     if not (a.axes and b.axes):
         raise ModelError("cannot take the matrix product of a scalar")
     inner = [
-        x.axes[at if len(x.axes) > 1 else 0].length
+        shape(x)[at if len(x.axes) > 1 else 0]
         for x, at in ((a, -1 - transpose_a), (b, -2 + transpose_b))
     ]
-    if None not in inner and inner[0] != inner[1]:
+    if differ(*inner):
         raise ModelError(f"cannot take the matrix product of the shapes {shape(a)} and {shape(b)}")
     outer: dict[str, str | None] = {}
 
@@ -187,7 +179,10 @@ def einsum(equation: str, operands: Sequence[Op]) -> Op:
         for own, x in zip(spelt, operands, strict=True)
         for pair in zip(own, x.axes, strict=True)
     ]
-    long = {letter for letter, axis in meeting if axis.length != 1}
+    lengths: dict[str, list[Length]] = {}
+    for letter, axis in meeting:
+        lengths.setdefault(letter, []).append(axis._length)
+    long = {letter for letter, own in lengths.items() if any(stretching(own) or ())}
     kept = {letter: own_name(axis) for letter, axis in reversed(meeting) if own_name(axis)}
     factors = [_lettered(x, own, long) for own, x in zip(spelt, operands, strict=True)]
     total = factors[0]
@@ -203,7 +198,7 @@ def _lettered(x: Op, letters: list[str], long: set[str]) -> Op:
     labels = [letter + "'" * letters[:place].count(letter) for place, letter in enumerate(letters)]
     x = labelled(x, labels)
     for axis, letter in zip(x.axes, letters, strict=True):
-        if axis.length == 1 and letter in long:
+        if simplest(axis._length) == 1 and letter in long:
             x = ng.slice_along_axis(x, axis, 0)
         elif axis.name != letter:
             x = ng.take(x, axis, ng.arange(x.axes[letter]))

@@ -7,10 +7,19 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.lengths import Length, axis_of, free_axis, length_of
+from ngraph_ir.importers.lengths import axis_of, free_axis
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.views import relabelled
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    are_equal,
+    coincide,
+    differ,
+    is_at_most,
+    simplest,
+)
 
 Names: TypeAlias = Sequence[str | None]
 
@@ -20,7 +29,27 @@ def rank(x: Op) -> int:
 
 
 def shape(x: Op) -> tuple[Length, ...]:
-    return tuple([length_of(axis) for axis in x.axes])
+    return tuple([n if type(n := axis._length) is int else simplest(n) for axis in x.axes])
+
+
+def stretching(lengths: Sequence[Length]) -> list[bool] | None:
+    """Which of the lengths that meet in one dimension stretch, or None if they do not fit.
+
+    Free lengths are first taken to be equal, so that a batch of 1 is no special case.
+    """
+    longer = [n for n in dict.fromkeys(lengths) if n != 1]
+    if len(longer) > 1:
+        # The last row of a free length, say, is better taken for 1 than for equal to the others.
+        longer = [
+            n
+            for n in longer
+            if not (isinstance(n, Symbolic) and is_at_most(n, 1) and coincide(n, 1))
+        ]
+        if any(differ(longer[0], n) for n in longer[1:]):
+            longer = [n for n in longer if not are_equal(n, 1)]
+            if any(differ(longer[0], n) for n in longer[1:]):
+                return None
+    return [bool(longer) and n not in longer for n in lengths]
 
 
 def dimension(position: int, rank: int) -> int:

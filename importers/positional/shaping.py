@@ -9,13 +9,7 @@ from typing import Any
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.lengths import (
-    FreeLength,
-    Length,
-    axis_of,
-    is_at_most,
-    least,
-)
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.positional.leaves import full, length_op
 from ngraph_ir.importers.positional.naming import (
     axes_for,
@@ -26,15 +20,25 @@ from ngraph_ir.importers.positional.naming import (
     named,
     names,
     shape,
+    stretching,
 )
+from ngraph_ir.importers.shape_arithmetic import ENDLESS
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.joining import Window
+from ngraph_ir.op_graph.ops.joining import Window, _folded
 from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
-
-
-def product(lengths: Iterable[Length]) -> Length:
-    return list(_running_products(lengths))[-1]
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    UndecidedError,
+    coincide,
+    differ,
+    exceeds,
+    least,
+    positive_part,
+    product,
+    simplest,
+)
 
 
 def _running_products(lengths: Iterable[Length]) -> Iterable[Length]:
@@ -43,7 +47,8 @@ def _running_products(lengths: Iterable[Length]) -> Iterable[Length]:
 
 def reshape(x: Op, lengths: Sequence[Length]) -> Op:
     """`np.reshape`. A dimension that stays as it is keeps its name."""
-    old, new = shape(x), _completed(shape(x), list(lengths))
+    new = list(map(simplest, _completed(shape(x), list(lengths))))
+    old = shape(x)
     if tuple(new) == old:
         return x
     if 0 in old:
@@ -74,8 +79,7 @@ def _completed(old: Sequence[Length], new: list[Length]) -> list[Length]:
     asked, total = tuple(new), product(old)
     if new.count(-1) == 1 and (others := product(n for n in new if n != -1)) != 0:
         new[new.index(-1)] = total // others
-    is_free = isinstance(total, FreeLength) or isinstance(product(new), FreeLength)
-    if any(isinstance(n, int) and n < 0 for n in new) or not (is_free or product(new) == total):
+    if any(exceeds(0, n) for n in new) or differ(product(new), total):
         raise ModelError(f"cannot reshape {tuple(old)} to {asked}")
     return new
 
@@ -116,13 +120,14 @@ def move(x: Op, source: int, target: int) -> Op:
 
 
 def squeeze(x: Op, positions: int | Iterable[int] | None = None) -> Op:
-    """By default it drops every dimension whose length is fixed at 1."""
+    """By default it drops every dimension whose length is known to be 1."""
     lengths = shape(x)
-    ones = [place for place, length in enumerate(lengths) if length == 1]
-    dropped = ones if positions is None else dimensions(positions, len(lengths))
-    if wrong := [p for p in dropped if isinstance(lengths[p], int) and p not in ones]:
+    if positions is None:
+        positions = [place for place, length in enumerate(lengths) if coincide(length, 1)]
+    dropped = dimensions(positions, len(lengths))
+    if wrong := [place for place in dropped if differ(lengths[place], 1)]:
         raise ModelError(f"cannot squeeze dimension {wrong[0]} of the shape {lengths}")
-    if any(place not in ones for place in dropped):
+    if not all(coincide(lengths[place], 1) for place in dropped):
         return reshape(x, [n for place, n in enumerate(lengths) if place not in dropped])
     return named(x[tuple(0 if place in dropped else slice(None) for place in range(len(lengths)))])
 
@@ -141,13 +146,12 @@ def expand(x: Op, lengths: Sequence[Length]) -> Op:
     rank = max(len(lengths), len(x.axes))
     x = unsqueeze(x, range(rank - len(x.axes)))
     old, asked = shape(x), [*[1] * (rank - len(lengths)), *lengths]
-    new = [b if a == 1 else a for a, b in zip(old, asked, strict=True)]
-    if any(
-        isinstance(b, int) and isinstance(a, int) and b not in (1, a)
-        for a, b in zip(new, asked, strict=True)
-    ):
-        raise ModelError(f"cannot broadcast the shape {old} to {tuple(lengths)}")
-    stays = [a == b for a, b in zip(old, new, strict=True)]
+    new, stays = [], []
+    for a, b in zip(old, asked, strict=True):
+        if exceeds(0, b) or (stretches := stretching([a, b])) is None:
+            raise ModelError(f"cannot broadcast the shape {old} to {tuple(lengths)}")
+        new.append(simplest(a if stretches[1] else b))
+        stays.append(not stretches[0])
     axes = axes_for(
         new, [name if stay else None for name, stay in zip(names(x), stays, strict=True)]
     )
@@ -173,8 +177,10 @@ def index(x: Op, items: Sequence[Any]) -> Op:
     if len(taken) != len(x.axes):
         raise ModelError(f"cannot take {len(taken)} indices of the shape {shape(x)}")
     for place, item in enumerate(taken):
-        if isinstance(item, FreeLength):
-            start = item + shape(x)[place] if item < 0 else item
+        if isinstance(item, Symbolic):
+            start = item + shape(x)[place] * _is_negative(item)
+            if exceeds(0, start) or exceeds(start + 1, shape(x)[place]):
+                raise ModelError(f"the index {item} is out of range for the shape {shape(x)}")
             x, taken[place] = _stretch(x, place, start, 1), 0
         elif isinstance(item, slice) and item != slice(None):
             x, taken[place] = slice_along(x, place, item.start, item.stop, item.step), slice(None)
@@ -190,26 +196,37 @@ def slice_along(
     """A Python slice of one dimension."""
     place, step = dimension(position, len(x.axes)), 1 if step is None else operator.index(step)
     length = shape(x)[place]
-    if not any(isinstance(each, FreeLength) for each in (start, stop)):
-        bounds: list[Any] = [start, stop]
-        if isinstance(length, FreeLength) and step > 0:
-            bounds = [start or None, None if stop is None or is_at_most(length, stop) else stop]
-        if bounds == [None, None] and step == 1:
+    if isinstance(length, Symbolic):
+        forwards = 1 if step > 0 else -1
+        start = None if isinstance(start, int) and start * forwards <= -ENDLESS else start
+        stop = None if isinstance(stop, int) and stop * forwards >= ENDLESS else stop
+        start = None if start == 0 and step > 0 else start
+    if not any(isinstance(each, Symbolic) for each in (start, stop)):
+        if (start, stop, step) == (None, None, 1):
             return x
-        return ng.slice_along_axis(x, x.axes[place], slice(bounds[0], bounds[1], step))
+        return ng.slice_along_axis(x, x.axes[place], slice(start, stop, step))
     if step < 0:
         flipped = ng.flip(x, x.axes[place])
         mirrored = [None if bound is None else -1 - bound for bound in (start, stop)]
         return slice_along(flipped, place, mirrored[0], mirrored[1], -step)
 
     def clamped(bound: Length) -> Length:
-        return length - least(-bound, length) if bound < 0 else least(bound, length)
+        if (is_negative := _is_negative(bound)) == 0:
+            return least(bound, length)
+        position = positive_part(bound + length * is_negative)
+        return position if is_negative == 1 else least(position, length)
 
     first, last = clamped(0 if start is None else start), length if stop is None else clamped(stop)
-    count = last - first
-    if not is_at_most(first, last):
-        count = last - least(first, last) if is_at_most(0, first) else count
-    return slice_along(_stretch(x, place, first, count), place, None, None, step)
+    stretch = _stretch(x, place, first, positive_part(last - first))
+    return stretch if step == 1 else slice_along(stretch, place, None, None, step)
+
+
+def _is_negative(position: Length) -> Length:
+    """1 or 0, as a free length if there is no telling."""
+    try:
+        return int(position < 0)
+    except UndecidedError:
+        return least(positive_part(-position), 1)
 
 
 def _stretch(x: Op, place: int, start: Length, count: Length) -> Op:
@@ -221,12 +238,12 @@ def _stretch(x: Op, place: int, start: Length, count: Length) -> Op:
 
 def split(x: Op, position: int, sizes: Sequence[Length]) -> list[Op]:
     length, total = shape(x)[dimension(position, len(x.axes))], sum(sizes)
-    if isinstance(length, int) and isinstance(total, int) and (total != length or min(sizes) < 0):
+    if differ(total, length) or any(exceeds(0, size) for size in sizes):
         raise ModelError(f"cannot split a length of {length} into {tuple(sizes)}")
     starts = itertools.accumulate(sizes, initial=0)
     return [
         _stretch(x, dimension(position, len(x.axes)), start, size)
-        if isinstance(start + size + length, FreeLength)
+        if any(isinstance(n, Symbolic) for n in (start, size, length))
         else slice_along(x, position, start, start + size)
         for start, size in zip(starts, sizes, strict=False)
     ]
@@ -264,9 +281,9 @@ def pad(
         value = reshape(value, [])
     fixed = []
     for place, (before, after) in enumerate(widths):
-        is_free = isinstance(before, FreeLength) or isinstance(after, FreeLength)
-        if is_free and mode == "constant":
-            x, before, after = _bordered(x, place, before, after, value), 0, 0
+        is_free = isinstance(before, Symbolic) or isinstance(after, Symbolic)
+        if is_free:
+            x, before, after = _padded_freely(x, place, before, after, mode, value), 0, 0
         before, after = operator.index(before), operator.index(after)
         if mode == "constant" and before * after < 0:
             # The cut may reach into what the other side adds.
@@ -278,15 +295,36 @@ def pad(
         x = slice_along(x, place, max(-before, 0), after if after < 0 else None)
         before, after = max(before, 0), max(after, 0)
         if mode == "wrap" and (before or after):
-            axis, length = x.axes[place], shape(x)[place]
-            longer = ng.arange(axis_of(length + before + after, axis.name), "int64")
-            x = ng.take(x, axis, (longer - before) % length_op(length))
+            x = _repeated(x, place, before, after, mode)
         fixed.append((0, 0) if mode == "wrap" else (before, after))
     return ng.pad(x, fixed, mode=mode, value=value) if any(map(any, fixed)) else x
 
 
-def _bordered(x: Op, place: int, before: Length, after: Length, value: Op | float) -> Op:
+def _padded_freely(
+    x: Op, place: int, before: Length, after: Length, mode: str, value: Op | float
+) -> Op:
+    """By widths that are free, and so may cut in one call and add in another."""
+
     def border(width: Length) -> Op:
         return full([width if at == place else n for at, n in enumerate(shape(x))], value, x.dtype)
 
-    return concat([border(before), x, border(after)], place)
+    def cut(x: Op) -> Op:
+        start = positive_part(-before)
+        count = shape(x)[place] - start - positive_part(-after)
+        if exceeds(0, count):
+            raise ModelError(f"cannot pad the shape {shape(x)} by {before} and {after}")
+        return _stretch(x, place, start, count)
+
+    if mode != "constant":
+        return _repeated(cut(x), place, positive_part(before), positive_part(after), mode)
+    return cut(concat([border(positive_part(before)), x, border(positive_part(after))], place))
+
+
+def _repeated(x: Op, place: int, before: Length, after: Length, mode: str) -> Op:
+    """`x` padded with its own elements."""
+    axis, length = x.axes[place], shape(x)[place]
+    if mode not in ("wrap", "edge", "reflect", "symmetric") or exceeds(1, length):
+        raise ModelError(f"cannot pad the shape {shape(x)} in the mode {mode!r}")
+    at = ng.arange(axis_of(length + before + after, axis.name), "int64") - length_op(before)
+    size = length_op(length)
+    return ng.take(x, axis, at % size if mode == "wrap" else _folded(at, size, mode))

@@ -11,6 +11,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, differ
 
 _Binary = Callable[[Op, Op], Op]
 
@@ -52,13 +53,17 @@ def _binary(
     return ps.elementwise(function, a, b)
 
 
+def _stretches(own: Length, other: Length) -> bool:
+    return other != 1 and differ(own, other) and differ(other, 1) and not differ(own, 1)
+
+
 def _lined_up(b: Op, a: Op, axis: int) -> Op:
     if ps.product(ps.shape(b)) == 1:
         return ps.reshape(b, [])
     spare = ps.rank(a) - ps.rank(b)
     start = spare if axis == -1 else axis
-    pairs = zip(a.axes.lengths[start:], b.axes.lengths, strict=False)
-    if not 0 <= start <= spare or any(own == 1 and other not in (1, None) for own, other in pairs):
+    pairs = zip(ps.shape(a)[start:], ps.shape(b), strict=False)
+    if not 0 <= start <= spare or any(_stretches(*pair) for pair in pairs):
         raise ModelError(
             f"cannot line the shape {ps.shape(b)} up with {ps.shape(a)} at axis {axis}"
         )
@@ -100,8 +105,7 @@ def mod(x: Op, *, divisor: int, sign_follow_divisor: int = 0) -> Op:
 def alike(first: Op, *others: Op) -> list[Op]:
     """Tensors of one shape, under the same axis names."""
     for other in others:
-        pairs = zip(first.axes.lengths, other.axes.lengths, strict=False)
-        if ps.rank(first) != ps.rank(other) or any(None not in p and p[0] != p[1] for p in pairs):
+        if ps.rank(first) != ps.rank(other) or any(map(differ, ps.shape(first), ps.shape(other))):
             raise ModelError(f"the shapes {ps.shape(first)} and {ps.shape(other)} differ")
     named = max((first, *others), key=lambda x: sum(map(bool, ps.names(x))))
     return [ps.labelled(x, named.axes.names) for x in (first, *others)]

@@ -15,9 +15,9 @@ from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.caffe2.schema import dtype_of
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import known_lengths
-from ngraph_ir.importers.lengths import Length
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, INT64
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length
 
 _GIVEN = {
     "GivenTensorFill": "FLOAT",

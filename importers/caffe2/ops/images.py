@@ -14,9 +14,9 @@ from ngraph_ir.importers.caffe2.ops.registry import c2_op, channel, channels_las
 from ngraph_ir.importers.caffe2.ops.windows import pad_pairs
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import Floats
-from ngraph_ir.importers.lengths import Length
 from ngraph_ir.op_graph.dtypes import FLOAT32
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, scaled
 
 
 @c2_op("NCHW2NHWC")
@@ -63,7 +63,7 @@ def _scaled(x: Op, order: str, scales: Sequence[float]) -> list[tuple[int, float
     def new(length: Length, scale: float) -> Length:
         if float(scale).is_integer():
             return length * int(scale)
-        return int(np.float32(operator.index(length)) * np.float32(scale))
+        return scaled(length, scale, in_float32=True)
 
     return [(p, s, new(ps.shape(x)[p], s)) for p, s in zip(places, scales, strict=True)]
 

@@ -10,10 +10,10 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channels_last
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import Int, Lengths, OneLength
-from ngraph_ir.importers.lengths import Length
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, coincide
 
 
 @c2_op("Shape")
@@ -31,7 +31,8 @@ def reshape(x: Op, shape: Lengths) -> tuple[Op, Op]:
     """A length of 0 keeps that of `x`. The second output is the old shape."""
     old = ps.shape(x)
     new = [
-        old[at] if n == 0 and at < len(old) and 0 not in old else n for at, n in enumerate(shape)
+        old[at] if old[at:] and n != old[at] and coincide(n, 0) and not x.axes._is_empty() else n
+        for at, n in enumerate(shape)
     ]
     return ps.reshape(x, new), ps.shape_op(x)
 

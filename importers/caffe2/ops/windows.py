@@ -14,6 +14,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channels_last
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import greatest
 
 # The values of `legacy_pad`.
 _EXPLICIT, _VALID, _SAME, _CAFFE = range(4)
@@ -80,8 +81,8 @@ def _padding(
         return x, explicit
     for place, kernel, stride in zip(places, kernels, strides, strict=False):
         if stride > kernel + 1:
-            unread = (operator.index(ps.shape(x)[place]) - 1) % stride + 1 - kernel
-            x = ps.slice_along(x, place, max(unread, 0) // 2, None)
+            unread = (ps.shape(x)[place] - 1) % stride + 1 - kernel
+            x = ps.slice_along(x, place, greatest(unread, 0) // 2, None)
     return x, "same"
 
 

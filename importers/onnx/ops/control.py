@@ -9,13 +9,13 @@ from typing import Any
 from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
+from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import (
     known,
     known_lengths,
     known_or_none,
 )
-from ngraph_ir.importers.lengths import axis_of, greatest
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.translation import Call
@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.dtypes import (
     INT64,
 )
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import UndecidedError, greatest
 
 
 def _scalar(x: Op) -> Op:
@@ -117,7 +118,7 @@ def _trip_name(node: Call) -> str:
 def _is_length(trips: Op) -> bool:
     try:
         known_lengths(trips)
-    except (NeedsLengths, NeedsValues):
+    except (UndecidedError, NeedsValues):
         return False
     return True
 

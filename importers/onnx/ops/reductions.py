@@ -26,7 +26,7 @@ from ngraph_ir.op_graph.ops.operands import converted
 
 
 def _log_sum_exp(x: Op, over: Axes) -> Op:
-    if 0 in over.lengths:
+    if over._is_empty():
         return ng.log(ng.sum(x, over))
     return ng.logsumexp(x, over)
 

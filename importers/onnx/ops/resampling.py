@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +20,6 @@ from ngraph_ir.importers.known import (
     Floats,
     Lengths,
 )
-from ngraph_ir.importers.lengths import Length, derived
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.op_graph.dtypes import (
@@ -32,7 +32,7 @@ from ngraph_ir.op_graph.dtypes import (
 )
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
-from ngraph_ir.op_graph.ops.resizing import ScaledInFloat32
+from ngraph_ir.op_graph.symbolic import Length, coincide, scaled
 
 # ONNX Runtime takes a position that is this close to the middle of two pixels for a tie.
 _TIE = 1e-6
@@ -119,7 +119,7 @@ def _stretches(
             raise ModelError(f"the scales {scales} must be positive")
         # The standard's text scales by the region too, but its reference and the runtimes do not.
         sizes = [
-            n * int(scale) if scale.is_integer() else derived(ScaledInFloat32(scale), [n])
+            n * int(scale) if scale.is_integer() else scaled(n, scale, in_float32=True)
             for n, scale in zip(old, scales, strict=True)
         ]
     elif pick := choose(
@@ -155,6 +155,7 @@ def resize(
     }
     kernel: Any = choose("mode", mode, kernels)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    shifts = crops or coordinate_transformation_mode == "tf_half_pixel_for_nn"
     places = ps.dimensions(axes, ps.rank(x))
     old = [ps.shape(x)[place] for place in places]
     stretches = _stretches(old, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
@@ -163,7 +164,10 @@ def resize(
     )
     outside = []
     for place, stretch in zip(places, stretches, strict=True):
-        if stretch.old == stretch.new and stretch.scale in (None, 1) and stretch.region == (0, 1):
+        # The other modes leave each pixel where it is if free lengths happen to be equal.
+        is_same = coincide if shifts else operator.eq
+        may_stay = stretch.scale in (None, 1) and stretch.region == (0, 1)
+        if may_stay and is_same(stretch.old, stretch.new):
             continue
         at, last = stretch.sources(coordinate_transformation_mode), ps.length_op(stretch.old - 1)
         if crops:

@@ -14,6 +14,7 @@ from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import coincide, exceeds
 
 
 @onnx_op("Identity")
@@ -33,10 +34,15 @@ def size(x: Op) -> Op:
 
 @onnx_op("Reshape")
 def reshape(x: Op, shape: Lengths, *, allowzero: int = 0) -> Op:
-    copies = [length == 0 and not allowzero for length in shape]
+    # A free length that is the old one needs no test: if it is 0, a copy gives the same.
+    old = ps.shape(x)
+    copies = [
+        not allowzero and old[at : at + 1] != (length,) and coincide(length, 0)
+        for at, length in enumerate(shape)
+    ]
     if any(copies[ps.rank(x) :]):
         raise ModelError(f"cannot reshape {ps.shape(x)} to {tuple(shape)}")
-    return ps.reshape(x, [ps.shape(x)[at] if copies[at] else n for at, n in enumerate(shape)])
+    return ps.reshape(x, [old[at] if copies[at] else n for at, n in enumerate(shape)])
 
 
 @onnx_op("Flatten")
@@ -96,8 +102,8 @@ def slice_out(
         places, starts, ends, steps or [1] * len(starts), strict=True
     ):
         length = ps.shape(x)[place]
-        if step < 0 and isinstance(start, int) and isinstance(length, int):
-            start = max(start, -length)  # Python would give nothing from before the start.
+        if step < 0 and start != -1 and exceeds(-start, length):
+            start = -length  # Python would give nothing from before the start.
         x = ps.slice_along(x, place, start, end, step)
     return x
 
@@ -121,7 +127,7 @@ def pad(
         raise ModelError(f"{len(pads)} pads do not fit {len(places)} dimensions")
     given = dict(zip(places, zip(pads, pads[len(places) :], strict=False), strict=True))
     widths = [given.get(place, (0, 0)) for place in range(ps.rank(x))]
-    is_given = value is not None and 0 not in value.axes.lengths
+    is_given = value is not None and not value.axes._is_empty()
     return ps.pad(x, widths, mode, value if value is not None and is_given else 0)
 
 

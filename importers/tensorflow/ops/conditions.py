@@ -9,12 +9,12 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import known_or_none
-from ngraph_ir.importers.lengths import is_at_most
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.tensorflow.ops.lists import TensorList, with_each_op
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import is_at_most
 
 
 class ShapeChanges(UnsupportedError):

@@ -13,6 +13,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.positional.naming import stretching
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import BOOL, DType, is_float
 from ngraph_ir.op_graph.op import Op
@@ -141,8 +142,8 @@ for _names, _of_two in (_BINARY | _PREDICATES).items():
 
 @tf_op("Equal")
 def equal(x: Op, y: Op, *, incompatible_shape_error: bool = True) -> Op:
-    pairs = zip(x.axes.lengths[::-1], y.axes.lengths[::-1], strict=False)
-    if not incompatible_shape_error and any(len({*pair} - {1, None}) > 1 for pair in pairs):
+    pairs = zip(ps.shape(x)[::-1], ps.shape(y)[::-1], strict=False)
+    if not incompatible_shape_error and None in map(stretching, pairs):
         return ps.constant(False)
     return ps.elementwise(ng.equal, x, y)
 

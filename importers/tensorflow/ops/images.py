@@ -12,11 +12,11 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import Ints, Known, Lengths
-from ngraph_ir.importers.lengths import Length
 from ngraph_ir.importers.tensorflow.ops.windows import is_channels_last
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length
 
 _Taps = list[tuple[Op, Op | None]]
 # TensorFlow looks cubic weights up in a table of this many steps.

@@ -10,13 +10,13 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues
+from ngraph_ir.importers.errors import ModelError, NeedsValues
 from ngraph_ir.importers.known import OneLength, known_lengths, known_or_none
-from ngraph_ir.importers.lengths import Length, greatest, is_at_most
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Iota
+from ngraph_ir.op_graph.symbolic import Length, UndecidedError, greatest, is_at_most
 
 Shape = tuple[Length | None, ...] | None
 
@@ -92,7 +92,7 @@ def fixed_length(x: Op) -> Length | None:
     """The value of an integer scalar, if shapes alone decide it."""
     try:
         return known_lengths(x)[0]
-    except (NeedsLengths, NeedsValues):
+    except (UndecidedError, NeedsValues):
         return None
 
 
@@ -100,7 +100,7 @@ def _shape(hint: Op) -> Shape:
     """From a vector in which -1 is an unknown length, or from the scalar -1."""
     try:
         lengths = known_lengths(hint)
-    except (NeedsLengths, NeedsValues):
+    except (UndecidedError, NeedsValues):
         return None
     return tuple(None if n == -1 else n for n in lengths) if hint.axes else None
 

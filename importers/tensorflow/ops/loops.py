@@ -11,7 +11,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import known
-from ngraph_ir.importers.lengths import Length, axis_of, greatest, is_at_most, least
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.tensorflow.ops.conditions import (
     ShapeChanges,
@@ -25,6 +25,7 @@ from ngraph_ir.importers.tensorflow.ops.lists import Recorder, TensorList, fixed
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, greatest, is_at_most, least
 
 # A loop whose shapes change from trip to trip is written out, up to this many trips.
 MAX_UNROLLED_TRIPS = 1000

@@ -19,10 +19,10 @@ from ngraph_ir.importers.known import (
     known_ints,
     known_or_none,
 )
-from ngraph_ir.importers.lengths import Length, greatest
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType, is_float
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, greatest
 
 
 def pairs(flat: Sequence[Length]) -> list[tuple[Length, Length]]:
@@ -145,7 +145,7 @@ def pack(*pieces: Op, N: int = 0, axis: int = 0) -> Op:
 
 @tf_op("Unpack", outputs=["output"])
 def unpack(x: Op, *, num: int, axis: int = 0) -> list[Op]:
-    if ps.axis_at(x, axis).length not in (None, num):
+    if ps.axis_at(x, axis)._differs(num):
         raise ModelError(f"cannot unpack {num} tensors along dimension {axis} of {ps.shape(x)}")
     lengths = list(ps.shape(x))
     lengths[axis] = num

@@ -17,6 +17,7 @@ from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import Tensor
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import differ
 
 
 @tf_op("Const")
@@ -32,9 +33,9 @@ def identity(x: Any, *, shape: object = None) -> Any:
 
 @tf_op("EnsureShape")
 def ensure_shape(x: Op, *, shape: tuple[int | None, ...] | None) -> Op:
-    pairs = zip(shape or (), x.axes.lengths, strict=False)
+    pairs = zip(shape or (), ps.shape(x), strict=False)
     if shape is not None and (
-        len(shape) != ps.rank(x) or any(None not in pair and pair[0] != pair[1] for pair in pairs)
+        len(shape) != ps.rank(x) or any(n is not None and differ(n, own) for n, own in pairs)
     ):
         raise ModelError(f"the shape {ps.shape(x)} is not {shape}")
     return x
@@ -84,8 +85,8 @@ def is_initialized(variable: Op) -> Op:
 
 def _write(variable: Op, operands: list[Op], value: Op, node: Call) -> Op:
     """`value` reads the variable after what the node follows, and `operands` do not."""
-    lengths = zip(value.axes.lengths, variable.axes.lengths, strict=False)
-    if ps.rank(value) != ps.rank(variable) or any(new not in (None, old) for new, old in lengths):
+    shapes = ps.shape(value), ps.shape(variable)
+    if ps.rank(value) != ps.rank(variable) or any(map(differ, *shapes)):
         raise ModelError(
             f"a variable of shape {ps.shape(variable)} cannot become {ps.shape(value)}"
         )

@@ -10,11 +10,11 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import Ints, Lengths
-from ngraph_ir.importers.lengths import greatest
 from ngraph_ir.importers.tensorflow.ops.shapes import mirror_pad, pairs
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64, DType
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import greatest
 
 _T = TypeVar("_T")
 

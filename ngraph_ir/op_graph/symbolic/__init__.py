@@ -8,6 +8,7 @@ from ngraph_ir.op_graph.symbolic.length import (
     UndecidedError,
     are_equal,
     ceil_div,
+    coincide,
     differ,
     exceeds,
     greatest,
@@ -18,6 +19,7 @@ from ngraph_ir.op_graph.symbolic.length import (
     product,
     scaled,
     settled,
+    simplest,
     symbol,
     unit_of,
 )
@@ -30,6 +32,7 @@ __all__ = [
     "UndecidedError",
     "are_equal",
     "ceil_div",
+    "coincide",
     "differ",
     "exceeds",
     "greatest",
@@ -40,6 +43,7 @@ __all__ = [
     "product",
     "scaled",
     "settled",
+    "simplest",
     "symbol",
     "unit_of",
 ]

@@ -53,6 +53,8 @@ class Assumptions:
         return [self.resolved(of_atom(atom)) for atom in self.symbols]
 
     def resolved(self, length: Length) -> Length:
+        if not self.aliases:
+            return length
         while isinstance(length, Symbolic) and not self.solved.keys().isdisjoint(length.atoms()):
             length = length.evaluated(of_atom)
         return settled(length)
@@ -80,7 +82,9 @@ class Assumptions:
             side, bound, relation = Symbolic(opposite), -bound, relation.replace(">", "<")
         used = atoms_under([side])
         given = [f"{a.name}={n}" for a, n in zip(self.symbols, values, strict=True) if a in used]
-        return f"{self._lines[terms]} needs {side} {relation} {bound}, but {', '.join(given)}"
+        line = self._lines[terms]
+        where = f"{line.scope!r} at {line}" if line.scope else line
+        return f"{where} needs {side} {relation} {bound}, but {', '.join(given)}"
 
     def assume_not_negative(self, length: Length) -> None:
         if isinstance(length, Symbolic) and not is_at_most(0, length):

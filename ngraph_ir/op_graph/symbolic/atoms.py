@@ -44,6 +44,7 @@ class Atom:
 
     __slots__ = (
         "__weakref__",
+        "axes",
         "hint",
         "judge",
         "name",
@@ -69,6 +70,8 @@ class Atom:
         # Of a symbol: what it is called, and whose length it is.
         self.name = ""
         self.owner: Any = None
+        # Axes that have been made for lengths in which it is the newest atom.
+        self.axes: dict[Hashable, Any] = {}
 
 
 # A product of atoms in the order of their serials, and a sum of multiples of those.
@@ -83,6 +86,8 @@ class Judge(Protocol):
     lower_bounds: dict[Terms, int]
     solved: dict[Atom, Any]
     aliases: dict[Any, Any]
+
+    def resolved(self, length: Any, /) -> Any: ...
 
     def assume_not_negative(self, length: Any, /) -> None: ...
 

@@ -177,6 +177,13 @@ def settled(length: Length) -> Length:
     return length
 
 
+def simplest(length: Length) -> Length:
+    """As `settled`, and with each atom that the guards have solved for replaced."""
+    if isinstance(length, Symbolic) and length.judge is not None:
+        return length.judge.resolved(length)
+    return length
+
+
 def unit_of(length: Length) -> tuple[int, Length]:
     """A length as the greatest whole multiple of another, which is 1 for an int."""
     if not isinstance(length, Symbolic):
@@ -238,6 +245,9 @@ def _quotient(x: Length, y: Length) -> Length:
     if isinstance(y, Symbolic):
         if (exact := _exact_quotient(x, y)) is not None:
             return exact
+        multiple, unit = unit_of(y)
+        if isinstance(unit, Symbolic) and (exact := _exact_quotient(x, unit)) is not None:
+            return exact // multiple
         if x >= 0 and y >= 0:
             return _applied(Operation.DIVIDE, x, y)
         return operator.index(x) // operator.index(y)
@@ -318,6 +328,14 @@ def differ(x: Length, y: Length) -> bool:
     """For checks: it is False if there is no telling yet, and the check is made again later."""
     try:
         return x is not y and not are_equal(x, y)
+    except UndecidedError:
+        return False
+
+
+def coincide(x: Length, y: Length) -> bool:
+    """As `are_equal`, but False if there is no telling."""
+    try:
+        return are_equal(x, y)
     except UndecidedError:
         return False
 
