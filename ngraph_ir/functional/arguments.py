@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from ngraph_ir.functional.leaves import is_array, is_number
 from ngraph_ir.functional.tensors import Tensor, from_array
-from ngraph_ir.functional.value_types import ValueType, axis_key
+from ngraph_ir.functional.value_types import Lengths, ValueType, components
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
@@ -48,13 +49,17 @@ class Parameters:
 
 
 class Arguments:
-    """`kinds` has a ValueType for each tensor, a type for each number, and a key for a setting."""
+    """`kinds` has a ValueType for each tensor, a type for each number, and a key for a setting.
 
-    __slots__ = ("buffers", "kinds", "leaves", "numbers", "structure")
+    `lengths` are those of all the tensors in turn.
+    """
+
+    __slots__ = ("buffers", "kinds", "leaves", "lengths", "numbers", "structure")
 
     def __init__(self, call: Call, parameters: Parameters) -> None:
         self.leaves, self.structure = leaves, _ = trees.flatten(call)
         self.kinds: list[object] = []
+        lengths: list[int] = []
         self.buffers: list[Any] = []
         self.numbers: list[Any] = []
         for position, leaf in enumerate(leaves):
@@ -76,19 +81,27 @@ class Arguments:
                     ) from None
             self.kinds.append(leaf._type)
             self.buffers.append(leaf._buffer)
+            lengths += leaf._lengths
+        self.lengths: Lengths = tuple(lengths)
 
 
 def _setting_key(leaf: Any) -> object:
     if isinstance(leaf, Axis | Axes):
-        return type(leaf), leaf, *map(axis_key, [leaf] if isinstance(leaf, Axis) else leaf)
+        return type(leaf), leaf, *[axis.length for axis in components(Axes(leaf))]
     hash(leaf)
     return type(leaf), leaf
 
 
-def describe(kind: Any) -> str:
-    """One of `Arguments.kinds`, in words."""
-    if isinstance(kind, ValueType):
-        return f"a tensor {kind}"
-    if isinstance(kind, type):
-        return f"a number of type {kind.__name__}"
-    return kind[1]._describe() if isinstance(kind[1], Op) else repr(kind[1])
+def described(kinds: list[Any], lengths: Lengths) -> list[str]:
+    """Each leaf of some `Arguments`, in words."""
+    rest = iter(lengths)
+
+    def describe(kind: Any) -> str:
+        if isinstance(kind, ValueType):
+            own = tuple(itertools.islice(rest, len(components(kind.unset_axes))))
+            return f"a tensor {kind.describe(own)}"
+        if isinstance(kind, type):
+            return f"a number of type {kind.__name__}"
+        return kind[1]._describe() if isinstance(kind[1], Op) else repr(kind[1])
+
+    return list(map(describe, kinds))

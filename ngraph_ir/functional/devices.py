@@ -36,7 +36,7 @@ class Device(ABC):
 
     @abstractmethod
     def view(self, op: Op, buffer: Buffer) -> Buffer:
-        """The result of a slice or a relabelling. It may share its operand's memory."""
+        """The result of a slice or a relabelling, for the buffer's lengths. It may be shared."""
 
     @abstractmethod
     def compact(self, buffer: Buffer) -> Buffer:

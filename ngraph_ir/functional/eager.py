@@ -1,7 +1,7 @@
 """Public ops on tensors compute at once.
 
-A call is built as a small graph, which `program_cache` finds or compiles. If the arguments are
-plain enough to be a key, the next such call goes straight to that program.
+A call is built as a small graph with free lengths, which `program_cache` finds or compiles. If the
+arguments are plain enough to be a key, the next such call goes straight to that program.
 """
 
 from __future__ import annotations
@@ -13,12 +13,13 @@ import numpy as np
 
 from ngraph_ir.functional.devices import common_device
 from ngraph_ir.functional.evaluation import computed, is_computable
-from ngraph_ir.functional.program_cache import Launch, current_cache, stand_in
+from ngraph_ir.functional.free_lengths import FreeLengths, ResultLengths, traced_lengths
+from ngraph_ir.functional.program_cache import Launch, carrier, current_cache, stand_in
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import DERIVATIVES, Build, Trace, active_trace, ops_in
-from ngraph_ir.functional.value_types import ValueType, axis_key, value_type
+from ngraph_ir.functional.value_types import ValueType, name_key, value_type
 from ngraph_ir.op_graph import rebuild
-from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, FlattenedAxis
 from ngraph_ir.op_graph.dtypes import FLOAT64, DType
 from ngraph_ir.op_graph.errors import GraphError, OutOfRangeError
 from ngraph_ir.op_graph.op import Op, serials
@@ -36,7 +37,14 @@ _ANY_FLOAT = frozenset({arithmetic.__name__, logic.__name__})
 _SELF_DESCRIBING = (int, bool, str, range, type, type(None), type(...))
 
 
+# For one key: graphs that differ because the op had to know something of the lengths.
+_MAX_SHORTCUTS = 32
+
+
 class _Shortcut(NamedTuple):
+    """`lengths` gives those of each result, and then those that the program needs carriers of."""
+
+    lengths: ResultLengths
     launch: Launch
     constants: list[Any]
     types: list[ValueType]
@@ -57,35 +65,43 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _without_shortcut(build, args, kwargs)
     key: list[object] = [build]
     buffers: list[Any] = []
+    lengths: list[int] = []
     try:
         for arg in args:
             if type(arg) is Tensor:
                 key.append(arg._type)
                 buffers.append(arg._buffer)
+                lengths += arg._lengths
             elif type(arg) is float and build.__module__ in _ANY_FLOAT:
                 key.append(float)
                 buffers.append(arg)
             else:
-                key.append(_key(arg, buffers))
+                key.append(_key(arg, buffers, lengths))
         if kwargs:
-            key.append((_Shortcut, _key(kwargs, buffers)))
+            key.append((_Shortcut, _key(kwargs, buffers, lengths)))
     except _Unkeyable:
-        key, buffers = [], []
-    shortcut = current_cache().calls.get(tuple(key))
-    if shortcut is None:
+        return _without_shortcut(build, args, kwargs)
+    given = tuple(lengths)
+    for shortcut in (known := current_cache().calls.get(tuple(key), ())):
+        if (found := shortcut.lengths(given)) is not None:
+            break
+    else:
         has_tensor = any(type(buffer) is not float for buffer in buffers)
         if not has_tensor or (shortcut := _make_shortcut(build, args, kwargs)) is None:
             return _without_shortcut(build, args, kwargs)
-        current_cache().remember(tuple(key), shortcut)
-    launch, constants, types, is_tuple = shortcut
+        current_cache().remember(tuple(key), (shortcut, *known[: _MAX_SHORTCUTS - 1]))
+        found = shortcut.lengths(given)
+    _, launch, constants, types, is_tuple = shortcut
+    if found[-1]:
+        constants = [*constants, *map(carrier, found[-1])]
     try:
         results = launch(*buffers, *constants)
     except OutOfRangeError as error:
         raise _blaming_caller(error) from None
     line = caller_line()
     if is_tuple:
-        return tuple([Tensor(kind, each, line) for kind, each in zip(types, results, strict=True)])
-    return Tensor(types[0], results[0], line)
+        return tuple([Tensor(*each, line) for each in zip(types, found, results, strict=False)])
+    return Tensor(types[0], found[0], results[0], line)
 
 
 def _blaming_caller(error: OutOfRangeError) -> OutOfRangeError:
@@ -93,21 +109,27 @@ def _blaming_caller(error: OutOfRangeError) -> OutOfRangeError:
     return OutOfRangeError.at_source(str(error).partition("\n")[0])
 
 
-def _key(arg: Any, buffers: list[Any]) -> object:
+def _key(arg: Any, buffers: list[Any], lengths: list[int]) -> object:
+    """All of an argument but its buffers and lengths, which are added to those lists."""
     kind = type(arg)
     if kind is Tensor:
         buffers.append(arg._buffer)
+        lengths += arg._lengths
         return arg._type
     if kind in _SELF_DESCRIBING or isinstance(arg, np.dtype):
         return kind, arg
     if kind is list or kind is tuple or kind is Axes:
-        return kind, *[_key(item, buffers) for item in arg]
+        return kind, *[_key(item, buffers, lengths) for item in arg]
     if kind is dict:
-        return kind, *[_key(item, buffers) for item in arg.items()]
+        return kind, *[_key(item, buffers, lengths) for item in arg.items()]
     if kind is slice:
-        return kind, *[_key(item, []) for item in (arg.start, arg.stop, arg.step)]
+        return kind, *[_key(item, [], []) for item in (arg.start, arg.stop, arg.step)]
+    if isinstance(arg, FlattenedAxis):
+        return kind, _key(arg.axes, buffers, lengths)
     if isinstance(arg, Axis):
-        return Axis, axis_key(arg)
+        if (length := arg.length) is not None:
+            lengths.append(length)
+        return Axis, name_key(arg), length is None
     if isinstance(arg, float | np.generic):
         return kind, repr(arg)
     raise _Unkeyable
@@ -129,23 +151,31 @@ def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return None
     inputs: list[Op] = []
     devices = []
+    free = FreeLengths()
 
     def replaced(arg: Any, is_operand: bool = False) -> Any:
         if type(arg) is Tensor:
-            inputs.append(stand_in(arg))
+            inputs.append(stand_in(arg, Axes._distinct(map(replaced, arg.axes))))
             devices.append(arg._type.device)
             return inputs[-1]
         if is_operand and type(arg) is float:
             number = _AnyFloat()
             inputs.append(number.parameter)
             return number
+        if isinstance(arg, FlattenedAxis):
+            return FlattenedAxis(replaced(arg.axes))
+        if isinstance(arg, Axis) and arg._is_set:
+            return free.traced(arg, is_free=True)
         if type(arg) is dict:
             return dict(map(replaced, arg.items()))
-        return type(arg)(map(replaced, arg)) if type(arg) in (list, tuple) else arg
+        return type(arg)(map(replaced, arg)) if type(arg) in (list, tuple, Axes) else arg
 
-    with Trace():
-        are_operands = build.__module__ in _ANY_FLOAT
-        built = build(*[replaced(arg, are_operands) for arg in args], **replaced(kwargs))
+    are_operands = build.__module__ in _ANY_FLOAT
+    try:
+        with Trace():
+            built = build(*[replaced(arg, are_operands) for arg in args], **replaced(kwargs))
+    except GraphError:
+        return None  # Built on the tensors themselves, the error has numbers for its lengths.
     is_tuple = type(built) is tuple
     results = built if is_tuple else (built,)
     if not all(isinstance(op, Op) and op._primitive.has_value for op in results):
@@ -153,9 +183,13 @@ def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if not {op for op in Op.ordered_ops(results) if op._storage_kind} <= set(inputs):
         return None
     device = common_device(devices)
-    launch, constants = current_cache().launcher(results, inputs, device)
+    if not all(op.axes._are_set for op in results):
+        return None
+    resolved = free.assumptions.resolved
+    launch, constants, carried = current_cache().launcher(results, inputs, device, resolved)
     types = [value_type(op.axes, op.dtype, device) for op in results]
-    return _Shortcut(launch, constants, types, is_tuple)
+    lengths = free.results([*(traced_lengths(op.axes) for op in results), carried])
+    return _Shortcut(lengths, launch, constants, types, is_tuple)
 
 
 def _without_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

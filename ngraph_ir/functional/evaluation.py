@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ngraph_ir.functional.devices import common_device
-from ngraph_ir.functional.program_cache import current_cache
+from ngraph_ir.functional.program_cache import carrier, current_cache
 from ngraph_ir.functional.state import shared_transformer
-from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.value_types import value_type
+from ngraph_ir.functional.tensors import Tensor, holding
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.copying import carry_along
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream
 from ngraph_ir.op_graph.rebuild import substitute
-from ngraph_ir.op_graph.source import caller_line
 from ngraph_ir.op_graph.walk import post_order
 
 # Ops that depend on a placeholder or on state. Walks stop at them, so a long graph is walked once.
@@ -74,10 +72,9 @@ def _run(results: Sequence[Op]) -> list[Tensor | None]:
         # The cache would keep the variables alive, so such a program serves one call.
         buffers = device.launcher(shared_transformer(device).computation(list(results)))()
     else:
-        launch, constants = current_cache().launcher(results, (), device)
-        buffers = launch(*constants)
-    line = caller_line()
+        launch, constants, lengths = current_cache().launcher(results, (), device)
+        buffers = launch(*constants, *map(carrier, lengths))
     return [
-        None if buffer is None else Tensor(value_type(op.axes, op.dtype, device), buffer, line)
+        None if buffer is None else holding(buffer, op.axes, op.dtype, device)
         for op, buffer in zip(results, buffers, strict=True)
     ]

@@ -41,15 +41,17 @@ class GPU(Device):
     def view(self, op: Op, buffer: Buffer) -> Buffer:
         if not isinstance(op._primitive, Slice):
             return buffer
-        start, steps = 0, []
+        start, shape, steps = 0, [], []
         dimensions = zip(op._primitive.items, buffer.shape, row_major(buffer.shape), strict=True)
         for item, length, stride in dimensions:
             if isinstance(item, int):
                 start += item % length * stride
             else:
-                start += item.positions(length).start * stride
-                steps.append(item.positions(length).step * stride)
-        return buffer.gathered(op.axes._extents, steps, start)
+                run = item.positions(length)
+                start += int(run.start) * stride
+                shape.append(run.length)
+                steps.append(run.step * stride)
+        return buffer.gathered(tuple(shape), steps, start)
 
     def compact(self, buffer: Buffer) -> Buffer:
         return buffer

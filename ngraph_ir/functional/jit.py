@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable
-from typing import Any, overload
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, Literal, TypeAlias, overload
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 from ngraph_ir.forking import make_lock
 from ngraph_ir.functional.arguments import Arguments, Call, Parameters
 from ngraph_ir.functional.compiled import Compiled
 from ngraph_ir.functional.devices import HOST, Device, common_device
+from ngraph_ir.functional.jit_stats import JitStats
 from ngraph_ir.functional.leaves import with_tensors
 from ngraph_ir.functional.nesting import nested
 from ngraph_ir.functional.programs import History, TracedProgram
 from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import FunctionTrace, active_trace, inlined, is_building_graph
+from ngraph_ir.functional.value_types import Lengths
+from ngraph_ir.op_graph.axes import Axis, AxisPick
+from ngraph_ir.op_graph.errors import AxisError, GraphError, did_you_mean
 from ngraph_ir.op_graph.mode import inference
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 
 MAX_SIGNATURES = 64
-# For one signature: traces that differ in the value of a number that Python code looked at.
-MAX_VARIANTS = 32
+# For one signature: traces that differ in a length, or in a number that Python code looked at.
+MAX_VARIANTS = 64
+_ALWAYS_FREE = ("N", "REC")
+
+Free: TypeAlias = "AxisPick | Iterable[AxisPick] | Literal[False]"
+# A program, the numbers that its tape has replayed, and the lengths of its results.
+_Found: TypeAlias = tuple[TracedProgram, list[Any], list[Lengths]]
 
 
 class Jitted:
     """What `ng.jit` makes of a function."""
 
-    def __init__(self, function: Callable[..., Any], transformer: Transformer | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], transformer: Transformer | None, free: Free = ()
+    ) -> None:
         if not (transformer is None or isinstance(transformer, Transformer)):
             raise TypeError(f"expected a transformer, not {transformer!r}")
         self._parameters = Parameters(function)
@@ -42,12 +54,27 @@ class Jitted:
         self._programs: LRUCache[Hashable, list[TracedProgram]] = LRUCache(MAX_SIGNATURES)
         self._latest: tuple[Hashable, list[TracedProgram]] = None, []
         self._history = History()
+        self._free = _names(free)
+        self._stats = JitStats()
         self._lock = make_lock()
 
     @property
     def transformer(self) -> Transformer:
         """Holds the state of the layers and optimisers that the function uses."""
         return self._transformer_on(HOST)
+
+    @property
+    def stats(self) -> JitStats:
+        """How often it has been traced and compiled, and why."""
+        with self._lock:
+            self._count_compiles()
+            return self._stats
+
+    def _count_compiles(self) -> None:
+        # As a plain Cache, so that looking does not count as use.
+        for signature in self._programs:
+            for program in Cache.__getitem__(self._programs, signature):
+                self._stats = self._stats.with_compiles(*program.new_compiles())
 
     def _transformer_on(self, device: Device) -> Transformer:
         with self._lock:
@@ -65,7 +92,7 @@ class Jitted:
             if any(isinstance(leaf, Op) and leaf.placeholders() for leaf in arguments.leaves):
                 return self._inlined(args, kwargs)
             found = self._trace(call, arguments)
-        return found[0].run(arguments.buffers, found[1])
+        return found[0].run(arguments.buffers, found[1], found[2])
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -76,14 +103,16 @@ class Jitted:
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self._function, self._given_transformer))
+        settings = self._function, self._given_transformer, self._free
+        return name if found is self else (Jitted, settings)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The function for the signature of these arguments alone. Nothing is run."""
         call = self._parameters.normalised(args, kwargs)
         arguments = Arguments(call, self._parameters)
-        program, _ = self._find(arguments) or self._trace(call, arguments)
-        return Compiled(program, self._parameters, call, arguments)
+        program, *_ = self._find(arguments) or self._trace(call, arguments)
+        program.compile([buffer.shape for buffer in arguments.buffers])
+        return Compiled(program, self._parameters, call)
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs, trace = with_tensors(args), with_tensors(kwargs), active_trace.get()
@@ -91,7 +120,7 @@ class Jitted:
             return nested(trace, self._function, args, kwargs, self._given_transformer)
         return inlined(self._function, args, kwargs)
 
-    def _find(self, arguments: Arguments) -> tuple[TracedProgram, list[Any]] | None:
+    def _find(self, arguments: Arguments) -> _Found | None:
         signature = _signature(arguments)
         latest, variants = self._latest
         if signature != latest:
@@ -100,30 +129,68 @@ class Jitted:
                 if variants:
                     self._latest = signature, variants
         for program in variants:
-            if (numbers := program.tape.replay(arguments.numbers)) is not None:
-                return program, numbers
+            lengths = program.result_lengths(arguments.lengths)
+            numbers = None if lengths is None else program.tape.replay(arguments.numbers)
+            if lengths is not None and numbers is not None:
+                return program, numbers, lengths
         return None
 
-    def _trace(self, call: Call, arguments: Arguments) -> tuple[TracedProgram, list[Any]]:
+    def _trace(self, call: Call, arguments: Arguments) -> _Found:
         # Layers make their variables on the first call, so two threads must not both trace.
         with self._lock:
             if found := self._find(arguments):
                 return found
-            tensors = [leaf for leaf in arguments.leaves if isinstance(leaf, Tensor)]
-            device = common_device(x._type.device for x in tensors)
-            program = TracedProgram(
-                self._function,
-                arguments,
-                self._parameters.paths(call),
-                self._history,
-                device,
-                self._transformer_on(device),
-            )
+            program = self._traced(call, arguments)
             signature = _signature(arguments)
-            variants = [program, *self._programs.get(signature, [])][:MAX_VARIANTS]
-            self._programs[signature] = variants
+            earlier = self._programs.get(signature, [])
+            nearest = earlier or self._latest[1]
+            self._count_compiles()
+            self._stats = self._stats.with_trace(
+                nearest[0].call.objection(arguments) if nearest else None
+            )
+            variants = self._programs[signature] = [program, *earlier][:MAX_VARIANTS]
             self._latest = signature, variants
-            return program, program.tape.values
+            lengths = program.result_lengths(arguments.lengths)
+            assert lengths is not None
+            return program, program.tape.values, lengths
+
+    def _traced(self, call: Call, arguments: Arguments) -> TracedProgram:
+        tensors = [leaf for leaf in arguments.leaves if isinstance(leaf, Tensor)]
+        device = common_device(x._type.device for x in tensors)
+        paths, transformer = self._parameters.paths(call), self._transformer_on(device)
+
+        def with_free(names: Collection[str]) -> TracedProgram:
+            return TracedProgram(
+                self._function, arguments, paths, names, self._history, device, transformer
+            )
+
+        if names := self._free_names(tensors):
+            # With exact lengths an error has numbers, and `ng.evaluate` of an axis has a value.
+            with contextlib.suppress(GraphError):
+                return with_free(names)
+        return with_free(())
+
+    def _free_names(self, tensors: list[Tensor]) -> set[str]:
+        if self._free is False:
+            return set()
+        given = dict.fromkeys(name for x in tensors for name in x._type.unset_axes.names)
+        for name in self._free:
+            if name not in given:
+                raise AxisError.at_source(
+                    f"cannot leave {name!r} free: no argument has an axis of that name",
+                    hint=did_you_mean(name, given),
+                )
+        return given.keys() & {*_ALWAYS_FREE, *self._free}
+
+
+def _names(free: Free) -> tuple[str, ...] | Literal[False]:
+    if free is False:
+        return False
+    picks = list(free) if isinstance(free, Iterable) and not isinstance(free, str) else [free]
+    for pick in picks:
+        if not isinstance(pick, str | Axis):
+            raise TypeError(f"free takes the names of axes, or False for none, not {pick!r}")
+    return tuple([pick if isinstance(pick, str) else pick.name for pick in picks])
 
 
 def _signature(arguments: Arguments) -> Hashable:
@@ -131,18 +198,26 @@ def _signature(arguments: Arguments) -> Hashable:
 
 
 @overload
-def jit(function: Callable[..., Any], *, transformer: Transformer | None = None) -> Jitted: ...
-@overload
-def jit(*, transformer: Transformer | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
-    function: Callable[..., Any] | None = None, *, transformer: Transformer | None = None
+    function: Callable[..., Any], *, transformer: Transformer | None = None, free: Free = ()
+) -> Jitted: ...
+@overload
+def jit(
+    *, transformer: Transformer | None = None, free: Free = ()
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    transformer: Transformer | None = None,
+    free: Free = (),
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
     """Compile a function of trees of tensors, once for each signature; also a decorator.
 
     The signature is the trees' structure, each tensor's axes, dtype and device, each number's
-    type, and the value of every other leaf. Without `transformer`, state is shared with every
-    other function that has none.
+    type, and the value of every other leaf. The lengths of N, REC and the axes named in `free` are
+    not part of it, unless `free` is False. Without `transformer`, state is shared with every other
+    function that has none.
     """
     if function is None:
-        return functools.partial(Jitted, transformer=transformer)
-    return Jitted(function, transformer)
+        return functools.partial(Jitted, transformer=transformer, free=free)
+    return Jitted(function, transformer, free)

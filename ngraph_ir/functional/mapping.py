@@ -56,10 +56,8 @@ def _difference(leaf: Any, partner: Any) -> tuple[str, str] | None:
         return f"has the dtype {partner.dtype}", f"has {leaf.dtype}"
     if leaf.axes is partner.axes or not (leaf.axes and partner.axes):
         return None
-    lengths = {axis: axis.length for axis in leaf.axes}
-    if leaf.axes.is_equal_set(partner.axes) and all(
-        None in (axis.length, lengths[axis]) or axis.length == lengths[axis]
-        for axis in partner.axes
+    if leaf.axes.is_equal_set(partner.axes) and not any(
+        axis._differs(leaf.axes[leaf.axes.index(axis)]) for axis in partner.axes
     ):
         return None
     return f"has the axes {partner.axes}", f"has {leaf.axes}"

@@ -1,54 +1,48 @@
-"""Programs for graphs without state, cached by the shape of the graph and not by its data."""
+"""Programs for graphs without state, cached by the graph and not by its data or its lengths."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from cachetools import LRUCache
 
 from ngraph_ir.forking import make_lock
 from ngraph_ir.functional.devices import Buffer, Device
+from ngraph_ir.functional.free_lengths import on_axes
+from ngraph_ir.functional.graph_keys import GraphKey
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.value_types import axis_key
-from ngraph_ir.op_graph.control.body import Body, Region
-from ngraph_ir.op_graph.dtypes import UINT64
+from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.dtypes import BOOL, UINT64, Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import Identity, StopGradient
 from ngraph_ir.op_graph.ops.leaves import Constant, Storage
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Relabel
-from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.transformers import registry
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.debugging import fault_tests
 
 Launch: TypeAlias = Callable[..., Sequence[Buffer]]
 
-# A program counts as its arena, or as the least size, so at most 1024 are kept.
-_CACHE_BYTES = 2**29
-_LEAST_BYTES = 2**19
+MAX_PROGRAMS = 1024
 _MAX_CALLS = 4096
 _VIEWS = (Identity, Relabel, Slice, StopGradient)
 # Literals that the simplifier has a use for. Any other is a parameter, so that it can vary.
 _COMPILED_LITERALS = (-1, 0, 1, 2, 3)
 
 
-class _Program(NamedTuple):
-    launch: Launch
-    size: int
-
-
-class _RecentPrograms(LRUCache[Hashable, _Program]):
+class _RecentPrograms(LRUCache[Hashable, Launch]):
     """`calls` leads from the arguments of a call straight to a program, and so holds on to it."""
 
     def __init__(self) -> None:
-        super().__init__(_CACHE_BYTES, lambda program: program.size)
+        super().__init__(MAX_PROGRAMS)
         self.calls: dict[Hashable, Any] = {}
 
-    def popitem(self) -> tuple[Hashable, _Program]:
+    def popitem(self) -> tuple[Hashable, Launch]:
         self.calls.clear()
         return super().popitem()
 
@@ -69,9 +63,16 @@ class ProgramCache:
         self.calls[call] = shortcut
 
     def launcher(
-        self, results: Sequence[Op], inputs: Sequence[Op], device: Device
-    ) -> tuple[Launch, list[Buffer]]:
-        """A function of the buffers of `inputs` and then of the constants, and those buffers."""
+        self,
+        results: Sequence[Op],
+        inputs: Sequence[Op],
+        device: Device,
+        resolved: Callable[[Length], Length] = lambda length: length,
+    ) -> tuple[Launch, list[Buffer], list[Any]]:
+        """A function, the buffers of the constants, and the lengths that no buffer has.
+
+        It takes the buffers of `inputs`, those of the constants, and a `carrier` of each length.
+        """
         ops = Op.ordered_ops([*inputs, *results])
         constants = [op for op in ops if _is_data(op)]
         buffers = [_buffer_of(op, device) for op in constants]
@@ -79,19 +80,22 @@ class ProgramCache:
         if len(results) == len(parameters) == 1 and ops[0] is parameters[0]:
             views = ops[1:]
             if all(type(op._primitive) in _VIEWS for op in views):
-                return _viewer(views, device), buffers
-        key = device, len(inputs), _structure(parameters, results)
+                return _viewer(views, device), buffers, []
+        graph = GraphKey(parameters, results, resolved)
+        key, carried = (device, len(inputs), graph.key), graph.carried
         with self._lock:
             # A cached program knows only the lines that it was first compiled for.
-            program = None if fault_tests.get() else self._programs.get(key)
-            if program is None:
-                stand_ins = {op: stand_in(op) for op in constants}
-                program = self._programs[key] = self._compile(
-                    substitute(list(results), stand_ins), [*inputs, *stand_ins.values()], device
+            launch = None if fault_tests.get() else self._programs.get(key)
+            if launch is None:
+                unset = graph.unset_axes()
+                fed = {op: stand_in(op, Axes(map(unset, op.axes))) for op in parameters}
+                carriers = [Op(Storage("placeholder", Axes(unset(axis)), BOOL)) for axis in carried]
+                launch = self._programs[key] = self._compile(
+                    on_axes(results, unset, fed), [*fed.values(), *carriers], device
                 )
-        return program.launch, buffers
+        return launch, buffers, [axis._length for axis in carried]
 
-    def _compile(self, results: list[Op], parameters: list[Op], device: Device) -> _Program:
+    def _compile(self, results: list[Op], parameters: list[Op], device: Device) -> Launch:
         if device not in self._transformers:
             made = device.make_transformer()
             self._transformers[device] = made, made._seed is not None
@@ -100,9 +104,8 @@ class ProgramCache:
         transformer, is_seeded = self._transformers[device]
         computation = transformer.computation(results, *parameters)
         launch = device.launcher(computation)
-        size = min(max(computation.stats.arena_bytes, _LEAST_BYTES), _CACHE_BYTES // 2)
         if is_seeded or not computation._pure.tensors:
-            return _Program(launch, size)
+            return launch
 
         def draw(*buffers: Buffer) -> Sequence[Buffer]:
             # This transformer outlives any one experiment, so `np.random.seed` must reach it.
@@ -110,7 +113,7 @@ class ProgramCache:
                 transformer.set(transformer._random_key(), np.random.randint(2**64, dtype=UINT64))
                 return launch(*buffers)
 
-        return _Program(draw, size)
+        return draw
 
 
 _current = ProgramCache()
@@ -123,12 +126,17 @@ def current_cache() -> ProgramCache:
     return _current
 
 
-def stand_in(op: Op) -> Op:
+def stand_in(op: Op, axes: Axes) -> Op:
     """A placeholder that errors describe as they would `op`."""
     with op._origin():
-        made = Op(Storage("placeholder", op.axes, op.dtype))
+        made = Op(Storage("placeholder", axes, op.dtype))
     made._asked_name = op._asked_name
     return made
+
+
+def carrier(length: int) -> Array:
+    """An argument that only brings a length into a call."""
+    return np.empty(length, BOOL)
 
 
 def _viewer(views: list[Op], device: Device) -> Launch:
@@ -148,24 +156,3 @@ def _buffer_of(constant: Op, device: Device) -> Buffer:
     if isinstance(constant, Tensor):
         return constant._buffer
     return device.upload(constant._primitive.reference(constant))
-
-
-def _structure(parameters: Sequence[Op], results: Sequence[Op]) -> Hashable:
-    """Equal for graphs that compute the same function of their parameters."""
-    numbers = {op: number for number, op in enumerate(parameters)}
-    parts: list[Hashable] = [(op.dtype, *map(axis_key, op.axes)) for op in parameters]
-    for op in Op.ordered_ops(results):
-        if op not in numbers:
-            numbers[op] = len(numbers)
-            parts.append((_primitive_key(op), *[numbers[arg] for arg in op.args]))
-    return len(parameters), tuple(parts), *[numbers[op] for op in results]
-
-
-def _primitive_key(op: Op) -> Hashable:
-    key = op._primitive.key()
-    if not (isinstance(op._primitive, Region) and isinstance(key, tuple)):
-        return key
-    return tuple(
-        _structure(part.parameters, part.results) if isinstance(part, Body) else part
-        for part in key
-    )

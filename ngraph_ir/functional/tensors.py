@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from ngraph_ir.functional.device_names import device_named
 from ngraph_ir.functional.devices import HOST, Buffer, Device
-from ngraph_ir.functional.value_types import ValueType, value_type
+from ngraph_ir.functional.value_types import Lengths, ValueType, axes_of, lengths_of, value_type
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, DerivedAxis, make_axes
 from ngraph_ir.op_graph.dtypes import Array, DType
@@ -41,20 +41,24 @@ _REFLECTED: dict[np.ufunc, str] = {
 class Tensor(Op):
     """Numbers with named axes, on a device. It never changes. `ng.tensor` makes one."""
 
-    __slots__ = ("_buffer", "_constant", "_type")
+    __slots__ = ("_buffer", "_constant", "_lengths", "_type")
 
-    def __init__(self, kind: ValueType, buffer: Buffer, line: SourceLine) -> None:
+    def __init__(self, kind: ValueType, lengths: Lengths, buffer: Buffer, line: SourceLine) -> None:
         # Every eager op ends here, so the work of `Op.__init__` is left out or put off.
         self._type = kind
+        self._lengths = lengths
         self._buffer = buffer
         self._constant: Constant | None = None
-        self.axes = kind.axes
         self.dtype = kind.dtype
         self.args = ()
         self.metadata = {}
         self._line = line
         self._serial = next(serials)
         self._follows = self._name = self._asked_name = self._backward = None
+
+    @property
+    def axes(self) -> Axes:  # type: ignore[override]
+        return axes_of(self._type, self._lengths)
 
     @property
     def _primitive(self) -> Constant:  # type: ignore[override]
@@ -158,8 +162,7 @@ def tensor(
         element = _natural(held.dtype) if dtype is None else dtypes.as_dtype(dtype)
         if held.shape and held.dtype == element:
             wanted = shape_axes(held.shape) if axes is None else _given_axes(axes)
-            kind = value_type(_with_lengths(wanted, held.shape), element, target)
-            return Tensor(kind, held, caller_line())
+            return holding(held, _with_lengths(wanted, held.shape), element, target)
         array = held
     values = dtypes.as_array(array)
     element = _natural(values.dtype) if dtype is None else dtypes.as_dtype(dtype)
@@ -189,7 +192,11 @@ def _uploaded(values: Array, axes: Axes, dtype: DType, device: Device, copy: boo
     if values.dtype != dtype:
         values, copy = dtypes.convert(values, dtype), False
     values = np.array(values, order="C", copy=copy or None).view(dtype)
-    return Tensor(value_type(axes, dtype, device), device.upload(values), caller_line())
+    return holding(device.upload(values), axes, dtype, device)
+
+
+def holding(buffer: Buffer, axes: Axes, dtype: DType, device: Device) -> Tensor:
+    return Tensor(value_type(axes, dtype, device), lengths_of(axes), buffer, caller_line())
 
 
 def _natural(dtype: DType) -> DType:

@@ -47,13 +47,13 @@ class Carried:
 def _larger_batch(held: ng.Op | None, x: ng.Op) -> ng.Axis | None:
     full, batch = held is not None and held.axes.batch_axis(), x.axes.batch_axis()
     if isinstance(full, ng.Axis) and full.length and batch is not None:
-        return full if batch.length is not None and batch.length < full.length else None
+        return full if batch._is_below(full.length) else None
     return None
 
 
 def _full_batch(x: ng.Op) -> ng.Axis | None:
     batch = x.axes.batch_axis()
-    if batch is not None and batch.length is None:
+    if batch is not None and not batch._is_set:
         for fed in x.placeholders():
             if fed in full_batches and fed.axes.batch_axis() is batch:
                 return ng.make_axis(full_batches[fed], "N")

@@ -109,9 +109,9 @@ def unroll(
 
 def _first_steps(inputs: ng.Op, count: int | None) -> ng.Op:
     time = own_axis(inputs, "REC", "unroll")
-    if count is None or count == time.length:
+    if count is None or count == time._length:
         return inputs
-    if count < 1 or (time.length is not None and count > time.length):
+    if count < 1 or time._is_below(count):
         raise ng.AxisError.at_source(f"cannot unroll {count} steps of {time}", [inputs])
     first = ng.tensor_slice(inputs, [slice(count if a == time else None) for a in inputs.axes])
     # Relabelling makes a length that is bound later meet the count.

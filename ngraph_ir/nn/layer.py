@@ -282,9 +282,8 @@ def _matched(tensor: ng.Op, axes: ng.Axes) -> ng.Op:
 
 
 def _agree(held: ng.Axes, wanted: ng.Axes) -> bool:
-    return held.is_equal_set(wanted) and all(
-        axis.length is None or wanted[wanted.index(axis)].length in (None, axis.length)
-        for axis in held
+    return held.is_equal_set(wanted) and not any(
+        axis._differs(wanted[wanted.index(axis)]) for axis in held
     )
 
 

@@ -150,9 +150,9 @@ def test_the_cache_holds_no_tensor():
 
 
 def test_the_cache_is_bounded(compiles, monkeypatch):
-    monkeypatch.setattr(program_cache, "_CACHE_BYTES", 2 * program_cache._LEAST_BYTES)
-    for length in (1, 2, 2, 3, 1):
-        assert_close(-random(A=length), -array(length))
+    monkeypatch.setattr(program_cache, "MAX_PROGRAMS", 2)
+    for name in "ABBCA":
+        assert_close(-random(**{name: 2}), -array(2))
     assert len(compiles) == 4
 
 

@@ -79,7 +79,7 @@ class TestStatefulCalls:
             return sgd(total(model(x) ** 2))
 
         fed = ng.placeholder(x.axes)
-        plans = ng.jit(step).compile(x), transformer.computation(step(fed), fed)
+        plans = ng.jit(step, free=False).compile(x), transformer.computation(step(fed), fed)
         assert len({(plan.stats.kernels, plan.stats.arena_bytes) for plan in plans}) == 1
 
     def test_there_is_no_limit_on_the_steps(self, monkeypatch):
@@ -377,7 +377,7 @@ class TestLostWrites:
 
         assert step(random(N=4, F=3)).item() != step(random(N=4, F=3)).item()
         with pytest.raises(ng.GraphError, match=r"each time(.|\n)*outside the function"):
-            step(random(N=2, F=3))
+            step(random(F=3, N=2))
 
     def test_an_evaluation_does_not_keep_a_layer_of_its_own(self):
         sgd = nn.GradientDescentMomentum(0.1)
