@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, Protocol
 
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import (
     Length,
     ceil_div,
@@ -30,6 +31,8 @@ class Total:
 
     extra: Length = 0
 
+    saved_as = SavedForm("total", extra=int)
+
     def __call__(self, *lengths: Length) -> Length:
         return sum(lengths, self.extra)
 
@@ -38,12 +41,16 @@ class Total:
 class Remainder:
     """The first length less the others."""
 
+    saved_as = SavedForm("remainder")
+
     def __call__(self, *lengths: Length) -> Length:
         return lengths[0] - sum(lengths[1:])
 
 
 @dataclass(frozen=True)
 class Product:
+    saved_as = SavedForm("product")
+
     def __call__(self, *lengths: Length) -> Length:
         return product(lengths)
 
@@ -52,6 +59,8 @@ class Product:
 class Quotient:
     """What is left of the first length when the others are split off."""
 
+    saved_as = SavedForm("quotient")
+
     def __call__(self, *lengths: Length) -> Length:
         parts = product(lengths[1:])
         return lengths[0] if exceeds(1, parts) else lengths[0] // parts
@@ -59,6 +68,8 @@ class Quotient:
 
 @dataclass(frozen=True)
 class Least:
+    saved_as = SavedForm("least")
+
     def __call__(self, *lengths: Length) -> Length:
         return reduce(least, lengths)
 
@@ -78,6 +89,8 @@ class Span:
     start: Length | None = None
     stop: Length | None = None
     step: int | None = None
+
+    saved_as = SavedForm("span", start=int | None, stop=int | None, step=int | None)
 
     def __call__(self, *lengths: Length) -> Length:
         return self.positions(lengths[0]).length

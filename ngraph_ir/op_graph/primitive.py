@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.dtypes import Array, DType
 
 if TYPE_CHECKING:
@@ -16,12 +16,20 @@ TensorType: TypeAlias = tuple[Axes, DType]
 Application: TypeAlias = "tuple[Primitive, Sequence[Op]]"
 
 
+class Argument(NamedTuple):
+    """What an argument must have: this dtype, if one is given, and at least these axes."""
+
+    dtype: DType | None = None
+    axes: Axes = NO_AXES
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Primitive:
     """One kind of op with its attributes, as a frozen dataclass.
 
     Attributes name axes but never hold a length that was read from one, because lengths may be
     unset or change until a computation is made. `result_type` runs again once they are bound.
+    A primitive that users' graphs may hold also has a `SavedForm`, as `saved_as`.
     """
 
     has_value = True
@@ -36,6 +44,27 @@ class Primitive:
     def result_type(self, *args: Op) -> TensorType:
         """The result's axes and dtype; raises if the arguments do not fit."""
         return args[0].axes, args[0].dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument] | None:
+        """What constructors ensure of each argument, and `result_type` and kernels take on trust.
+
+        It is checked of ops that come from a file, and of those that passes make.
+        """
+        return None
+
+    def argument_fault(self, op: Op) -> str | None:
+        """How the arguments of `op` fall short of `arguments`, if they do."""
+        expected = self.arguments(op)
+        if expected is None:
+            return None
+        if len(op.args) != len(expected):
+            return f"{self.label} has {len(op.args)} arguments, not {len(expected)}"
+        for arg, (dtype, axes) in zip(op.args, expected, strict=True):
+            if dtype is not None and arg.dtype != dtype:
+                return f"{self.label} has an argument of type {arg.dtype}, not {dtype}"
+            if axes and (missing := axes - arg.axes):
+                return f"an argument of {self.label} lacks the axes {missing}"
+        return None
 
     def acts_along(self, op: Op) -> Axes | None:
         """The axes along which an element depends on its position, or on other elements.

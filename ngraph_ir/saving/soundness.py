@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -11,36 +10,12 @@ from ngraph_ir.op_graph.control.body import Parameter, Region
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.contraction import Dot
-from ngraph_ir.op_graph.ops.correlation import Correlation
-from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
-from ngraph_ir.op_graph.ops.logic import SELECT
-from ngraph_ir.op_graph.ops.operands import Cast
-from ngraph_ir.op_graph.ops.pooling import FromWinners, MaxPool, ToWinners, Winners
-from ngraph_ir.op_graph.ops.recurrence import Recurrence
-from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
-from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.resizing import Clamped
-from ngraph_ir.op_graph.ops.slicing import Slice, Update
-from ngraph_ir.op_graph.ops.softmax import LogSoftmax, LogSumExp, Softmax
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
-from ngraph_ir.op_graph.ops.state import Assign
-from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.primitive import Primitive
-from ngraph_ir.transformers.passes.verify import argument_dtypes
-
-_REDUCING = (Reduce, ArgReduce, Variance, Softmax, LogSoftmax, LogSumExp)
-_OVER_AXES = (Dot, *_REDUCING)
-_VIEWS = (Broadcast, Relabel, Slice, Merge, Split)
-# For primitives whose axis rules would not notice another count.
-_ARGUMENT_COUNTS = {
-    1: (*_REDUCING, *_VIEWS, Cast, ArgSort, CheckedIndex, Clamped, MaxPool),
-    2: (Recurrence, Update, Gather, Correlation, Winners, FromWinners, ToWinners),
-    3: (Scatter,),
-}
 
 
 class Soundness:
@@ -69,22 +44,8 @@ class Soundness:
 
     def check(self, op: Op) -> None:
         primitive = op._primitive
-        if argument_dtypes(op) not in (None, [arg.dtype for arg in op.args]):
-            raise ValueError(f"the arguments of {primitive.label} have the wrong dtypes")
-        if isinstance(primitive, Elementwise) and not _is_defined_on(primitive, op.args):
-            types = ", ".join(arg.dtype.name for arg in op.args)
-            raise ValueError(f"{primitive.label} is not a function of ({types})")
-        for count, kinds in _ARGUMENT_COUNTS.items():
-            if isinstance(primitive, kinds) and len(op.args) != count:
-                raise ValueError(f"{primitive.label} has {len(op.args)} arguments, not {count}")
-        if isinstance(primitive, Assign) and op.args[-1].dtype != op.args[0].dtype:
-            raise ValueError("a write's value does not have the dtype of its target")
-        if isinstance(primitive, _OVER_AXES):
-            for arg in op.args:
-                if missing := primitive.over - arg.axes:
-                    raise ValueError(f"an argument of {primitive.label} lacks the axes {missing}")
-        if isinstance(primitive, ArgSort | Recurrence) and primitive.axis not in op.axes:
-            raise ValueError(f"the argument of {primitive.label} lacks the axis {primitive.axis}")
+        if fault := primitive.argument_fault(op):
+            raise ValueError(fault)
         if isinstance(primitive, SparseDot):
             matrix = (*map(self._length_class, primitive.axes), primitive.stored)
             self._require_matrix(op.args[0], matrix)
@@ -127,12 +88,3 @@ class Soundness:
             number = self._definitions.setdefault(definition, len(self._definitions))
             self._classes[id(top)] = top, classes[0] if is_renaming else number
         return self._classes[id(axis)][1]
-
-
-def _is_defined_on(function: Elementwise, args: tuple[Op, ...]) -> bool:
-    if function is SELECT:
-        return True  # Its arguments' dtypes say it all.
-    # `np.vectorize` keeps the function that it wraps as `pyfunc`.
-    evaluate, dtype = getattr(function.evaluate, "pyfunc", function.evaluate), args[0].dtype
-    count = getattr(evaluate, "nin", None) or len(inspect.signature(evaluate).parameters)
-    return len(args) == count and function.domain(dtype) == dtype

@@ -47,7 +47,7 @@ def test_a_check_is_added_once_at_most(round_trip, path):
 def test_arguments_of_the_wrong_dtype(path):
     ng.save(path, ng.placeholder(()) + ng.placeholder(()))
     edit(path, lambda graph: graph["ops"][0]["with"].update(dtype="int8"))
-    assert "wrong dtypes" in str(refusal(ng.load, path))
+    assert "add has an argument of type float32, not int8" in str(refusal(ng.load, path))
 
 
 PLACES = {
@@ -110,11 +110,18 @@ def test_an_op_over_an_axis_that_its_operand_lacks(reduce, path):
     assert "lacks the axes [C=4]" in str(refusal(ng.load, path))
 
 
-@pytest.mark.parametrize("change", [{"op": "add"}, {"op": "sin"}, {"args": [0, 0]}])
-def test_a_function_of_the_wrong_count_or_kind_of_arguments(change, path):
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        ({"op": "add"}, "add has 1 arguments, not 2"),
+        ({"op": "sin"}, "sin has an argument of type int32, not float32"),
+        ({"args": [0, 0]}, "negative has 2 arguments, not 1"),
+    ],
+)
+def test_a_function_of_the_wrong_count_or_kind_of_arguments(change, fault, path):
     ng.save(path, -ng.placeholder({"A": 2}, "int32"))
     edit(path, lambda graph: graph["ops"][-1].update(change))
-    assert "is not a function of (int32" in str(refusal(ng.load, path))
+    assert fault in str(refusal(ng.load, path))
 
 
 @pytest.mark.parametrize("function", [lambda x: ng.cast(x, "int8"), ng.softmax, ng.variance])

@@ -1,8 +1,6 @@
 """Whatever users can build has a stored form, and comes back the same."""
 
 import dataclasses
-import importlib
-import pkgutil
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from op_table.records import RECORDS
 import ngraph_ir as ng
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.primitive import Primitive
-from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES
+from ngraph_ir.saving.table import LENGTH_RULES, PRIMITIVES, definitions
 
 from .editing import seeded
 
@@ -22,11 +20,6 @@ NEVER_IN_A_USERS_GRAPH = {
     *("Cotangents", "Guard", "Mosaic", "Packed", "Peak", "RequirementGuard", "Strided"),
     *("AllReduce", "Transfer"),
 }
-
-
-def definitions():
-    for module in pkgutil.walk_packages(ng.op_graph.__path__, "ngraph_ir.op_graph."):
-        yield from vars(importlib.import_module(module.name)).values()
 
 
 def sources(table):
@@ -52,8 +45,8 @@ def test_every_length_rule_has_an_entry():
 @pytest.mark.parametrize("table", [PRIMITIVES, LENGTH_RULES], ids=["primitives", "rules"])
 def test_entries_have_a_codec_for_each_field(table):
     for name, entry in table.entries.items():
-        if isinstance(entry.source, type) and table._names[entry.source] == name:
-            assert len(entry.fields) == len(dataclasses.fields(entry.source)), name
+        if isinstance(entry.source, type) and entry.form is entry.source.saved_as:
+            assert len(entry.form.fields) == len(dataclasses.fields(entry.source)), name
 
 
 def gradients(result, inputs):

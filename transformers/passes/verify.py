@@ -6,15 +6,8 @@ import os
 
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Parameter, bodies_of, with_nested
-from ngraph_ir.op_graph.dtypes import BOOL, INT64, DType
+from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.contraction import Dot
-from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.indexing import Gather, Scatter
-from ngraph_ir.op_graph.ops.joining import Concat
-from ngraph_ir.op_graph.ops.logic import SELECT
-from ngraph_ir.op_graph.ops.recurrence import Recurrence
-from ngraph_ir.op_graph.ops.slicing import Update
 from ngraph_ir.transformers.passes.graph import Graph, Input
 
 
@@ -62,18 +55,4 @@ def _fault(op: Op, inputs: set[Op]) -> str | None:
     axes, dtype = primitive.result_type(*op.args)
     if not _has_type(op, axes, dtype):
         return f"its arguments give {dtype}{axes}"
-    expected = argument_dtypes(op)
-    if expected is not None and expected != [arg.dtype for arg in op.args]:
-        return f"its arguments should have the dtypes {expected}"
-    return None
-
-
-def argument_dtypes(op: Op) -> list[DType] | None:
-    primitive = op._primitive
-    if primitive is SELECT:
-        return [BOOL, op.dtype, op.dtype]
-    if isinstance(primitive, Gather | Scatter):
-        return [op.dtype, INT64, op.dtype][: len(op.args)]
-    if isinstance(primitive, Elementwise | Dot | Concat | Update | Recurrence):
-        return [op.args[0].dtype] * len(op.args)
-    return None
+    return primitive.argument_fault(op)

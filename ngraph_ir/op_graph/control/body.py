@@ -18,6 +18,7 @@ from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.walk import post_order
 
 
@@ -27,6 +28,8 @@ class Parameter(Primitive):
 
     axes: Axes
     dtype: DType
+
+    saved_as = SavedForm("parameter", axes=Axes, dtype=np.dtype)
 
     def result_type(self, *args: Op) -> TensorType:
         return self.axes, self.dtype
@@ -67,6 +70,8 @@ class Body:
 
     parameters: tuple[Op, ...]
     results: tuple[Op, ...]
+
+    saved_as = SavedForm("body", parameters=tuple[Op, ...], results=tuple[Op, ...])
 
     @cached_property
     def ops(self) -> list[Op]:
@@ -159,6 +164,8 @@ class Output(Primitive):
     """One of the values of a region."""
 
     position: int
+
+    saved_as = SavedForm("output", position=int)
 
     def result_type(self, *args: Op) -> TensorType:
         (region,) = args

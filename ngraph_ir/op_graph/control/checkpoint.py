@@ -19,6 +19,7 @@ from ngraph_ir.op_graph.ops.indexing import Scatter
 from ngraph_ir.op_graph.ops.leaves import scalar_value
 from ngraph_ir.op_graph.ops.slicing import Update
 from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Checkpoint(Region):
 
     body: Body
     recomputes: bool
+
+    saved_as = SavedForm("checkpoint", body=Body, recomputes=bool)
 
     def run(self, op: Op, values: Sequence[Array]) -> list[Array]:
         return self.body.evaluate(values)

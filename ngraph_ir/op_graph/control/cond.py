@@ -28,6 +28,7 @@ from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.state import doall
 from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class Cond(Region):
 
     if_true: Body
     if_false: Body
+
+    saved_as = SavedForm("cond", if_true=Body, if_false=Body)
 
     def check(self, args: Sequence[Op]) -> None:
         super().check(args)

@@ -35,6 +35,7 @@ from ngraph_ir.op_graph.ops.leaves import Iota
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, with_names
 from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.summing import SHORT_SUM, other_terms, total_dtype
 from ngraph_ir.op_graph.symbolic import is_at_most
 from ngraph_ir.op_graph.walk import post_order
@@ -54,6 +55,10 @@ class Scan(Region):
     sequences: int
     sums: int
     reverse: bool
+
+    saved_as = SavedForm(
+        "scan", body=Body, axis=Axis, carries=int, sequences=int, sums=int, reverse=bool
+    )
 
     @property
     def carried(self) -> int:

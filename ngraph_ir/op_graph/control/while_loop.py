@@ -24,6 +24,7 @@ from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.logic import AND, LESS, NOT
 from ngraph_ir.op_graph.ops.state import sequential
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class While(Region):
     body: Body
     carries: int
     max_trips: int | None
+
+    saved_as = SavedForm("while", body=Body, carries=int, max_trips=int | None)
 
     @property
     def carried(self) -> int:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from ngraph_ir.op_graph.axes import NO_AXES, Axis
+import numpy as np
+
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.errors import CheckError, GraphError
 from ngraph_ir.op_graph.op import Op
@@ -17,6 +20,7 @@ from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import peak, total
 from ngraph_ir.op_graph.ops.state import assign
 from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,8 @@ class Requirement(CheckedIndex):
     """
 
     problem: str = ""
+
+    saved_as = SavedForm("requirement", axis=Axis, wraps=bool, problem=str)
 
     def check(self, op: Op, indices: Array) -> None:
         if indices.any():
@@ -53,6 +59,10 @@ def required(x: Op, holds: Op, problem: str) -> Op:
 class Verdict(Storage):
     """Scratch whose writes are computed even though nothing reads them."""
 
+    saved_as = SavedForm(
+        "verdict", kind=Literal["temporary"], axes=Axes, dtype=np.dtype, initial=None
+    )
+
 
 def assertion(holds: Op, problem: str) -> Op:
     """Raises unless all of the bools `holds` do. It is a write, and so runs where it is listed."""
@@ -70,6 +80,8 @@ class NoDerivative(Identity):
     """Of (*sources, value): the value, whose derivative by any of them is the error `problem`."""
 
     problem: str
+
+    saved_as = SavedForm("no_derivative", problem=str)
 
     def result_type(self, *args: Op) -> TensorType:
         return args[-1].axes, args[-1].dtype

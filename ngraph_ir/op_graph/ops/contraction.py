@@ -27,7 +27,8 @@ from ngraph_ir.op_graph.ops.operands import (
 )
 from ngraph_ir.op_graph.ops.sparse import is_sparse, sparse_product
 from ngraph_ir.op_graph.ops.views import broadcast_to
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.summing import SHORT_PRODUCT, total_dtype
 
 
@@ -37,9 +38,14 @@ class Dot(Primitive):
 
     over: Axes
 
+    saved_as = SavedForm("dot", over=Axes)
+
     def result_type(self, *args: Op) -> TensorType:
         x, y = args
         return (refine(x.axes, y.axes, "take the dot product", args) | y.axes) - self.over, x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(op.dtype, self.over)] * 2
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,7 +32,8 @@ from ngraph_ir.op_graph.ops.windows import (
     sized,
     tracks_of,
 )
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import hint
 
 _MIN_USES_TO_PACK = 256
@@ -60,6 +61,14 @@ class Correlation(Primitive):
     slides: tuple[Slide, ...]
     over: Axes
 
+    saved_as = SavedForm(
+        "correlation",
+        gives=Literal["input", "filters", "output"],
+        sliding=Axes,
+        slides=tuple[Slide, ...],
+        over=Axes,
+    )
+
     def _sliding_axes(self, args: Sequence[Op]) -> tuple[Axes, Axes, Axes]:
         """Those of the input, the filters and the output."""
         found = {self.gives: self.sliding}
@@ -76,6 +85,9 @@ class Correlation(Primitive):
         others = y.axes - self.sliding
         axes = refine(x.axes, others, "convolve", args) | others
         return replacing(axes - self.over, self.sliding), x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()] * 2
 
     def acts_along(self, op: Op) -> Axes:
         return self.sliding

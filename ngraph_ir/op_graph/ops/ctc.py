@@ -28,6 +28,7 @@ from ngraph_ir.op_graph.ops.softmax import log_softmax
 from ngraph_ir.op_graph.ops.transcendental import EXP, LOG
 from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled, with_names
 from ngraph_ir.op_graph.ops.windows import count, sized
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import Length
 
 # The logarithm of a chance of zero. Unlike -inf, it gives no NaN in a difference or a gradient.
@@ -37,6 +38,8 @@ _NEVER = -1e100
 @dataclass(frozen=True)
 class Prefixes:
     """How many prefixes, the empty one included, a sequence within all the lengths can have."""
+
+    saved_as = SavedForm("prefixes")
 
     def __call__(self, *lengths: Length) -> Length:
         return Least()(*lengths) + 1

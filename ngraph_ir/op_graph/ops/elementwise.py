@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +23,7 @@ from ngraph_ir.op_graph.ops.operands import (
     unified,
     working_dtype,
 )
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
 
 # (dy, the result, *the arguments) -> dy times one argument's partial derivative
 Partial = Callable[..., Op | None]
@@ -45,6 +47,8 @@ class Elementwise(Primitive):
     keeps_bool: bool = False
     composition: Callable[..., Op] | None = None
     stabilise: Callable[..., Op | None] | None = None
+    # Files know it by its `name`, unless only the compiler makes it.
+    is_saved: bool = True
 
     @property
     def label(self) -> str:
@@ -63,6 +67,9 @@ class Elementwise(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         return joint_axes(f"apply {self.name}", args), BOOL if self.is_predicate else args[-1].dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(self.domain(op.args[0].dtype))] * _operand_count(self.evaluate)
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES
@@ -94,6 +101,13 @@ class Elementwise(Primitive):
 
     def with_axes(self, replace: object) -> Elementwise:
         return self
+
+
+@functools.cache
+def _operand_count(evaluate: Callable[..., Any]) -> int:
+    # `np.vectorize` keeps the function that it wraps as `pyfunc`.
+    evaluate = getattr(evaluate, "pyfunc", evaluate)
+    return getattr(evaluate, "nin", None) or len(inspect.signature(evaluate).parameters)
 
 
 def _widen(operands: Sequence[Op]) -> list[Op]:

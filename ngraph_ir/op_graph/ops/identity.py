@@ -11,9 +11,12 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 class Identity(Primitive):
+    saved_as = SavedForm("identity")
+
     def reference(self, op: Op, *values: Array) -> Array:
         return values[0]
 
@@ -22,6 +25,8 @@ class Identity(Primitive):
 
 
 class StopGradient(Identity):
+    saved_as = SavedForm("stop_gradient")
+
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
         return None
 
@@ -29,9 +34,13 @@ class StopGradient(Identity):
 class Seen(Identity):
     """A tensor's value as it was read by the op that this one follows."""
 
+    saved_as = SavedForm("seen")
+
 
 class Reread(Identity):
     """Of (tensor, its value after some writes): the second, but the gradient goes to the first."""
+
+    saved_as = SavedForm("reread")
 
     def reference(self, op: Op, *values: Array) -> Array:
         return values[1]
@@ -44,6 +53,8 @@ class Reread(Identity):
 class Print(Identity):
     prefix: str | None
 
+    saved_as = SavedForm("print", prefix=str | None)
+
 
 @dataclass(frozen=True, eq=False)
 class PrintEach(Primitive):
@@ -52,6 +63,7 @@ class PrintEach(Primitive):
     prefix: str | None
 
     has_value = False
+    saved_as = SavedForm("print_each", prefix=str | None)
 
 
 IDENTITY = Identity()

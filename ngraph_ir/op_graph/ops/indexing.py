@@ -27,7 +27,8 @@ from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, operand_as, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted
-from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.summing import total_dtype
 
 
@@ -38,8 +39,13 @@ class CheckedIndex(Primitive):
     axis: Axis
     wraps: bool = True
 
+    saved_as = SavedForm("checked_index", axis=Axis, wraps=bool)
+
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, INT64
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES
@@ -75,6 +81,9 @@ class CheckedIndex(Primitive):
 class Guard(CheckedIndex):
     """Of (checked indices, whether any is bad, the given ones): the first, or the error."""
 
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(INT64), Argument(dtypes.BOOL), Argument()]
+
     def reference(self, op: Op, *values: Array) -> Array:
         self.check(op, values[2])
         return values[0]
@@ -89,9 +98,14 @@ class Gather(Primitive):
 
     axis: Axis
 
+    saved_as = SavedForm("gather", axis=Axis)
+
     def result_type(self, *args: Op) -> TensorType:
         x, indices = args
         return taken_axes(x, self.axis, indices), x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(), Argument(INT64)]
 
     def acts_along(self, op: Op) -> Axes:
         return Axes(self.axis)
@@ -115,10 +129,15 @@ class Scatter(Primitive):
     axis: Axis
     adds: bool
 
+    saved_as = SavedForm("scatter", axis=Axis, adds=bool)
+
     def result_type(self, *args: Op) -> TensorType:
         x, indices, values = args
         require_within(values, taken_axes(x, self.axis, indices), "scatter", args)
         return x.axes, x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(), Argument(INT64), Argument(op.dtype)]
 
     def acts_along(self, op: Op) -> Axes:
         return Axes(self.axis)

@@ -27,7 +27,8 @@ from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.operands import common_dtype, operand_as, valued
 from ngraph_ir.op_graph.ops.slicing import Slice, Update, items_along
 from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted, relabelled
-from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
@@ -37,6 +38,8 @@ class Concat(Primitive):
     """The arguments end to end along `axis`, in the first one's axis order."""
 
     axis: Axis
+
+    saved_as = SavedForm("concat", axis=Axis)
 
     def result_type(self, *args: Op) -> TensorType:
         first = args[0]
@@ -48,6 +51,9 @@ class Concat(Primitive):
         position = first.axes.index(self.axis)
         joined = DerivedAxis(pieces[0], Total(), pieces)
         return others[:position] + joined + others[position:], first.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(op.dtype)] * len(op.args)
 
     def acts_along(self, op: Op) -> Axes:
         return Axes(self.axis)
@@ -75,6 +81,8 @@ class Window(Primitive):
 
     start: Axis
     piece: Axis
+
+    saved_as = SavedForm("concat_piece", start=Axis, piece=Axis)
 
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,6 +27,7 @@ from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.places import made_here
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.op_graph.user_data import convert_exactly
 
@@ -39,6 +40,8 @@ class Constant(Primitive):
 
     value: Array
     axes: Axes
+
+    saved_as = SavedForm("constant", value=np.ndarray, axes=Axes)
 
     @property
     def adapts_to_lengths(self) -> bool:  # type: ignore[override]
@@ -143,6 +146,13 @@ class Storage(Primitive):
     initial: InitialValue | None = None
 
     adapts_to_lengths = False
+    saved_as = SavedForm(
+        "tensor",
+        kind=Literal["placeholder", "variable", "persistent_tensor", "temporary"],
+        axes=Axes,
+        dtype=np.dtype,
+        initial=InitialValue | None,
+    )
 
     @property
     def label(self) -> str:
@@ -169,6 +179,8 @@ class Iota(Primitive):
 
     axis: Axis
 
+    saved_as = SavedForm("iota", axis=Axis)
+
     def result_type(self, *args: Op) -> TensorType:
         return Axes(self.axis), INT64
 
@@ -181,6 +193,8 @@ class Size(Primitive):
     """The number of elements that some axes span."""
 
     axes: Axes
+
+    saved_as = SavedForm("size", axes=Axes)
 
     def result_type(self, *args: Op) -> TensorType:
         return NO_AXES, INT64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Unpack
 
 import numpy as np
@@ -12,6 +13,13 @@ from ngraph_ir.op_graph.dtypes import BOOL, as_dtype, as_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.operands import common_dtype, converted, operand_as, valued
+from ngraph_ir.op_graph.primitive import Argument
+
+
+class _Selection(Elementwise):
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(BOOL), Argument(op.dtype), Argument(op.dtype)]
+
 
 EQUAL = Elementwise("equal", np.equal, is_predicate=True)
 NOT_EQUAL = Elementwise("not_equal", np.not_equal, is_predicate=True)
@@ -32,7 +40,7 @@ ISFINITE = Elementwise(
     is_predicate=True,
     composition=lambda x: LESS(abs(x), np.inf),
 )
-SELECT = Elementwise(
+SELECT = _Selection(
     "select",
     np.where,
     (

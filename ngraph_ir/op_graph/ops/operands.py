@@ -18,15 +18,21 @@ from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.leaves import Constant, constant, filled
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
 class Cast(Primitive):
     dtype: DType
 
+    saved_as = SavedForm("cast", dtype=np.dtype)
+
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, self.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES

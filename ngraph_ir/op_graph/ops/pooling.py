@@ -42,12 +42,14 @@ from ngraph_ir.op_graph.ops.windows import (
     slides_along,
     tracks_of,
 )
-from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import is_at_most
 
 _KINDS = ("max", "avg", "sum")
 # The winner of a window that holds only padding.
 _NO_TAP = np.iinfo(INT32).max
+_SAVED_FIELDS = {"inputs": Axes, "taps": Axes, "slides": tuple[Slide, ...]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,9 @@ class _OverWindows(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         require_fit(self.slides, self.inputs, self.taps, args)
         return replacing(args[0].axes, self._outputs()), args[0].dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()] * 2
 
     def acts_along(self, op: Op) -> Axes:
         return self.inputs
@@ -106,6 +111,11 @@ def _lowest(dtype: DType) -> float:
 
 
 class MaxPool(_OverWindows):
+    saved_as = SavedForm("max_pool", **_SAVED_FIELDS)
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
+
     def reference(self, op: Op, *values: Array) -> Array:
         result = np.full(op.axes._extents, _lowest(op.dtype), op.dtype)
         for tap in each_tap(self._tracks()):
@@ -126,6 +136,8 @@ class MaxPool(_OverWindows):
 
 class Winners(_OverWindows):
     """Of (the input, its maxima): the first tap of each window that is the maximum, or NaN."""
+
+    saved_as = SavedForm("pool_winners", **_SAVED_FIELDS)
 
     def result_type(self, *args: Op) -> TensorType:
         return super().result_type(*args)[0], INT32
@@ -158,6 +170,8 @@ class Winners(_OverWindows):
 class FromWinners(_OverWindows):
     """Of (a tensor like the input, winners): each window's element at its winning tap."""
 
+    saved_as = SavedForm("from_pool_winners", **_SAVED_FIELDS)
+
     def reference(self, op: Op, *values: Array) -> Array:
         result = np.zeros(op.axes._extents, op.dtype)
         winners = aligned(values[1], op.args[1].axes, op.axes)
@@ -181,6 +195,8 @@ class FromWinners(_OverWindows):
 
 class ToWinners(_OverWindows):
     """The transpose of FromWinners: each window's value is added at its winning tap."""
+
+    saved_as = SavedForm("to_pool_winners", **_SAVED_FIELDS)
 
     def result_type(self, *args: Op) -> TensorType:
         return replacing(args[0].axes, self.inputs), args[0].dtype

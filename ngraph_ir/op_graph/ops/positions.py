@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes
@@ -14,6 +15,7 @@ from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import exceeds
 
 
@@ -43,6 +45,8 @@ class PositionCast(Cast):
     """A cast of positions in `axes`, which is checked once their lengths are bound."""
 
     axes: Axes
+
+    saved_as = SavedForm("position_cast", dtype=np.dtype, axes=Axes)
 
     def result_type(self, *args: Op) -> TensorType:
         require_reach(self.dtype, self.axes)

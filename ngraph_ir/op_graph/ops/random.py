@@ -28,6 +28,7 @@ from ngraph_ir.op_graph.ops.reductions import flat_positions
 from ngraph_ir.op_graph.ops.transcendental import COS, LOG
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 XOR = Elementwise("xor", np.bitwise_xor)
 SHIFT_RIGHT = Elementwise("shift_right", np.right_shift)
@@ -42,6 +43,8 @@ class RandomBits(Primitive):
 
     axes: Axes
 
+    saved_as = SavedForm("random_bits", axes=Axes)
+
     def result_type(self, *args: Op) -> TensorType:
         return self.axes, UINT64
 
@@ -51,6 +54,8 @@ class RandomBits(Primitive):
 
 class RandomStream(Primitive):
     """The stream of one draw, as an argument of the loop or the branch that makes the draw."""
+
+    saved_as = SavedForm("random_stream")
 
     def result_type(self, *args: Op) -> TensorType:
         return NO_AXES, UINT64

@@ -28,7 +28,8 @@ from ngraph_ir.op_graph.ops.operands import (
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis
 from ngraph_ir.op_graph.ops.views import along, broadcast_to, relabelled
-from ngraph_ir.op_graph.primitive import Application, Primitive
+from ngraph_ir.op_graph.primitive import Application, Argument, Primitive
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,11 @@ class Recurrence(Primitive):
     """
 
     axis: Axis
+
+    saved_as = SavedForm("recurrence", axis=Axis)
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=Axes(self.axis)), Argument(op.dtype)]
 
     def acts_along(self, op: Op) -> Axes:
         return Axes(self.axis)

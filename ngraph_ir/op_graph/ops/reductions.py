@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,7 +24,8 @@ from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, valued,
 from ngraph_ir.op_graph.ops.positions import position_dtype, reaches, require_reach
 from ngraph_ir.op_graph.ops.recurrence import product_of_others
 from ngraph_ir.op_graph.ops.views import broadcast_to
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 _UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -41,6 +42,8 @@ class Reduce(Primitive):
     kind: str
     over: Axes
 
+    saved_as = SavedForm("reduce", kind=Literal["sum", "prod", "max", "min"], over=Axes)
+
     @property
     def label(self) -> str:
         return self.kind
@@ -50,6 +53,9 @@ class Reduce(Primitive):
         if self.kind in ("max", "min"):
             _require_elements(x, self.over, self.kind)
         return x.axes - self.over, x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=self.over)]
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES
@@ -94,6 +100,10 @@ class ArgReduce(Primitive):
     over: Axes
     dtype: DType = INT32
 
+    saved_as = SavedForm("arg_extreme", kind=Literal["max", "min"], over=Axes, dtype=np.dtype)
+    # Format 1 knew only int32.
+    once_saved_as = (SavedForm("arg_reduce", kind=Literal["max", "min"], over=Axes),)
+
     @property
     def label(self) -> str:
         return f"arg{self.kind}"
@@ -102,6 +112,9 @@ class ArgReduce(Primitive):
         _require_elements(args[0], self.over, self.label)
         require_reach(self.dtype, args[0].axes & self.over)
         return args[0].axes - self.over, self.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=self.over)]
 
     def acts_along(self, op: Op) -> Axes:
         return self.over
@@ -131,8 +144,13 @@ class Variance(Primitive):
 
     over: Axes
 
+    saved_as = SavedForm("variance", over=Axes)
+
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes - self.over, args[0].dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=self.over)]
 
     def acts_along(self, op: Op) -> Axes:
         return self.over

@@ -25,7 +25,8 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import one_axis
 from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.views import Broadcast, spelt_out
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Merge(Primitive):
 
     parts: Axes
     into: Axis
+
+    saved_as = SavedForm("merge", parts=Axes, into=Axis)
 
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
@@ -44,6 +47,9 @@ class Merge(Primitive):
             own = isinstance(into, FlattenedAxis) and into.axes == parts
             into = FlattenedAxis(parts) if own else DerivedAxis(into, Product(), parts)
         return self._around(x, Axes(into)), x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return self.parts | self.into
@@ -67,6 +73,8 @@ class Split(Primitive):
     axis: Axis
     parts: Axes
 
+    saved_as = SavedForm("split", axis=Axis, parts=Axes)
+
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
         axis, parts = pick_axis(x, self.axis, "split"), self.parts
@@ -78,6 +86,9 @@ class Split(Primitive):
         _require_product(x, parts, axis)
         position = x.axes.index(axis)
         return x.axes[:position] + parts + x.axes[position + 1 :], x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return self.parts | self.axis

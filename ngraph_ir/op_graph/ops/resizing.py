@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Unpack
@@ -19,7 +19,8 @@ from ngraph_ir.op_graph.ops.indexing import Gather
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, length_value
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.windows import count, sized
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import Length, scaled
 
 _METHODS = ("nearest", "linear")
@@ -31,6 +32,8 @@ class Scaled:
 
     factor: float
 
+    saved_as = SavedForm("scaled", factor=float)
+
     def __call__(self, *lengths: Length) -> Length:
         return scaled(lengths[0], self.factor)
 
@@ -40,6 +43,8 @@ class ScaledInFloat32:
     """A length times `factor`, rounded to float32 and then down, as other frameworks have it."""
 
     factor: float
+
+    saved_as = SavedForm("scaled_in_float32", factor=float)
 
     def __call__(self, *lengths: Length) -> Length:
         return scaled(lengths[0], self.factor, in_float32=True)
@@ -51,11 +56,16 @@ class Clamped(Primitive):
 
     axis: Axis
 
+    saved_as = SavedForm("clamped_index", axis=Axis)
+
     def result_type(self, *args: Op) -> TensorType:
         (positions,) = args
         if self.axis._is_below(1) and positions.axes._are_set and not positions.axes._is_empty():
             raise AxisError.at_source(f"cannot resize {self.axis} to {positions.axes}: it is empty")
         return positions.axes, positions.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES

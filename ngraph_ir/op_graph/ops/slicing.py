@@ -27,7 +27,8 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.views import along, relabelled
-from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 Items: TypeAlias = tuple[int | Span, ...]
 WHOLE = Span()
@@ -39,8 +40,13 @@ class Slice(Primitive):
 
     items: Items
 
+    saved_as = SavedForm("slice", items=Items)
+
     def result_type(self, *args: Op) -> TensorType:
         return sliced_axes(args[0], args[0].axes, self.items), args[0].dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return _not_whole(op.args[0].axes, self.items)
@@ -61,10 +67,15 @@ class Update(Primitive):
 
     items: Items
 
+    saved_as = SavedForm("update", items=Items)
+
     def result_type(self, *args: Op) -> TensorType:
         base, value = args
         require_within(value, sliced_axes(base, base.axes, self.items), "write a slice", args)
         return base.axes, base.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(), Argument(op.dtype)]
 
     def acts_along(self, op: Op) -> Axes:
         return _not_whole(op.args[0].axes, self.items)

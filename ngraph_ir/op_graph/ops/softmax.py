@@ -17,12 +17,16 @@ from ngraph_ir.op_graph.ops.logic import EQUAL, ISFINITE, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.reductions import Reducer, peak, positions, reduced_axes, total
 from ngraph_ir.op_graph.ops.transcendental import EXP, LOG
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
 class _Normalisation(Primitive):
     over: Axes
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=self.over)]
 
     def acts_along(self, op: Op) -> Axes:
         return self.over
@@ -38,6 +42,8 @@ class _Normalisation(Primitive):
 
 
 class Softmax(_Normalisation):
+    saved_as = SavedForm("softmax", over=Axes)
+
     def reference(self, op: Op, *values: Array) -> Array:
         shifted, scale = self._shifted_values(op, values[0])
         return np.asarray(np.exp(shifted) / scale).astype(op.dtype)
@@ -55,6 +61,8 @@ class Softmax(_Normalisation):
 
 
 class LogSoftmax(_Normalisation):
+    saved_as = SavedForm("log_softmax", over=Axes)
+
     def reference(self, op: Op, *values: Array) -> Array:
         shifted, scale = self._shifted_values(op, values[0])
         return np.asarray(shifted - np.log(scale)).astype(op.dtype)
@@ -73,6 +81,8 @@ class LogSoftmax(_Normalisation):
 
 class LogSumExp(_Normalisation):
     """Of a 32- or 64-bit float. It is -inf over an empty axis, or if every element is."""
+
+    saved_as = SavedForm("logsumexp", over=Axes)
 
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes - self.over, args[0].dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -21,7 +22,8 @@ from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.positions import as_positions
 from ngraph_ir.op_graph.ops.slicing import slice_along_axis
 from ngraph_ir.op_graph.ops.views import relabelled
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,13 @@ class ArgSort(Primitive):
     axis: Axis
     descending: bool
 
+    saved_as = SavedForm("argsort", axis=Axis, descending=bool)
+
     def result_type(self, *args: Op) -> TensorType:
         return args[0].axes, INT64
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=Axes(self.axis))]
 
     def acts_along(self, op: Op) -> Axes:
         return Axes(self.axis)

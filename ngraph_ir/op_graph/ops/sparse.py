@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeGuard, Unpack
+from typing import Literal, TypeGuard, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.summing import total_dtype
 from ngraph_ir.op_graph.symbolic import Length
 
@@ -32,6 +33,9 @@ from ngraph_ir.op_graph.symbolic import Length
 class SparseStorage(Storage):
     has_value = False
     no_value_hint = "use it in ng.dot, with a dense operand that has one of its two axes"
+    saved_as = SavedForm(
+        "sparse_tensor", kind=Literal["placeholder"], axes=Axes, dtype=np.dtype, initial=None
+    )
 
     @property
     def label(self) -> str:
@@ -41,6 +45,8 @@ class SparseStorage(Storage):
 @dataclass(frozen=True, eq=False)
 class Addresses(Primitive):
     """Of a sparse placeholder: where its row starts (int64), column numbers and values are."""
+
+    saved_as = SavedForm("csr_arrays")
 
     def result_type(self, *args: Op) -> TensorType:
         if not is_sparse(args[0]):
@@ -67,6 +73,8 @@ class SparseDot(Primitive):
     axes: Axes
     stored: DType
     is_transposed: bool
+
+    saved_as = SavedForm("sparse_dot", axes=Axes, dtype=np.dtype, transposed=bool)
 
     def result_type(self, *args: Op) -> TensorType:
         kept, summed = self.axes[::-1] if self.is_transposed else self.axes

@@ -19,7 +19,8 @@ from ngraph_ir.op_graph.ops.leaves import constant, shape_hint
 from ngraph_ir.op_graph.ops.operands import as_op, operand_as, refuse_bool, valued
 from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update, sliced_axes
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, relabelled
-from ngraph_ir.op_graph.primitive import Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Assign(Primitive):
     path: tuple[Items, ...]
 
     has_value = False
+    saved_as = SavedForm("assign", path=tuple[Items, ...])
 
     @property
     def is_partial(self) -> bool:
@@ -45,6 +47,9 @@ class Assign(Primitive):
             )
         require_within(value, self.window(target), "assign", args)
         return NO_AXES, target.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(), Argument(op.dtype)]
 
     def window(self, target: Op) -> Axes:
         """The axes of what is written."""
@@ -68,6 +73,8 @@ class Assign(Primitive):
 class AssignWhere(Assign):
     """Of (tensor, mask, value): what a loop or a branch has written, and to which elements."""
 
+    saved_as = SavedForm("assign_where", path=tuple[Items, ...])
+
     @property
     def is_partial(self) -> bool:
         return True
@@ -75,9 +82,13 @@ class AssignWhere(Assign):
     def result_type(self, *args: Op) -> TensorType:
         return super().result_type(args[0], args[2])
 
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(), Argument(), Argument(op.dtype)]
+
 
 class DoAll(Primitive):
     has_value = False
+    saved_as = SavedForm("doall")
 
     def result_type(self, *args: Op) -> TensorType:
         return NO_AXES, dtypes.FLOAT32
@@ -86,6 +97,8 @@ class DoAll(Primitive):
 @dataclass(frozen=True, eq=False)
 class Sequential(Primitive):
     has_value: bool
+
+    saved_as = SavedForm("sequential", has_value=bool)
 
     def result_type(self, *args: Op) -> TensorType:
         return args[-1].axes, args[-1].dtype

@@ -94,7 +94,9 @@ SAFELOG_COMPLEMENT = Elementwise(
     stabilise=_complement_from_logits,
 )
 # A floor that limits the value and lets the whole gradient through.
-FLOORED = Elementwise("floored", np.maximum, (lambda dy, *_: dy, None), composition=MAXIMUM)
+FLOORED = Elementwise(
+    "floored", np.maximum, (lambda dy, *_: dy, None), composition=MAXIMUM, is_saved=False
+)
 
 
 @constructor

@@ -25,7 +25,8 @@ from ngraph_ir.op_graph.matching import aligned, meet, pick_axes, pick_axis, req
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.leaves import one_axis
 from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.primitive import Application, Primitive, TensorType
+from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +35,17 @@ class Broadcast(Primitive):
 
     axes: Axes
 
+    saved_as = SavedForm("broadcast", axes=Axes)
+
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
         wanted = require_within(x, self.axes, "broadcast", args)
         own = [x.axes[x.axes.index(axis)] if axis in x.axes else axis for axis in wanted]
         known = [a if a._is_set else b for a, b in zip(wanted, own, strict=True)]
         return Axes._distinct(known), x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return NO_AXES
@@ -60,6 +66,8 @@ class Relabel(Primitive):
 
     axes: Axes
 
+    saved_as = SavedForm("relabel", axes=Axes)
+
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
         _require_rank(x, self.axes)
@@ -73,6 +81,9 @@ class Relabel(Primitive):
                 )
             axes.append(renamed_axis(old, new) if not new._is_set and new is not old else new)
         return Axes._distinct(axes), x.dtype
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         before = op.args[0].axes

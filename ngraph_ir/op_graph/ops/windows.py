@@ -6,13 +6,14 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ngraph_ir.op_graph.axes import Axes, Axis, AxisPick, DerivedAxis
 from ngraph_ir.op_graph.errors import AxisError, GraphError, did_you_mean
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, exceeds, greatest, least, positive_part
 
 Steps: TypeAlias = "int | Sequence[int] | Mapping[Any, int]"
@@ -29,6 +30,14 @@ class Slide:
     dilation: int
     padding: str | tuple[int, int]
     rounds_up: bool = False
+
+    saved_as = SavedForm(
+        "slide",
+        stride=int,
+        dilation=int,
+        padding=Literal["valid", "same", "same_lower", "causal", "full"] | tuple[int, ...],
+        rounds_up=bool,
+    )
 
     def __post_init__(self) -> None:
         # A saved graph has not been through `slides_along`.
@@ -76,6 +85,8 @@ class Unslide:
 
     slide: Slide
     extra: int
+
+    saved_as = SavedForm("unslide", slide=Slide, extra=int)
 
     def __call__(self, *lengths: Length) -> Length:
         count, taps = lengths
