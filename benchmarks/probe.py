@@ -168,12 +168,14 @@ def new_length(name: str, count: int) -> list[list[float]]:
 def many_shapes(name: str, counts: list[int]) -> list[dict[str, int]]:
     """The compiles, compiled kernels and resident bytes after each count of different shapes."""
     make_inputs, run, find_stats = _free_model(name)
-    samples = []
+    # `kernels_compiled` counts those of the latest compile.
+    samples, kernels_by_compile = [], {}
     for done, shape in enumerate(FIRST_SHAPES + _new_shapes(counts[-1] - len(FIRST_SHAPES)), 1):
         run(inputs := make_inputs(*shape))
+        stats = find_stats(inputs)
+        kernels_by_compile[stats.compiles] = stats.kernels_compiled
         if done in counts:
-            stats = find_stats(inputs)
-            compiled = {"compiles": stats.compiles, "kernels": stats.kernels_compiled}
+            compiled = {"compiles": stats.compiles, "kernels": sum(kernels_by_compile.values())}
             samples.append(compiled | {"bytes": _resident_bytes()})
     return samples
 
