@@ -205,14 +205,15 @@ def test_programs_are_kept_in_a_bounded_cache():
     assert stats_for(1) is not second
 
 
-def test_cpu_kernels_that_a_new_length_does_not_touch_are_not_compiled_again():
+def test_a_new_length_compiles_nothing_on_the_cpu():
     x, w = sequence(), ng.variable({"K": 41})
     transformer = ng.transformers.make_transformer_factory("cpu")()
     run = transformer.computation([ng.sin(x) * 0.12345, ng.cos(w) * 0.54321], x)
     run(rows(11))
-    run(rows(13))
-    assert run.stats.kernels == 2
-    assert run.stats.cache_hits >= 1
+    compiled = run.stats.kernels_compiled
+    for length in (13, 0, 1, 1000):
+        np.testing.assert_allclose(run(rows(length))[0], np.sin(rows(length)) * 0.12345, atol=1e-7)
+    assert (run.stats.compiles, run.stats.kernels, run.stats.kernels_compiled) == (1, 2, compiled)
 
 
 def test_state_with_an_unset_batch_serves_graphs_that_have_their_own_batch_axis(transformer):

@@ -133,7 +133,8 @@ class Computation:
         """The program as text at one stage of compilation, or by default at each in turn."""
         if stage == "graph" and self._latest is None:
             return str(self._pure.graph)
-        stages = self._program().stages
+        later = self._program().stages()
+        stages = {"graph": self._versions[0].graph.__str__, **later}
         if stage is None:
             return "\n\n".join(f"== {name} ==\n{text()}" for name, text in stages.items())
         if stage not in stages:
@@ -191,7 +192,6 @@ class Computation:
         graph = verified(bound.graph, "binding")
         state = list(map(self._store.array, pure.tensors, graph.state))
         program = transformer._compile(graph, state)
-        program.stages = {"graph": graph.__str__, **program.stages}
         program.stats.compile_seconds = time.perf_counter() - started
         self._compiles += 1
         if self._versions:

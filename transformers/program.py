@@ -52,11 +52,14 @@ class Program(ABC):
 
     def __init__(self) -> None:
         self.stats = Stats()
-        self.stages: dict[str, Callable[[], str]] = {}
         # What it was compiled from, if it has kernels to draw.
         self.plan: Plan | None = None
         # Constants in the layouts of its kernels. Programs share those that are equal.
         self.packed: Sequence[Array] = ()
+
+    def stages(self) -> dict[str, Callable[[], str]]:
+        """What gives the text of each stage after the graph."""
+        return {}
 
     def at(self, lengths: Sequence[int]) -> Program:
         """The program for other values of the graph's symbols, which pass its guards."""

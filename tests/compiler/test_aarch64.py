@@ -5,7 +5,7 @@ import re
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.cpu import compiler, jit, peaks, program, runtime
+from ngraph_ir.transformers.cpu import jit, peaks, program, recipes, runtime
 from ngraph_ir.transformers.cpu.targets import generic_targets
 from ngraph_ir.transformers.loops.statements import Kind
 
@@ -28,12 +28,13 @@ def recipes_of(monkeypatch):
 
     monkeypatch.setattr(program.NativeProgram, "__init__", stop)
 
-    def recipes(results, *parameters):
+    def of(results, *parameters):
         with pytest.raises(PlannedError) as caught:
             ng.transformers.make_transformer_factory("cpu")().computation(results, *parameters)
-        return {compiler.Recipe.of(launch, NEON) for launch in caught.value.args[0].launches()}
+        launches = caught.value.args[0].launches()
+        return {recipes.Recipe.of(x.kernel, NEON, recipes.packable(x))[0] for x in launches}
 
-    return recipes
+    return of
 
 
 def checked_assembly(source):
@@ -67,8 +68,10 @@ def test_kernels_of_every_kind_use_vectors(recipes_of):
     ]
     texts = {}
     for recipe in recipes_of(results, x, rows, sparse):
-        texts.setdefault(recipe.kernel.kind, []).append(checked_assembly(recipe.generate()[0]))
-    assert texts.keys() == compiler._GENERATORS.keys()
+        texts.setdefault(recipe.kernel.kind, []).append(
+            checked_assembly(recipe.generate([20] * len(recipe.factors)).text)
+        )
+    assert texts.keys() == recipes._GENERATORS.keys()
     for kind in (Kind.CONTRACT, Kind.SPARSE, Kind.MAP):
         assert re.search(r"fmla\s+v\d+\.4s", "".join(texts[kind])), kind
 
@@ -94,4 +97,4 @@ def test_special_paths_in_each_dtype(recipes_of, dtype):
         ng.uniform(x.axes),
     ]
     for recipe in recipes_of(results, x, y, image, filters):
-        checked_assembly(recipe.generate()[0])
+        checked_assembly(recipe.generate([20] * len(recipe.factors)).text)

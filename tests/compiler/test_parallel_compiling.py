@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.cpu import compiler
+from ngraph_ir.transformers.cpu.recipes import Recipe
 
 LENGTHS = range(3, 35)
 
@@ -16,16 +16,16 @@ def unlike_kernels(factor):
 
 
 def test_several_threads_compile_and_none_is_left(monkeypatch):
-    generate, threads, before = compiler.Recipe.generate, set(), threading.active_count()
+    generate, threads, before = Recipe.generate, set(), threading.active_count()
     together = threading.Barrier(4, timeout=30)
 
-    def generate_together(recipe):
+    def generate_together(recipe, lengths):
         if threading.get_ident() not in threads:
             threads.add(threading.get_ident())
             together.wait()
-        return generate(recipe)
+        return generate(recipe, lengths)
 
-    monkeypatch.setattr(compiler.Recipe, "generate", generate_together)
+    monkeypatch.setattr(Recipe, "generate", generate_together)
     results = unlike_kernels(1.25)(*map(np.ones, LENGTHS))
     assert [result.tolist() for result in results] == [[1.25] * length for length in LENGTHS]
     assert (len(threads), threading.active_count()) == (4, before)
@@ -33,13 +33,13 @@ def test_several_threads_compile_and_none_is_left(monkeypatch):
 
 @pytest.mark.parametrize("length", [4, 20, 34])
 def test_an_error_reaches_the_caller_from_any_thread(monkeypatch, length):
-    generate = compiler.Recipe.generate
+    generate = Recipe.generate
 
-    def failing(recipe):
+    def failing(recipe, lengths):
         if recipe.kernel.outer == (length,):
             raise MemoryError("no room for this kernel")
-        return generate(recipe)
+        return generate(recipe, lengths)
 
-    monkeypatch.setattr(compiler.Recipe, "generate", failing)
+    monkeypatch.setattr(Recipe, "generate", failing)
     with pytest.raises(MemoryError, match="no room for this kernel"):
         unlike_kernels(length + 0.375)

@@ -12,7 +12,7 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir.transformers import object_cache
-from ngraph_ir.transformers.cpu import compiler, threads
+from ngraph_ir.transformers.cpu import threads, variants
 from ngraph_ir.transformers.cpu.quota import granted_cores
 
 VALUES = np.random.default_rng(0).standard_normal((300, 300)).astype(np.float32)
@@ -128,7 +128,7 @@ def compile_afresh(monkeypatch, tmp_path):
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
 
     def was_stored(factor=3):
-        monkeypatch.setattr(compiler, "_in_use", {})
+        monkeypatch.setattr(variants, "_in_use", {})
         x = ng.placeholder({"i": 3})
         f = cpu().computation(x * factor, x)
         assert f(2).tolist() == [2 * factor] * 3
@@ -174,7 +174,7 @@ def test_the_oldest_files_go_when_the_folder_is_too_large(compile_afresh, monkey
 def test_a_computation_outlives_the_cache_and_its_graph_does_not_outlive_it():
     x = ng.placeholder({"i": 3})
     f = cpu().computation(x * 11.5, x)
-    compiler._recent.clear()
+    variants._recent.clear()
     gc.collect()
     assert f(2).tolist() == [23] * 3
     graph = weakref.ref(x)

@@ -13,7 +13,7 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir.transformers import object_cache
-from ngraph_ir.transformers.cpu import steps
+from ngraph_ir.transformers.cpu import loader
 
 
 def cpu(**options):
@@ -75,8 +75,8 @@ def test_a_call_goes_on_after_a_handler_which_cannot_use_its_arena(alarm):
     assert (count(trips), len(refusals), other()) == (trips, 1, 1)
 
 
-def test_a_launch_in_several_steps_does_each_item_once(monkeypatch):
-    monkeypatch.setattr(steps, "_CYCLES_PER_STEP", 2000)
+def test_a_launch_in_several_pieces_does_each_item_once(monkeypatch):
+    monkeypatch.setattr(loader, "_PIECE_CYCLES", 2000)
     x, total = ng.placeholder({"m": 99, "k": 50}), ng.variable({"m": 99, "n": 150})
     transformer = cpu(threads=2)
     f = transformer.computation(

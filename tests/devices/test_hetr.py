@@ -87,7 +87,7 @@ class TestTransfers:
             f = make(threads=7).computation(ng.assign(w, ng.exp(x)), x)
         f(0)
         assert (f.transformer.get(w) == 1).all()
-        pools = [program._header[Header.POOL] for program in f._latest.program.programs.values()]
+        pools = [program._table[Header.POOL] for program in f._latest.program.programs.values()]
         sizes = [
             np.ctypeslib.ctypes.c_int64.from_address(int(p) + PoolField.THREADS) for p in pools
         ]

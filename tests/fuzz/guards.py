@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from ngraph_ir.transformers import cpu, memory
-from ngraph_ir.transformers.cpu import compiler, program, workspace
+from ngraph_ir.transformers.cpu import loader, program, workspace
 
 # All ones is NaN in every float type.
 POISON = 0xFF
@@ -49,16 +49,14 @@ class Guards:
             return dataclasses.replace(plan, constants=list(map(self.copy, plan.constants)))
 
         def poisoned_run(native, arguments):
-            native._workspace._block[...] = POISON
+            native._loaded.workspace._block[...] = POISON
             return run(native, arguments)
 
         with contextlib.ExitStack() as stack:
             for owner, name, replacement in [
-                *(
-                    (module, "aligned_empty", self.empty)
-                    for module in (memory, workspace, compiler)
-                ),
+                *((module, "aligned_empty", self.empty) for module in (memory, workspace, loader)),
                 (workspace, "_SMALL_BYTES", 0),
+                (workspace, "_GROWTH", 1),
                 (cpu, "make_plan", guarded_plan),
                 (program.NativeProgram, "run", poisoned_run),
             ]:

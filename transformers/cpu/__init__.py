@@ -48,6 +48,9 @@ class CPUTransformer(Transformer):
         plan = make_plan(verified(simplify(graph), "simplification"), TYPICAL_CPU)
         return NativeProgram(plan, state, self._target, self._threads, self._workspace, self._lane)
 
+    def _leaves_lengths_free(self, graph: Graph) -> bool:
+        return True
+
     def _thread_share(self, index: int, count: int) -> Transformer:
         least, more = divmod(self._threads, count)
         return self._share(max(1, least + (index < more)), index)

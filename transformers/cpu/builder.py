@@ -6,7 +6,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ngraph_ir.op_graph.dtypes import INT64, DType
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
+from ngraph_ir.op_graph.lengths import ENDLESS
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+)
+from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value, literal, type_text
 
@@ -42,7 +48,10 @@ class Function:
         self._head = "define internal" if private else "define"
         self._name = name
         self._numbers = itertools.count()
-        self._stack_slots: list[str] = []
+        self._prologue: list[str] = []
+        # The values of symbols, and of the lengths that have been worked out from them.
+        self._atoms: dict[Atom, Value] = {}
+        self._lengths: dict[Symbolic, Value] = {}
         self._lines: list[str] = []
         self._block = "entry"
         self._variables: list[Variable] = []
@@ -52,7 +61,7 @@ class Function:
         parameters = ", ".join(map(str, self.args))
         head = f"{self._head} {returned} @{self._name}({parameters}) nounwind {{\nentry:"
         tail = f"  ret {self.result or 'void'}\n}}\n"
-        return "\n".join([head, *self._stack_slots, *self._lines, tail])
+        return "\n".join([head, *self._prologue, *self._lines, tail])
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -73,7 +82,30 @@ class Function:
         return Value(self, dtype, len(numbers), f"<{text}>")
 
     def index(self, position: Position) -> Value:
-        return position if isinstance(position, Value) else self.constant(position, INT64)
+        if isinstance(position, int):
+            return self.constant(position, INT64)
+        if isinstance(position, Value):
+            return position
+        if position not in self._lengths:
+            with self._in_prologue():
+                self._lengths[position] = position.evaluated(self._atom)
+        return self._lengths[position]
+
+    def read_symbols(self, symbols: Sequence[Atom], table: Value, first: int) -> None:
+        with self._in_prologue():
+            self._atoms = {atom: self.word(table, n) for n, atom in enumerate(symbols, first)}
+
+    def _atom(self, atom: Atom) -> Value:
+        if atom not in self._atoms:
+            self._atoms[atom] = operate(atom.operation, *map(self.index, atom.operands))
+        return self._atoms[atom]
+
+    @contextmanager
+    def _in_prologue(self) -> Iterator[None]:
+        """Lengths are worked out once, since no LLVM pass would move them out of loops."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
 
     def call(self, name: str, dtype: DType, lanes: int, *args: Value) -> Value:
         return self.emit(dtype, lanes, self._call_text(name, type_text(dtype, lanes), args))
@@ -101,7 +133,7 @@ class Function:
 
     def stack_slot(self, nbytes: int) -> Value:
         name = f"%v{next(self._numbers)}"
-        self._stack_slots.append(f"  {name} = alloca [{nbytes} x i8], align 16")
+        self._prologue.append(f"  {name} = alloca [{nbytes} x i8], align 16")
         return Value(self, POINTER, 1, name)
 
     def variable(self, initial: Position) -> Variable:
@@ -152,8 +184,10 @@ class Function:
         self._begin(after)
 
     @contextmanager
-    def loop(self, start: Position, stop: Position, step: int = 1) -> Iterator[Position]:
-        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+    def loop(self, start: Position, stop: Position, step: Length = 1) -> Iterator[Position]:
+        start, stop = (self.index(x) if isinstance(x, Symbolic) else x for x in (start, stop))
+        is_known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+        if is_known and start < stop <= start + step:
             yield start
             return
         with self.when(start < stop):
@@ -169,6 +203,24 @@ class Function:
     def _begin(self, block: str) -> None:
         self._lines.append(f"{block}:")
         self._block = block
+
+
+def operate(operation: Operation, x: Value, y: Value) -> Value:
+    """An operation on lengths. What is divided or scaled is not negative."""
+    match operation:
+        case Operation.ADD:
+            return x + y
+        case Operation.MULTIPLY:
+            return x * y
+        case Operation.DIVIDE:
+            return (x.view(UINT64) / (y if y.known else y.at_least(1)).view(UINT64)).view(INT64)
+        case Operation.MAXIMUM:
+            return x.at_least(y)
+        case Operation.SCALE:
+            scaled = x.changed("sitofp", FLOAT64) * y.view(FLOAT64)
+        case _:
+            scaled = x.changed("sitofp", FLOAT32) * y.view(FLOAT64).changed("fptrunc", FLOAT32)
+    return scaled.at_most(float(ENDLESS)).changed("fptosi", INT64)
 
 
 def _phi(old: Value, old_block: str, new: Value, new_block: str) -> str:

@@ -1,17 +1,21 @@
-"""How the runtime calls a kernel: `kernel(slots, operands, begin, end, scratch)`.
+"""How the runtime calls a kernel: `kernel(slots, operands, site, begin, end, scratch)`.
 
 A kernel's work is a row of items, of which each call does those from `begin` up to `end`.
 `operands` has a slot number and a byte offset for each operand, and `slots` their addresses.
-`scratch` belongs to the calling thread.
+`site` has the free lengths and the packed constant. `scratch` belongs to the calling thread.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.lengths import ENDLESS
+from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint, scaled
+from ngraph_ir.op_graph.symbolic.atoms import Atom
 from ngraph_ir.transformers.cpu.builder import Function, Module
+from ngraph_ir.transformers.cpu.tables import Site
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 from ngraph_ir.transformers.memory import ALIGNMENT
 
@@ -21,34 +25,55 @@ KERNEL, PREPACK = "kernel", "prepack"
 class Work(NamedTuple):
     """`cycles` is an estimate for all items. Runs of fewer than `grain` items waste work.
 
-    With `prepacked_bytes`, the kernel takes a block of that size as one more operand, which the
-    function `prepack` must have filled. That is called like a kernel, but only once.
+    With `prepacked_bytes`, the kernel reads a block of that size, which the function `prepack`
+    must have filled. That is called like a kernel, but only once.
     """
 
-    items: int
-    cycles: float
-    scratch_bytes: int
-    grain: int = 1
+    items: Length
+    cycles: Length
+    scratch_bytes: Length
+    grain: Length = 1
     prepacked_bytes: int = 0
 
 
-class KernelEntry:
-    """`constants` are the operands that never change."""
+def growing_with(points: Length, typical_cycles: float) -> Length:
+    """An estimate for any lengths, from the one for their hints."""
+    if isinstance(points, int):
+        return int(min(typical_cycles, ENDLESS))
+    return scaled(points, min(typical_cycles / hint(points), 2**30 + 0.5))
 
-    def __init__(self, module: Module, name: str = KERNEL, constants: Container[int] = ()) -> None:
+
+class KernelEntry:
+    """`constants` are the operands that never change, and `symbols` the free lengths."""
+
+    def __init__(
+        self,
+        module: Module,
+        name: str = KERNEL,
+        constants: Container[int] = (),
+        symbols: Sequence[Atom] = (),
+    ) -> None:
         self.constants = constants
-        kinds = [(dtype, 1) for dtype in (POINTER, POINTER, INT64, INT64, POINTER)]
-        self.fn = Function(module, name, kinds, private=False)
-        self._slots, self._operands, self.begin, self.end, self._scratch = self.fn.args
-        self.scratch_bytes = 0
+        kinds = [(dtype, 1) for dtype in (POINTER, POINTER, POINTER, INT64, INT64, POINTER)]
+        self.fn = fn = Function(module, name, kinds, private=False)
+        self._slots, self._operands, self._site, self.begin, self.end, self._scratch = fn.args
+        self.scratch_bytes: Length = 0
+        self._symbols = symbols
+        fn.read_symbols(symbols, self._site, Site.LENGTHS)
+
+    def for_prepacking(self) -> KernelEntry:
+        return KernelEntry(self.fn.module, PREPACK, symbols=self._symbols)
 
     def operand(self, number: int) -> Value:
         return place(self._slots, self._operands, 2 * number)
 
-    def reserve(self, nbytes: int) -> Value:
+    def prepacked(self) -> Value:
+        return self.fn.word(self._site, Site.PACKED, POINTER)
+
+    def reserve(self, nbytes: Length) -> Value:
         """A block of the thread's scratch memory."""
         start = self.scratch_bytes
-        self.scratch_bytes += -(-nbytes // ALIGNMENT) * ALIGNMENT
+        self.scratch_bytes += ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
         return self._scratch.offset(start)
 
 

@@ -20,16 +20,19 @@ _LIBRARIES_PER_LINKER = 64
 _library_numbers = itertools.count()
 
 
-class Library:
-    """Loaded code, which is freed with this object. `was_stored` says the disk cache had it."""
+def stored_object_code(source: str, target: Target) -> tuple[bytes, bool]:
+    """With whether the disk cache had it."""
+    key = f"{llvm.llvm_version_info} {target}\n{source}"
+    if (code := object_cache.load(key)) is not None:
+        return code, True
+    object_cache.save(key, code := object_code(source, target))
+    return code, False
 
-    def __init__(self, source: str, target: Target, symbols: Sequence[str]) -> None:
-        key = f"{llvm.llvm_version_info} {target}\n{source}"
-        code = object_cache.load(key)
-        self.was_stored = code is not None
-        if code is None:
-            code = object_code(source, target)
-            object_cache.save(key, code)
+
+class Library:
+    """Loaded code, which is freed with this object."""
+
+    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol in symbols:
             builder.export_symbol(symbol)

@@ -11,7 +11,7 @@ import numpy as np
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array
 from ngraph_ir.transformers.cpu.builder import Function, Module
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
-from ngraph_ir.transformers.cpu.jit import Library
+from ngraph_ir.transformers.cpu.jit import Library, stored_object_code
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER
 
@@ -51,7 +51,7 @@ def _source(target: Target, streams: bool) -> str:
 
 
 def _best_time(target: Target, blocks: list[Array], steps: int, streams: bool) -> float:
-    library = Library(_source(target, streams), target, ["probe"])
+    library = Library(stored_object_code(_source(target, streams), target)[0], ["probe"])
     probe = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
     times = []
     with ThreadPoolExecutor(len(blocks)) as pool:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 from ngraph_ir.op_graph.dtypes import INT32
-from ngraph_ir.transformers.cpu.nests import Division
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    hint,
+    product,
+)
+from ngraph_ir.transformers.cpu.nests import Division, points
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.tiling import Tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
@@ -36,7 +40,7 @@ def prefetch_panel(cursor: Value, row_bytes: int) -> None:
     prefetch(cursor.offset(_PANEL_AHEAD_BYTES), row_bytes, cache_level=1)
 
 
-def prefetch_strided(source: Value, step_bytes: int) -> None:
+def prefetch_strided(source: Value, step_bytes: Length) -> None:
     """Rows with a new line at each step: for this tile's coming steps, and for later tiles."""
     prefetch(source.offset(_STRIDED_AHEAD_STEPS * step_bytes), cache_level=1)
     prefetch(source.offset(2 * LINE))
@@ -60,7 +64,11 @@ def prefetch_stream(point: LLVMScope, number: int) -> None:
         return
     if load.strides[point.vector] == 1 and point.kernel.span_bytes(number) >= _MIN_STREAM_BYTES:
         ahead = point.address(number).offset(_STREAM_AHEAD_BYTES)
-        prefetch(ahead, point.lanes.active * load.dtype.itemsize, cache_level=1)
+        prefetch(
+            ahead,
+            (active if isinstance(active := point.lanes.active, int) else 1) * load.dtype.itemsize,
+            cache_level=1,
+        )
 
 
 class Lookahead:
@@ -69,16 +77,16 @@ class Lookahead:
     def __init__(self, scope: LLVMScope, tiling: Tiling, blocks: Division, row_bytes: int) -> None:
         load = scope.kernel.access(tiling.by_column)
         self._tiling, self._blocks, self._row_bytes = tiling, blocks, row_bytes
-        self._depth = math.prod(loop.extent for loop in tiling.depth)
+        self._depth = points(tiling.depth)
         self._across = load.strides[tiling.column.number] * load.dtype.itemsize
         steps = [(load.strides[loop.number] * load.dtype.itemsize, loop) for loop in tiling.depth]
         self._down = steps[-1][0] if steps else 0
         is_even = all(step == inner * loop.extent for (step, _), (inner, loop) in pairwise(steps))
         self._by_rows = is_even and self._across == load.dtype.itemsize
         self._is_one_run = self._across == self._depth * load.dtype.itemsize
-        is_large = tiling.panels * self._depth * row_bytes >= _MIN_BYTES
+        is_large = hint(tiling.panels * self._depth) * row_bytes >= _MIN_BYTES
         is_known = tiling.is_prepacked or self._by_rows or self._is_one_run
-        self.is_useful = is_known and is_large and tiling.tiles_per_panel <= _MAX_TILES
+        self.is_useful = is_known and is_large and hint(tiling.tiles_per_panel) <= _MAX_TILES
 
     def in_prepacked(self, block_start: Value, tile: Position, tiles: Value) -> tuple[Value, Value]:
         """Where a tile begins to fetch, and by how many bytes it moves at each step."""
@@ -104,9 +112,11 @@ class Lookahead:
         return ((tiles + (self._row_bytes - 1)) / tiles).at_most(LINE)
 
 
-def prefetch_tile(corner: LLVMScope, tiling: Tiling, epilogue: Sequence[int], columns: int) -> None:
+def prefetch_tile(
+    corner: LLVMScope, tiling: Tiling, epilogue: Sequence[int], height: Position, columns: int
+) -> None:
     """Asks for what the epilogue will read and write, before the tile's sums are begun."""
-    if tiling.row.extent == 1 or math.prod(corner.kernel.outer) * 4 < _MIN_BYTES:
+    if tiling.row.extent == 1 or hint(product(corner.kernel.outer)) * 4 < _MIN_BYTES:
         return
     streams = {}
     for number in epilogue:
@@ -116,6 +126,6 @@ def prefetch_tile(corner: LLVMScope, tiling: Tiling, epilogue: Sequence[int], co
             if down and across == 1:
                 stream = corner.address(number), down, access.dtype.itemsize
                 streams[access.operand, access.strides] = stream
-    with corner.fn.loop(0, tiling.height) as row:
+    with corner.fn.loop(0, height) as row:
         for start, down, size in streams.values():
             prefetch(start.offset(row * (down * size)), columns * size)

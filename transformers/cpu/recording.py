@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from itertools import groupby
 
 import numpy as np
 
@@ -37,14 +36,11 @@ def record(
     finally:
         header[Header.TOTALS] = 0
     medians = np.median(totals, axis=0)
-    kernels: list[KernelProfile] = []
-    numbers: dict[int, int] = {}
-    # A long launch has several steps.
-    for _, steps in groupby(launches, key=lambda offset: id(launches[offset])):
-        offsets = np.array(list(steps))
-        numbers |= dict.fromkeys(offsets.tolist(), len(kernels))
-        count, seconds = round(medians[offsets[0] // 8 + 1]), medians[offsets // 8].sum() / 1e9
-        kernels.append(_profile(launches[offsets[0]], count, float(seconds)))
+    numbers = {offset: number for number, offset in enumerate(launches)}
+    kernels = [
+        _profile(launch, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
+        for offset, launch in launches.items()
+    ]
     logged, first = log[1 : 1 + log[0, 0]].tolist(), int(log[1, 1])
     events = [Event(numbers[at], (a - first) / 1e9, (b - first) / 1e9) for at, a, b in logged]
     best = peaks.peak_gflops(target, threads), peaks.peak_gigabytes_per_second(target, threads)

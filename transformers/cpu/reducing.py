@@ -44,7 +44,9 @@ class Reduction:
             x, y = (point.values[factor] for factor in term.args)
             self._running.value = elementwise.multiply_add(x, y, self._running.value)
             return
-        if self._is_across and active < lanes:
+        if self._is_across and isinstance(active, Value):
+            value, active = point.lanes.mask(value).select(value, self._neutral.known or 0), count
+        if self._is_across and isinstance(active, int) and active < lanes:
             count = max(count, 2)
             filler = self._fn.constant(self._neutral.known or 0, self._dtype, count)
             picks = [lane if lane < active else count for lane in range(lanes)]

@@ -7,45 +7,58 @@ import time
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT32, INT64
+from ngraph_ir.transformers.cpu.bind import define_bind
 from ngraph_ir.transformers.cpu.builder import Function, Module, Variable
 from ngraph_ir.transformers.cpu.entry import place
-from ngraph_ir.transformers.cpu.sharing import define, define_sharing, launch
-from ngraph_ir.transformers.cpu.steps import STEP_CYCLES
+from ngraph_ir.transformers.cpu.sharing import Piece, define, define_sharing, launch, section
 from ngraph_ir.transformers.cpu.tables import (
-    CYCLES,
     FINISHED,
     MAX_EVENTS,
     PAUSED,
+    STEP_CYCLES,
     Header,
     Opcode,
+    Site,
 )
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 
-EXPORTS = ("run", "resume", "work")
+EXPORTS = ("bind", "run_arrays", "resume", "work")
 _PAUSE_NANOSECONDS, _CYCLES_BETWEEN_CLOCKS = 2 * 10**8, 10**6
 # Where CPython keeps a tuple's items, and NumPy's ABI an array's address.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 
 
 def runtime_module(target: Target) -> Module:
-    """Exports `run(header, tuple of arrays)`, `resume(header, end)` and a thread's `work(pool)`."""
+    """Exports `bind(table)`, `run(table)`, `resume(table, end)` and a thread's `work(pool)`.
+
+    For Python, `run_arrays(table, tuple)` first puts the arrays' addresses into their slots.
+    """
     module = Module(target)
-    for add in (define_sharing, _execute, _run, _resume):
+    for add in (define_bind, define_sharing, _execute, _run, _run_arrays, _resume):
         add(module)
     return module
 
 
 def _run(module: Module) -> None:
-    fn = define(module, "run", POINTER, POINTER, private=False)
+    fn = define(module, "run", POINTER, private=False)
+    (header,) = fn.args
+    arena = fn.load(fn.word(header, Header.WORKSPACE, POINTER), POINTER)
+    fn.store(section(header, Header.SLOTS), arena)
+    fn.store(header.offset(Header.ITEMS_DONE * 8), fn.index(0))
+    fn.result = fn.call(
+        "execute", INT64, 1, header, fn.index(0), fn.word(header, Header.FIRST_WRITE)
+    )
+
+
+def _run_arrays(module: Module) -> None:
+    fn = define(module, "run_arrays", POINTER, POINTER, private=False)
     header, arrays = fn.args
-    slots = fn.word(header, Header.SLOTS, POINTER)
-    fn.store(slots, fn.load(fn.word(header, Header.WORKSPACE, POINTER), POINTER))
+    slots = section(header, Header.SLOTS)
     with fn.loop(0, fn.word(header, Header.ARRAYS)) as number:
         array = fn.word(arrays.offset(_TUPLE_ITEMS), number, POINTER)
         fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(_ARRAY_DATA), POINTER))
-    end = fn.word(header, Header.FIRST_WRITE)
-    fn.result = fn.call("execute", INT64, 1, header, fn.index(0), end)
+    fn.result = fn.call("run", INT64, 1, header)
 
 
 def _resume(module: Module) -> None:
@@ -57,7 +70,7 @@ def _resume(module: Module) -> None:
 def _execute(module: Module) -> None:
     fn = define(module, "execute", POINTER, INT64, INT64)
     header, start, stop = fn.args
-    slots, steps = (fn.word(header, field, POINTER) for field in (Header.SLOTS, Header.STEPS))
+    slots, steps = (section(header, field) for field in (Header.SLOTS, Header.STEPS))
     end, at, outcome = fn.variable(stop), fn.variable(start), fn.variable(FINISHED)
     total, may_pause = fn.word(header, Header.STEP_BYTES), fn.word(header, Header.MAY_PAUSE)
     cycles, deadline = fn.variable(0), fn.variable(0)
@@ -67,8 +80,15 @@ def _execute(module: Module) -> None:
         opcode = fn.word(step, 0)
         at.value += fn.word(step, 1)
         with fn.when(opcode.equals(Opcode.LAUNCH)):
-            _timed_launch(header, step, here)
-            cycles.value += fn.word(step, CYCLES)
+            site = header.offset(fn.word(step, 2))
+            first, items = fn.word(header, Header.ITEMS_DONE), fn.word(site, Site.ITEMS)
+            last = (first + fn.word(site, Site.PIECE_ITEMS)).at_most(items)
+            with fn.when(first < last):
+                _timed_launch(Piece(header, step, site, first, last - first), here)
+            with fn.when((last < items) | first.differs(0)):
+                fn.store(header.offset(Header.ITEMS_DONE * 8), (last < items).select(last, 0))
+                at.value = (last < items).select(here, at.value)
+            cycles.value += fn.word(site, Site.CYCLES)
         with fn.when(opcode.equals(Opcode.CHECK)), fn.when(_is_set(place(slots, step, 2))):
             outcome.value, at.value = here, total
         _control(opcode, step, slots, at)
@@ -97,16 +117,18 @@ def _now(fn: Function) -> Value:
     return fn.word(moment, 0) * 10**9 + fn.word(moment, 1)
 
 
-def _timed_launch(header: Value, step: Value, offset: Value) -> None:
-    fn = header.fn
+def _timed_launch(piece: Piece, offset: Value) -> None:
+    header, fn = piece.header, offset.fn
     is_timed, start = fn.word(header, Header.TOTALS).differs(0), fn.variable(0)
     with fn.when(is_timed):
         start.value = _now(fn)
-    launch(header, step)
+    launch(piece)
     with fn.when(is_timed):
         end, totals = _now(fn), fn.word(header, Header.TOTALS, POINTER).offset(offset)
         fn.store(totals, fn.word(totals, 0) + (end - start.value))
-        fn.store(totals.offset(8), fn.word(totals, 1) + 1)
+        fn.store(
+            totals.offset(8), fn.word(totals, 1) + piece.first.equals(0).changed("zext", INT64)
+        )
         log = fn.word(header, Header.LOG, POINTER)
         row = fn.word(log, 0) + 1
         with fn.when(row <= MAX_EVENTS):

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from ngraph_ir.op_graph.dtypes import INT64, DType, is_float, widened
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+)
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.builder import Function
@@ -56,7 +59,6 @@ class LLVMScope:
         self._calls_functions = sum(n in TRANSCENDENTAL for n in names) > _MAX_INLINED_FUNCTIONS
         used = {each.operand for each in kernel.instructions if isinstance(each, Access)}
         self._operands = {number: entry.operand(number) for number in sorted(used)}
-        self.operand_count = len(used)
 
     def child(self) -> LLVMScope:
         inner = copy.copy(self)
@@ -124,7 +126,7 @@ class LLVMScope:
         position = self._position(each, is_scattered)
         return self._operands[each.operand].offset(position * each.dtype.itemsize)
 
-    def _stride(self, instruction: Strided) -> int:
+    def _stride(self, instruction: Strided) -> Length:
         return 0 if self.vector is None else instruction.strides[self.vector]
 
     def _position(self, instruction: Strided, of_each_lane: bool) -> Position:

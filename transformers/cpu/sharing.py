@@ -8,17 +8,11 @@ or descheduled holds nothing up, and one that keeps pace meets the same data in 
 from __future__ import annotations
 
 from enum import IntEnum
+from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import BOOL, INT32, INT64, DType
 from ngraph_ir.transformers.cpu.builder import Function, Module
-from ngraph_ir.transformers.cpu.tables import (
-    CHUNKS,
-    FIRST,
-    ITEMS,
-    KERNEL,
-    OPERANDS,
-    Header,
-)
+from ngraph_ir.transformers.cpu.tables import Header, Site
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
 
 
@@ -29,8 +23,7 @@ class PoolField(IntEnum):
     STARTED = 8
     STOPPED = 16
     BUSY = 128
-    STEP = 256
-    HEADER = 264
+    PIECE = 256
     DONE = 384
     SLEEPERS = 512
     MUTEX = 640
@@ -42,6 +35,23 @@ CLAIM_BYTES = 128
 # About a tenth of a millisecond.
 _SPINS = 5000
 _LOW_HALF = 2**32 - 1
+
+
+class Piece(NamedTuple):
+    """Some items of a launch."""
+
+    header: Value
+    step: Value
+    site: Value
+    first: Value
+    items: Value
+
+
+_PIECE_TYPES = POINTER, POINTER, POINTER, INT64, INT64
+
+
+def section(header: Value, field: Header) -> Value:
+    return header.offset(header.fn.word(header, field))
 
 
 def define_sharing(module: Module) -> None:
@@ -88,16 +98,17 @@ def _is_open(claim: Value) -> Value:
     return (claim & _LOW_HALF) < (claim >> 32)
 
 
+def _chunks(piece: Piece) -> Value:
+    return piece.site.fn.word(piece.site, Site.CHUNKS).at_most(piece.items)
+
+
 def _call_kernel(module: Module) -> None:
-    fn = define(module, "call_kernel", POINTER, POINTER, INT64, INT64, INT64)
-    header, step, begin, end, thread = fn.args
-    slots = fn.word(header, Header.SLOTS, POINTER)
-    scratch = fn.word(header, Header.SCRATCH_OFFSET) + thread * fn.word(
-        header, Header.SCRATCH_BYTES
-    )
-    first, arena = fn.word(step, FIRST), fn.word(slots, 0, POINTER)
-    args = slots, step.offset(OPERANDS * 8), first + begin, first + end, arena.offset(scratch)
-    fn.do(f"call void {fn.word(step, KERNEL, POINTER).text}({', '.join(map(str, args))})")
+    fn = define(module, "call_kernel", *_PIECE_TYPES, INT64)
+    header, step, site, first, items, thread = fn.args
+    slots, each = section(header, Header.SLOTS), fn.word(header, Header.SCRATCH_BYTES)
+    scratch = fn.word(slots, 0, POINTER).offset(fn.word(header, Header.ARENA_BYTES) + thread * each)
+    args = slots, step.offset(3 * 8), site, first, first + items, scratch
+    fn.do(f"call void {fn.word(site, Site.KERNEL, POINTER).text}({', '.join(map(str, args))})")
 
 
 def _take_chunks(module: Module) -> None:
@@ -109,22 +120,23 @@ def _take_chunks(module: Module) -> None:
         claim = _read(word)
         with fn.when(_is_open(claim)), fn.when(_swap(word, claim, claim + 1)):
             # The launch cannot end before this chunk does, so its description stays valid.
-            step, header = (
-                fn.load(pool.offset(field), POINTER) for field in (PoolField.STEP, PoolField.HEADER)
+            posted = pool.offset(PoolField.PIECE)
+            piece = Piece(*(fn.word(posted, n, dtype) for n, dtype in enumerate(_PIECE_TYPES)))
+            chunk, chunks = claim & _LOW_HALF, _chunks(piece)
+            begin, end = chunk * piece.items / chunks, (chunk + 1) * piece.items / chunks
+            fn.invoke(
+                "call_kernel", *piece._replace(first=piece.first + begin, items=end - begin), thread
             )
-            chunk, items, chunks = claim & _LOW_HALF, fn.word(step, ITEMS), fn.word(step, CHUNKS)
-            bounds = chunk * items / chunks, (chunk + 1) * items / chunks
-            fn.invoke("call_kernel", header, step, *bounds, thread)
             _add(pool.offset(PoolField.DONE), 1)
         again.append(_is_open(claim))
 
 
 def _share(module: Module) -> None:
-    fn = define(module, "share", POINTER, POINTER, POINTER)
-    pool, header, step = fn.args
-    threads, chunks = fn.load(pool.offset(PoolField.THREADS), INT64), fn.word(step, CHUNKS)
-    fn.store(pool.offset(PoolField.STEP), step)
-    fn.store(pool.offset(PoolField.HEADER), header)
+    fn = define(module, "share", POINTER, *_PIECE_TYPES)
+    pool, *piece = fn.args
+    threads, chunks = fn.load(pool.offset(PoolField.THREADS), INT64), _chunks(Piece(*piece))
+    for number, word in enumerate(piece):
+        fn.store(pool.offset(PoolField.PIECE + 8 * number), word)
     _write(pool.offset(PoolField.DONE), 0)
     with fn.loop(0, threads) as thread:
         first, end = (((thread + n) * chunks + threads - 1) / threads for n in (0, 1))
@@ -169,13 +181,13 @@ def _work(module: Module) -> None:
         goes_on.append(_read(stopped).equals(0))
 
 
-def launch(header: Value, step: Value) -> None:
-    fn = header.fn
+def launch(piece: Piece) -> None:
+    header, fn = piece.header, piece.header.fn
     pool, is_shared = fn.word(header, Header.POOL, POINTER), fn.variable(fn.constant(0, BOOL))
     # While another caller has the pool, this one works alone.
-    with fn.when(fn.word(step, CHUNKS) > 1), fn.when(_swap(pool.offset(PoolField.BUSY), 0, 1)):
-        fn.invoke("share", pool, header, step)
+    with fn.when(_chunks(piece) > 1), fn.when(_swap(pool.offset(PoolField.BUSY), 0, 1)):
+        fn.invoke("share", pool, *piece)
         _write(pool.offset(PoolField.BUSY), 0)
         is_shared.value = fn.constant(1, BOOL)
     with fn.when(~is_shared.value):
-        fn.invoke("call_kernel", header, step, fn.index(0), fn.word(step, ITEMS), fn.index(0))
+        fn.invoke("call_kernel", *piece, fn.index(0))

@@ -5,8 +5,13 @@ from __future__ import annotations
 import math
 
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, UINT64
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    hint,
+    product,
+)
 from ngraph_ir.transformers.cpu.conversions import convert
-from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
 from ngraph_ir.transformers.cpu.nests import Loop, decoded
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Value
@@ -39,8 +44,9 @@ def generate_sort(entry: KernelEntry, kernel: Kernel) -> Work:
             point.values[order] = fn.word(record, 1)
             for number in range(order + 1, len(kernel.instructions)):
                 point.evaluate(number)
-    items = math.prod(kernel.outer)
-    return Work(items, items * length * math.log2(length) * _COMPARISON_CYCLES, entry.scratch_bytes)
+    items = product(kernel.outer)
+    cycles = hint(items * length) * math.log2(hint(length)) * _COMPARISON_CYCLES
+    return Work(items, growing_with(items * length, cycles), entry.scratch_bytes)
 
 
 def _key(x: Value) -> Value:
@@ -52,7 +58,7 @@ def _key(x: Value) -> Value:
     return x.differs(x).select(-1, (bits < 0).select(~bits, bits ^ _TOP_BIT)).view(UINT64)
 
 
-def _merge_sort(records: Value, spare: Value, length: int) -> Value:
+def _merge_sort(records: Value, spare: Value, length: Length) -> Value:
     """Gives whichever block the sorted records end in."""
     fn, size = records.fn, length * _RECORD_BYTES
     source, target = fn.variable(records), fn.variable(spare)

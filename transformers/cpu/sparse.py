@@ -8,12 +8,18 @@ from contextlib import contextmanager
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64
 from ngraph_ir.op_graph.ops.sparse import column_dtype
 from ngraph_ir.op_graph.summing import SHORT_PRODUCT, SHORT_SUM
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    ceil_div,
+    is_at_most,
+)
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.conversions import convert
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
 from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
-from ngraph_ir.transformers.cpu.nests import ceil_div
+from ngraph_ir.transformers.cpu.nests import Loop
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
 from ngraph_ir.transformers.loops.instructions import SparseProduct
@@ -32,7 +38,8 @@ def generate_sparse(entry: KernelEntry, kernel: Kernel) -> Work:
 
 class _SparseProduct:
     def __init__(self, entry: KernelEntry, kernel: Kernel) -> None:
-        self._entry, self._fn, scope = entry, entry.fn, LLVMScope(entry, kernel)
+        self._entry, self._fn = entry, entry.fn
+        self._root = scope = LLVMScope(entry, kernel)
         _, product = kernel.find(SparseProduct)
         self._dtype, self._shape = product.dtype, product.shape
         addresses, self._dense = map(scope.address, product.args)
@@ -65,8 +72,8 @@ class _SparseProduct:
                 with fn.when(is_long is False or ~is_long):
                     self._store(row, first, self._sum(start, stop, first, lanes), lanes)
 
-    def _may_be_long(self, terms: int) -> bool:
-        return self._dtype == FLOAT32 and terms > SHORT_PRODUCT
+    def _may_be_long(self, terms: Length) -> bool:
+        return self._dtype == FLOAT32 and not is_at_most(terms, SHORT_PRODUCT)
 
     def _sum(self, start: Value, stop: Value, first: Position, lanes: Lanes) -> Value:
         total = self._fn.variable(self._fn.constant(0, self._dtype, lanes.width))
@@ -144,6 +151,11 @@ class _SparseProduct:
     ) -> Iterator[tuple[Position, Lanes]]:
         """Covers the features from `start` to `stop`: in whole vectors, then the rest."""
         fn, features = self._fn, self._shape.features
+        if isinstance(features, Symbolic):
+            across = Loop(0, features, width)
+            for point in across.between(self._root, start, fn.index(stop).at_most(features)):
+                yield point.indices[0], point.lanes
+            return
         rest = features % width
         if features <= width:
             yield 0, Lanes.holding(features)
@@ -151,7 +163,7 @@ class _SparseProduct:
         with fn.loop(start, fn.index(stop).at_most(features - rest), width) as first:
             yield first, Lanes(width, width)
         if rest:
-            with fn.when(stop >= features):
+            with fn.when(fn.index(stop) >= features):
                 yield features - rest, Lanes.holding(rest)
 
     def _span(self, row: Position) -> tuple[Value, Value]:

@@ -5,14 +5,20 @@ and pooling. Several results are made at once, so each load serves many and none
 from __future__ import annotations
 
 import itertools
-import math
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import BOOL, widened
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    ceil_div,
+    hint,
+    is_at_most,
+    product,
+)
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
-from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, ceil_div, nested
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
+from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, nested, typical_steps
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM, Reduction
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.targets import Target
@@ -22,7 +28,8 @@ from ngraph_ir.transformers.loops.instructions import Hold, Load, Reduce
 from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 
-_MAX_HEIGHT = 8
+# A last group repeats rows, so groups along a free length are lower.
+_MAX_HEIGHT, _FREE_HEIGHT = 8, 7
 # The longer code must be worth its compile time.
 _MIN_POINTS, _MAX_TAPS, _MAX_CYCLES_PER_TAP = 20_000, 32, 6
 
@@ -44,9 +51,10 @@ def find_stencil(kernel: Kernel, target: Target, vector: int) -> Stencil | None:
     instructions, outer = kernel.instructions, len(kernel.outer)
     if kernel.kind is not Kind.MAP or kernel.in_parts or not (vector < outer > 1 and kernel.inner):
         return None
-    is_short = math.prod(kernel.inner) <= SHORT_SUM and kernel.inner[-1] <= _MAX_TAPS
+    is_short = is_at_most(product(kernel.inner), SHORT_SUM) and hint(kernel.inner[-1]) <= _MAX_TAPS
+    is_short &= isinstance(product(kernel.inner), int)
     totals = [n for n, each in enumerate(instructions) if isinstance(each, Reduce | Hold)]
-    if not is_short or math.prod(kernel.extents) < _MIN_POINTS or len(totals) != 1:
+    if not is_short or hint(product(kernel.extents)) < _MIN_POINTS or len(totals) != 1:
         return None
     (total,), masks = totals, kernel.loops_used()
     terms, dtype = kernel.needed_by(totals)[:-1], instructions[total].dtype
@@ -59,10 +67,15 @@ def find_stencil(kernel: Kernel, target: Target, vector: int) -> Stencil | None:
     loads = [kernel.access(n) for n in terms if isinstance(instructions[n], Load)]
     if any(load.scales for load in loads) or not masks[total] >> vector & 1:
         return None
-    if not any(abs(x.strides[row]) <= abs(x.strides[-1]) * (kernel.inner[-1] - 1) for x in loads):
+    taps = hint(kernel.inner[-1])
+    if not any(hint(x.strides[row]) <= hint(x.strides[-1]) * (taps - 1) for x in loads):
         return None
     extent, lanes = kernel.outer[row], target.vector_bytes // max(dtype.itemsize, 4)
-    height = ceil_div(extent, ceil_div(extent, min(_MAX_HEIGHT, target.registers // 2 - 1)))
+    height = min(_MAX_HEIGHT, target.registers // 2 - 1)
+    if isinstance(extent, int):
+        height = ceil_div(extent, ceil_div(extent, height))
+    elif extent < (height := min(height, _FREE_HEIGHT)):
+        return None
     across = Loop(vector, kernel.outer[vector], lanes)
     return Stencil(total, terms, Loop(row, extent), across, height)
 
@@ -83,7 +96,7 @@ class StencilKernel:
         loops = [loop for loop in outer if loop.number not in (row.number, vector.number)]
         loops += [row._replace(extent=ceil_div(row.extent, height)), vector]
         cycles = estimated_cycles(kernel, self._fn.target, vector.number)
-        items = Division.of(loops, max(1, ITEM_CYCLES * math.prod(x.steps for x in loops) / cycles))
+        items = Division.of(loops, max(1, ITEM_CYCLES * typical_steps(loops) / cycles))
         root = LLVMScope(entry, kernel)
         root.hoist(range(len(kernel.instructions)))
         with self._fn.loop(entry.begin, entry.end) as item:
@@ -93,20 +106,21 @@ class StencilKernel:
                 top = wanted.at_most(row.extent - height)
                 self._reduce(scope, top)
                 self._finish(scope, top, wanted - top)
-        return Work(items.items, cycles, entry.scratch_bytes)
+        return Work(items.items, growing_with(product(kernel.outer), cycles), entry.scratch_bytes)
 
     def _reduce(self, scope: LLVMScope, top: Value) -> None:
         total, terms, row, _, height = self._stencil
         *rest, last = self._loops[len(self._kernel.outer) :]
         sums = [Reduction(scope, total, None) for _ in range(height)]
-        pairs = list(itertools.product(range(height), range(last.extent)))
+        taps = int(last.extent)
+        pairs = list(itertools.product(range(height), range(taps)))
         # Whichever order keeps fewer loaded values waiting.
-        pairs.sort(key=lambda pair: pair[last.extent > height])
+        pairs.sort(key=lambda pair: pair[taps > height])
         for line in nested(scope, rest):
             corner = line.at(row.number, top)
             loads = [n for n in terms if isinstance(self._kernel.instructions[n], Load)]
             starts = {number: corner.address(number) for number in loads}
-            loaded: dict[tuple[int, int], Value] = {}
+            loaded: dict[tuple[int, Length], Value] = {}
             for down, tap in pairs:
                 point = line.at(row.number, top + down).at(last.number, tap)
                 for number in terms:
@@ -122,7 +136,7 @@ class StencilKernel:
         for down, reduction in enumerate(sums):
             self._fn.store(self._totals.offset(down * self._vector_bytes), reduction.result())
 
-    def _load(self, start: Value, number: int, offset: int, lanes: Lanes) -> Value:
+    def _load(self, start: Value, number: int, offset: Length, lanes: Lanes) -> Value:
         load = self._kernel.access(number)
         stride = load.strides[self._stencil.vector.number]
         return access.load(start.offset(offset * load.dtype.itemsize), load.dtype, stride, lanes)

@@ -1,15 +1,24 @@
-"""Encodes a plan as the table of steps that the native runtime reads."""
+"""Encodes a plan as an executable."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
-from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.transformers.cpu.compiler import CompiledKernel
-from ngraph_ir.transformers.cpu.entry import Work
-from ngraph_ir.transformers.cpu.tables import Opcode
+import numpy as np
+
+from ngraph_ir.op_graph.axes import Axis
+from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.lengths import ENDLESS
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex
+from ngraph_ir.op_graph.symbolic import Formula, Length, Symbolic, product
+from ngraph_ir.op_graph.symbolic.atoms import Atom
+from ngraph_ir.transformers.cpu.executable import Executable, IndexCheck, SiteRecord, Tensor
+from ngraph_ir.transformers.cpu.recipes import Recipe, packable
+from ngraph_ir.transformers.cpu.tables import STEP_CYCLES, Header, Opcode, Site
+from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.cpu.variants import CompiledKernel, kernel_of
 from ngraph_ir.transformers.loops.plan import (
     Check,
     Count,
@@ -23,131 +32,171 @@ from ngraph_ir.transformers.loops.plan import (
     Step,
 )
 from ngraph_ir.transformers.loops.writes import first_write
+from ngraph_ir.transformers.memory import MAX_BYTES, described, out_of_memory
 
-# Less work than this is not worth handing to another thread.
-_CYCLES_PER_THREAD = 6000
-# Several chunks for each thread let one that is ahead take over from one that is behind.
-_MAX_CHUNKS_PER_THREAD, _CYCLES_PER_CHUNK = 4, 50_000
-# About a tenth of a second for each thread; kernels beyond all reason stop at so many steps.
-_CYCLES_PER_STEP, _MAX_STEPS = 2.5e8, 10_000
-# What it takes to read a step.
-STEP_CYCLES = 100
-# A block of zeros, which stands in for a flag or a counter that a step does without.
+# A word of zeros, which stands in for a flag or a counter that a step does without.
 ZEROS = Place("zeros", 0)
 
 
-class StepTable:
-    """`slots` numbers the blocks of memory: the arena, the arguments, the results, the rest.
+class Encoded(NamedTuple):
+    """Beside the executable, for people: the symbols, and the launches by their steps' offsets."""
 
-    `code` has the kernel of each launch in turn. `cycles` estimates a whole call, and
-    `first_write` is the offset of the first step that changes state, or else of the end.
-    """
+    executable: Executable
+    symbols: Sequence[Atom]
+    launches: dict[int, Launch]
 
-    def __init__(self, plan: Plan, code: Iterable[CompiledKernel], threads: int) -> None:
-        self._code, self._threads, self._constants = iter(code), threads, plan.constants
-        self._packed_from: dict[Hashable, Place] = {}
-        self.prepacked: list[Array] = []
+
+def encode(plan: Plan, target: Target) -> Encoded:
+    return _Encoder(plan, target).encoded()
+
+
+def _repeats(steps: Sequence[Step]) -> list[Length]:
+    """How often a call takes each step. Both sides of a branch count."""
+    trips: dict[Label, Length] = {}
+    starts: dict[Place, Length] = {}
+    for step in steps:
+        if isinstance(step, Count):
+            starts[step.counter] = step.start
+        elif isinstance(step, Next):
+            trips[step.label] = (step.stop - starts[step.counter]) * step.step
+    counts: list[Length] = []
+    nest: list[Length] = [1]
+    for step in steps:
+        if isinstance(step, Label) and step in trips:
+            nest.append(nest[-1] * trips[step])
+        counts.append(nest.pop() if isinstance(step, Next) else nest[-1])
+    return counts
+
+
+def _bounded(estimate: Length) -> Length:
+    return min(estimate, ENDLESS) if isinstance(estimate, int) else estimate
+
+
+class _Encoder:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self._plan, self._target = plan, target
         blocks = [("arena", 0)]
         blocks += [("argument", number) for number in range(len(plan.graph.arguments))]
         blocks += [("result", number) for number in range(len(plan.graph.results))]
-        self.slots = {block: slot for slot, block in enumerate(blocks)}
-        self.checks: dict[int, Check] = {}
-        self.launches: dict[int, Launch] = {}
-        self.is_parallel = False
-        words: list[int | Label] = []
-        offsets: dict[Label, int] = {}
-        self._starts: dict[Place, int] = {}
-        self._cycles_at: dict[Label, float] = {}
-        self.cycles = 0.0
-        boundaries = []
-        for step in plan.steps:
-            boundaries.append(8 * len(words))
-            self._count_cycles(step)
-            if isinstance(step, Label):
-                offsets[step] = 8 * len(words)
-                continue
-            for opcode, *fields in (
-                self._launch(step) if isinstance(step, Launch) else [self._encoded(step)]
-            ):
-                if isinstance(step, Check):
-                    self.checks[8 * len(words)] = step
-                elif isinstance(step, Launch):
-                    self.launches[8 * len(words)] = step
-                words += [opcode, 8 * (len(fields) + 2), *fields]
-        self.words = [offsets[word] if isinstance(word, Label) else word for word in words]
-        self.first_write = [*boundaries, 8 * len(words)][first_write(plan)]
+        self._slots = {block: slot for slot, block in enumerate(blocks)}
+        self._kernels: dict[Hashable, tuple[CompiledKernel, list[Length]]] = {}
+        self._sites: dict[Hashable, SiteRecord] = {}
+        self._words: list[Length] = [0] * len(Header)
+        self._words[Header.ARRAYS] = len(blocks) - 1
+        self._checks: dict[int, IndexCheck] = {}
+        self._launches: dict[int, Launch] = {}
 
-    def place(self, place: Place) -> tuple[int, int]:
-        return self.slots.setdefault((place.space, place.number), len(self.slots)), place.offset
-
-    def _count_cycles(self, step: Step) -> None:
-        """Apart from the work of a launch. Both sides of a branch count."""
-        self.cycles += STEP_CYCLES
-        match step:
-            case Label():
-                self._cycles_at[step] = self.cycles
-            case Count(counter, start):
-                self._starts[counter] = start
-            case Jump(label, _) if label in self._cycles_at:
-                self.cycles = math.inf
-            case Next(counter, by, stop, label) if self.cycles < math.inf:
-                trips = (stop - self._starts[counter]) // by
-                self.cycles += (self.cycles - self._cycles_at[label]) * (trips - 1)
-
-    def _prepack(self, code: CompiledKernel, operands: Sequence[Place]) -> Place:
-        addresses = tuple(
-            self._constants[number].ctypes.data + offset if space == "constant" else 0
-            for space, number, offset in operands
+    def encoded(self) -> Encoded:
+        plan, words = self._plan, self._words
+        steps, boundaries = self._steps()
+        words[Header.STEPS], words[Header.STEP_BYTES] = 8 * len(words), 8 * len(steps)
+        words[Header.SLOTS], words[Header.ARENA_BYTES] = (
+            8 * (len(words) + len(steps)),
+            plan.arena_bytes,
         )
-        if (code, addresses) not in self._packed_from:
-            self._packed_from[code, addresses] = Place("prepacked", len(self.prepacked))
-            self.prepacked.append(code.prepacked(addresses))
-        return self._packed_from[code, addresses]
+        words += [*steps, *[0] * len(self._slots)]
+        results = tuple(map(self._tensor, plan.graph.results))
+        largest = None if plan.largest is None else self._tensor(plan.largest)
+        words[Header.REGISTERS] = 8 * len(words)
 
-    def _launch(self, launch: Launch) -> Iterator[list[int | Label]]:
-        """A long one becomes several steps, between which a call can be interrupted."""
-        code, operands = next(self._code), launch.operands
-        if code.work.prepacked_bytes:
-            operands = [*operands, self._prepack(code, operands)]
-        places = [word for operand in operands for word in self.place(operand)]
-        items, cycles = code.work.items, code.work.cycles
-        self.cycles += cycles
-        count = int(min(min(cycles / _CYCLES_PER_STEP, items) / self._threads, _MAX_STEPS)) or 1
-        for first, end in pairwise(items * part // count for part in range(count + 1)):
-            work = code.work._replace(items=end - first, cycles=cycles / count)
-            chunks = _chunks(work, self._threads)
-            self.is_parallel |= chunks > 1
-            yield [
-                Opcode.LAUNCH,
-                code.address,
-                first,
-                work.items,
-                chunks,
-                int(min(work.cycles, 2**40)),
-                *places,
-            ]
+        free = {at: word for at, word in enumerate(words) if isinstance(word, Symbolic)}
+        judge = next((word.judge for word in free.values()), None)
+        symbols = judge.symbols if judge else []
+        formula = Formula.of(symbols, free.values())
+        known = [word if isinstance(word, int) else 0 for word in words]
+        if max(map(abs, [*known, *formula.constants])) >= MAX_BYTES + 2**61:
+            raise out_of_memory(plan.graph.outputs[0] if plan.largest is None else plan.largest)
+        executable = Executable(
+            np.array(known + [0] * formula.registers, INT64),
+            formula,
+            tuple(free),
+            tuple(self._sites.values()),
+            tuple(plan.constants),
+            {
+                block: slot
+                for block, slot in self._slots.items()
+                if block[0] in ("constant", "state", ZEROS.space)
+            },
+            results,
+            largest,
+            self._checks,
+            boundaries[first_write(plan)],
+        )
+        return Encoded(executable, symbols, self._launches)
 
-    def _encoded(self, step: Step) -> list[int | Label]:
+    def _steps(self) -> tuple[list[Length], list[int]]:
+        """Their words, and the offset of each and of the end."""
+        steps, repeats = self._plan.steps, _repeats(self._plan.steps)
+        words: list[Length | Label] = []
+        offsets: dict[Label, int] = {}
+        boundaries, is_endless = [], False
+        for step, count in zip(steps, repeats, strict=True):
+            boundaries.append(offset := 8 * len(words))
+            if isinstance(step, Label):
+                offsets[step] = offset
+                continue
+            is_endless |= isinstance(step, Jump) and step.label in offsets
+            opcode, *fields = self._fields(step, offset, count)
+            words += [opcode, 8 * (len(fields) + 2), *fields]
+        self._words[Header.CYCLES] = ENDLESS if is_endless else _bounded(STEP_CYCLES * sum(repeats))
+        resolved = [offsets[word] if isinstance(word, Label) else word for word in words]
+        return resolved, [*boundaries, 8 * len(words)]
+
+    def _fields(self, step: Step, offset: int, repeats: Length) -> list[Length | Label]:
         match step:
-            case Check(_, flag, indices):
-                self.place(indices)
-                return [Opcode.CHECK, *self.place(flag)]
+            case Launch(_, operands):
+                self._launches[offset] = step
+                site = self._site(step)
+                self._words[site + Site.REPEATS] = _bounded(
+                    self._words[site + Site.REPEATS] + repeats
+                )
+                return [
+                    Opcode.LAUNCH,
+                    8 * site,
+                    *(n for each in operands for n in self._place(each)),
+                ]
+            case Check(op, flag, indices):
+                guard, given = op._primitive, op.args[2]
+                assert isinstance(guard, CheckedIndex)
+                named = guard.with_axes(lambda axis: Axis(name=axis.name))
+                self._checks[offset] = IndexCheck(named, given.dtype, op._line)
+                places = *self._place(flag), *self._place(indices)
+                return [Opcode.CHECK, *places, given.axes._size, guard.axis._length]
             case Jump(label, unless):
-                return [Opcode.JUMP, label, *self.place(unless or ZEROS)]
+                return [Opcode.JUMP, label, *self._place(unless or ZEROS)]
             case Count(counter, start):
-                return [Opcode.COUNT, *self.place(counter), start]
+                return [Opcode.COUNT, *self._place(counter), start]
             case Next(counter, by, stop, label):
-                return [Opcode.NEXT, *self.place(counter), by, stop, label]
+                return [Opcode.NEXT, *self._place(counter), by, stop, label]
             case Point(number, target, counter, stride):
-                slot, _ = self.place(Place("pointer", number))
-                moved = *self.place(counter or ZEROS), stride
-                return [Opcode.POINT, slot, *self.place(target), *moved]
+                slot, _ = self._place(Place("pointer", number))
+                moved = *self._place(counter or ZEROS), stride
+                return [Opcode.POINT, slot, *self._place(target), *moved]
         raise AssertionError(f"{step} has no encoding")
 
+    def _place(self, place: Place) -> tuple[int, Length]:
+        return self._slots.setdefault((place.space, place.number), len(self._slots)), place.offset
 
-def _chunks(work: Work, threads: int) -> int:
-    used = min(threads, work.items, int(work.cycles / _CYCLES_PER_THREAD))
-    if used <= 1:
-        return 1
-    most = min(work.items // work.grain, int(work.cycles / _CYCLES_PER_CHUNK)) // used
-    return used * max(1, min(most, _MAX_CHUNKS_PER_THREAD))
+    def _site(self, launch: Launch) -> int:
+        constants = packable(launch)
+        if (found := self._kernels.get((launch.kernel, constants))) is None:
+            recipe, lengths = Recipe.of(launch.kernel, self._target, constants)
+            found = self._kernels[launch.kernel, constants] = kernel_of(recipe), lengths
+        kernel, lengths = found
+        places = ((operand, launch.operands[operand]) for operand in sorted(constants))
+        sources = tuple([(operand, place.number, int(place.offset)) for operand, place in places])
+        key = kernel, sources, *lengths
+        if key not in self._sites:
+            self._sites[key] = SiteRecord(len(self._words), kernel, sources)
+            site: list[Length] = [*[0] * Site.LENGTHS, *lengths]
+            site[Site.BYTES], site[Site.POINTS] = (
+                8 * len(site),
+                _bounded(product(launch.kernel.outer)),
+            )
+            self._words += site
+        return self._sites[key].word
+
+    def _tensor(self, op: Op) -> Tensor:
+        start = len(self._words)
+        self._words += op.axes._lengths
+        return Tensor(slice(start, len(self._words)), op.dtype, described(op))

@@ -6,11 +6,17 @@ import math
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, widened
+from ngraph_ir.op_graph.symbolic import (
+    Symbolic,
+    ceil_div,
+    hint,
+    product,
+)
 from ngraph_ir.transformers.cpu import elementwise
 from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.conversions import from_memory, stored_dtype, to_memory
-from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
-from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, ceil_div
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
+from ngraph_ir.transformers.cpu.nests import ITEM_CYCLES, Division, Loop, typical_steps
 from ngraph_ir.transformers.cpu.prefetching import prefetch_stream
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM, Reduction
 from ngraph_ir.transformers.cpu.scope import LLVMScope
@@ -47,11 +53,12 @@ class _Sweeps:
             return [Loop(n, kernel.extents[n], self._lanes if n == vector else 1) for n in ordered]
 
         rows = loops(range(outer))
-        row_cycles = self._cycles / math.prod(loop.steps for loop in rows)
+        row_cycles = self._cycles / typical_steps(rows)
         self._rows = Division.of(rows, max(1, ITEM_CYCLES / row_cycles))
         inner = loops(range(outer, len(kernel.extents)))
         self._parts = kernel.outer[0] if kernel.in_parts else 1
-        steps = math.prod(loop.steps for loop in inner) // self._parts
+        is_free = any(loop.is_free for loop in inner) or isinstance(self._parts, Symbolic)
+        steps = SHORT_SUM if is_free else typical_steps(inner) // hint(self._parts)
         is_cut = kernel.in_parts or any(map(self._is_float32_sum, self._all))
         self._inner = Division.of(inner, max(1, min(steps, SHORT_SUM)) if is_cut else math.inf)
 
@@ -68,7 +75,8 @@ class _Sweeps:
             for row in self._rows.over(self._root, item, self._all):
                 for effects in self._kernel.sweeps:
                     self._sweep(row, effects)
-        return Work(self._rows.items, self._cycles, self._entry.scratch_bytes)
+        cycles = growing_with(product(self._kernel.extents[self._kernel.in_parts :]), self._cycles)
+        return Work(self._rows.items, cycles, self._entry.scratch_bytes)
 
     def _repeats(self, number: int) -> bool:
         """Whether it happens in the inner loops."""
@@ -103,7 +111,7 @@ class _Sweeps:
             for number in repeated
             if isinstance(instructions[number], Recur)
         }
-        cascaded = [sums[n] for n in sums if self._is_float32_sum(n) and self._inner.items > 1]
+        cascaded = [sums[n] for n in sums if self._is_float32_sum(n) and self._inner.items != 1]
         for reduction in cascaded:
             reduction.begin_cascade()
         step = fn.variable(0)

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite.binding import ffi
 
 from ngraph_ir.forking import await_before_forks, no_fork
-from ngraph_ir.transformers.cpu.jit import Library
+from ngraph_ir.transformers.cpu.jit import Library, stored_object_code
 from ngraph_ir.transformers.cpu.quota import granted_cores
 from ngraph_ir.transformers.cpu.runtime import EXPORTS, runtime_module
 from ngraph_ir.transformers.cpu.sharing import CLAIM_BYTES, PoolField
@@ -92,8 +92,10 @@ class Runtime:
 
     def __init__(self) -> None:
         target = choose_target(None)
-        self._library = Library(str(runtime_module(target)), target, EXPORTS)
-        run, resume, self._work = self._library.addresses
+        self._library = Library(stored_object_code(str(runtime_module(target)), target)[0], EXPORTS)
+        bind, run, resume, self._work = self._library.addresses
+        # It is too brief to be worth giving up the GIL.
+        self.bind = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(bind)
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(run)
         self.resume = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(resume)
         self._pools: weakref.WeakValueDictionary[tuple[int, int], Pool]

@@ -12,8 +12,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import DType, is_half
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    ceil_div,
+    hint,
+    unit_of,
+)
 from ngraph_ir.transformers.cpu.access import access_cycles
-from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
+from ngraph_ir.transformers.cpu.nests import Loop, points
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import Position
@@ -48,6 +55,11 @@ _PAGE_BYTES, _SCATTERED_ROWS = 4096, 1.1
 _WAYS, _CROWDED = 7, 1.8
 
 
+_FREE_ROWS, _FREE_COLUMNS = 1.15, 1.2
+# Along a free length there is a micro-kernel for each height up to the tile's.
+_MAX_FREE_HEIGHT = 6
+
+
 @dataclass(frozen=True)
 class Tiling:
     """`by_row` and `by_column` are the two loads. `other_rows` are the further loops that share
@@ -65,18 +77,20 @@ class Tiling:
     lanes: int
     is_packed: bool
     is_prepacked: bool
+    # Whether each step of the sum finds the rows' numbers on a new cache line.
+    is_strided: bool
     cycles: float
 
     @property
-    def tiles_per_panel(self) -> int:
-        return _points(self.other_rows) * ceil_div(self.row.extent, self.height)
+    def tiles_per_panel(self) -> Length:
+        return points(self.other_rows) * ceil_div(self.row.extent, self.height)
 
     @property
-    def panels(self) -> int:
-        return _points(self.other_panels) * ceil_div(self.column.extent, self.width)
+    def panels(self) -> Length:
+        return points(self.other_panels) * ceil_div(self.column.extent, self.width)
 
     def at_row(self, scope: LLVMScope, index: Position) -> LLVMScope:
-        return scope.at(self.row.number, index) if self.row.extent > 1 else scope.child()
+        return scope.at(self.row.number, index) if self.row.extent != 1 else scope.child()
 
 
 def choose_tiling(
@@ -95,7 +109,7 @@ def choose_tiling(
 
 
 def _points(loops: tuple[Loop, ...]) -> int:
-    return math.prod(loop.extent for loop in loops)
+    return hint(points(loops))
 
 
 def _tilings(
@@ -113,21 +127,23 @@ def _tilings(
     outer, column = loops[: len(kernel.outer)], loops[column_number]
     rows = [loop for loop in outer if loop != column and not right[loop.number]]
     panels = tuple(loop for loop in outer if loop != column and right[loop.number])
-    lanes = target.vector_bytes // max(dtype.itemsize, 4)
-    lanes = min(lanes, max(4, 1 << (column.extent - 1).bit_length()))
+    columns, lanes = hint(column.extent), target.vector_bytes // max(dtype.itemsize, 4)
+    lanes = min(lanes, max(4, 1 << (columns - 1).bit_length()))
     stride = right[column.number]
     depth = tuple(loops[len(outer) :])
     if is_constant:
-        depth = tuple(sorted(depth, key=lambda loop: -abs(left[loop.number])))
+        depth = tuple(sorted(depth, key=lambda loop: -hint(left[loop.number])))
     elif stride not in (0, 1):
         depth = tuple(sorted(depth, key=lambda loop: right[loop.number] == 1))
-    is_transposed = bool(depth) and right[depth[-1].number] == 1 and stride not in (0, 1)
-    steps, vectors = _points(depth), ceil_div(column.extent, lanes)
+    is_strided = bool(depth) and hint(left[depth[-1].number]) >= 16
+    pitch = right[depth[-1].number] if depth else None
+    is_transposed = pitch == 1 and stride not in (0, 1)
+    steps, vectors = _points(depth), ceil_div(columns, lanes)
     is_narrow = is_half(kernel.instructions[by_column].dtype)
     packing = 3 + (10 if is_transposed else access_cycles(stride, lanes, False) - 1)
     span = kernel.span_bytes(by_column) // kernel.instructions[by_column].dtype.itemsize
     # Packed windows or broadcasts would take far more memory than the constant does.
-    is_repeated = _points(panels) * column.extent * steps > span
+    is_repeated = _points(panels) * columns * steps > span
     finishing = sum(
         access_cycles(each.strides[column.number], lanes, isinstance(each, Store)) + 1
         for number, each in enumerate(kernel.instructions)
@@ -135,20 +151,27 @@ def _tilings(
     )
 
     # One vector more is better than a second, narrow panel.
-    widest = vectors if vectors <= limits.vectors + 1 else limits.vectors
+    widest = vectors if vectors <= limits.vectors + 1 and not column.is_free else limits.vectors
     for row in reversed(rows or [Loop(len(loops), 1)]):
         others = tuple(loop for loop in rows if loop != row)
-        row_bytes = abs(left[row.number]) * dtype.itemsize if row.extent > 1 else 0
-        is_scattered = bool(others) and row_bytes > _PAGE_BYTES
+        row_stride, down = left[row.number] if row.extent != 1 else 0, hint(row.extent)
+        row_bytes = abs(unit_of(row_stride)[0]) * dtype.itemsize
+        is_scattered = bool(others) and hint(row_stride) * dtype.itemsize > _PAGE_BYTES
+        # A free length may turn out too short to fill a tile, the more likely if it is outermost.
+        doubt = _FREE_COLUMNS**column.is_free * _FREE_ROWS ** (
+            row.is_free * (1 + 3 * (row != rows[-1])) if rows else 0
+        )
         for wide in range(widest, 0, -1):
-            tallest = min((target.registers - wide - 1) // wide, limits.rows, row.extent)
+            tallest = min((target.registers - wide - 1) // wide, limits.rows, down)
             for height in _heights(row.extent, tallest, row_bytes):
-                tiles = _points(others) * ceil_div(row.extent, height)
-                whole, rest = divmod(vectors, wide)
+                tiles = _points(others) * ceil_div(down, height)
+                whole, rest = (
+                    (_free_panels(vectors, wide), 0) if column.is_free else divmod(vectors, wide)
+                )
                 step = whole * step_cycles(height, wide) + bool(rest) * step_cycles(height, rest)
                 step *= _CROWDED if _rows_per_cache_set(height, row_bytes) > _WAYS else 1
-                is_compact = bool(depth) and 0 <= right[depth[-1].number] <= wide * lanes
-                is_packed = stride != 1 or is_narrow
+                is_compact = isinstance(pitch, int) and 0 <= pitch <= wide * lanes
+                is_packed = stride != 1 or is_narrow or column.is_free
                 is_reused = tiles > MAX_TILES_UNPACKED and span * dtype.itemsize > CACHED_BYTES
                 is_packed |= (is_constant or is_reused) and not is_compact
                 is_prepacked = is_packed and is_constant and not is_repeated
@@ -156,13 +179,22 @@ def _tilings(
                     tiles * step + vectors * packing * (is_packed and not is_prepacked)
                 )
                 cycles += tiles * vectors * height * finishing
-                cycles *= _SCATTERED_ROWS if is_scattered else 1
+                cycles *= doubt * (_SCATTERED_ROWS if is_scattered else 1)
                 shape = others, panels, depth, height, wide * lanes, lanes, is_packed, is_prepacked
-                yield Tiling(by_row, by_column, row, column, *shape, cycles * _points(panels))
+                yield Tiling(
+                    by_row, by_column, row, column, *shape, is_strided, cycles * _points(panels)
+                )
 
 
-def _heights(extent: int, tallest: int, row_bytes: int) -> list[int]:
+def _free_panels(vectors: int, wide: int) -> float:
+    """The last one is multiplied whole, though on average it is half empty."""
+    return vectors / wide + 0.5
+
+
+def _heights(extent: Length, tallest: int, row_bytes: int) -> list[int]:
     """Those that divide the rows evenly into few tiles, or into tiles that are not crowded."""
+    if isinstance(extent, Symbolic):
+        return [min(tallest, _MAX_FREE_HEIGHT)]
     roomy = max(h for h in range(1, tallest + 1) if _rows_per_cache_set(h, row_bytes) <= _WAYS)
     fewest = ceil_div(extent, tallest)
     counts = dict.fromkeys([fewest, fewest + 1, fewest + 2, ceil_div(extent, roomy)])

@@ -5,13 +5,17 @@ Such operands are loaded square by square, and turned in registers.
 
 from __future__ import annotations
 
-import math
-
 from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    ceil_div,
+    hint,
+    product,
+)
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.access import Lanes
-from ngraph_ir.transformers.cpu.entry import KernelEntry, Work
-from ngraph_ir.transformers.cpu.nests import Loop, ceil_div, decoded
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
+from ngraph_ir.transformers.cpu.nests import Loop, decoded, points
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.values import Value
 from ngraph_ir.transformers.loops.instructions import Load
@@ -31,19 +35,26 @@ def transposed(rows: list[Value], size: int) -> list[Value]:
     return rows
 
 
+def line_starts(start: Value, step_bytes: Length, lanes: Lanes) -> list[Value]:
+    """Where each lane's line begins. If their count is free, idle lanes repeat the last line."""
+    if isinstance(active := lanes.active, int):
+        return [start.offset(lane * step_bytes) for lane in range(active)]
+    return [start.offset((active - 1).at_most(lane) * step_bytes) for lane in range(lanes.width)]
+
+
 def crossing_loop(kernel: Kernel, vector: int | None) -> int | None:
     """The loop along which the loads that `vector` would gather are contiguous, if any."""
     if kernel.kind is not Kind.MAP or kernel.inner or vector is None:
         return None
-    if kernel.outer[vector] < _MIN_SIDE or math.prod(kernel.outer) < _MIN_POINTS:
+    if hint(kernel.outer[vector]) < _MIN_SIDE or hint(product(kernel.outer)) < _MIN_POINTS:
         return None
-    loops = [loop for loop, extent in enumerate(kernel.outer) if extent >= _MIN_SIDE]
+    loops = [loop for loop, extent in enumerate(kernel.outer) if hint(extent) >= _MIN_SIDE]
     return next((loop for loop in loops if _turned(kernel, vector, loop)), None)
 
 
 def _turned(kernel: Kernel, vector: int, cross: int) -> list[int]:
     def crosses(load: Load) -> bool:
-        return load.strides[cross] == 1 and abs(load.strides[vector]) > 4 and not load.scales
+        return load.strides[cross] == 1 and hint(load.strides[vector]) > 4 and not load.scales
 
     loads = [(n, each) for n, each in enumerate(kernel.instructions) if isinstance(each, Load)]
     found = [n for n, each in loads if each.dtype.itemsize > 1 and crosses(each)]
@@ -55,20 +66,21 @@ def generate_transposing(entry: KernelEntry, kernel: Kernel, vector: int, cross:
     fn, root, numbers = entry.fn, LLVMScope(entry, kernel), _turned(kernel, vector, cross)
     length, rest = kernel.outer[cross], range(len(kernel.instructions))
     size = max(widened(kernel.instructions[number].dtype).itemsize for number in numbers)
-    side = min(max(fn.target.vector_bytes // size, 2), 1 << (length.bit_length() - 1))
+    side = min(max(fn.target.vector_bytes // size, 2), 1 << (hint(length).bit_length() - 1))
     squares = {number: entry.reserve(side * side * size) for number in numbers}
     others = [Loop(n, extent) for n, extent in enumerate(kernel.outer) if n not in (vector, cross)]
     strips = ceil_div(length, side)
     with fn.loop(entry.begin, entry.end) as item:
         strip = decoded(root, others, fn.index(item) / strips)
         wanted = fn.index(item) % strips * side
-        # The last square moves back to fit, and its first rows are then skipped.
-        first = wanted.at_most(length - side)
+        # The last square moves back to fit, and its first rows are then skipped. Or it is masked.
+        first = wanted.at_most(length - side) if isinstance(length, int) else wanted
+        height = side if isinstance(length, int) else (length - first).at_most(side)
         for column in Loop(vector, kernel.outer[vector], side).over(strip):
             for number, square in squares.items():
-                _turn(column.at(cross, first), number, square, side)
+                _turn(column.at(cross, first), number, square, Lanes(side, height))
             column.hoist(rest)
-            with fn.loop(wanted - first, side) as row:
+            with fn.loop(wanted - first, height) as row:
                 point = column.at(cross, first + row)
                 for number, square in squares.items():
                     dtype = widened(kernel.instructions[number].dtype)
@@ -77,18 +89,16 @@ def generate_transposing(entry: KernelEntry, kernel: Kernel, vector: int, cross:
                 for number in rest:
                     if number not in point.values:
                         point.evaluate(number)
-    items = strips * math.prod(loop.extent for loop in others)
-    cycles = math.prod(kernel.outer) / side * (len(kernel.instructions) + 8 * len(numbers))
-    return Work(items, cycles, entry.scratch_bytes)
+    size_of_all = product(kernel.outer)
+    cycles = hint(size_of_all) / side * (len(kernel.instructions) + 8 * len(numbers))
+    return Work(strips * points(others), growing_with(size_of_all, cycles), entry.scratch_bytes)
 
 
-def _turn(corner: LLVMScope, number: int, square: Value, side: int) -> None:
+def _turn(corner: LLVMScope, number: int, square: Value, down: Lanes) -> None:
     load = corner.kernel.access(number)
     assert corner.vector is not None
     start, step = corner.address(number), load.strides[corner.vector] * load.dtype.itemsize
-    lines = [
-        access.load(start.offset(lane * step), load.dtype, 1, Lanes(side, side))
-        for lane in range(corner.lanes.active)
-    ]
+    side = down.width
+    lines = [access.load(at, load.dtype, 1, down) for at in line_starts(start, step, corner.lanes)]
     for row, value in enumerate(transposed(lines, side)):
         corner.fn.store(square.offset(row * side * value.dtype.itemsize), value)

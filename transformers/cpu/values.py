@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+)
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.cpu.builder import Function
 
 POINTER: DType = np.dtype(object)
-Operand: TypeAlias = "Value | float"
-# A position that may be known while compiling.
-Position: TypeAlias = "Value | int"
+Operand: TypeAlias = "Value | Symbolic | float"
+# A position that may be known while compiling, or follow from the kernel's lengths.
+Position: TypeAlias = "Value | Length"
 
 _NAMES = {BOOL: "i1", FLOAT16: "half", FLOAT32: "float", FLOAT64: "double", POINTER: "ptr"}
 
@@ -65,7 +69,9 @@ class Value:
         return f"{self.type} {self.text}"
 
     def like(self, other: Operand) -> Value:
-        return other if isinstance(other, Value) else self.fn.constant(other, self.dtype)
+        if isinstance(other, Value | Symbolic):
+            return self.fn.index(other)
+        return self.fn.constant(other, self.dtype)
 
     def spread(self, lanes: int) -> Value:
         if self.lanes == lanes:

@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.op_graph.symbolic import (
+    ceil_div,
+    hint,
+)
 from ngraph_ir.transformers.cpu import elementwise
 from ngraph_ir.transformers.cpu.access import Lanes, access_cycles
-from ngraph_ir.transformers.cpu.nests import ceil_div
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.instructions import Access, Load, Reduce
 from ngraph_ir.transformers.loops.kernels import Kernel
@@ -21,7 +24,8 @@ _HORIZONTAL_CYCLES = 12
 
 def estimated_cycles(kernel: Kernel, target: Target, vector: int | None) -> float:
     lanes, masks, total = target.vector_bytes // 4, kernel.loops_used(), 0.0
-    steps = [ceil_div(n, lanes) if loop == vector else n for loop, n in enumerate(kernel.extents)]
+    extents = list(map(hint, kernel.extents))
+    steps = [ceil_div(n, lanes) if loop == vector else n for loop, n in enumerate(extents)]
     inner = ((1 << len(kernel.inner)) - 1) << len(kernel.outer)
 
     def varies(number: int) -> bool:
@@ -40,7 +44,7 @@ def estimated_cycles(kernel: Kernel, target: Target, vector: int | None) -> floa
             mask |= inner
         elif isinstance(each, Access) and vector is not None:
             stride = None if any(map(varies, each.computed)) else each.strides[vector]
-            active = min(lanes, kernel.extents[vector])
+            active = min(lanes, extents[vector])
             cost = access_cycles(stride, active, not isinstance(each, Load))
         total += count(mask) * cost * (2 if each.dtype.itemsize == 8 and varies(number) else 1)
     return total
@@ -75,4 +79,4 @@ def lane_count(kernel: Kernel, target: Target, vector: int, numbers: Sequence[in
         or cycles * lanes * 4 > _MAX_UNROLLED_CYCLES * target.vector_bytes
     ):
         lanes //= 2
-    return min(lanes, Lanes.holding(kernel.extents[vector]).width)
+    return min(lanes, Lanes.holding(hint(kernel.extents[vector])).width)

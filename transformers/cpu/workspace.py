@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
-from ngraph_ir.op_graph.op import Op
-from ngraph_ir.transformers.memory import aligned_empty, allocate, out_of_memory
+from ngraph_ir.transformers.cpu.executable import Tensor
+from ngraph_ir.transformers.memory import aligned_empty, cannot_allocate
 
 # Below this, starting a result on a cache line costs more than it saves.
 _SMALL_BYTES = 2**16
+# A block that has to grow grows by this much at least, since a cache's length grows with each call.
+_GROWTH = 1.25
 
 
 class Workspace:
@@ -22,20 +25,23 @@ class Workspace:
         self._block: Array = np.empty(0, np.uint8)
         self.words = np.zeros(1, INT64)
 
-    def reserve(self, nbytes: int, largest: Op | None) -> None:
-        if nbytes <= self._block.nbytes:
-            return
-        try:
-            self._block = aligned_empty((nbytes,), self._block.dtype)
-        except MemoryError:
-            total = f"{nbytes / 2**30:,.1f} GiB of intermediate values"
-            if largest is None:
-                raise MemoryError(f"cannot allocate {total}") from None
-            raise out_of_memory(largest, f", the largest among {total}") from None
-        self.words[0] = self._block.ctypes.data
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > self._block.nbytes:
+            self._block = aligned_empty(
+                (max(nbytes, int(self._block.nbytes * _GROWTH)),), self._block.dtype
+            )
+            self.words[0] = self._block.ctypes.data
 
 
-def result_maker(op: Op) -> Callable[[], Array]:
-    if op.axes.size * op.dtype.itemsize < _SMALL_BYTES:
-        return partial(np.empty, op.axes._extents, op.dtype)
-    return partial(allocate, op)
+def result_maker(result: Tensor, shape: Sequence[int]) -> Callable[[], Array]:
+    if math.prod(shape) * result.dtype.itemsize < _SMALL_BYTES:
+        return partial(np.empty, shape, result.dtype)
+    return partial(_large_result, result, tuple(shape))
+
+
+def _large_result(result: Tensor, shape: tuple[int, ...]) -> Array:
+    try:
+        return aligned_empty(shape, result.dtype)
+    except MemoryError:
+        nbytes = math.prod(shape) * result.dtype.itemsize
+        raise cannot_allocate(nbytes, result.description) from None

@@ -133,7 +133,9 @@ class Linked:
             nbytes = padded(nbytes) if nbytes else 0
             offset = offset if offset + nbytes <= ring else 0
             places = [*step.operands, Place("scratch", 0, offset)]
-            self.work[position] = Work(calls, places, [*step.bounds, range(nbytes)], must_halt)
+            self.work[position] = Work(
+                calls, places, [*(range(*each) for each in step.bounds), range(nbytes)], must_halt
+            )
             offset += nbytes
         return ring
 

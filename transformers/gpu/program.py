@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -42,7 +42,10 @@ class DeviceProgram(Program):
         stats.ops_fused = sum(max(0, launch.kernel.operations - 1) for launch in plan.launches())
         stats.kernels_compiled = linked.functions_compiled
         stats.cache_hits = stats.kernels - stats.kernels_compiled
-        self.stages = {
+
+    def stages(self) -> dict[str, Callable[[], str]]:
+        linked, plan = self._linked, self._linked.plan
+        return {
             "simplified": plan.graph.__str__,
             "loops": lambda: plan_text(plan),
             "cuda": lambda: translation_unit(linked.functions()),

@@ -98,6 +98,15 @@ class HetrTransformer(Transformer):
             self._devices.require(placement)
         return ShardParameter(op, axes, placement, job_of(self._devices.comm))
 
+    def _leaves_lengths_free(self, graph: Graph) -> bool:
+        devices = self._devices
+        home = Placement((devices.default,))
+        places = (
+            placement_of(op, devices.default) for op in with_nested(graph.ops()) if op.metadata
+        )
+        is_plain = devices.comm is None and all(place == home for place in places)
+        return is_plain and devices.of(devices.default)._leaves_lengths_free(graph)
+
     def _compile(self, graph: Graph, state: Sequence[Held]) -> Program:
         devices = self._devices
         home = Placement((devices.default,))

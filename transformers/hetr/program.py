@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -49,11 +49,11 @@ class PartitionedProgram(Program):
         for device in local:
             self._compile(schedule, device, state, devices)
 
-        self.stages = {"placed": graph.__str__, "partitions": schedule.__str__}
-        for program in self.programs.values():
-            self.stages |= {
-                stage: partial(_stage, self.programs, stage) for stage in program.stages
-            }
+        self._texts = {"placed": graph.__str__, "partitions": schedule.__str__}
+
+    def stages(self) -> dict[str, Callable[[], str]]:
+        names = [stage for program in self.programs.values() for stage in program.stages()]
+        return self._texts | {stage: partial(_stage, self.programs, stage) for stage in names}
 
     def _compile(
         self, schedule: Schedule, device: Device, state: Sequence[Held], devices: Devices
@@ -103,7 +103,7 @@ class PartitionedProgram(Program):
 
 def _stage(programs: dict[Segment, Program], stage: str) -> str:
     return "\n\n".join(
-        f"-- {segment.device} --\n{program.stages[stage]()}"
+        f"-- {segment.device} --\n{program.stages()[stage]()}"
         for segment, program in programs.items()
-        if stage in program.stages
+        if stage in program.stages()
     )

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import Scatter
 from ngraph_ir.op_graph.ops.slicing import Update
 from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.symbolic import (
+    greatest,
+    hint,
+)
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
@@ -72,9 +77,9 @@ class Nest(ABC):
         self.args = op.args[len(op.args) - len(bodies[0].parameters) :]
         self.outputs = [new_buffer(Op(Output(i), op)) for i in range(len(bodies[0].results))]
         self.inputs: list[Buffer] = []
-        largest = max(self.plans, key=lambda plan: plan.arena_bytes)
+        largest = max(self.plans, key=lambda plan: hint(plan.arena_bytes))
         # A counter, and then the arena of a body.
-        size = ALIGNMENT + largest.arena_bytes
+        size = ALIGNMENT + reduce(greatest, [plan.arena_bytes for plan in self.plans])
         blamed = op if largest.largest is None else largest.largest
         self.scratch = Buffer(blamed, (size,), np.dtype(np.uint8))
 
@@ -147,7 +152,7 @@ class _Repeat(Nest):
 
 class _Sweep(Nest):
     def __init__(self, op: Op, scan: Scan, machine: Machine) -> None:
-        assert scan.axis.length and not scan.sums, "hoisting has removed these"
+        assert scan.axis._length and not scan.sums, "hoisting has removed these"
         super().__init__(op, scan, _carries(scan), machine)
         self._scan = scan
 
@@ -161,13 +166,16 @@ class _Sweep(Nest):
         return lowering.row_major(arg)
 
     def _around(self, blocks: Blocks, counter: Place, constants: list[Array]) -> Iterator[Step]:
-        scan, top, trips = self._scan, Label(), self._scan.axis._extent
+        scan, top, trips = self._scan, Label(), self._scan.axis._length
         start, step, stop = (trips - 1, -1, -1) if scan.reverse else (0, 1, trips)
-        moving = {("argument", n): buffer for n, buffer in enumerate(self.inputs[: scan.sequences])}
-        moving |= {("result", n): buffer for n, buffer in enumerate(self.outputs[scan.carries :])}
+        body = scan.body
+        moving = {
+            ("argument", n): body.parameters[at] for n, at in enumerate(scan.sequence_positions)
+        }
+        moving |= {("result", n): body.results[at] for n, at in enumerate(scan.stack_positions)}
         yield from (Count(counter, start), top)
-        for number, (block, buffer) in enumerate(moving.items()):
-            yield Point(number, blocks[block], counter, buffer.nbytes // trips)
+        for number, (block, item) in enumerate(moving.items()):
+            yield Point(number, blocks[block], counter, item.axes._size * item.dtype.itemsize)
             blocks[block] = Place("pointer", number)
         yield from _relocated(self.plans[0], blocks, constants, pointers_in_use=len(moving))
         yield Next(counter, step, stop, top)

@@ -11,7 +11,9 @@ from ngraph_ir.transformers.loops.kernels import Kernel
 
 def _points(kernel: Kernel, mask: int) -> int:
     loops = enumerate(kernel.extents)
-    return math.prod(extent for loop, extent in loops if (mask & ~int(kernel.in_parts)) >> loop & 1)
+    return math.prod(
+        int(extent) for loop, extent in loops if (mask & ~int(kernel.in_parts)) >> loop & 1
+    )
 
 
 def float_operations(kernel: Kernel) -> int:

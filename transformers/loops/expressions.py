@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,6 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import INT64, Array, DType
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    product,
+)
 from ngraph_ir.op_graph.walk import post_order
 
 if TYPE_CHECKING:
@@ -20,22 +23,22 @@ class Var(NamedTuple):
     """A loop over an axis. Operands that share an axis name share the variable."""
 
     key: Hashable
-    extent: int
+    extent: Length
 
 
 class Index(NamedTuple):
     """`offset` plus multiples of loop variables and of computed integers."""
 
-    offset: int = 0
-    terms: tuple[tuple[Var | Expr, int], ...] = ()
+    offset: Length = 0
+    terms: tuple[tuple[Var | Expr, Length], ...] = ()
 
-    def scaled(self, factor: int, plus: int = 0) -> Index:
+    def scaled(self, factor: Length, plus: Length = 0) -> Index:
         return Index(self.offset * factor + plus, tuple([(t, c * factor) for t, c in self.terms]))
 
 
-def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+def combine(parts: Iterable[tuple[Index, Length]], offset: Length = 0) -> Index:
     """The sum of some indices, each times a factor."""
-    terms: dict[Var | Expr, int] = {}
+    terms: dict[Var | Expr, Length] = {}
     for index, factor in parts:
         offset += index.offset * factor
         for term, coefficient in index.terms:
@@ -44,7 +47,7 @@ def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
 
 
 def var_of(axis: Axis) -> Var:
-    return Var(axis._key, axis._extent)
+    return Var(axis._key, axis._length)
 
 
 def loops_over(axes: Iterable[Axis]) -> tuple[Var, ...]:
@@ -60,12 +63,12 @@ def positions(axes: Axes) -> tuple[Index, ...]:
     return tuple([position(var_of(axis)) for axis in axes])
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple([math.prod(shape[dim + 1 :]) for dim in range(len(shape))])
+def row_major(shape: Sequence[Length]) -> tuple[Length, ...]:
+    return tuple([product(shape[dim + 1 :]) for dim in range(len(shape))])
 
 
 def flat_position(axes: Axes) -> Index:
-    return combine(zip(positions(axes), row_major(axes._extents), strict=True))
+    return combine(zip(positions(axes), row_major(axes._lengths), strict=True))
 
 
 @dataclass(eq=False)
@@ -73,9 +76,9 @@ class Buffer:
     """Memory for the value of `op`. Its strides stay open until layouts are chosen."""
 
     op: Op
-    shape: tuple[int, ...]
+    shape: tuple[Length, ...]
     dtype: DType
-    strides: tuple[int, ...] | None = None
+    strides: tuple[Length, ...] | None = None
     data: Array | None = None
     # The statement after which the buffer is complete; None for inputs and constants.
     producer: Statement | None = None
@@ -86,11 +89,11 @@ class Buffer:
     home: Buffer | None = None
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Length:
+        return product(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Length:
         return self.size * self.dtype.itemsize
 
     def pin(self) -> None:

@@ -9,6 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+from ngraph_ir.op_graph.symbolic import (
+    product,
+)
 from ngraph_ir.transformers.loops.expressions import Buffer, Index, Substitution, Var, position
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 
@@ -58,7 +61,7 @@ def alone(statement: Statement) -> Group:
 
 def _siblings(statement: Statement, latest_reader: dict[Buffer, Statement]) -> list[Group]:
     """Loops that already pass over a full-sized operand of `statement`."""
-    points = math.prod(var.extent for var in statement.loops + statement.serial)
+    points = product(var.extent for var in statement.loops + statement.serial)
     shared = [b for b in statement.buffers_read() if b.size == points and b in latest_reader]
     return [latest_reader[b].group for b in shared if latest_reader[b].group.kind is Kind.MAP]
 

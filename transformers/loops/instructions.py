@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import DType
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +33,8 @@ class Strided(_Typed):
     """Has a position: each loop's index times its stride, plus each computed index times its
     scale. The computed indices are the last of `args`."""
 
-    strides: tuple[int, ...]
-    scales: tuple[int, ...] = field(default=(), kw_only=True)
+    strides: tuple[Length, ...]
+    scales: tuple[Length, ...] = field(default=(), kw_only=True)
 
     @property
     def computed(self) -> Sequence[int]:
@@ -42,7 +45,7 @@ class Strided(_Typed):
 class IndexValue(Strided):
     """The position plus `offset`, as a number."""
 
-    offset: int = field(kw_only=True)
+    offset: Length = field(kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +114,9 @@ class Order(_Typed):
 class SparseShape(NamedTuple):
     """`features` is the length of a row of the dense operand, and of the result."""
 
-    rows: int
-    columns: int
-    features: int
+    rows: Length
+    columns: Length
+    features: Length
     stored: DType
     is_transposed: bool
 

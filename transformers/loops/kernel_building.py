@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
 
 from ngraph_ir.op_graph.dtypes import INT64, DType, widened
 from ngraph_ir.op_graph.ops.recurrence import running_dtype
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+)
 from ngraph_ir.transformers.loops.expressions import (
     ApplyExpr,
     Buffer,
@@ -32,15 +34,15 @@ from ngraph_ir.transformers.loops.instructions import (
     Reduce,
     SparseProduct,
     Store,
-    Strided,
 )
 from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.reshaping import merge_loops
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 
 
 def build_kernel(
     group: Group, kept: Container[Buffer], in_place: Container[Buffer]
-) -> tuple[Kernel, list[tuple[Buffer, int]]]:
+) -> tuple[Kernel, list[tuple[Buffer, Length]]]:
     """Only the buffers in `kept` are stored. An operand is a buffer and an element offset."""
     builder = _KernelBuilder(group)
     last = []
@@ -54,7 +56,7 @@ def build_kernel(
     final = max([len(builder.sweeps) - 1, *(builder.sweep_of[each] for each in last)])
     for statement in last:
         builder.store(statement, final)
-    return _merge_loops(builder.kernel()), list(builder.operands)
+    return merge_loops(builder.kernel()), list(builder.operands)
 
 
 class _KernelBuilder:
@@ -69,7 +71,7 @@ class _KernelBuilder:
         # The first sweep in which a statement's value can be used.
         self.sweep_of: dict[Statement, int] = {}
         self.sweeps: list[list[int]] = []
-        self.operands: dict[tuple[Buffer, int], int] = {}
+        self.operands: dict[tuple[Buffer, Length], int] = {}
 
     def kernel(self) -> Kernel:
         extents = tuple(var.extent for var in self._loops)
@@ -166,7 +168,7 @@ class _KernelBuilder:
 
     def _terms(
         self, index: Index, sweep: int
-    ) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+    ) -> tuple[tuple[Length, ...], tuple[Length, ...], tuple[int, ...]]:
         steps = {term: step for term, step in index.terms if isinstance(term, Var)}
         computed = {term: step for term, step in index.terms if isinstance(term, Expr)}
         strides = tuple([steps.pop(var, 0) for var in self._loops])
@@ -190,30 +192,3 @@ class _KernelBuilder:
     def _effect(self, number: int, sweep: int) -> None:
         self.sweeps += [[] for _ in range(sweep + 1 - len(self.sweeps))]
         self.sweeps[sweep].append(number)
-
-
-def _merge_loops(kernel: Kernel) -> Kernel:
-    """Makes one loop of neighbours that every access steps through as a single run."""
-    strides = {each.strides for each in kernel.instructions if isinstance(each, Strided)}
-    extents, kept = list(kernel.extents), []
-    for loop in range(len(extents)):
-        is_boundary = loop + 1 in (len(kernel.outer), len(extents)) or (
-            kernel.in_parts and not loop
-        )
-        if is_boundary or any(s[loop] != s[loop + 1] * kernel.extents[loop + 1] for s in strides):
-            kept.append(loop)
-        else:
-            extents[loop + 1] *= extents[loop]
-    if len(kept) == len(extents):
-        return kernel
-
-    def merged(instruction: Instruction) -> Instruction:
-        if not isinstance(instruction, Strided):
-            return instruction
-        return replace(instruction, strides=tuple([instruction.strides[loop] for loop in kept]))
-
-    return kernel._replace(
-        outer=tuple(extents[loop] for loop in kept if loop < len(kernel.outer)),
-        inner=tuple(extents[loop] for loop in kept if loop >= len(kernel.outer)),
-        instructions=tuple(map(merged, kernel.instructions)),
-    )

@@ -5,19 +5,27 @@ Equal kernels compare equal, whatever tensors they serve, so each is compiled on
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    hint,
+)
 from ngraph_ir.transformers.loops.instructions import (
     Access,
     AddTo,
     Arithmetic,
     Hold,
+    IndexValue,
     Instruction,
     Order,
     Product,
     Recur,
     Reduce,
+    SparseProduct,
+    SparseShape,
     Strided,
 )
 from ngraph_ir.transformers.loops.statements import Kind
@@ -33,19 +41,37 @@ class Kernel(NamedTuple):
     """
 
     kind: Kind
-    outer: tuple[int, ...]
-    inner: tuple[int, ...]
+    outer: tuple[Length, ...]
+    inner: tuple[Length, ...]
     instructions: tuple[Instruction, ...]
     sweeps: tuple[tuple[int, ...], ...]
     in_parts: bool = False
 
     @property
-    def extents(self) -> tuple[int, ...]:
+    def extents(self) -> tuple[Length, ...]:
         return self.outer + self.inner
 
     @property
     def operations(self) -> int:
         return sum(isinstance(each, Arithmetic) for each in self.instructions)
+
+    def with_lengths(self, change: Callable[[Length], Length]) -> Kernel:
+        """A copy with every extent, stride and offset changed. They come in a fixed order."""
+
+        def changed(each: Instruction) -> Instruction:
+            if isinstance(each, IndexValue):
+                each = replace(each, offset=change(each.offset))
+            if isinstance(each, Strided):
+                strides, scales = tuple(map(change, each.strides)), tuple(map(change, each.scales))
+                return replace(each, strides=strides, scales=scales)
+            if isinstance(each, SparseProduct):
+                rows, columns, features = map(change, each.shape[:3])
+                return replace(each, shape=SparseShape(rows, columns, features, *each.shape[3:]))
+            return each
+
+        outer, inner = tuple(map(change, self.outer)), tuple(map(change, self.inner))
+        instructions = tuple(map(changed, self.instructions))
+        return self._replace(outer=outer, inner=inner, instructions=instructions)
 
     def access(self, number: int) -> Access:
         """An instruction that is known to be a load or a write."""
@@ -75,10 +101,10 @@ class Kernel(NamedTuple):
         return masks
 
     def span_bytes(self, number: int) -> int:
-        """From the first to the last element that a load or a store reaches by its strides."""
+        """From the first to the last element that a load or a store typically reaches."""
         access = self.access(number)
         steps = zip(access.strides, self.extents, strict=True)
-        span = 1 + sum(abs(stride) * (extent - 1) for stride, extent in steps)
+        span = 1 + sum(hint(stride) * (hint(extent) - 1) for stride, extent in steps)
         return span * access.dtype.itemsize
 
     def needed_by(self, roots: Iterable[int]) -> list[int]:

@@ -10,6 +10,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ngraph_ir.op_graph.symbolic import (
+    Symbolic,
+    hint,
+)
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Index,
@@ -19,6 +23,9 @@ from ngraph_ir.transformers.loops.expressions import (
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 from ngraph_ir.transformers.loops.window_rules import sliding_keys
 from ngraph_ir.transformers.machine import Machine
+
+# Vectors along a free length may be all but empty, and every other stride is then free too.
+_FREE_WASTE = 2
 
 Strides = dict[Var, int]
 
@@ -83,7 +90,7 @@ def _follow_loops(buffer: Buffer, index: Sequence[Index], order: Sequence[Var]) 
 def _strides(buffer: Buffer | None, index: Sequence[Index]) -> Strides:
     if buffer is None or buffer.strides is None:
         return {}
-    return {var: abs(step) for var, step in buffer.address(index).terms if isinstance(var, Var)}
+    return {var: hint(step) for var, step in buffer.address(index).terms if isinstance(var, Var)}
 
 
 def _settled_accesses(statements: Iterable[Statement], group: Group) -> list[Strides]:
@@ -102,7 +109,7 @@ def _is_made_in(buffer: Buffer | None, group: Group) -> bool:
 
 
 def _points(loops: Iterable[Var]) -> int:
-    return math.prod(var.extent for var in loops)
+    return math.prod(hint(var.extent) for var in loops)
 
 
 def _minor(strides: Strides) -> Var:
@@ -145,7 +152,8 @@ def _contraction_minor(product: Statement, votes: Counter[Var], images: _Images,
 
     def cost(var: Var) -> float:
         own, other = (x, y) if var in x else (y, x)
-        waste = math.ceil(var.extent / lanes) * lanes / var.extent
+        is_free = isinstance(extent := var.extent, Symbolic)
+        waste = _FREE_WASTE if is_free else math.ceil(hint(extent) / lanes) * lanes / hint(extent)
         reuse = _points(row for row in product.loops if row in other and row not in own)
         # Transposing an element costs about as much as this many multiplications by it.
         packing = 0 if own.get(var, 1) == 1 else 8

@@ -11,6 +11,10 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather, Scatter
 from ngraph_ir.op_graph.ops.slicing import Slice, Update
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    hint,
+)
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
@@ -87,7 +91,7 @@ class Lowering:
             is_costly = value.size > _MAX_INLINED_SIZE or (
                 is_shared
                 and value.size
-                and not is_worth_repeating(value, op.axes.size, reread, machine)
+                and not is_worth_repeating(value, hint(op.axes._size), reread, machine)
             )
             if is_costly or _is_part_of(op, changed):
                 value = self.store(op)
@@ -125,7 +129,7 @@ class Lowering:
     def epilogue(self, op: Op) -> Expr:
         """The value, finished now by the kernel of a product that it follows, if there is one."""
         sources = [node.buffer for node in nodes([self.values[op]]) if node.buffer]
-        makers = [b.producer for b in sources if b.producer and b.size == op.axes.size]
+        makers = [b.producer for b in sources if b.producer and b.size == op.axes._size]
         follows_product = any(maker.kind is Kind.CONTRACT for maker in makers)
         return self.cheap(op) if follows_product else self.values[op]
 
@@ -133,16 +137,16 @@ class Lowering:
         value = self.values[op]
         return value if value.buffer and not value.size else self.store(op)
 
-    def operand(self, arg: Op, size: int) -> Expr:
+    def operand(self, arg: Op, size: Length) -> Expr:
         """The value of `arg` in a loop nest of `size` points. Invariant scalars get hoisted."""
         value = self.values[arg]
-        return self.store(arg) if value.size and 1 < arg.axes.size < size else value
+        return self.store(arg) if value.size and arg.axes._size not in (1, size) else value
 
     def whole_buffer(self, op: Op) -> Buffer | None:
         """The buffer that `op` is all of, in the same axis order."""
         value = self.values[op]
         buffer = value.buffer
-        if buffer is None or value.size or buffer.size != op.axes.size:
+        if buffer is None or value.size or buffer.size != op.axes._size:
             return None
         if buffer.producer is None:
             return buffer if _same_index(value.index, (flat_position(op.axes),)) else None
@@ -187,11 +191,13 @@ def _is_part_of(op: Op, changed: set[Op]) -> bool:
     """A view of a small part would keep the whole from being changed in place."""
     if not isinstance(op._primitive, Slice | Gather):
         return False
-    return op.args[0] in changed and op.axes.size * _SMALL_PART <= op.args[0].axes.size
+    return op.args[0] in changed and hint(op.axes._size) * _SMALL_PART <= hint(
+        op.args[0].axes._size
+    )
 
 
 def new_buffer(op: Op) -> Buffer:
-    return Buffer(op, op.axes._extents, op.dtype)
+    return Buffer(op, op.axes._lengths, op.dtype)
 
 
 def _same_index(a: Sequence[Index], b: Sequence[Index]) -> bool:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+)
 from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.passes.graph import Graph
 
@@ -17,7 +20,7 @@ class Place(NamedTuple):
 
     space: str
     number: int
-    offset: int = 0
+    offset: Length = 0
 
     def __str__(self) -> str:
         block = self.space if self.space == "arena" else f"{self.space}{self.number}"
@@ -30,7 +33,7 @@ class Launch(NamedTuple):
     kernel: Kernel
     operands: list[Place]
     ops: list[Op]
-    bounds: list[range]
+    bounds: list[tuple[Length, Length]]
 
 
 class Check(NamedTuple):
@@ -56,7 +59,7 @@ class Count(NamedTuple):
     """Stores an int64."""
 
     counter: Place
-    start: int
+    start: Length
 
 
 class Next(NamedTuple):
@@ -64,7 +67,7 @@ class Next(NamedTuple):
 
     counter: Place
     step: int
-    stop: int
+    stop: Length
     label: Label
 
 
@@ -74,7 +77,7 @@ class Point(NamedTuple):
     number: int
     target: Place
     counter: Place | None = None
-    stride: int = 0
+    stride: Length = 0
 
 
 Step = Launch | Check | Label | Jump | Count | Next | Point
@@ -85,7 +88,7 @@ class Plan:
     graph: Graph
     steps: list[Step]
     constants: list[Array]
-    arena_bytes: int
+    arena_bytes: Length
     # The op with the largest buffer in the arena, to name if that cannot be allocated.
     largest: Op | None
     # For pictures: the plans of each region's bodies, and a body's inputs in the region's order.

@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.transformers.loops.arena import ArenaPlanner
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    hint,
+)
+from ngraph_ir.transformers.loops.arena import Lifetime, lay_out
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Index,
@@ -67,18 +72,11 @@ class _Planner:
 
     def plan(self, graph: Graph) -> Plan:
         uses = [self._uses(group) for group in self._groups]
-        last_use = {self._owner(b): step for step, (_, used) in enumerate(uses) for b, _ in used}
-        arena, in_arena = ArenaPlanner(), []
+        arena_bytes, largest = self._lay_out([used for _, used in uses])
         steps: list[Step] = []
-        for step, (group, (kernel, used)) in enumerate(zip(self._groups, uses, strict=True)):
-            owners = list(dict.fromkeys(self._owner(buffer) for buffer, _ in used))
-            for buffer in owners:
-                if buffer in self._places:
-                    continue
-                if buffer.data is None:
-                    self._places[buffer] = Place("arena", 0, arena.allocate(buffer.nbytes))
-                    in_arena.append(buffer)
-                else:
+        for group, (kernel, used) in zip(self._groups, uses, strict=True):
+            for buffer, _ in used:
+                if buffer.data is not None and buffer not in self._places:
                     self._places[buffer] = Place("constant", len(self._constants))
                     self._constants.append(buffer.data)
             places = [self._place(buffer, offset) for buffer, offset in used]
@@ -90,16 +88,26 @@ class _Planner:
                 steps.append(Launch(kernel, places, ops, [_bounds(*operand) for operand in used]))
             else:
                 steps.append(Check(ops[0], *places))
-            for buffer in owners:
-                if last_use[buffer] == step and self._places[buffer].space == "arena":
-                    arena.free(self._places[buffer].offset, buffer.nbytes)
-        largest = max(in_arena, key=lambda buffer: buffer.nbytes, default=None)
         nests = [group.statements[0].nest for group in self._groups]
         bodies = {nest.op: nest.plans for nest in nests if nest}
-        blamed = largest.op if largest else None
-        return Plan(graph, steps, self._constants, arena.size, blamed, bodies)
+        return Plan(graph, steps, self._constants, arena_bytes, largest, bodies)
 
-    def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, int]]]:
+    def _lay_out(self, uses: Sequence[Sequence[tuple[Buffer, Length]]]) -> tuple[Length, Op | None]:
+        """Places what needs the arena. Gives its size, and the op with the largest buffer."""
+        lifetimes: dict[Buffer, Lifetime] = {}
+        for step, used in enumerate(uses):
+            for owner in (self._owner(buffer) for buffer, _ in used):
+                if owner in lifetimes:
+                    lifetimes[owner] = lifetimes[owner]._replace(last=step)
+                elif owner.data is None and owner not in self._places:
+                    lifetimes[owner] = Lifetime(owner.nbytes, step, step)
+        offsets, nbytes = lay_out(list(lifetimes.values()))
+        for buffer, offset in zip(lifetimes, offsets, strict=True):
+            self._places[buffer] = Place("arena", 0, offset)
+        largest = max(lifetimes, key=lambda buffer: hint(lifetimes[buffer].nbytes), default=None)
+        return nbytes, largest.op if largest else None
+
+    def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, Length]]]:
         if group.kind in (Kind.GUARD, Kind.REGION):
             (statement,) = group.statements
             read = [value.buffer for value in statement.values if value.buffer]
@@ -118,14 +126,14 @@ class _Planner:
     def _owner(self, buffer: Buffer) -> Buffer:
         return self._owners.get(buffer, buffer)
 
-    def _place(self, buffer: Buffer, elements: int) -> Place:
+    def _place(self, buffer: Buffer, elements: Length) -> Place:
         place = self._places[self._owner(buffer)]
         return place._replace(offset=place.offset + elements * buffer.dtype.itemsize)
 
 
-def _bounds(buffer: Buffer, elements: int) -> range:
+def _bounds(buffer: Buffer, elements: Length) -> tuple[Length, Length]:
     before = elements * buffer.dtype.itemsize
-    return range(-before, buffer.nbytes - before)
+    return -before, buffer.nbytes - before
 
 
 def _copy_back(new: Buffer, state: Buffer) -> Group:
@@ -133,7 +141,7 @@ def _copy_back(new: Buffer, state: Buffer) -> Group:
     flat = Var("element", state.size)
     # The new value is row-major, so its last dimension can run over all of it.
     index = (*[Index()] * (len(new.shape) - 1), position(flat))[: len(new.shape)]
-    loops = (flat,) if state.size > 1 else ()
+    loops = (flat,) if state.size != 1 else ()
     group = alone(
         Statement(Kind.MAP, new.op, state, (position(flat),), (LoadExpr(new, index),), loops)
     )

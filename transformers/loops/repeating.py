@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from ngraph_ir.op_graph.symbolic import (
+    hint,
+)
 from ngraph_ir.transformers.loops.expressions import (
     ApplyExpr,
     Buffer,
@@ -36,7 +39,9 @@ def is_worth_repeating(
     if elements * _TYPICAL_ELEMENT_BYTES < machine.cache_bytes or value.size > _MAX_OPERATIONS:
         return False
     parts = nodes([value])
-    large = {part.buffer for part in parts if part.buffer and part.buffer.size * _SMALL > elements}
+    large = {
+        part.buffer for part in parts if part.buffer and hint(part.buffer.size) * _SMALL > elements
+    }
     if len(large) != 1 or not all(map(_is_quick, parts)):
         return False
     (source,) = large

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather, Guard, Scatter, taken_axes
 from ngraph_ir.op_graph.ops.joining import Concat
-from ngraph_ir.op_graph.ops.leaves import Constant, Iota
+from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.recurrence import Recurrence
 from ngraph_ir.op_graph.ops.reductions import Peak, Reduce
@@ -23,6 +22,13 @@ from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    least,
+    product,
+    settled,
+)
 from ngraph_ir.transformers.loops.expressions import (
     ApplyExpr,
     Buffer,
@@ -42,6 +48,7 @@ from ngraph_ir.transformers.loops.expressions import (
 )
 from ngraph_ir.transformers.loops.lowering import Lowering, lowers, new_buffer
 from ngraph_ir.transformers.loops.statements import PART, Kind, Statement
+from ngraph_ir.transformers.machine import Machine
 from ngraph_ir.transformers.passes.graph import Input
 from ngraph_ir.transformers.passes.scatters import ShortScatter, Unset
 
@@ -52,7 +59,7 @@ _PARTS_OF_ONE, _PARTS_OF_ALL = 4, 64
 
 def _fixed(op: Op) -> Buffer:
     """Indexed by one flat position, so that merging adjacent axes needs no copy."""
-    buffer = Buffer(op, (op.axes.size,), op.dtype, strides=(1,))
+    buffer = Buffer(op, (op.axes._size,), op.dtype, strides=(1,))
     buffer.home = buffer
     return buffer
 
@@ -81,16 +88,21 @@ def _iota(lowering: Lowering, op: Op, primitive: Iota) -> Expr:
     return IndexExpr(flat_position(op.axes))
 
 
+@lowers(Size)
+def _size(lowering: Lowering, op: Op, primitive: Size) -> Expr:
+    return IndexExpr(Index(primitive.axes._size))
+
+
 @lowers(Elementwise, Cast)
 def _elementwise(lowering: Lowering, op: Op, primitive: Elementwise | Cast) -> Expr:
-    size = op.axes.size
+    size = op.axes._size
     return ApplyExpr(primitive.label, op.dtype, tuple([lowering.operand(x, size) for x in op.args]))
 
 
 @lowers(Broadcast)
 def _broadcast(lowering: Lowering, op: Op, primitive: Broadcast) -> Expr:
     (x,) = op.args
-    return lowering.cheap(x) if x.axes.size < op.axes.size else lowering.values[x]
+    return lowering.cheap(x) if x.axes._size != op.axes._size else lowering.values[x]
 
 
 def _viewed(value: Expr, axes: Axes, index: Sequence[Index]) -> Expr:
@@ -109,10 +121,10 @@ def _window(axes: Axes, items: Items) -> tuple[tuple[Index, ...], tuple[Var, ...
     index, loops = [], []
     for axis, item in zip(axes, items, strict=True):
         if isinstance(item, int):
-            index.append(Index(item % axis._extent))
+            index.append(Index(item if item >= 0 else axis._length + item))
         else:
-            chosen = item.positions(axis._extent)
-            loops.append(Var(axis._key, chosen.length))
+            chosen = item.positions(axis._length)
+            loops.append(Var(axis._key, settled(chosen.length)))
             index.append(position(loops[-1]).scaled(chosen.step, chosen.start))
     return tuple(index), tuple(var for var in loops if var.extent != 1)
 
@@ -154,7 +166,8 @@ def _merge(lowering: Lowering, op: Op, primitive: Merge) -> Expr:
 
 @lowers(Concat)
 def _concat(lowering: Lowering, op: Op, primitive: Concat) -> Expr:
-    buffer, start = new_buffer(op), 0
+    buffer = new_buffer(op)
+    start: Length = 0
     for x in op.args:
         piece = var_of(x.axes[x.axes.index(primitive.axis)])
         index = tuple(
@@ -174,7 +187,7 @@ def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
     index, loops = _window(op.axes, primitive.items)
 
     def write(buffer: Buffer, in_place: bool) -> Statement:
-        size = math.prod(var.extent for var in loops)
+        size = product(var.extent for var in loops)
         value = lowering.cheap(new) if in_place else lowering.operand(new, size)
         return Statement(Kind.MAP, op, buffer, index, (value,), loops)
 
@@ -190,7 +203,7 @@ def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Expr:
     x, indices = op.args
     along = var_of(x.axes[x.axes.index(primitive.axis)])
     source = lowering.values[x] if lowering.values[x].buffer else lowering.cheap(x)
-    return Substitution({along: _computed(lowering.operand(indices, op.axes.size))})(source)
+    return Substitution({along: _computed(lowering.operand(indices, op.axes._size))})(source)
 
 
 @lowers(Unset)
@@ -210,7 +223,7 @@ def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
         index = tuple(at if axis == primitive.axis else position(var_of(axis)) for axis in op.axes)
         # A short sum's values are only masked, which is not worth a copy.
         is_stored = in_place and not isinstance(primitive, ShortScatter)
-        value = lowering.cheap(new) if is_stored else lowering.operand(new, points.size)
+        value = lowering.cheap(new) if is_stored else lowering.operand(new, points._size)
         kind = Kind.ADD_TO if primitive.adds else Kind.MAP
         return Statement(kind, op, buffer, index, (value,), loops, serial)
 
@@ -230,17 +243,11 @@ def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Expr:
     (x,) = op.args
     value, combiner = lowering.values[x], _COMBINERS[primitive.kind]
     serial = loops_over(x.axes - op.axes)
-    length = math.prod(var.extent for var in serial)
     if not serial:
         return value
-    # Results that lie side by side share vectors, and so give threads even less to divide.
-    is_by_column = len(serial) > 1 or x.axes[-1] in op.axes
-    machine = lowering.machine
-    parts, all_parts = length // machine.part_terms, x.axes.size // machine.part_terms
-    is_long = parts >= _PARTS_OF_ONE or (is_by_column and all_parts >= _PARTS_OF_ALL)
-    if is_long and op.axes.size < machine.parallel_results:
-        part = Var(PART, min(max(parts, machine.min_parts), machine.max_parts))
-        partial = Buffer(op, (part.extent, *op.axes._extents), widened(op.dtype))
+    if (parts := _parts(op, serial, lowering.machine)) != 1:
+        part = Var(PART, parts)
+        partial = Buffer(op, (part.extent, *op.axes._lengths), widened(op.dtype))
         index = (position(part), *positions(op.axes))
         loops = loops_over(op.axes)
         lowering.emit(
@@ -248,6 +255,23 @@ def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Expr:
         )
         value, serial = LoadExpr(partial, index), (part,)
     return lowering.define(op, Kind.REDUCE, value, serial=serial, combiner=combiner)
+
+
+def _parts(op: Op, serial: Sequence[Var], machine: Machine) -> Length:
+    """Into how many parts a reduction is cut, so that threads can share it."""
+    (x,), length = op.args, product(var.extent for var in serial)
+    if not isinstance(results := op.axes._size, int) or results >= machine.parallel_results:
+        return 1
+    # Results that lie side by side share vectors, and so give threads even less to divide.
+    is_by_column = len(serial) > 1 or x.axes[-1] in op.axes
+    if isinstance(length, Symbolic):
+        parts = least(
+            length * results // (_PARTS_OF_ONE * machine.part_terms) + 1, machine.max_parts
+        )
+        return parts if is_by_column or results < _PARTS_OF_ONE else 1
+    parts, all_parts = length // machine.part_terms, length * results // machine.part_terms
+    is_long = parts >= _PARTS_OF_ONE or (is_by_column and all_parts >= _PARTS_OF_ALL)
+    return min(max(parts, machine.min_parts), machine.max_parts) if is_long else 1
 
 
 @lowers(Dot)
@@ -259,7 +283,7 @@ def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Expr:
 @lowers(Recurrence)
 def _recurrence(lowering: Lowering, op: Op, primitive: Recurrence) -> Expr:
     serial = loops_over(op.axes & primitive.axis)
-    values = [lowering.operand(arg, op.axes.size) for arg in op.args]
+    values = [lowering.operand(arg, op.axes._size) for arg in op.args]
     return lowering.define(op, Kind.RECUR, *values, serial=serial) if serial else values[0]
 
 

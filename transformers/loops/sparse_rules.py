@@ -25,8 +25,8 @@ def _sparse_dot(lowering: Lowering, op: Op, primitive: SparseDot) -> Expr:
     operands = tuple(
         LoadExpr(buffer, _origin(buffer)) for buffer in map(lowering.row_major, op.args)
     )
-    rows, columns = primitive.axes._extents
-    shape = SparseShape(rows, columns, op.axes[1:].size, primitive.stored, primitive.is_transposed)
+    rows, columns = primitive.axes._lengths
+    shape = SparseShape(rows, columns, op.axes[1:]._size, primitive.stored, primitive.is_transposed)
     result = new_buffer(op)
     result.pin()
     lowering.emit(Statement(Kind.SPARSE, op, result, _origin(result), operands, sparse=shape))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from ngraph_ir.op_graph.dtypes import short_name
+from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.transformers.loops.instructions import (
     AddTo,
     Apply,
@@ -101,7 +102,12 @@ def _line(number: int, instruction: Instruction) -> str:
     return f"v{number}: {short_name(instruction.dtype)} = {value}"
 
 
+def _factor(length: Length) -> str:
+    text = str(length)
+    return f"({text})" if "+" in text or "-" in text[1:] else text
+
+
 def _position(instruction: Strided) -> str:
     terms = [(f"i{loop}", stride) for loop, stride in enumerate(instruction.strides)]
     terms += zip([f"v{arg}" for arg in instruction.computed], instruction.scales, strict=True)
-    return " + ".join(x if k == 1 else f"{k}*{x}" for x, k in terms if k) or "0"
+    return " + ".join(x if k == 1 else f"{_factor(k)}*{x}" for x, k in terms if k) or "0"

@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
 from ngraph_ir.op_graph.dtypes import BOOL, INT64, DType, widened
+from ngraph_ir.op_graph.symbolic import (
+    is_at_most,
+)
 from ngraph_ir.transformers.loops.instructions import (
     Access,
     AddTo,
@@ -64,9 +67,9 @@ def _step_faults(
         yield f"its label stands {labels[step.label]} times among the steps"
     if isinstance(step, Launch):
         yield from _kernel_faults(step.kernel, len(step.operands))
-        for place, bounds in zip(step.operands, step.bounds, strict=True):
-            start, stop = place.offset + bounds.start, place.offset + bounds.stop
-            if place.space == "arena" and bounds and not 0 <= start < stop <= plan.arena_bytes:
+        for place, (start, stop) in zip(step.operands, step.bounds, strict=True):
+            rooms = place.offset + start, plan.arena_bytes - place.offset - stop
+            if place.space == "arena" and start != stop and any(is_at_most(n, -1) for n in rooms):
                 yield f"the buffer at {place} does not lie within the arena"
     blocks = {
         "arena": range(1),
@@ -83,7 +86,7 @@ def _step_faults(
 
 def _kernel_faults(kernel: Kernel, operands: int) -> Iterator[str]:
     """Only the first fault counts: later checks rely on the earlier ones."""
-    if min(kernel.extents, default=0) < 0:
+    if any(is_at_most(extent, -1) for extent in kernel.extents):
         yield "an extent is negative"
     if kernel.in_parts and not kernel.outer:
         yield "it has no loop over its parts"

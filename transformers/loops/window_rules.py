@@ -7,6 +7,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.strided import Mosaic, Packed, Strided, Walk
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    hint,
+)
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
@@ -36,7 +40,7 @@ def _index(walk: Walk) -> Index:
 @lowers(Strided)
 def _strided(lowering: Lowering, op: Op, primitive: Strided) -> Expr:
     (x,) = op.args
-    source = lowering.cheap(x) if op.axes.size > x.axes.size else lowering.values[x]
+    source = lowering.cheap(x) if hint(op.axes._size) > hint(x.axes._size) else lowering.values[x]
     index = map(_index, primitive.walks())
     return Substitution(dict(zip(map(var_of, x.axes), index, strict=True)))(source)
 
@@ -66,9 +70,9 @@ def _mosaic(lowering: Lowering, op: Op, primitive: Mosaic) -> Expr:
         return lowering.emit(statement)
 
     background, borders = [], []
-    if sum(piece.axes.size for piece, _ in pieces) < op.axes.size:
+    if sum(piece.axes._size for piece, _ in pieces) != op.axes._size:
         bounds = [walk.bounds() for walk in pieces[0][1]]
-        extents = [walk.axes.size for walk in pieces[0][1]]
+        extents = [walk.axes._size for walk in pieces[0][1]]
         if len(pieces) == 1 and extents == [high - low for low, high in bounds]:
             borders = list(_around(op, bounds))
         else:
@@ -91,7 +95,7 @@ def _read_from_copy(lowering: Lowering, x: Op, padded: Buffer, index: tuple[Inde
         return
     value: Expr = LoadExpr(padded, index)
     lowering.values[x] = value
-    while isinstance(x._primitive, Relabel | Broadcast) and x.args[0].axes.size == x.axes.size:
+    while isinstance(x._primitive, Relabel | Broadcast) and x.args[0].axes._size == x.axes._size:
         view, (x,) = x, x.args
         if isinstance(view._primitive, Relabel):
             renaming = zip(map(var_of, view.axes), positions(x.axes), strict=True)
@@ -105,12 +109,12 @@ def sliding_keys(ops: Iterable[Op]) -> set[Hashable]:
     return {key for view in views for w in view.walks() if w.steps[1:] for key in w.axes._keys}
 
 
-def _around(op: Op, box: Sequence[tuple[int, int]]) -> Iterator[_Region]:
+def _around(op: Op, box: Sequence[tuple[Length, Length]]) -> Iterator[_Region]:
     """Regions that cover what lies outside a box. Opposite sides of one width make one region."""
     index = list(positions(op.axes))
     for dim, (axis, (low, high)) in enumerate(zip(op.axes, box, strict=True)):
-        sides = [(0, low, 1), (high, axis._extent - high, 1)]
-        for start, width, copies in [(0, low, 2)] if low == axis._extent - high else sides:
+        sides = [(0, low, 1), (high, axis._length - high, 1)]
+        for start, width, copies in [(0, low, 2)] if low == axis._length - high else sides:
             across, side = position(Var(axis._key, width)), position(Var(_SIDE, copies))
             slab = (*index[:dim], combine([(side, high), (across, 1)], start), *index[dim + 1 :])
             if width:

@@ -82,6 +82,7 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 class Judge(Protocol):
     """What lengths ask of the `Assumptions` that their symbols belong to."""
 
+    symbols: list[Atom]
     atoms: MutableMapping[Hashable, Atom]
     lower_bounds: dict[Terms, int]
     solved: dict[Atom, Any]

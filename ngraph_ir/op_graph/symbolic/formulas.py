@@ -26,6 +26,10 @@ class Formula:
     def of(cls, symbols: Sequence[Atom], lengths: Iterable[Length]) -> Formula:
         return _Writer(symbols).formula(list(lengths))
 
+    @property
+    def registers(self) -> int:
+        return self.inputs + len(self.constants) + len(self.steps)
+
     def __call__(self, inputs: Sequence[int]) -> list[int]:
         registers = [*inputs, *self.constants]
         for operation, x, y in self.steps:

@@ -17,8 +17,8 @@ import numpy as np
 
 from ngraph_ir.op_graph.symbolic.atoms import Atom, Judge, Monomial, Operation, Terms
 
-# What cost models take a symbol for, and the least that they take any free length for.
-TYPICAL, _LEAST_HINT = 64, 8
+# What cost models take a symbol for, and the least that they take a fraction of one for.
+TYPICAL, _TYPICAL_FRACTION = 64, 8
 # A proof gives up after this many steps.
 _PROOF_STEPS = 48
 
@@ -42,6 +42,8 @@ class Symbolic:
 
     def __add__(self, other: Length) -> Length:
         if not isinstance(other, Symbolic):
+            if not hasattr(other, "__index__"):
+                return NotImplemented
             return Symbolic(self.terms, self.constant + operator.index(other)) if other else self
         terms = dict(self.terms)
         for monomial, factor in other.terms:
@@ -50,6 +52,8 @@ class Symbolic:
 
     def __mul__(self, other: Length) -> Length:
         if not isinstance(other, Symbolic):
+            if not hasattr(other, "__index__"):
+                return NotImplemented
             if (factor := operator.index(other)) in (0, 1):
                 return self if factor else 0
             return Symbolic(tuple([(m, n * factor) for m, n in self.terms]), self.constant * factor)
@@ -161,13 +165,15 @@ def _applied(operation: Operation, x: Length, y: Length) -> Length:
             max(operation(*[n if isinstance(n, int) else n.evaluated(of) for n in (x, y)]), 0)
             for of in (_value, _hint)
         )
+        if operation is Operation.DIVIDE:
+            typical = max(typical, _TYPICAL_FRACTION)
         atom = known.setdefault(key, Atom(operation, (x, y), judge, value, typical))
     return of_atom(atom)
 
 
 def hint(length: Length) -> int:
-    """A typical value, which never depends on a call."""
-    return max(length.evaluated(_hint), _LEAST_HINT) if isinstance(length, Symbolic) else length
+    """A typical magnitude, which never depends on a call. A free length's is never 0 or 1."""
+    return max(abs(length.evaluated(_hint)), 2) if isinstance(length, Symbolic) else abs(length)
 
 
 def settled(length: Length) -> Length:
@@ -189,7 +195,6 @@ def unit_of(length: Length) -> tuple[int, Length]:
     if not isinstance(length, Symbolic):
         return length, 1
     common = math.gcd(length.constant, *[n for _, n in length.terms])
-    common *= -1 if length.evaluated(_hint) < 0 else 1
     terms = tuple([(monomial, n // common) for monomial, n in length.terms])
     return common, Symbolic(terms, length.constant // common)
 

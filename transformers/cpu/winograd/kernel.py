@@ -9,10 +9,15 @@ from itertools import product as grid
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    ceil_div,
+    hint,
+)
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
-from ngraph_ir.transformers.cpu.entry import PREPACK, KernelEntry, Work
-from ngraph_ir.transformers.cpu.nests import Loop, ceil_div, decoded
+from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
+from ngraph_ir.transformers.cpu.nests import Loop, decoded
 from ngraph_ir.transformers.cpu.prefetching import prefetch
 from ngraph_ir.transformers.cpu.reducing import SHORT_SUM
 from ngraph_ir.transformers.cpu.scope import LLVMScope
@@ -74,8 +79,8 @@ class WinogradKernel:
         entry, fn, conv = self._entry, self._fn, self._conv
         filter_bytes = conv.panels * (POINTS + TAPS * TAPS) * self._point_bytes
         if conv.is_constant:
-            prepack = KernelEntry(fn.module, PREPACK)
-            filters, target = (e.operand(self._root.operand_count) for e in (entry, prepack))
+            prepack = entry.for_prepacking()
+            filters, target = entry.prepacked(), prepack.prepacked()
             self._transform_filters(LLVMScope(prepack, self._kernel), target)
         else:
             filters = entry.reserve(filter_bytes)
@@ -99,10 +104,11 @@ class WinogradKernel:
                 self._find_results(patch, self._taps(filters, panel), vectors)
                 self._finish(patch, panel * conv.vectors * self._lanes)
         items = ceil_div(conv.patches, conv.block) * conv.panels
+        cycles = growing_with(conv.patches, conv.cycles(hint(conv.patches)))
         if conv.is_constant:
-            return Work(items, conv.cycles, entry.scratch_bytes, 2, filter_bytes)
+            return Work(items, cycles, entry.scratch_bytes, 2, filter_bytes)
         grain = ceil_div(PATCHES_PER_FILTER_TRANSFORM, conv.block) * conv.panels
-        return Work(items, conv.cycles, entry.scratch_bytes, grain)
+        return Work(items, cycles, entry.scratch_bytes, grain)
 
     def _true(self) -> Value:
         return self._fn.constant(1, BOOL)
@@ -263,7 +269,9 @@ class WinogradKernel:
                 is_any_trusted.value |= verdict.value
         return fn.finish(is_any_trusted)
 
-    def _by_pixel(self, source: Value, down: int, across: int, factors: Value) -> Iterator[Value]:
+    def _by_pixel(
+        self, source: Value, down: Length, across: Length, factors: Value
+    ) -> Iterator[Value]:
         """For each pixel of a patch, the sum over channels of its numbers times `factors`."""
         fn, zero = self._fn, self._fn.constant(0, FLOAT32, self._lanes)
         offsets = [row * down + column * across for row, column in grid(range(PATCH), repeat=2)]

@@ -8,7 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from ngraph_ir.op_graph.dtypes import FLOAT32
-from ngraph_ir.transformers.cpu.nests import Loop, ceil_div
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    ceil_div,
+    unit_of,
+)
+from ngraph_ir.transformers.cpu.nests import Loop, points
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, step_cycles
 from ngraph_ir.transformers.cpu.winograd.transforms import PATCH, SIDE, TAPS
@@ -20,6 +25,8 @@ POINTS = FIRST_POINT + SIDE * SIDE
 _MIN_PRODUCTS, _MIN_CHANNELS, _MAX_CHANNELS = 10**7, 16, 1024
 # It must save at least this share of the direct method's time to be worth its rounding.
 _MIN_SAVING = 0.25
+# Along a free length, so many of a patch's rows are taken to be used; and the counts to try.
+_FILLED, _PATCH_COUNTS = 3.5, [2**power for power in range(1, 11)]
 _TRANSFORM_CYCLES, _MEMORY_BYTES_PER_CYCLE = 250, 4
 # A block's transformed input stays in the second-level cache.
 _BLOCK_BYTES, _MAX_BLOCK = 340 * 1024, 32
@@ -42,15 +49,15 @@ class Convolution:
     across: Loop
     column: Loop
     channels: int
-    filter_strides: tuple[int, int, int]
+    filter_strides: tuple[Length, Length, Length]
     height: int = 0
     vectors: int = 0
     block: int = 0
 
     @property
-    def patches(self) -> int:
+    def patches(self) -> Length:
         sides = (ceil_div(loop.extent, PATCH) for loop in (self.down, self.across))
-        return math.prod(loop.extent for loop in self.samples) * math.prod(sides)
+        return points(self.samples) * math.prod(sides)
 
     @property
     def panels(self) -> int:
@@ -60,14 +67,13 @@ class Convolution:
     def panel_bytes(self) -> int:
         return POINTS * self.channels * self.vectors * self.column.lanes * FLOAT32.itemsize
 
-    @property
-    def cycles(self) -> float:
-        blocks, lanes = ceil_div(self.patches, self.block), self.column.lanes
-        tiles = ceil_div(self.patches, self.height) * self.panels * POINTS
+    def cycles(self, patches: int) -> float:
+        blocks, lanes = ceil_div(patches, self.block), self.column.lanes
+        tiles = ceil_div(patches, self.height) * self.panels * POINTS
         step = step_cycles(self.height, self.vectors)
         products = tiles * (self.channels * step + 2 * self.height * self.vectors)
         fetching = blocks * self.panels * self.panel_bytes / _MEMORY_BYTES_PER_CYCLE
-        transforms = self.patches * (ceil_div(self.channels, lanes) + self.column.steps)
+        transforms = patches * (ceil_div(self.channels, lanes) + int(self.column.steps))
         return max(products, fetching) + transforms * _TRANSFORM_CYCLES
 
 
@@ -76,17 +82,38 @@ def find_convolution(
 ) -> Convolution | None:
     loads = kernel.instructions[product].args
     is_single = all(kernel.instructions[load].dtype == FLOAT32 for load in loads)
-    if not (target.winograd and is_single and math.prod(kernel.extents) >= _MIN_PRODUCTS):
+    if not (target.winograd and is_single):
         return None
-    options = [
-        tiled
-        for image, filters in permutations(loads)
-        for found in _matches(kernel, target, image, filters, constants)
-        for tiled in _tilings(found, target)
-    ]
-    best = min(options, key=lambda option: option.cycles, default=None)
-    direct = math.prod(kernel.extents) / (target.vector_bytes // FLOAT32.itemsize)
-    return best if best and best.cycles < (1 - _MIN_SAVING) * direct else None
+    for image, filters in permutations(loads):
+        for found in _matches(kernel, target, image, filters, constants):
+            return (
+                _if_it_pays(found, target)
+                if found.down.extent >= PATCH <= found.across.extent
+                else None
+            )
+    return None
+
+
+def _if_it_pays(found: Convolution, target: Target) -> Convolution | None:
+    """For free lengths, a guard asks whether there are enough patches."""
+    pixels = points((*found.samples, found.down, found.across))
+    if isinstance(pixels, int):
+        return _best(found, target, int(found.patches), pixels)
+    sides = (loop.extent for loop in (found.down, found.across))
+    filled = math.prod(n / ceil_div(n, PATCH) if isinstance(n, int) else _FILLED for n in sides)
+    for patches in _PATCH_COUNTS:
+        if _best(found, target, patches, patches * filled):
+            most = max(patches, _MAX_BLOCK)
+            return _best(found, target, most, math.inf) if found.patches >= patches else None
+    return None
+
+
+def _best(found: Convolution, target: Target, patches: int, pixels: float) -> Convolution | None:
+    products = pixels * TAPS * TAPS * found.channels * int(found.column.extent)
+    options = _tilings(found, target, patches) if products >= _MIN_PRODUCTS else ()
+    best = min(options, key=lambda option: option.cycles(patches), default=None)
+    is_saving = best and best.cycles(patches) < (1 - _MIN_SAVING) * products / found.column.lanes
+    return best if is_saving else None
 
 
 def _matches(
@@ -95,12 +122,16 @@ def _matches(
     left, right = (kernel.access(load) for load in (image, filters))
     outer = [Loop(number, extent) for number, extent in enumerate(kernel.outer)]
     columns = [loop for loop in outer if right.strides[loop.number]]
-    if len(columns) != 1 or left.strides[columns[0].number]:
+    if len(columns) != 1 or columns[0].is_free or left.strides[columns[0].number]:
         return
     column = columns[0]._replace(lanes=target.vector_bytes // FLOAT32.itemsize)
     rows = [loop for loop in outer if loop not in columns]
-    inner = zip(kernel.inner, left.strides[len(outer) :], right.strides[len(outer) :], strict=True)
-    steps = sorted(inner, key=lambda step: -step[1])
+    if not all(isinstance(n, int) for n in kernel.inner):
+        return
+    inner = zip(
+        map(int, kernel.inner), left.strides[len(outer) :], right.strides[len(outer) :], strict=True
+    )
+    steps = sorted(inner, key=lambda step: (isinstance(step[1], int), -unit_of(step[1])[0]))
     if len(steps) == 2 and steps[1][0] % TAPS == 0:
         # The taps across and the channels have become one loop.
         length, in_image, in_filters = steps.pop()
@@ -117,7 +148,7 @@ def _matches(
         return
     for a, b in permutations(rows, 2):
         slides = (left.strides[a.number], left.strides[b.number]) == (down, across)
-        if slides and min(a.extent, b.extent) >= PATCH:
+        if slides:
             samples = tuple(loop for loop in rows if loop not in (a, b))
             is_constant = right.operand in constants
             yield Convolution(
@@ -125,16 +156,16 @@ def _matches(
             )
 
 
-def _tilings(found: Convolution, target: Target) -> Iterator[Convolution]:
+def _tilings(found: Convolution, target: Target, patches: int) -> Iterator[Convolution]:
     limits = TILE_LIMITS[target.name]
     most = min(_BLOCK_BYTES // (POINTS * found.channels * FLOAT32.itemsize), _MAX_BLOCK)
     # With one block, each filter is fetched only once.
-    most = found.patches if found.patches <= min(2 * most, _MAX_BLOCK) else most
+    most = patches if patches <= min(2 * most, _MAX_BLOCK) else most
     for vectors in range(1, limits.vectors + 2):
         for height in range(1, min((target.registers - vectors - 1) // vectors, limits.rows) + 1):
             tiled = replace(
                 found, height=height, vectors=vectors, block=ceil_div(most, height) * height
             )
             fits = tiled.panels * tiled.panel_bytes <= _MAX_SCRATCH_FILTER_BYTES
-            if found.is_constant or (fits and found.patches >= 2 * PATCHES_PER_FILTER_TRANSFORM):
+            if found.is_constant or (fits and patches >= 2 * PATCHES_PER_FILTER_TRANSFORM):
                 yield tiled
