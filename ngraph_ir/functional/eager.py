@@ -23,7 +23,7 @@ from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, FlattenedAxis
 from ngraph_ir.op_graph.dtypes import FLOAT64, DType
 from ngraph_ir.op_graph.errors import GraphError, OutOfRangeError
 from ngraph_ir.op_graph.op import Op, serials
-from ngraph_ir.op_graph.ops import arithmetic, leaves, logic
+from ngraph_ir.op_graph.ops import arithmetic, leaves, logic, slicing
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import LateNumber, converted
 from ngraph_ir.op_graph.origin import active_origin
@@ -87,7 +87,9 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             break
     else:
         has_tensor = any(type(buffer) is not float for buffer in buffers)
-        if not has_tensor or (shortcut := _make_shortcut(build, args, kwargs)) is None:
+        # A slice compiles nothing, and its bounds are often used once. Symbols can wait.
+        is_free = bool(known) or build.__module__ != slicing.__name__
+        if not has_tensor or (shortcut := _make_shortcut(build, args, kwargs, is_free)) is None:
             return _without_shortcut(build, args, kwargs)
         current_cache().remember(tuple(key), (shortcut, *known[: _MAX_SHORTCUTS - 1]))
         found = shortcut.lengths(given)
@@ -145,7 +147,9 @@ class _AnyFloat(LateNumber):
         return converted(self.parameter, dtype)
 
 
-def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Shortcut | None:
+def _make_shortcut(
+    build: Build, args: tuple[Any, ...], kwargs: dict[str, Any], is_free: bool
+) -> _Shortcut | None:
     """Builds on placeholders, so that nothing in the program depends on the tensors' values."""
     if "name" in kwargs or "metadata" in kwargs or build.__module__ in _NEVER_EAGER:
         return None
@@ -165,7 +169,7 @@ def _make_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         if isinstance(arg, FlattenedAxis):
             return FlattenedAxis(replaced(arg.axes))
         if isinstance(arg, Axis) and arg._is_set:
-            return free.traced(arg, is_free=True)
+            return free.traced(arg, is_free)
         if type(arg) is dict:
             return dict(map(replaced, arg.items()))
         return type(arg)(map(replaced, arg)) if type(arg) in (list, tuple, Axes) else arg

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from ngraph_ir.functional.value_types import Lengths, components, with_lengths
 from ngraph_ir.op_graph.axes import Axes, Axis
@@ -40,8 +40,10 @@ class FreeLengths:
             lengths.append(self.assumptions.symbol(label, value) if is_free else value)
             self._values.append(value)
             self._is_free.append(is_free)
+        if not is_free:
+            return axis
         made = with_lengths(axis, iter(lengths))
-        self._axes += components([made]) if is_free else []
+        self._axes += components([made])
         return made
 
     @property
@@ -64,6 +66,8 @@ class FreeLengths:
 
     def results(self, lengths: Sequence[Sequence[Length]]) -> ResultLengths:
         """To be asked for once all the guards are in."""
+        if not self.has_symbols:
+            return {tuple(self._values): cast(list[Lengths], list(map(tuple, lengths)))}.get
         is_free, guards = self._is_free, self.assumptions.guards()
         is_exact = [not free for free in is_free]
         exact = list(itertools.compress(self._values, is_exact))

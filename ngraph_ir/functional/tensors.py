@@ -196,7 +196,9 @@ def _uploaded(values: Array, axes: Axes, dtype: DType, device: Device, copy: boo
 
 
 def holding(buffer: Buffer, axes: Axes, dtype: DType, device: Device) -> Tensor:
-    return Tensor(value_type(axes, dtype, device), lengths_of(axes), buffer, caller_line())
+    is_nested = any(axis.is_flattened for axis in axes)
+    lengths = lengths_of(axes) if is_nested else buffer.shape
+    return Tensor(value_type(axes, dtype, device), lengths, buffer, caller_line())
 
 
 def _natural(dtype: DType) -> DType:
