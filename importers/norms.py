@@ -11,12 +11,12 @@ from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import is_half, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, SQUARE
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce, Variance
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.primitive import Identity
 
 _VIEWS = (Identity, Cast, Broadcast, Relabel, Merge, Split)
 # How many ops back a sum of powers is looked for.

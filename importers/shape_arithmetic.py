@@ -13,7 +13,6 @@ from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, Array, DType, is_float
 from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import Gather
 from ngraph_ir.op_graph.ops.joining import Concat, Window
 from ngraph_ir.op_graph.ops.operands import Cast
@@ -21,6 +20,7 @@ from ngraph_ir.op_graph.ops.reductions import Reduce
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.symbolic import (
     Length,
     Symbolic,

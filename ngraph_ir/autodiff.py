@@ -6,17 +6,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Unpack, overload
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.backward import Gradients, as_gradient_of, zero_gradient
 from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.control.backward import Gradients, as_gradient_of, zero_gradient
 from ngraph_ir.op_graph.control.scope import enclosed_ops
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.identity import IDENTITY, Reread
+from ngraph_ir.op_graph.ops.identity import Reread
 from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.operands import operand_as, valued
 from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.state import Assign
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.statements import active_statements
 
 __all__ = ["deriv", "jvp"]

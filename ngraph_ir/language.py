@@ -9,6 +9,7 @@ from ngraph_ir.op_graph.control.checkpoint import checkpoint
 from ngraph_ir.op_graph.control.cond import cond
 from ngraph_ir.op_graph.control.scan import scan
 from ngraph_ir.op_graph.control.while_loop import while_loop
+from ngraph_ir.op_graph.ctc import ctc
 from ngraph_ir.op_graph.errors import (
     AxisError,
     CheckError,
@@ -43,12 +44,10 @@ from ngraph_ir.op_graph.ops.arithmetic import (
 )
 from ngraph_ir.op_graph.ops.contraction import dot
 from ngraph_ir.op_graph.ops.convolution import conv, conv_transpose
-from ngraph_ir.op_graph.ops.ctc import ctc
 from ngraph_ir.op_graph.ops.identity import PrintOp, stop_gradient, value_of
 from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, take
 from ngraph_ir.op_graph.ops.joining import concat_along_axis, pad, stack
 from ngraph_ir.op_graph.ops.leaves import (
-    arange,
     constant,
     persistent_tensor,
     placeholder,
@@ -78,6 +77,7 @@ from ngraph_ir.op_graph.ops.nonzero import nonzero
 from ngraph_ir.op_graph.ops.operands import as_op, cast
 from ngraph_ir.op_graph.ops.pooling import pool
 from ngraph_ir.op_graph.ops.positional import convolution, deconvolution, lookuptable, pooling
+from ngraph_ir.op_graph.ops.positions import arange
 from ngraph_ir.op_graph.ops.random import normal, uniform
 from ngraph_ir.op_graph.ops.recurrence import cumsum
 from ngraph_ir.op_graph.ops.reductions import (

@@ -1,20 +1,18 @@
 """A contract for import-linter. Its own `acyclic_siblings` misses a cycle through a parent."""
 
 from grimp import ImportGraph
-from importlinter import Contract, ContractCheck, fields, output
+from importlinter import Contract, ContractCheck, output
 
 
 class NoParentImports(Contract):
-    """No module imports the `__init__.py` of a package that it lies in, unless that is `exempt`."""
-
-    exempt = fields.SetField(subfield=fields.StringField(), default=set())
+    """No module imports the `__init__.py` of a package that it lies in."""
 
     def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
         found = sorted(
             f"{module} -> {imported}"
             for module in graph.modules
             for imported in graph.find_modules_directly_imported_by(module)
-            if module.startswith(f"{imported}.") and imported not in self.exempt
+            if module.startswith(f"{imported}.")
         )
         return ContractCheck(kept=not found, metadata={"imports": found})
 

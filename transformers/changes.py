@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ngraph_ir.op_graph.copying import value_sources
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
-    from ngraph_ir.transformers.state import StateStore
+class Store(Protocol):
+    """The state of one transformer."""
+
+    def read(self, tensor: Op) -> Array | None: ...
+
+    def uninterrupted(self) -> AbstractContextManager[object]: ...
 
 
 @dataclass
 class Changes:
     """`stores` are in the order of their first changes."""
 
-    stores: list[weakref.ref[StateStore]] = field(default_factory=list)
+    stores: list[weakref.ref[Store]] = field(default_factory=list)
     by_jit: bool = False
 
 
@@ -42,7 +47,7 @@ epoch = Epoch()
 chosen_source: ContextVar[Callable[[Op], Array | None]] = ContextVar("ngraph_ir.source")
 
 
-def note_change(tensor: Op, store: StateStore, by_jit: bool) -> None:
+def note_change(tensor: Op, store: Store, by_jit: bool) -> None:
     changes = changed_tensors.get(tensor) or changed_tensors.setdefault(tensor, Changes())
     if weakref.ref(store) not in changes.stores:
         changes.stores = [*(each for each in changes.stores if each()), weakref.ref(store)]
@@ -52,7 +57,7 @@ def note_change(tensor: Op, store: StateStore, by_jit: bool) -> None:
         epoch.advance()
 
 
-def changers(tensor: Op) -> list[StateStore]:
+def changers(tensor: Op) -> list[Store]:
     """Those that are still alive."""
     references = changed_tensors[tensor].stores if tensor in changed_tensors else []
     return [store for each in references if (store := each())]

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.effects import EffectResolver, Source
+from ngraph_ir.op_graph.control.effects import EffectResolver, Source
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import IDENTITY, Reread, Seen
+from ngraph_ir.op_graph.ops.identity import Reread, Seen
 from ngraph_ir.op_graph.ops.state import Assign, DoAll, Sequential
 from ngraph_ir.op_graph.ordering import Version
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.program_order import is_effect
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.walk import post_order

@@ -15,8 +15,8 @@ from ngraph_ir.functional.tracing import FunctionTrace, inlined, is_building_gra
 from ngraph_ir.op_graph import dtypes, trees
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.operands import as_op, valued
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.trees import TreeError
 
 Choice: TypeAlias = int | str

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from ngraph_ir.functional.flattening import Flattened
-from ngraph_ir.op_graph.effects import from_gradients
+from ngraph_ir.op_graph.control.effects import from_gradients
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity, Reread
+from ngraph_ir.op_graph.ops.identity import Reread
 from ngraph_ir.op_graph.ops.state import Sequential
+from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.walk import post_order
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from ngraph_ir.functional.lost_writes import lost_write
 from ngraph_ir.functional.tracing import FunctionTrace, inlined, ops_in, snapshot
 from ngraph_ir.op_graph import trees
-from ngraph_ir.op_graph.effects import from_gradients
+from ngraph_ir.op_graph.control.effects import from_gradients
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op, serials
-from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.state import Assign, assign
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.base import Transformer
 

@@ -17,10 +17,11 @@ from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import BOOL, UINT64, Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity, StopGradient
+from ngraph_ir.op_graph.ops.identity import StopGradient
 from ngraph_ir.op_graph.ops.leaves import Constant, Storage
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Relabel
+from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.transformers import registry
 from ngraph_ir.transformers.base import Transformer

@@ -10,9 +10,10 @@ from ngraph_ir.functional.flattening import Flattened, in_graph_order, in_progra
 from ngraph_ir.op_graph import rebuild, trees
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op, serials
-from ngraph_ir.op_graph.ops.identity import IDENTITY, Print
+from ngraph_ir.op_graph.ops.identity import Print
 from ngraph_ir.op_graph.ops.state import DoAll, Sequential
 from ngraph_ir.op_graph.origin import active_origin
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.program_order import is_effect
 from ngraph_ir.op_graph.statements import Statements, active_statements, enclosed_writes
 from ngraph_ir.transformers.base import Transformer

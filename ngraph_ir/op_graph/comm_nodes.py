@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity
-from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.primitive import Identity, Primitive
 
 __all__ = [
     "AllReduceOp",

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ParamSpec, TypedDict
 
-from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import refuse_accidental_outer
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.origin import Origin, active_origin, current_origin
+from ngraph_ir.op_graph.primitive import IDENTITY
 
 P = ParamSpec("P")
 
@@ -65,7 +65,7 @@ def _constructor(build: Callable[P, Op], broadcasts: bool) -> Callable[P, Op]:
             op = build(*args, **kwargs)
             # The caller gets an op of its own to name, even when there was nothing to do.
             if op._serial < first_serial:
-                op = Op(ops.identity.IDENTITY, op)
+                op = Op(IDENTITY, op)
         return op if name is None else op.named(name)
 
     return intercepted(construct)

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterable, Sized
+from typing import Protocol, Self
 
 from ngraph_ir.op_graph.origin import current_origin
 from ngraph_ir.op_graph.source import SourceLine
 
-if TYPE_CHECKING:
-    from ngraph_ir.op_graph.op import Op
+
+class Blamed(Protocol):
+    """What an error reads of an op. Axes raise errors too, and lie below `Op`."""
+
+    _line: SourceLine
+    _asked_name: str | None
+
+    @property
+    def axes(self) -> Sized: ...
+
+    @property
+    def args(self) -> Iterable[Blamed]: ...
+
+    def _describe(self) -> str: ...
 
 
 class GraphError(ValueError):
     """A graph, or a value given to it, is not valid."""
 
     @classmethod
-    def at_source(cls, problem: str, operands: Iterable[Op] = (), hint: str | None = None) -> Self:
+    def at_source(
+        cls, problem: str, operands: Iterable[Blamed] = (), hint: str | None = None
+    ) -> Self:
         """The error for the op that is being built, with its line and its operands."""
         line = current_origin().line
         lines = [problem, f"{line}  {line.text}".rstrip()]
@@ -53,7 +67,7 @@ class DeviceError(GraphError):
     """A device is misspelt, absent or has failed, or operands are on different ones."""
 
 
-def _as_given(op: Op, line: SourceLine) -> Op:
+def _as_given(op: Blamed, line: SourceLine) -> Blamed:
     """The user's own op, behind the conversions that the constructor at `line` has added."""
     # All the ops of one constructor call share one SourceLine object.
     while op._line is line and op._asked_name is None:

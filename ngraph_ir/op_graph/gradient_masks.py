@@ -15,7 +15,6 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MAXIMUM, MINIMUM, MULTIPLY, SQRT, SQUARE
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.leaves import scalar_value
 from ngraph_ir.op_graph.ops.logic import AND, GREATER_EQUAL, NOT, NOT_EQUAL, OR, SELECT, select
 from ngraph_ir.op_graph.ops.operands import Cast, converted
@@ -24,6 +23,7 @@ from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import WHOLE, Update
 from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.walk import post_order
 
 # How many ops a sum of squares may be spread over, for its root to count as a norm.

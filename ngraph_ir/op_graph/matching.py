@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, AxisPick, FlattenedAxis, make_axes
 from ngraph_ir.op_graph.dtypes import Array
@@ -13,9 +12,7 @@ from ngraph_ir.op_graph.errors import (
     UnmatchedAxesError,
     did_you_mean,
 )
-
-if TYPE_CHECKING:
-    from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.op import Op
 
 
 def meet(a: Axis, b: Axis, action: str, operands: Sequence[Op]) -> Axis:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import short_name
 from ngraph_ir.op_graph.ordered_set import OrderedSet
@@ -18,10 +17,10 @@ from ngraph_ir.op_graph.origin import Origin, current_origin
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.walk import post_order
 
-if TYPE_CHECKING:
-    from ngraph_ir.autodiff import BackwardPass
-
 Operand: TypeAlias = "Op | float | np.number[Any]"
+_Unary: TypeAlias = "Callable[[Op], Op]"
+_Binary: TypeAlias = "Callable[[Op, Operand], Op]"
+_Logical: TypeAlias = "Callable[[Op, Op], Op]"
 
 serials = itertools.count()
 _name_owners: weakref.WeakValueDictionary[str, Op] = weakref.WeakValueDictionary()
@@ -48,6 +47,38 @@ class Op:
     # Makes `numpy_scalar * op` call the op's reflected operator.
     __array_ufunc__ = None
 
+    # `operators.py` defines these.
+    __getitem__: ClassVar[Callable[[Op, Any], Op]]
+    __neg__: ClassVar[_Unary]
+    __abs__: ClassVar[_Unary]
+    __invert__: ClassVar[_Unary]
+    __add__: ClassVar[_Binary]
+    __radd__: ClassVar[_Binary]
+    __sub__: ClassVar[_Binary]
+    __rsub__: ClassVar[_Binary]
+    __mul__: ClassVar[_Binary]
+    __rmul__: ClassVar[_Binary]
+    __truediv__: ClassVar[_Binary]
+    __rtruediv__: ClassVar[_Binary]
+    __floordiv__: ClassVar[_Binary]
+    __rfloordiv__: ClassVar[_Binary]
+    __mod__: ClassVar[_Binary]
+    __rmod__: ClassVar[_Binary]
+    __pow__: ClassVar[_Binary]
+    __rpow__: ClassVar[_Binary]
+    __lt__: ClassVar[_Binary]
+    __le__: ClassVar[_Binary]
+    __gt__: ClassVar[_Binary]
+    __ge__: ClassVar[_Binary]
+    __and__: ClassVar[_Logical]
+    __rand__: ClassVar[_Logical]
+    __or__: ClassVar[_Logical]
+    __ror__: ClassVar[_Logical]
+    __xor__: ClassVar[_Logical]
+    __rxor__: ClassVar[_Logical]
+    __reduce__: ClassVar[Callable[[Op], tuple[Any, ...]]]
+    __setstate__: ClassVar[Callable[[Op, Any], None]]
+
     def __init__(self, primitive: Primitive, *args: Op, follows: Op | None = None) -> None:
         """`follows` is an op that is ordered before this one, but need not be computed for it."""
         self.axes, self.dtype = primitive.result_type(*args)
@@ -60,7 +91,8 @@ class Op:
         self._serial = next(serials)
         self._name: str | None = None
         self._asked_name: str | None = None
-        self._backward: dict[Op | None, BackwardPass] | None = None
+        # `autodiff` keeps a backward pass here for each error.
+        self._backward: dict[Op | None, Any] | None = None
 
     @property
     def shape(self) -> Axes:
@@ -93,7 +125,7 @@ class Op:
 
     @property
     def is_constant(self) -> bool:
-        return isinstance(self._primitive, ops.leaves.Constant)
+        return self._primitive.is_constant
 
     @property
     def is_placeholder(self) -> bool:
@@ -110,7 +142,7 @@ class Op:
 
     @property
     def _storage_kind(self) -> str | None:
-        return self._primitive.kind if isinstance(self._primitive, ops.leaves.Storage) else None
+        return self._primitive.storage_kind
 
     @property
     def _is_state(self) -> bool:
@@ -150,16 +182,6 @@ class Op:
         shape = tuple([n if isinstance(n := a._set_length(), int) else None for a in self.axes])
         return f"<{head} {self.dtype.name}{self.axes} shape={shape}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ngraph_ir.op_graph.copying import reduced
-
-        return reduced(self)
-
-    def __setstate__(self, state: Any) -> None:
-        from ngraph_ir.op_graph.copying import complete
-
-        complete(self, state)
-
     def __bool__(self) -> NoReturn:
         raise TypeError(
             f"{self!r} has no truth value until it is computed; "
@@ -169,96 +191,11 @@ class Op:
     def __iter__(self) -> Iterator[NoReturn]:
         raise TypeError(f"{self!r} is not iterable; put it in a list, or slice it along an axis")
 
-    def __getitem__(self, item: Any) -> Op:
-        return ops.slicing.tensor_slice(self, ops.slicing.complete_slices(self, item))
-
     def __setitem__(self, item: Any, value: Any) -> NoReturn:
         raise TypeError(
             "an op cannot be changed in place; ng.put gives a changed copy, "
             "and ng.set_item builds a write to a variable"
         )
 
-    def __neg__(self) -> Op:
-        return ops.arithmetic.negative(self)
-
     def __pos__(self) -> Op:
         return self
-
-    def __abs__(self) -> Op:
-        return ops.arithmetic.absolute(self)
-
-    def __add__(self, other: Operand) -> Op:
-        return ops.arithmetic.add(self, other)
-
-    def __radd__(self, other: Operand) -> Op:
-        return ops.arithmetic.add(other, self)
-
-    def __sub__(self, other: Operand) -> Op:
-        return ops.arithmetic.subtract(self, other)
-
-    def __rsub__(self, other: Operand) -> Op:
-        return ops.arithmetic.subtract(other, self)
-
-    def __mul__(self, other: Operand) -> Op:
-        return ops.arithmetic.multiply(self, other)
-
-    def __rmul__(self, other: Operand) -> Op:
-        return ops.arithmetic.multiply(other, self)
-
-    def __truediv__(self, other: Operand) -> Op:
-        return ops.arithmetic.divide(self, other)
-
-    def __rtruediv__(self, other: Operand) -> Op:
-        return ops.arithmetic.divide(other, self)
-
-    def __floordiv__(self, other: Operand) -> Op:
-        return ops.arithmetic.floordivide(self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Op:
-        return ops.arithmetic.floordivide(other, self)
-
-    def __mod__(self, other: Operand) -> Op:
-        return ops.arithmetic.mod(self, other)
-
-    def __rmod__(self, other: Operand) -> Op:
-        return ops.arithmetic.mod(other, self)
-
-    def __pow__(self, other: Operand) -> Op:
-        return ops.transcendental.power(self, other)
-
-    def __rpow__(self, other: Operand) -> Op:
-        return ops.transcendental.power(other, self)
-
-    def __and__(self, other: Op) -> Op:
-        ops.logic.require_bool("&", self, other)
-        return ops.logic.logical_and(self, other)
-
-    __rand__ = __and__
-
-    def __or__(self, other: Op) -> Op:
-        ops.logic.require_bool("|", self, other)
-        return ops.logic.logical_or(self, other)
-
-    __ror__ = __or__
-
-    def __xor__(self, other: Op) -> Op:
-        ops.logic.require_bool("^", self, other)
-        return ops.logic.not_equal(self, other)
-
-    __rxor__ = __xor__
-
-    def __invert__(self) -> Op:
-        ops.logic.require_bool("~", self)
-        return ops.logic.logical_not(self)
-
-    def __lt__(self, other: Operand) -> Op:
-        return ops.logic.less(self, other)
-
-    def __le__(self, other: Operand) -> Op:
-        return ops.logic.less_equal(self, other)
-
-    def __gt__(self, other: Operand) -> Op:
-        return ops.logic.greater(self, other)
-
-    def __ge__(self, other: Operand) -> Op:
-        return ops.logic.greater_equal(self, other)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.op_graph.saved_form import SavedForm
 
 if TYPE_CHECKING:
     from ngraph_ir.op_graph.op import Op
@@ -36,6 +37,12 @@ class Primitive:
     no_value_hint = "to read a tensor after writing it, use ng.sequential([write, tensor])"
     # False where the op stands for data whose shape is already settled.
     adapts_to_lengths = True
+    is_constant = False
+
+    @property
+    def storage_kind(self) -> str | None:
+        """The kind of tensor, for one that is fed or written."""
+        return None
 
     @property
     def label(self) -> str:
@@ -101,6 +108,10 @@ class Primitive:
         """A better-conditioned op for the value and the gradient, that bypasses `args[0]`."""
         return None
 
+    def stable_log(self, op: Op, of_complement: bool = False) -> Op | None:
+        """log(op), or log(1 - op), straight from the arguments, where that is more accurate."""
+        return None
+
     def expand(self, *args: Op) -> Op | None:
         """The same value from simpler primitives, or None if back ends implement this one."""
         return None
@@ -120,6 +131,21 @@ class Primitive:
             if isinstance(value, Axis | Axes)
         }
         return dataclasses.replace(self, **changes) if changes else self
+
+
+class Identity(Primitive):
+    """The first argument, unchanged."""
+
+    saved_as = SavedForm("identity")
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return values[0]
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return dy
+
+
+IDENTITY = Identity()
 
 
 def _map_axes(value: Axis | Axes, replace: Callable[[Axis], Axis]) -> Axis | Axes:

@@ -6,16 +6,12 @@ from collections.abc import Sequence
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, DType, widened
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.arithmetic import ADD
-from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.symbolic import Length, is_at_most
 
 # A sum takes at most this many terms before it is added to a float64 total.
 SHORT_SUM = 128
 # The same for sums of products and scattered sums, for which the wider total costs more.
 SHORT_PRODUCT = 1024
-# How far a sum is taken apart to find one of its terms.
-_MOST_TERMS = 32
 
 
 def total_dtype(dtype: DType, terms: Length, most: int = SHORT_SUM) -> DType:
@@ -30,15 +26,3 @@ def sum_in_runs(terms: Sequence[Op]) -> Op:
         runs = [terms[at : at + SHORT_SUM] for at in range(0, len(terms), SHORT_SUM)]
         terms = [sum(run[1:], run[0]) for run in runs]
     return terms[0]
-
-
-def other_terms(total: Op, term: Op) -> list[Op]:
-    """What is added to `term` to give `total`, if that is how `total` comes about."""
-    terms = [total]
-    for _ in range(_MOST_TERMS):
-        sums = [op for op in terms if op._primitive in (ADD, IDENTITY)]
-        if term in terms or not sums:
-            break
-        terms.remove(sums[0])
-        terms += sums[0].args
-    return [op for op in terms if op is not term] if terms.count(term) == 1 else []

@@ -10,12 +10,11 @@ from ngraph_ir.op_graph.control.body import Parameter, Region
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
 from ngraph_ir.op_graph.ops.resizing import Clamped
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
-from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.primitive import Identity, Primitive
 
 
 class Soundness:

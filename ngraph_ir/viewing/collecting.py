@@ -10,8 +10,9 @@ from ngraph_ir.op_graph.comm_nodes import Transfer
 from ngraph_ir.op_graph.control.body import Output, Parameter, Region
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity, Reread, Seen
+from ngraph_ir.op_graph.ops.identity import Reread, Seen
 from ngraph_ir.op_graph.ops.leaves import Constant
+from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.hetr.program import PartitionedProgram

@@ -10,7 +10,6 @@ from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.control.body import Output, Region, copied, with_nested
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.reductions import ArgReduce, Variance
@@ -18,7 +17,7 @@ from ngraph_ir.op_graph.ops.softmax import _Normalisation
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import Origin
-from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.primitive import IDENTITY, Primitive
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.transformers.hetr.opening import opened
 from ngraph_ir.transformers.passes import CommunicationPass, DeviceAssignPass, simplify

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 from ngraph_ir.op_graph.axes import Axes, Axis, FrozenAxis
 from ngraph_ir.op_graph.control.body import Body, Parameter, Region, escaped
+from ngraph_ir.op_graph.control.effects import EffectResolver, Source
 from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.op_graph.effects import EffectResolver, Source
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.checks import Verdict
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, next_key, stream_at
 from ngraph_ir.op_graph.ops.sparse import Addresses, address_type, is_sparse
 from ngraph_ir.op_graph.ops.state import Assign, Sequential
+from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
 from ngraph_ir.transformers.passes.pruning import prune

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from ngraph_ir.op_graph.backward import pullback
 from ngraph_ir.op_graph.constructor import Tags
+from ngraph_ir.op_graph.control.backward import pullback
 from ngraph_ir.op_graph.control.body import Body, Region, outputs
 from ngraph_ir.op_graph.control.carries import Tree, named, tagging
 from ngraph_ir.op_graph.control.scope import Scope

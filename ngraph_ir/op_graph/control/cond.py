@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.backward import pullback, zero_gradient
 from ngraph_ir.op_graph.constructor import Tags
+from ngraph_ir.op_graph.control.backward import pullback, zero_gradient
 from ngraph_ir.op_graph.control.body import Body, Region, outputs, outputs_for
 from ngraph_ir.op_graph.control.carries import (
     Tree,

@@ -11,8 +11,13 @@ import numpy as np
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, AxisPick, GeneratedName, renamed_axis
-from ngraph_ir.op_graph.backward import Gradients, gradient_parameter, zero_gradient
 from ngraph_ir.op_graph.constructor import Tags
+from ngraph_ir.op_graph.control.backward import (
+    Gradients,
+    gradient_parameter,
+    other_terms,
+    zero_gradient,
+)
 from ngraph_ir.op_graph.control.body import (
     Body,
     Output,
@@ -30,13 +35,12 @@ from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import meet, pick_axis, refine
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.leaves import Iota
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, with_names
-from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.primitive import Identity, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
-from ngraph_ir.op_graph.summing import SHORT_SUM, other_terms, total_dtype
+from ngraph_ir.op_graph.summing import SHORT_SUM, total_dtype
 from ngraph_ir.op_graph.symbolic import is_at_most
 from ngraph_ir.op_graph.walk import post_order
 

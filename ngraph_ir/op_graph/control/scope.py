@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.body import Output, Parameter, escaped, parameter_like
+from ngraph_ir.op_graph.control.effects import EffectResolver, Source, from_gradients
 from ngraph_ir.op_graph.dtypes import BOOL
-from ngraph_ir.op_graph.effects import EffectResolver, Source, from_gradients
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.ops.identity import Print, PrintEach, Reread, Seen

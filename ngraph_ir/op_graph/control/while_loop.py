@@ -10,8 +10,8 @@ from typing import Any, Self, Unpack
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axis
-from ngraph_ir.op_graph.backward import pullback
 from ngraph_ir.op_graph.constructor import Tags
+from ngraph_ir.op_graph.control.backward import pullback
 from ngraph_ir.op_graph.control.body import Body, Parameter, Region, copied, outputs, parameter_like
 from ngraph_ir.op_graph.control.carries import Carry, Tree, as_predicate, named, tagging
 from ngraph_ir.op_graph.control.cond import cond

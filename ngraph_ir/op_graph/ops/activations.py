@@ -12,11 +12,19 @@ from ngraph_ir.op_graph.dtypes import as_float, as_number
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.op_graph.ops.identity import as_seen_by
 from ngraph_ir.op_graph.ops.logic import GREATER, select
 from ngraph_ir.op_graph.ops.operands import in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.transcendental import ERF, EXP, LOG1P, TANH
 
-SIGMOID = Elementwise(
+
+class _Sigmoid(Elementwise):
+    def stable_log(self, op: Op, of_complement: bool = False) -> Op:
+        logits = as_seen_by(op, op.args[0])
+        return -SOFTPLUS(logits if of_complement else -logits)
+
+
+SIGMOID = _Sigmoid(
     "sigmoid",
     lambda x: np.exp(-np.logaddexp(0, -x.astype(float))),
     (lambda dy, out, x: dy * (out * (1 - out)),),

@@ -12,14 +12,13 @@ from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.errors import CheckError, GraphError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Guard
 from ngraph_ir.op_graph.ops.leaves import Storage, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL, NOT, NOT_EQUAL, select
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import peak, total
 from ngraph_ir.op_graph.ops.state import assign
-from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.primitive import Identity, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 
 

@@ -10,18 +10,8 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.primitive import IDENTITY, Identity, Primitive
 from ngraph_ir.op_graph.saved_form import SavedForm
-
-
-class Identity(Primitive):
-    saved_as = SavedForm("identity")
-
-    def reference(self, op: Op, *values: Array) -> Array:
-        return values[0]
-
-    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
-        return dy
 
 
 class StopGradient(Identity):
@@ -64,9 +54,6 @@ class PrintEach(Primitive):
 
     has_value = False
     saved_as = SavedForm("print_each", prefix=str | None)
-
-
-IDENTITY = Identity()
 
 
 def as_seen_by(reader: Op, arg: Op) -> Op:

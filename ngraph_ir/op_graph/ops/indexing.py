@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.op_graph import dtypes, ops
+from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, Axis, AxisPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, Array
@@ -26,6 +26,7 @@ from ngraph_ir.op_graph.ops.arithmetic import FLOOR
 from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, operand_as, valued
+from ngraph_ir.op_graph.ops.reductions import peak
 from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted
 from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
@@ -72,7 +73,7 @@ class CheckedIndex(Primitive):
         valid = AND(GREATER_EQUAL(wide, -length if self.wraps else 0), LESS(wide, length))
         if dtypes.is_float(given.dtype):
             valid = AND(valid, EQUAL(wide, FLOOR(wide)))
-        failed = ops.reductions.peak(NOT(valid), given.axes)
+        failed = peak(NOT(valid), given.axes)
         from_start = select(LESS(indices, 0), indices + length, indices)
         return Op(Guard(self.axis, self.wraps), from_start, failed, given)
 

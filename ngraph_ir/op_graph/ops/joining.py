@@ -25,7 +25,7 @@ from ngraph_ir.op_graph.ops.arithmetic import MINIMUM, clip
 from ngraph_ir.op_graph.ops.indexing import take
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.operands import common_dtype, operand_as, valued
-from ngraph_ir.op_graph.ops.slicing import Slice, Update, items_along
+from ngraph_ir.op_graph.ops.slicing import Slice, bordered, items_along, padded_axes
 from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted, relabelled
 from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
@@ -169,14 +169,9 @@ def pad(
             f"unknown padding mode {mode!r}", hint=did_you_mean(str(mode), _PAD_MODES)
         )
     widths = _widths(x, paddings)
-    padded = [
-        DerivedAxis(axis, Total(sum(width)), [axis]) if any(width) else axis
-        for axis, width in zip(x.axes, widths, strict=True)
-    ]
     if mode == "constant":
-        inside = tuple(Span(before or None, -after or None) for before, after in widths)
-        border = Op(Broadcast(Axes(padded)), operand_as(value, x.dtype))
-        return relabelled(Op(Update(inside), border, x), axes)
+        return relabelled(bordered(x, widths, value), axes)
+    padded = padded_axes(x.axes, widths)
     for axis, longer, (before, _after) in zip(x.axes, padded, widths, strict=True):
         if longer is not axis:
             if axis._is_below(1):

@@ -9,7 +9,6 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.axes import (
     NO_AXES,
     Axes,
@@ -42,6 +41,7 @@ class Constant(Primitive):
     axes: Axes
 
     saved_as = SavedForm("constant", value=np.ndarray, axes=Axes)
+    is_constant = True
 
     @property
     def adapts_to_lengths(self) -> bool:  # type: ignore[override]
@@ -156,6 +156,10 @@ class Storage(Primitive):
 
     @property
     def label(self) -> str:
+        return self.kind
+
+    @property
+    def storage_kind(self) -> str:
         return self.kind
 
     def result_type(self, *args: Op) -> TensorType:
@@ -301,10 +305,3 @@ def one_axis(axis: AxesLike, action: str) -> Axis:
     if len(axes) != 1:
         raise AxisError.at_source(f"{action} takes one axis, not {axes}")
     return axes[0]
-
-
-@constructor
-def arange(axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """0, 1, 2, ... along `axis`; by default int32, or int64 past 2**31."""
-    along = one_axis(axis, "arange")
-    return ops.positions.as_positions(Op(Iota(along)), Axes(along), dtype)

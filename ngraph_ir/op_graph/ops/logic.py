@@ -134,13 +134,3 @@ def isnan(x: Operand, **_: Unpack[Tags]) -> Op:
 def isfinite(x: Operand, **_: Unpack[Tags]) -> Op:
     """True where `x` is neither NaN nor infinite."""
     return ISFINITE(x)
-
-
-def require_bool(symbol: str, *operands: object) -> None:
-    """Python's logical operators take bool alone, so that none is mistaken for a bitwise one."""
-    for x in operands:
-        if not (isinstance(x, Op) and x.dtype == BOOL):
-            raise TypeError(
-                f"{symbol} takes bool tensors, not {x!r}; put comparisons in brackets, as in "
-                "(x > 0) & (x < 1), or use ng.logical_and, logical_or or logical_not"
-            )

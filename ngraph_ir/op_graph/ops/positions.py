@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.axes import Axes, AxesLike
+from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import Iota, one_axis
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.primitive import TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
@@ -60,3 +63,10 @@ def as_positions(positions: Op, axes: Axes, asked: DTypeLike | None = None) -> O
     """int64 positions in `axes`, by default as int32 if that holds them."""
     dtype = position_dtype(axes, asked)
     return positions if dtype == INT64 else Op(PositionCast(dtype, axes), positions)
+
+
+@constructor
+def arange(axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """0, 1, 2, ... along `axis`; by default int32, or int64 past 2**31."""
+    along = one_axis(axis, "arange")
+    return as_positions(Op(Iota(along)), Axes(along), dtype)

@@ -15,7 +15,6 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.matching import aligned, pick_axis
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.joining import pad
 from ngraph_ir.op_graph.ops.leaves import Iota, filled
 from ngraph_ir.op_graph.ops.logic import EQUAL
 from ngraph_ir.op_graph.ops.operands import (
@@ -26,7 +25,7 @@ from ngraph_ir.op_graph.ops.operands import (
     working_dtype,
 )
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
-from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis
+from ngraph_ir.op_graph.ops.slicing import bordered, flip, slice_along_axis
 from ngraph_ir.op_graph.ops.views import along, broadcast_to, relabelled
 from ngraph_ir.op_graph.primitive import Application, Argument, Primitive
 from ngraph_ir.op_graph.saved_form import SavedForm
@@ -78,7 +77,7 @@ def running_dtype(dtype: DType) -> DType:
 
 def _delayed(x: Op, axis: Axis) -> Op:
     """x[t - 1], and 0 at the start."""
-    padded = pad(x, [(1, 0) if own == axis else 0 for own in x.axes])
+    padded = bordered(x, [(int(own == axis), 0) for own in x.axes], 0)
     return relabelled(slice_along_axis(padded, axis, slice(-1)), x.axes)
 
 

@@ -21,12 +21,12 @@ from ngraph_ir.op_graph.axes import (
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import AxisError, OutOfRangeError
-from ngraph_ir.op_graph.lengths import Span
+from ngraph_ir.op_graph.lengths import Span, Total
 from ngraph_ir.op_graph.matching import aligned, pick_axes, pick_axis, require_within
-from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.leaves import filled
-from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.ops.views import along, relabelled
+from ngraph_ir.op_graph.ops.operands import operand_as, valued
+from ngraph_ir.op_graph.ops.views import Broadcast, along, relabelled
 from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 
@@ -138,6 +138,20 @@ def complete_slices(x: Op, item: Any) -> list[Any]:
 
 def items_along(axes: Axes, chosen: Axes, item: int | Span) -> Items:
     return tuple(item if axis in chosen else WHOLE for axis in axes)
+
+
+def padded_axes(axes: Axes, widths: Sequence[tuple[int, int]]) -> Axes:
+    return Axes(
+        DerivedAxis(axis, Total(sum(width)), [axis]) if any(width) else axis
+        for axis, width in zip(axes, widths, strict=True)
+    )
+
+
+def bordered(x: Op, widths: Sequence[tuple[int, int]], value: Operand) -> Op:
+    """`x` with so many positions of `value` before and after each axis."""
+    inside = tuple(Span(before or None, -after or None) for before, after in widths)
+    border = Op(Broadcast(padded_axes(x.axes, widths)), operand_as(value, x.dtype))
+    return Op(Update(inside), border, x)
 
 
 @constructor

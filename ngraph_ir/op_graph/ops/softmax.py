@@ -13,6 +13,7 @@ from ngraph_ir.op_graph.axes import Axes, AxesPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, Array, as_float, widened
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.identity import as_seen_by
 from ngraph_ir.op_graph.ops.logic import EQUAL, ISFINITE, select
 from ngraph_ir.op_graph.ops.operands import converted, in_float32_at_least, valued
 from ngraph_ir.op_graph.ops.reductions import Reducer, peak, positions, reduced_axes, total
@@ -51,6 +52,9 @@ class Softmax(_Normalisation):
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
         y, dy = (converted(x, widened(x.dtype)) for x in (op, dy))
         return y * (dy - total(dy * y, self.over))
+
+    def stable_log(self, op: Op, of_complement: bool = False) -> Op | None:
+        return None if of_complement else Op(LogSoftmax(self.over), as_seen_by(op, op.args[0]))
 
     def expand(self, *args: Op) -> Op | None:
         def compute(x: Op) -> Op:

@@ -14,12 +14,11 @@ from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import require_within
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.identity import IDENTITY
 from ngraph_ir.op_graph.ops.leaves import constant, shape_hint
 from ngraph_ir.op_graph.ops.operands import as_op, operand_as, refuse_bool, valued
 from ngraph_ir.op_graph.ops.slicing import Items, Slice, Update, sliced_axes
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, relabelled
-from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
+from ngraph_ir.op_graph.primitive import IDENTITY, Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 
 

@@ -8,13 +8,11 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ngraph_ir.op_graph import ops
 from ngraph_ir.op_graph.constructor import Tags, broadcasting_constructor, constructor
 from ngraph_ir.op_graph.dtypes import Array, as_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.identity import as_seen_by
 from ngraph_ir.op_graph.ops.leaves import scalar_value
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER, select
 
@@ -44,23 +42,12 @@ def _safelog_by_x(dy: Op, out: Op, x: Op, limit: Op) -> Op:
 
 
 def _log_from_logits(y: Op) -> Op | None:
-    """log(y) without passing through y, if that comes straight from softmax or sigmoid."""
-    if y._primitive is ops.activations.SIGMOID:
-        return -ops.activations.SOFTPLUS(-as_seen_by(y, y.args[0]))
-    if isinstance(y._primitive, ops.softmax.Softmax):
-        return Op(ops.softmax.LogSoftmax(y._primitive.over), as_seen_by(y, y.args[0]))
-    return None
+    return y._primitive.stable_log(y)
 
 
-def _safelog_from_logits(y: Op, limit: Op) -> Op | None:
-    direct = _log_from_logits(y)
+def _safelog_from_logits(y: Op, limit: Op, of_complement: bool = False) -> Op | None:
+    direct = y._primitive.stable_log(y, of_complement)
     return None if direct is None else FLOORED(direct, limit)
-
-
-def _complement_from_logits(y: Op, limit: Op) -> Op | None:
-    if y._primitive is not ops.activations.SIGMOID:
-        return None
-    return FLOORED(-ops.activations.SOFTPLUS(as_seen_by(y, y.args[0])), limit)
 
 
 EXP = Elementwise("exp", np.exp, (lambda dy, out, x: dy * out,), as_float)
@@ -91,7 +78,7 @@ SAFELOG_COMPLEMENT = Elementwise(
     (lambda dy, out, x, limit: -_safelog_by_x(dy, out, 1 - x, limit), None),
     as_float,
     composition=lambda x, limit: SAFELOG(1 - x, limit),
-    stabilise=_complement_from_logits,
+    stabilise=lambda x, limit: _safelog_from_logits(x, limit, of_complement=True),
 )
 # A floor that limits the value and lets the whole gradient through.
 FLOORED = Elementwise(

@@ -8,14 +8,19 @@ from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.control.body import Body, Cotangents, Output, Parameter, Region
 from ngraph_ir.op_graph.gradient_masks import GradientMasks
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.arithmetic import ADD
 from ngraph_ir.op_graph.ops.identity import as_seen_by
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.origin import Origin
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.op_graph.walk import post_order
+
+# How far a sum is taken apart to find one of its terms.
+_MOST_TERMS = 32
 
 
 class Gradients:
@@ -137,3 +142,15 @@ def pullback(body: Body, positions: Sequence[int]) -> tuple[tuple[Op, ...], list
     gradients = Gradients(seeds)
     parameters = (*body.parameters, *(seed for _, seed in seeds))
     return parameters, [gradients.of(parameter) for parameter in body.parameters]
+
+
+def other_terms(total: Op, term: Op) -> list[Op]:
+    """What is added to `term` to give `total`, if that is how `total` comes about."""
+    terms = [total]
+    for _ in range(_MOST_TERMS):
+        sums = [op for op in terms if op._primitive in (ADD, IDENTITY)]
+        if term in terms or not sums:
+            break
+        terms.remove(sums[0])
+        terms += sums[0].args
+    return [op for op in terms if op is not term] if terms.count(term) == 1 else []

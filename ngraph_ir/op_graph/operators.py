@@ -1,0 +1,53 @@
+"""Gives `Op` the methods that it declares but cannot define, because the ops are built on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ngraph_ir.op_graph import copying
+from ngraph_ir.op_graph.dtypes import BOOL
+from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops import arithmetic, logic, slicing, transcendental
+
+
+def _reflected(function: Callable[[Operand, Operand], Op]) -> Callable[[Op, Operand], Op]:
+    return lambda self, other: function(other, self)
+
+
+def _on_bools(symbol: str, function: Callable[..., Op]) -> Callable[..., Op]:
+    """Python's logical operators take bool alone, so that none is mistaken for a bitwise one."""
+
+    def checked(*operands: object) -> Op:
+        for x in operands:
+            if not (isinstance(x, Op) and x.dtype == BOOL):
+                raise TypeError(
+                    f"{symbol} takes bool tensors, not {x!r}; put comparisons in brackets, as in "
+                    "(x > 0) & (x < 1), or use ng.logical_and, logical_or or logical_not"
+                )
+        return function(*operands)
+
+    return checked
+
+
+def _item(x: Op, item: Any) -> Op:
+    return slicing.tensor_slice(x, slicing.complete_slices(x, item))
+
+
+Op.__getitem__ = _item
+Op.__neg__ = arithmetic.negative
+Op.__abs__ = arithmetic.absolute
+Op.__add__, Op.__radd__ = arithmetic.add, _reflected(arithmetic.add)
+Op.__sub__, Op.__rsub__ = arithmetic.subtract, _reflected(arithmetic.subtract)
+Op.__mul__, Op.__rmul__ = arithmetic.multiply, _reflected(arithmetic.multiply)
+Op.__truediv__, Op.__rtruediv__ = arithmetic.divide, _reflected(arithmetic.divide)
+Op.__floordiv__, Op.__rfloordiv__ = arithmetic.floordivide, _reflected(arithmetic.floordivide)
+Op.__mod__, Op.__rmod__ = arithmetic.mod, _reflected(arithmetic.mod)
+Op.__pow__, Op.__rpow__ = transcendental.power, _reflected(transcendental.power)
+Op.__and__ = Op.__rand__ = _on_bools("&", logic.logical_and)
+Op.__or__ = Op.__ror__ = _on_bools("|", logic.logical_or)
+Op.__xor__ = Op.__rxor__ = _on_bools("^", logic.not_equal)
+Op.__invert__ = _on_bools("~", logic.logical_not)
+Op.__lt__, Op.__le__ = logic.less, logic.less_equal
+Op.__gt__, Op.__ge__ = logic.greater, logic.greater_equal
+Op.__reduce__, Op.__setstate__ = copying.reduced, copying.complete
