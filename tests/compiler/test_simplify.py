@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.ops.arithmetic import ADD, NEGATIVE
+from ngraph_ir.transformers.passes import regions, simplify
+from ngraph_ir.transformers.passes.rewriting import rule
+from ngraph_ir.transformers.passes.verify import MalformedIRError
 
 VALUES = [0.0, -0.0, 1.5, -3, np.inf, np.nan]
 A, B = ng.make_axis(len(VALUES), "A"), ng.make_axis(2, "B")
@@ -89,3 +93,26 @@ def test_every_stage_is_text_and_keeps_the_source_line():
     assert "define void @kernel" in f.ir("llvm")
     assert "kernel:" in f.ir("assembly")
     assert "evil" not in f.ir("llvm")
+
+
+def malformed(x):
+    """A sum of two dtypes, whose constants then fold into one that is well-formed."""
+    return x + ng.Op(ADD, ng.constant(1, dtype="int8"), ng.constant(1.0))
+
+
+def test_verifying_names_the_rule_that_made_a_malformed_op(monkeypatch):
+    @rule(NEGATIVE)
+    def careless(op):
+        return malformed(op.args[0])
+
+    monkeypatch.setattr(simplify, "RULES", [careless, *simplify.RULES])
+    x = ng.placeholder([A])
+    with pytest.raises(MalformedIRError, match=r"after careless, .* of type float32, not int8"):
+        ng.transformers.make_transformer_factory("cpu")().computation(-x, x)
+
+
+def test_verifying_sees_a_fault_that_the_rewrites_would_hide(monkeypatch):
+    monkeypatch.setattr(regions, "merge_sparse_sums", lambda roots: list(map(malformed, roots)))
+    x = ng.placeholder([A])
+    with pytest.raises(MalformedIRError, match="after the pass before the rewrites"):
+        ng.transformers.make_transformer_factory("cpu")().computation(-x, x)

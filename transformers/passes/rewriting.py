@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.verify import is_verifying, verify_op
 
 Rewrite = Callable[[Op], Op | None]
 
@@ -36,11 +37,25 @@ def rule(*patterns: type[Primitive] | Primitive) -> Callable[[Rewrite], Rule]:
     return lambda apply: Rule(patterns, apply)
 
 
+class Rules(list[Rule]):
+    """Rules in the order in which they are tried."""
+
+    def add(self, *patterns: type[Primitive] | Primitive) -> Callable[[Rewrite], Rule]:
+        """Like `rule`, and the rule goes at the end of the list."""
+
+        def added(apply: Rewrite) -> Rule:
+            self.append(Rule(patterns, apply))
+            return self[-1]
+
+        return added
+
+
 def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     """Apply the first rule that fires to each op, and again to its replacement.
 
     A rule sees arguments that are already rewritten. Its replacement may lack axes or order
     them differently; the driver restores them, and carries the source line and metadata over.
+    When verifying, it checks each op that it is given, and each that a rule makes.
     """
     return graph.mapped(_Rewriter(rules).rewritten)
 
@@ -49,13 +64,16 @@ class _Rewriter:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
         self._rules_by_label: dict[str, list[Rewrite]] = {}
+        self._is_verifying = is_verifying()
         self._done: dict[Op, Op] = {}
         self._by_content: dict[Hashable, Op] = {}
 
-    def rewritten(self, root: Op) -> Op:
+    def rewritten(self, root: Op, after: str = "the pass before the rewrites") -> Op:
         done = self._done
         for op in post_order([root], lambda op: () if op in done else op.args):
             if op not in done:
+                if self._is_verifying:
+                    verify_op(op, after)
                 done[op] = self._visit(op)
         return done[root]
 
@@ -80,7 +98,7 @@ class _Rewriter:
                         map(Axis._differs, replacement.axes, op.axes)
                     ):
                         raise AssertionError(f"{apply.__name__} made {replacement!r} of {op!r}")
-                    result = self.rewritten(replacement)
+                    result = self.rewritten(replacement, apply.__name__)
                     result._asked_name = result._asked_name or op._asked_name
                     return result
         return op

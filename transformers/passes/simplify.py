@@ -29,13 +29,17 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
-from ngraph_ir.transformers.passes.rewriting import Rule, rule
+from ngraph_ir.transformers.passes.rewriting import Rule, Rules
 from ngraph_ir.transformers.passes.scatters import long_scatter_in_float64
 from ngraph_ir.transformers.passes.selection import top_of_best_groups
+from ngraph_ir.transformers.passes.verify import verified
 
 # A folded constant may have this many elements, or as many as its largest argument.
 _FOLDED_SIZE = 1024
 _COPIED_SIZE = 2**18
+
+# They are tried in the order in which they stand in this file.
+RULES = Rules()
 
 
 def _unbroadcast(op: Op) -> Op:
@@ -46,14 +50,14 @@ def _fill_value(op: Op) -> Any:
     return scalar_value(_unbroadcast(op))
 
 
-@rule(Primitive)
+@RULES.add(Primitive)
 def empty_result(op: Op) -> Op | None:
     """A tensor without elements needs no work."""
     is_settled = isinstance(op._primitive, Input) or _fill_value(op) is not None
     return filled(0, op.dtype) if 0 in op.axes._lengths and not is_settled else None
 
 
-@rule(Constant)
+@RULES.add(Constant)
 def fill_as_broadcast(op: Op) -> Op | None:
     """A constant with one value -> a broadcast scalar, which other rules see through."""
     assert isinstance(op._primitive, Constant)
@@ -61,7 +65,47 @@ def fill_as_broadcast(op: Op) -> Op | None:
     return Op(Constant(value.reshape(()), op.axes[:0])) if op.axes and value.size == 1 else None
 
 
-@rule(Primitive)
+@RULES.add(Broadcast, Relabel)
+def needless_view(op: Op) -> Op | None:
+    """A view that changes nothing goes, and so does the first of two of a kind."""
+    (x,) = op.args
+    if x.axes == op.axes:
+        return x
+    return Op(op._primitive, x.args[0]) if type(x._primitive) is type(op._primitive) else None
+
+
+@RULES.add(Slice, Update)
+def whole_slice(op: Op) -> Op | None:
+    """x[:] -> x, and x with all of it replaced by y -> y."""
+    assert isinstance(op._primitive, Slice | Update)
+    for item, length in zip(op._primitive.items, op.args[0].axes._lengths, strict=True):
+        if (
+            isinstance(item, int)
+            or item(length) != length
+            or (length != 1 and (item.step or 1) < 0)
+        ):
+            return None
+    return op.args[-1]
+
+
+@RULES.add(Slice, Relabel, Merge, Split)
+def view_of_fill(op: Op) -> Op | None:
+    """Any view of one repeated value is that value."""
+    source = _unbroadcast(op.args[0])
+    return None if source.axes else source
+
+
+RULES.append(top_of_best_groups)
+
+
+@RULES.add(Elementwise, Cast)
+def broadcast_last(op: Op) -> Op | None:
+    """f(broadcast(x), y) -> broadcast(f(x, y)), so that each value is computed once."""
+    args = tuple([_unbroadcast(arg) for arg in op.args])
+    return None if args == op.args else Op(op._primitive, *args)
+
+
+@RULES.add(Primitive)
 def fold_constants(op: Op) -> Op | None:
     """f(constants) -> a constant, unless that would take more memory."""
     if isinstance(op._primitive, Broadcast | Region):
@@ -93,44 +137,7 @@ def _constant_value(op: Op) -> Array:
     return op._primitive.reference(op, *map(_constant_value, op.args))
 
 
-@rule(Broadcast, Relabel)
-def needless_view(op: Op) -> Op | None:
-    """A view that changes nothing goes, and so does the first of two of a kind."""
-    (x,) = op.args
-    if x.axes == op.axes:
-        return x
-    return Op(op._primitive, x.args[0]) if type(x._primitive) is type(op._primitive) else None
-
-
-@rule(Slice, Update)
-def whole_slice(op: Op) -> Op | None:
-    """x[:] -> x, and x with all of it replaced by y -> y."""
-    assert isinstance(op._primitive, Slice | Update)
-    for item, length in zip(op._primitive.items, op.args[0].axes._lengths, strict=True):
-        if (
-            isinstance(item, int)
-            or item(length) != length
-            or (length != 1 and (item.step or 1) < 0)
-        ):
-            return None
-    return op.args[-1]
-
-
-@rule(Slice, Relabel, Merge, Split)
-def view_of_fill(op: Op) -> Op | None:
-    """Any view of one repeated value is that value."""
-    source = _unbroadcast(op.args[0])
-    return None if source.axes else source
-
-
-@rule(Elementwise, Cast)
-def broadcast_last(op: Op) -> Op | None:
-    """f(broadcast(x), y) -> broadcast(f(x, y)), so that each value is computed once."""
-    args = tuple([_unbroadcast(arg) for arg in op.args])
-    return None if args == op.args else Op(op._primitive, *args)
-
-
-@rule(Cast)
+@RULES.add(Cast)
 def cast_twice(op: Op) -> Op | None:
     """cast(cast(x, a), b) -> cast(x, b), if `a` holds every value of x and so changes nothing."""
     (middle,) = op.args
@@ -142,7 +149,7 @@ def cast_twice(op: Op) -> Op | None:
     return converted(x, op.dtype) if is_lossless or x.dtype == dtypes.BOOL else None
 
 
-@rule(ADD, SUBTRACT)
+@RULES.add(ADD, SUBTRACT)
 def add_zero(op: Op) -> Op | None:
     """x + -0.0 -> x and x - 0.0 -> x. Not x + 0.0, which turns -0.0 into 0.0."""
     adds = op._primitive is ADD
@@ -153,7 +160,7 @@ def add_zero(op: Op) -> Op | None:
     return None
 
 
-@rule(MULTIPLY)
+@RULES.add(MULTIPLY)
 def times_constant(op: Op) -> Op | None:
     """x * 1 -> x and x * -1 -> -x. x * 0 -> 0 for integers only: NaN * 0 is NaN."""
     for x, y in (op.args, op.args[::-1]):
@@ -165,7 +172,7 @@ def times_constant(op: Op) -> Op | None:
     return None
 
 
-@rule(DIVIDE)
+@RULES.add(DIVIDE)
 def divide_by_power_of_two(op: Op) -> Op | None:
     """x / c -> x * (1 / c), where 1 / c is exact in every float type."""
     divisor = scalar_value(op.args[1])
@@ -174,13 +181,13 @@ def divide_by_power_of_two(op: Op) -> Op | None:
     return op.args[0] * (1 / divisor)
 
 
-@rule(NEGATIVE)
+@RULES.add(NEGATIVE)
 def negate_twice(op: Op) -> Op | None:
     """-(-x) -> x."""
     return op.args[0].args[0] if op.args[0]._primitive is NEGATIVE else None
 
 
-@rule(POWER)
+@RULES.add(POWER)
 def small_power(op: Op) -> Op | None:
     """x ** 0, 1, 2, 3 or -1 -> products. Not x ** 0.5: sqrt differs at -0.0 and -inf."""
     x, exponent = op.args[0], scalar_value(op.args[1])
@@ -191,7 +198,7 @@ def small_power(op: Op) -> Op | None:
     return converted(math.prod(factors, start=filled(1, wide.dtype)), x.dtype)
 
 
-@rule(SELECT)
+@RULES.add(SELECT)
 def known_selection(op: Op) -> Op | None:
     """select(True, x, y) -> x, select(False, x, y) -> y and select(c, x, x) -> x."""
     condition, x, y = op.args
@@ -199,7 +206,7 @@ def known_selection(op: Op) -> Op | None:
     return x if known or x is y else None if known is None else y
 
 
-@rule(Reduce)
+@RULES.add(Reduce)
 def trivial_reduction(op: Op) -> Op | None:
     """Over no axes it is x. Over an empty axis a sum is 0, and a product 1."""
     assert isinstance(op._primitive, Reduce)
@@ -209,7 +216,7 @@ def trivial_reduction(op: Op) -> Op | None:
     return x if len(x.axes) == len(op.axes) else None
 
 
-@rule(Dot)
+@RULES.add(Dot)
 def dot_of_repeated_rows(op: Op) -> Op | None:
     """dot(broadcast(x), y) -> broadcast(dot(x, y)), along the axes that y does not have."""
     x, y = op.args
@@ -221,7 +228,7 @@ def dot_of_repeated_rows(op: Op) -> Op | None:
     return Op(op._primitive, *args) if is_smaller else None
 
 
-@rule(Dot)
+@RULES.add(Dot)
 def dot_without_reuse(op: Op) -> Op | None:
     """A product that is not matrix by matrix -> sum(x * y), which fuses with its operands."""
     x, y = op.args
@@ -232,38 +239,17 @@ def dot_without_reuse(op: Op) -> Op | None:
     return converted(total(converted(x, wide) * converted(y, wide), over), op.dtype)
 
 
-@rule(Primitive)
+RULES.append(long_sum_in_parts)
+
+
+# This stays last, so that other rules see a composed op before it is taken apart.
+@RULES.add(Primitive)
 def expand(op: Op) -> Op | None:
     """An op that back ends do not implement -> its definition."""
     return op._primitive.expand(*op.args)
 
 
-RULES = (
-    empty_result,
-    fill_as_broadcast,
-    needless_view,
-    whole_slice,
-    view_of_fill,
-    top_of_best_groups,
-    broadcast_last,
-    fold_constants,
-    cast_twice,
-    add_zero,
-    times_constant,
-    divide_by_power_of_two,
-    negate_twice,
-    small_power,
-    known_selection,
-    trivial_reduction,
-    dot_of_repeated_rows,
-    dot_without_reuse,
-    long_sum_in_parts,
-    expand,
-)
-
-
 def simplify(graph: Graph, own_rules: Sequence[Rule] = ()) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
-    return rewrite_with_regions(
-        merge_summed_products(graph), (*RULES, long_scatter_in_float64, *own_rules)
-    )
+    graph = verified(merge_summed_products(graph), "merging summed products")
+    return rewrite_with_regions(graph, (*RULES, long_scatter_in_float64, *own_rules))

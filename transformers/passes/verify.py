@@ -1,8 +1,9 @@
-"""Checks that a pass has left a well-formed graph. `NGRAPH_VERIFY=1` runs it after each one."""
+"""Checks that a pass has left a well-formed graph. `NGRAPH_VERIFY=1` turns the checks on."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Parameter, bodies_of, with_nested
@@ -26,30 +27,40 @@ def verified(graph: Graph, after: str) -> Graph:
 
 
 def verify(graph: Graph, after: str) -> None:
-    inputs = {*graph.arguments, *graph.state}
-    faults = [(op, _fault(op, inputs)) for op in graph.ops()]
-    for region in with_nested(graph.ops()):
+    ops = graph.ops()
+    _verify_ops(ops, {*graph.arguments, *graph.state}, after)
+    for region in with_nested(ops):
         for body in bodies_of(region):
-            parameters = set(body.parameters)
-            faults += [(op, _fault(op, parameters)) for op in body.ops]
+            _verify_ops(body.ops, set(body.parameters), after)
     for position, op in graph.updates.items():
         if not _has_type(op, graph.state[position].axes, graph.state[position].dtype):
-            faults.append((op, "it does not have the type of the state that it updates"))
-    for op, fault in faults:
-        if fault:
-            raise MalformedIRError(f"after {after}, {op!r} from {op._line} is malformed: {fault}")
+            raise _malformed(op, after, "it does not have the type of the state that it updates")
+
+
+def verify_op(op: Op, after: str) -> None:
+    if fault := _fault(op):
+        raise _malformed(op, after, fault)
+
+
+def _verify_ops(ops: Iterable[Op], inputs: set[Op], after: str) -> None:
+    for op in ops:
+        verify_op(op, after)
+        if isinstance(op._primitive, Input | Parameter) and op not in inputs:
+            raise _malformed(op, after, "it is not one of the graph's inputs")
+
+
+def _malformed(op: Op, after: str, fault: str) -> MalformedIRError:
+    return MalformedIRError(f"after {after}, {op!r} from {op._line} is malformed: {fault}")
 
 
 def _has_type(op: Op, axes: Axes, dtype: DType) -> bool:
     return (op.axes, op.dtype) == (axes, dtype) and not any(map(Axis._differs, op.axes, axes))
 
 
-def _fault(op: Op, inputs: set[Op]) -> str | None:
+def _fault(op: Op) -> str | None:
     primitive = op._primitive
     if op._storage_kind or op._follows is not None or not primitive.has_value:
         return "it is not pure"
-    if isinstance(primitive, Input | Parameter) and op not in inputs:
-        return "it is not one of the graph's inputs"
     if not op.axes._are_set:
         return "a length is not bound"
     axes, dtype = primitive.result_type(*op.args)
