@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph.dtypes import INT64, Array, DType, is_bfloat16
 from ngraph_ir.transformers.gpu import dlpack, modules
 from ngraph_ir.transformers.gpu.card import Card
-from ngraph_ir.transformers.gpu.code.routines import Setting
+from ngraph_ir.transformers.gpu.code.routines import Setting, exact
 from ngraph_ir.transformers.gpu.code.sweeps import sweep_call
 from ngraph_ir.transformers.gpu.driver import MAIN, NULL, Span
 from ngraph_ir.transformers.loops.expressions import row_major
@@ -135,7 +135,8 @@ class DeviceArray:
             raise BufferError(f"the tensor is on {self.card.name}; move it with ng.to_device")
         array = DeviceArray.holding(self.card, self) if copy else self
         array._share()
-        view = dlpack.View(array, array.address, self.shape, row_major(self.shape), self.dtype)
+        strides = exact(row_major(self.shape))
+        view = dlpack.View(array, array.address, self.shape, strides, self.dtype)
         return dlpack.exported(view, self.card.driver.index)
 
     @property

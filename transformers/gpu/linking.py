@@ -55,7 +55,7 @@ class Linked:
         self._modules, self.functions_compiled = modules.load(card, self.functions())
 
         evidence = max((bytes_of(check.op.args[2]) for check in self.checks), default=0)
-        sizes = {("arena", 0): plan.arena_bytes, ("scratch", 0): scratch}
+        sizes = {("arena", 0): int(plan.arena_bytes), ("scratch", 0): scratch}
         sizes |= {STATUS[:2]: STATUS_BYTES, EVIDENCE[:2]: evidence}
         for space, ops in (("argument", plan.graph.arguments), ("result", plan.graph.results)):
             sizes |= {(space, number): bytes_of(op) for number, op in enumerate(ops)}

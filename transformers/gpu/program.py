@@ -38,7 +38,7 @@ class DeviceProgram(Program):
         workspace.reserve(linked.workspace_bytes, self._purpose)
 
         stats = self.stats
-        stats.kernels, stats.arena_bytes = len(linked.calls()), plan.arena_bytes
+        stats.kernels, stats.arena_bytes = len(linked.calls()), int(plan.arena_bytes)
         stats.ops_fused = sum(max(0, launch.kernel.operations - 1) for launch in plan.launches())
         stats.kernels_compiled = linked.functions_compiled
         stats.cache_hits = stats.kernels - stats.kernels_compiled

@@ -109,7 +109,8 @@ class Segments:
 
         def address(place: Place) -> int:
             bases: Mapping[Any, int] = pointers if place.space == "pointer" else self.blocks
-            return bases[place.number if place.space == "pointer" else place[:2]] + place.offset
+            base = bases[place.number if place.space == "pointer" else place[:2]]
+            return base + int(place.offset)
 
         otherwise, writes_state = None, False
         while at < len(self._steps) and otherwise is None and len(commands) < _MAX_COMMANDS:
@@ -123,7 +124,7 @@ class Segments:
                     commands.append(self._download(staging.flag, address(flag)))
                     otherwise = Position(self._labels[label], counters, pointers)
                 case Count(counter, first):
-                    counters[counter] = first
+                    counters[counter] = int(first)
                 case Next(counter, by, stop, label):
                     counters[counter] += by
                     if counters[counter] == stop:
@@ -132,7 +133,7 @@ class Segments:
                         at = self._labels[label]
                 case Point(number, target, counter, stride):
                     pointers[number] = address(target) + (
-                        counters[counter] * stride if counter else 0
+                        counters[counter] * int(stride) if counter else 0
                     )
             at += 1
         is_last = at >= len(self._steps) and otherwise is None

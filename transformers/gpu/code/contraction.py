@@ -5,13 +5,20 @@ Where a method cannot apply the epilogue, its sums go to scratch memory, and a s
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, is_float, is_half
 from ngraph_ir.transformers.gpu.code import scalars
 from ngraph_ir.transformers.gpu.code.blas import as_gemm
-from ngraph_ir.transformers.gpu.code.routines import Call, Gemm, Routine, Setting, ceil_div
+from ngraph_ir.transformers.gpu.code.routines import (
+    Call,
+    Gemm,
+    Routine,
+    Setting,
+    ceil_div,
+    exact,
+    points,
+)
 from ngraph_ir.transformers.gpu.code.scope import CudaScope
 from ngraph_ir.transformers.gpu.code.sweeps import sweep_call
 from ngraph_ir.transformers.loops.expressions import row_major
@@ -70,7 +77,7 @@ class _Contraction:
         return min(sides) < _MIN_SIDE or is_mixed or not is_float(self._source)
 
     def as_sums(self) -> Routine:
-        results, depth = math.prod(self._kernel.outer), self._points(self._depth)
+        results, depth = points(self._kernel.outer), self._points(self._depth)
         parts = min(_ENOUGH_BLOCKS // results, depth // _MIN_THIN_DEPTH)
         if parts < 2:
             return Routine([sweep_call(_as_reduction(self._kernel), self._setting)])
@@ -79,7 +86,7 @@ class _Contraction:
     def by_blas(self) -> Routine | None:
         kernel, setting = self._kernel, self._setting
         operands = [kernel.access(number).operand for number in (self._x, self._y)]
-        if math.prod(kernel.extents) < _MIN_BLAS_WORK or not all(map(setting.is_aligned, operands)):
+        if points(kernel.extents) < _MIN_BLAS_WORK or not all(map(setting.is_aligned, operands)):
             return None
         tf32 = setting.tf32 and self._source == FLOAT32
         if self._only_stores() and not setting.must_halt:
@@ -98,10 +105,10 @@ class _Contraction:
         return self._finished(self._tile_call(self._partial(parts), high, wide, parts), parts)
 
     def _strides(self, number: int) -> tuple[int, ...]:
-        return self._kernel.access(number).strides
+        return exact(self._kernel.access(number).strides)
 
     def _points(self, loops: list[int]) -> int:
-        return math.prod(self._kernel.extents[loop] for loop in loops)
+        return points(self._kernel.extents[loop] for loop in loops)
 
     def _only_stores(self) -> bool:
         """Whether the sums are stored once, as they are or rounded to the factors' type."""
@@ -137,7 +144,7 @@ class _Contraction:
     def _finished(self, first: Call | Gemm, parts: int) -> Routine:
         """Follows the call of `_partial` with the epilogue."""
         kernel, inner = self._kernel, (parts,) * (parts > 1)
-        results, outer = math.prod(kernel.outer), len(kernel.outer)
+        results, outer = points(kernel.outer), len(kernel.outer)
         instructions = [
             replace(each, strides=each.strides[:outer] + (0,) * len(inner))
             if isinstance(each, Strided)

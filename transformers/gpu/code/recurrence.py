@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ngraph_ir.transformers.gpu.code import scalars
-from ngraph_ir.transformers.gpu.code.routines import Routine, Setting, ceil_div
+from ngraph_ir.transformers.gpu.code.routines import Routine, Setting, ceil_div, points
 from ngraph_ir.transformers.gpu.code.scope import CudaScope
 from ngraph_ir.transformers.gpu.code.writer import threads_for
 from ngraph_ir.transformers.loops.instructions import Cast, Const, Recur
@@ -16,7 +16,7 @@ _MIN_SHARED_LENGTH, _MAX_SHARED_ROWS = 256, 4096
 
 def generate_recurrence(kernel: Kernel, setting: Setting) -> Routine:
     root, instructions = CudaScope(kernel), kernel.instructions
-    out, rows, (length,) = root.out, math.prod(kernel.outer), kernel.inner
+    out, rows, length = root.out, points(kernel.outer), points(kernel.inner)
     recur, step = kernel.find(Recur)
     dtype, (term, factor) = step.dtype, step.args
     kind, along = scalars.register_type(dtype), [len(kernel.outer)]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import DType
+from ngraph_ir.op_graph.symbolic import Length
 
 
 class Setting(NamedTuple):
@@ -81,6 +84,16 @@ class Gemm(NamedTuple):
 class Routine(NamedTuple):
     calls: list[Call | Gemm]
     scratch_bytes: int = 0
+
+
+def exact(lengths: Iterable[Length]) -> tuple[int, ...]:
+    """The gpu transformer leaves no length free, so those of its plans are numbers."""
+    return tuple(map(int, lengths))
+
+
+def points(extents: Iterable[Length]) -> int:
+    """How many points loops of these extents have."""
+    return math.prod(exact(extents))
 
 
 def ceil_div(x: int, y: int) -> int:

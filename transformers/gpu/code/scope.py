@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import assert_never
 
 from ngraph_ir.transformers.gpu.code import scalars
-from ngraph_ir.transformers.gpu.code.routines import Call, Use
+from ngraph_ir.transformers.gpu.code.routines import Call, Use, exact, points
 from ngraph_ir.transformers.gpu.code.writer import Writer
 from ngraph_ir.transformers.loops.instructions import (
     Access,
@@ -38,8 +37,8 @@ class CudaScope:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         accesses = [each for each in kernel.instructions if isinstance(each, Access)]
-        reaches = [len(_elements(access, kernel.extents)) for access in accesses]
-        self.out = Writer(max([math.prod(filter(None, kernel.extents)), *reaches]))
+        reaches = [len(_elements(access, kernel)) for access in accesses]
+        self.out = Writer(max([points(filter(None, kernel.extents)), *reaches]))
         self.indices: dict[int, str] = {}
         self.values: dict[int, str] = {}
 
@@ -53,7 +52,7 @@ class CudaScope:
         within = 1
         for loop in reversed(loops):
             step = width if loop == loops[-1] else 1
-            steps = self.kernel.extents[loop] // step
+            steps = int(self.kernel.extents[loop]) // step
             text = point + f" / {within}" * (within > 1) + f" % {steps}" * (loop != loops[0])
             self.out.line(f"const index i{loop} = {text}{f' * {step}' * (step > 1)};")
             within *= steps
@@ -144,11 +143,12 @@ def _use(kernel: Kernel, operand: int, accesses: Sequence[Access]) -> Use:
     is_written = any(isinstance(each, Write) for each in accesses)
     if any(each.scales for each in accesses):
         return Use(operand, None, is_written)
-    spans, size = [_elements(each, kernel.extents) for each in accesses], accesses[0].dtype.itemsize
+    spans, size = [_elements(each, kernel) for each in accesses], accesses[0].dtype.itemsize
     reach = range(min(span.start for span in spans) * size, max(span.stop for span in spans) * size)
     return Use(operand, reach, is_written)
 
 
-def _elements(access: Access, extents: Sequence[int]) -> range:
-    ends = [step * max(n - 1, 0) for step, n in zip(access.strides, extents, strict=True)]
+def _elements(access: Access, kernel: Kernel) -> range:
+    loops = zip(exact(access.strides), exact(kernel.extents), strict=True)
+    ends = [step * max(n - 1, 0) for step, n in loops]
     return range(sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + 1)

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
-from ngraph_ir.transformers.gpu.code.routines import Call, Gemm, Routine, Setting, Use, ceil_div
+from ngraph_ir.transformers.gpu.code.routines import (
+    Call,
+    Gemm,
+    Routine,
+    Setting,
+    Use,
+    ceil_div,
+    points,
+)
 from ngraph_ir.transformers.gpu.code.scope import CudaScope, pointers
 from ngraph_ir.transformers.gpu.code.writer import USUAL_THREADS, Writer
 from ngraph_ir.transformers.loops.instructions import Order
@@ -15,7 +21,7 @@ _RUN = 128
 
 
 def generate_sort(kernel: Kernel, setting: Setting) -> Routine:
-    (length,), items = kernel.inner, math.prod(kernel.extents)
+    length, items = points(kernel.inner), points(kernel.extents)
     if length <= _RUN:
         return Routine([_rank(kernel, None)])
     size = items * _RECORD_BYTES
@@ -38,7 +44,7 @@ def _rank(kernel: Kernel, records: Use | None) -> Call:
     """Sorts each run into `records`; without them, a row is one run and goes to the result."""
     root, (load, order, store) = CudaScope(kernel), _parts(kernel)
     out, (length,), along = root.out, kernel.inner, len(kernel.outer)
-    blocks, threads = out.one_thread_each(math.prod(kernel.extents))
+    blocks, threads = out.one_thread_each(points(kernel.extents))
     point = root.at("item", range(along + 1))
     flip = "~" if kernel.find(Order)[1].descending else ""
     out.line(f"const Record own = {{{flip}sort_key({point.child().value(load)}), i{along}}};")
@@ -70,7 +76,7 @@ def _merge(source: Use, target: Use, items: int, length: int, run: int) -> Call:
 
 def _report(kernel: Kernel, records: Use) -> Call:
     root, (_, order, store) = CudaScope(kernel), _parts(kernel)
-    blocks, threads = root.out.one_thread_each(math.prod(kernel.extents))
+    blocks, threads = root.out.one_thread_each(points(kernel.extents))
     point = root.at("item", range(len(kernel.extents)))
     point.define(order, "read(&records[item].position)")
     point.value(store)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ngraph_ir.op_graph.ops.sparse import column_dtype
 from ngraph_ir.transformers.gpu.code import scalars
-from ngraph_ir.transformers.gpu.code.routines import Call, Routine, Setting, Use
+from ngraph_ir.transformers.gpu.code.routines import Call, Routine, Setting, Use, exact, points
 from ngraph_ir.transformers.gpu.code.sweeps import adds_atomically
 from ngraph_ir.transformers.gpu.code.writer import Writer
 from ngraph_ir.transformers.loops.instructions import SparseProduct
@@ -32,12 +32,12 @@ class _SparseProduct:
             (f"{kind}* dense", Use(dense, None, False)),
             (f"{kind}* result", Use(result, None, True)),
         ]
-        self._largest = max(self.shape.rows, self.shape.columns) * self.shape.features
+        self._largest = max(exact((self.shape.rows, self.shape.columns))) * int(self.shape.features)
         self._zero = scalars.literal(0, self.dtype)
 
     def gather_rows(self) -> Call:
         out, features = Writer(self._largest), self.shape.features
-        blocks, threads = out.one_thread_each(self.shape.rows * features)
+        blocks, threads = out.one_thread_each(points((self.shape.rows, features)))
         out.line(f"auto sum = {self._zero};")
         with self._elements(out, f"item / {features}"):
             out.line(f"sum = multiply_add(factor, {self._element('dense', 'column')}, sum);")
@@ -46,14 +46,14 @@ class _SparseProduct:
 
     def clear(self) -> Call:
         out = Writer(self._largest)
-        blocks, threads = out.one_thread_each(self.shape.columns * self.shape.features)
+        blocks, threads = out.one_thread_each(points((self.shape.columns, self.shape.features)))
         out.line(f"write(result + item, {scalars.to_memory(self._zero, self.dtype)});")
         return out.call("clear", blocks, threads, self._pointers[-1:])
 
     def scatter_rows(self, at_once: bool) -> Call:
         """Unless `at_once`, a thread takes all rows in order."""
         out, rows, features = Writer(self._largest), self.shape.rows, self.shape.features
-        blocks, threads = out.one_thread_each((rows if at_once else 1) * features)
+        blocks, threads = out.one_thread_each(points((rows if at_once else 1, features)))
         out.line(f"const i64 first = item / {features}, end = {'first + 1' if at_once else rows};")
         with out.block("for (i64 row = first; row < end; ++row)"), self._elements(out, "row"):
             target, term = self._address("result", "column"), self._element("dense", "row")

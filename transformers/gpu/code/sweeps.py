@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from ngraph_ir.transformers.gpu.code.routines import (
     Routine,
     Setting,
     ceil_div,
+    points,
     power_of_two_from,
 )
 from ngraph_ir.transformers.gpu.code.scope import CudaScope
@@ -47,7 +47,7 @@ def generate_sweeps(kernel: Kernel, setting: Setting) -> Routine:
 
 def sweep_call(kernel: Kernel, setting: Setting) -> Call:
     last = kernel.instructions[-1]
-    is_long_scatter = isinstance(last, AddTo) and math.prod(kernel.inner) > _SHORT_SCATTER
+    is_long_scatter = isinstance(last, AddTo) and points(kernel.inner) > _SHORT_SCATTER
     if is_long_scatter and adds_atomically(last.dtype, setting):
         return _scatter_at_once(kernel)
     return _Sweeps(kernel, setting).generate()
@@ -59,7 +59,7 @@ def adds_atomically(dtype: DType, setting: Setting) -> bool:
 
 def _scatter_at_once(kernel: Kernel) -> Call:
     root, outer, last = CudaScope(kernel), len(kernel.outer), len(kernel.instructions) - 1
-    blocks, threads = root.out.one_thread_each(math.prod(kernel.extents))
+    blocks, threads = root.out.one_thread_each(points(kernel.extents))
     point = root.at("item", [*range(outer, len(kernel.extents)), *range(outer)])
     term, *_ = [point.value(arg) for arg in kernel.instructions[last].args]
     root.out.line(f"add_atomically({point.address(last)}, {term});")
@@ -99,23 +99,23 @@ class _Sweeps:
         self._accesses = [
             n for n, each in enumerate(kernel.instructions) if isinstance(each, Access)
         ]
-        self._parts = kernel.outer[0] if kernel.in_parts else 1
+        self._parts = int(kernel.outer[0]) if kernel.in_parts else 1
 
     def generate(self) -> Call:
         return self._by_rows() if self._inner else self._by_points()
 
     def _by_points(self) -> Call:
         width = self._width(self._outer)
-        blocks, threads = self._out.one_thread_each(math.prod(self._kernel.outer) // width)
+        blocks, threads = self._out.one_thread_each(points(self._kernel.outer) // width)
         effects = [effect for sweep in self._kernel.sweeps for effect in sweep]
         self._visit(self._root, "item", self._outer, width, effects)
         return self._root.call("map", blocks, threads)
 
     def _by_rows(self) -> Call:
-        kernel, out, rows = self._kernel, self._out, math.prod(self._kernel.outer)
+        kernel, out, rows = self._kernel, self._out, points(self._kernel.outer)
         is_along = not self._outer or self._votes(self._inner[-1]) >= self._votes(self._outer[-1])
         width = self._width(self._inner) if is_along else 1
-        length = math.prod(kernel.inner) // width
+        length = points(kernel.inner) // width
         team = (_Team.along if is_along else _Team.across)(rows, ceil_div(length, self._parts))
         if any(map(self._needs_order, self._accesses)):
             team = _Team(1, 1, threads_for(rows))
@@ -231,11 +231,11 @@ class _Sweeps:
     def _votes(self, loop: int) -> int:
         """How many accesses of the inner loops are contiguous along `loop`."""
         strides = [self._kernel.access(n).strides for n in self._accesses if self._repeats(n)]
-        return sum(abs(each[loop]) == 1 for each in strides)
+        return sum(each[loop] in (1, -1) for each in strides)
 
     def _width(self, loops: range) -> int:
         extents = self._kernel.extents
-        if not loops or extents[loops[-1]] % _PACK or math.prod(extents) < _MIN_PACKED_POINTS:
+        if not loops or extents[loops[-1]] % _PACK or points(extents) < _MIN_PACKED_POINTS:
             return 1
         packable = sum(self._is_packable(number, loops[-1]) for number in self._accesses)
         varying = sum(self._masks[number] >> loops[-1] & 1 for number in self._accesses)
