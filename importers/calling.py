@@ -7,57 +7,42 @@ from typing import Any
 
 from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
-from ngraph_ir.importers.errors import ModelError, NeedsValues
+from ngraph_ir.importers.errors import ModelError, NeedsState, NeedsValues
 from ngraph_ir.importers.input_shapes import Declared, InputShapes
 from ngraph_ir.importers.inputs import Placeholders
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.positional import constant
 from ngraph_ir.importers.translation import Translation
-from ngraph_ir.importers.weights import Weights
-from ngraph_ir.op_graph.control.body import with_nested
+from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.leaves import Constant, Storage, placeholder
-from ngraph_ir.op_graph.ops.state import Assign
-from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.op_graph.ops.leaves import placeholder
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.changes import changed_tensors
 from ngraph_ir.transformers.computation import MAX_PROGRAMS, Computation
-from ngraph_ir.transformers.signature import Signature
 
 
 class _Translated:
-    """A computation, and the calls that it serves. `read` are the inputs whose values it holds.
-
-    Weights that nothing has written are constants. Those that training has written are read.
-    """
+    """A computation, and the calls that it serves. `read` are the inputs whose values it holds."""
 
     def __init__(
         self,
-        results: list[Any],
+        computation: Computation,
         fed: Mapping[str, Op],
         read: Mapping[str, Array],
         shapes: InputShapes,
-        transformer: Transformer,
+        weights: Weights | FrozenWeights,
     ) -> None:
-        ops = Op.ordered_ops(Signature(results, ()).results)
-        assigns = (op for op in with_nested(ops) if isinstance(op._primitive, Assign))
-        writes = any(op.args[0]._is_state for op in assigns)
-        state = [] if writes else [op for op in ops if op._is_state]
-        self._frozen = {op for op in state if op not in changed_tensors}
-        shapes.fix_pinned()
-        results = substitute(results, {op: _first_value(op) for op in self._frozen})
-        self.names, self.shapes = list(fed), shapes
+        self.computation, self.names, self.shapes = computation, list(fed), shapes
+        self._weights = weights
         self._all_names = {*fed, *read}
         self._types = [(op.dtype, len(op.axes)) for op in fed.values()]
         self._read = {name: _content(array) for name, array in read.items()}
-        self.computation = transformer.computation(results, *fed.values())
         # Why it serves one set of shapes alone, if free lengths were tried.
         self.exact_because = ""
 
     @property
     def is_current(self) -> bool:
-        return not changed_tensors or not any(op in changed_tensors for op in self._frozen)
+        return isinstance(self._weights, Weights) or self._weights.is_current
 
     def objection(self, arrays: Mapping[str, Array]) -> str | None:
         """Why it does not serve a call, or None if it does."""
@@ -76,12 +61,6 @@ class _Translated:
 
 def _content(array: Array) -> tuple[Any, ...]:
     return array.dtype, array.shape, array.size <= limits.MAX_DECIDING_ELEMENTS and array.tobytes()
-
-
-def _first_value(tensor: Op) -> Op:
-    assert isinstance(tensor._primitive, Storage)
-    value = tensor._primitive.first_value(tensor.axes)
-    return Op(Constant(value, tensor.axes))
 
 
 class Calls:
@@ -151,6 +130,7 @@ class Calls:
         transformer: Transformer,
     ) -> _Translated:
         label = self._net.label
+        weights: Weights | FrozenWeights = FrozenWeights(self._weights)
         while True:
             read = {name: arrays[name].copy() for name in arrays.keys() & self._deciding}
             names = [name for name in arrays if name not in read]
@@ -163,11 +143,15 @@ class Calls:
             }
             inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
-                results = Translation(self._net, self._weights, inputs, {}).values(self._outputs)
+                results = Translation(self._net, weights, inputs, {}).values(self._outputs)
+            except NeedsState:
+                weights = self._weights
             except NeedsValues as need:
                 names = [name for name, op in fed.items() if op in need.inputs]
                 if not names or any(arrays[n].size > limits.MAX_DECIDING_ELEMENTS for n in names):
                     raise
                 self._deciding.update(names)
             else:
-                return _Translated(results, fed, read, shapes, transformer)
+                shapes.fix_pinned()
+                computation = transformer.computation(results, *fed.values())
+                return _Translated(computation, fed, read, shapes, weights)

@@ -45,6 +45,10 @@ class NeedsLengths(UnsupportedError):
         )
 
 
+class NeedsState(Exception):
+    """A node writes a weight, which a plain call has made a constant."""
+
+
 class NeedsValues(UnsupportedError):
     """The graph to build depends on the values of `inputs`, or of none that could be read."""
 

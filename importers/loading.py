@@ -86,7 +86,10 @@ def _loader(format: str) -> ModuleType:
 
 
 def format_of(source: object) -> str | None:
-    return next((format for format in _FORMATS if _loader(format).recognises(source)), None)
+    # Asking a format imports it, so a file's name says which to ask first.
+    is_named = isinstance(source, str | os.PathLike) and Path(source).suffix == ".onnx"
+    formats = ("onnx", *_FORMATS) if is_named else _FORMATS
+    return next((format for format in formats if _loader(format).recognises(source)), None)
 
 
 def _is_path(source: object) -> bool:

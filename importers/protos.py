@@ -222,6 +222,7 @@ class WireField(NamedTuple):
     content: memoryview
     # How many bytes the data ends short of the field's end.
     missing: int
+    end: int
 
 
 def wire_fields(data: bytes | memoryview) -> Iterator[WireField]:
@@ -241,7 +242,7 @@ def wire_fields(data: bytes | memoryview) -> Iterator[WireField]:
             return
         if number == 0:
             return
-        yield WireField(number, wire_type, view[start:at], max(at - len(view), 0))
+        yield WireField(number, wire_type, view[start:at], max(at - len(view), 0), at)
 
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
@@ -256,21 +257,18 @@ def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
 
 def decode_strings(message: Message) -> None:
     """proto2 gives a string that is not UTF-8 as bytes. Escapes keep such names distinct."""
-    for field in message.DESCRIPTOR.fields:
-        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE):
-            continue
-        if field.has_presence and not message.HasField(field.name):
-            continue
-        value = getattr(message, field.name)
-        for position, item in enumerate([value] if field.has_presence else value):
-            if hasattr(item, "DESCRIPTOR"):
-                decode_strings(item)
-            elif isinstance(item, bytes):
-                text = item.decode(errors="backslashreplace")
-                if field.has_presence:
-                    setattr(message, field.name, text)
-                else:
-                    value[position] = text
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for item in [value] if field.has_presence else value:
+                if hasattr(item, "DESCRIPTOR"):
+                    decode_strings(item)
+        elif field.type == field.TYPE_STRING and field.has_presence:
+            if isinstance(value, bytes):
+                setattr(message, field.name, value.decode(errors="backslashreplace"))
+        elif field.type == field.TYPE_STRING:
+            for position, item in enumerate(value):
+                if isinstance(item, bytes):
+                    value[position] = item.decode(errors="backslashreplace")
 
 
 def _may_hold(message: Message, field: WireField) -> bool:

@@ -71,11 +71,21 @@ class OpEntry:
         ]
 
     def unknown_attributes(self, given: Iterable[str]) -> list[str]:
+        own = self._known_attributes
+        return [] if own is None else [name for name in given if name not in own]
+
+    @cached_property
+    def _known_attributes(self) -> set[str] | None:
+        """None if it takes any."""
         kinds = [each.kind for each in self._signature.parameters.values()]
         if _Kind.VAR_KEYWORD in kinds and self.extra_attributes is None:
-            return []
-        own = [*self.attributes, *(self.learned_if or ())[:1]]
-        return [name for name in given if name not in own]
+            return None
+        return {*self.attributes, *(self.learned_if or ())[:1]}
+
+    @cached_property
+    def _fitting(self) -> set[tuple[int | str, ...]]:
+        """The numbers of inputs, each with the names of attributes, that have been seen to fit."""
+        return set()
 
     def frozen(self, node: NetNode) -> range:
         """The positions of the inputs that get no gradient."""
@@ -100,14 +110,21 @@ class OpEntry:
             attributes = {n: v for n, v in attributes.items() if n != self.learned_if[0]}
         if "node" in self._signature.parameters:
             attributes = {**attributes, "node": call}
-        try:
-            bound = self._signature.bind(*inputs, **attributes)
-        except TypeError as error:
-            raise ModelError(f"its inputs and attributes do not fit the op: {error}") from None
-        for name, read in self._readers.items():
-            if bound.arguments.get(name) is not None:
-                bound.arguments[name] = read(bound.arguments[name])
-        return self.function(*bound.args, **bound.kwargs)
+        if (form := (len(inputs), *attributes)) not in self._fitting:
+            try:
+                self._signature.bind(*inputs, **attributes)
+            except TypeError as error:
+                raise ModelError(f"its inputs and attributes do not fit the op: {error}") from None
+            self._fitting.add(form)
+        if readers := self._readers:
+            for position, parameter in enumerate(self._inputs[: len(inputs)]):
+                if parameter.name in readers and inputs[position] is not None:
+                    inputs[position] = readers[parameter.name](inputs[position])
+            attributes = {
+                name: readers[name](value) if name in readers and value is not None else value
+                for name, value in attributes.items()
+            }
+        return self.function(*inputs, **attributes)
 
 
 _by_format: dict[str, Operators] = {}
@@ -160,7 +177,7 @@ class Operators:
     def find(self, node: NetNode) -> OpEntry | None:
         """The latest entry that is no newer than the node."""
         versions = self.entries.get(node.op_type, {})
-        return versions.get(max((v for v in versions if v <= node.version), default=-1))
+        return versions.get(max([-1, *[v for v in versions if v <= node.version]]))
 
     def unsupported(self, nodes: Sequence[NetNode]) -> dict[str, list[str]]:
         """Node names, by the op, or the op and attribute, that no entry covers."""

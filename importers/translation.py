@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ngraph_ir.importers import limits
-from ngraph_ir.importers.errors import ModelError, NeedsLengths, UnsupportedError
+from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsState, UnsupportedError
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.positional import folded, with_names
-from ngraph_ir.importers.weights import Weights
+from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import stop_gradient
 from ngraph_ir.op_graph.origin import Origin, current_origin
-from ngraph_ir.op_graph.source import caller_line, in_scope
+from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.op_graph.symbolic import UndecidedError
 from ngraph_ir.op_graph.walk import post_order
 
@@ -62,7 +62,7 @@ class Translation:
     def __init__(
         self,
         net: Net,
-        weights: Weights,
+        weights: Weights | FrozenWeights,
         inputs: Mapping[str, Any],
         axes: Mapping[str, Sequence[str | None]],
     ) -> None:
@@ -94,8 +94,9 @@ class _Scope:
         have = ChainMap[str, Any](self._values, self._given)  # type: ignore[arg-type]
         nodes = needed_nodes(names, self._made_by, have)
         self.translation.net.operators.require_supported(nodes)
+        origin = current_origin()
         for node in nodes:
-            self._build(node)
+            self._build(node, origin)
         return [self._value(name) for name in names]
 
     def _value(self, name: str) -> Any:
@@ -123,10 +124,11 @@ class _Scope:
             value = with_names(value, self.translation.axes[name], repr(name))
         self._values[name] = value
 
-    def _build(self, node: NetNode) -> None:
+    def _build(self, node: NetNode, origin: Origin) -> None:
+        line = SourceLine(origin.line.path, origin.line.number, node.name)
         try:
             # Within an origin, ops broadcast as the format says, with no check of their names.
-            with in_scope(node.name), Origin(caller_line(), current_origin().metadata):
+            with Origin(line, origin.metadata):
                 try:
                     results = self._results(node)
                 except UndecidedError as error:
@@ -164,18 +166,18 @@ class _Scope:
             raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
         for value in results:
             if isinstance(value, Op):
-                _require_size(value)
+                _require_size(value, self.translation.weights.is_state)
         return [folded(value) if isinstance(value, Op) else value for value in results]
 
 
-def _require_size(result: Op) -> None:
+def _require_size(result: Op, is_state: Callable[[Op], bool]) -> None:
     """A result that no input or weight goes into has a size that the file only declares."""
     lengths = [n if isinstance(n := axis._set_length(), int) else None for axis in result.axes]
     limit = limits.MAX_TENSOR_BYTES
     is_large = (
         math.prod(n or 1 for n in lengths) * result.dtype.itemsize > limits.MAX_DECLARED_BYTES
     )
-    if is_large and not any(op.is_placeholder or op._is_state for op in Op.ordered_ops(result)):
+    if is_large and not any(op.is_placeholder or is_state(op) for op in Op.ordered_ops(result)):
         limit = limits.MAX_DECLARED_BYTES
     limits.require_size(lengths, result.dtype, "its result", limit)
 
@@ -207,6 +209,12 @@ class Call:
 
     def wants(self, output: int) -> bool:
         return output < self.output_count and bool(self.source.outputs[output])
+
+    def may_write(self, tensor: Op) -> bool:
+        """Whether it is state. An entry asks this before it writes a tensor."""
+        if self._scope.translation.weights.is_state(tensor) and not tensor._is_state:
+            raise NeedsState
+        return tensor._is_state
 
     def run(self, subnet: Subnet, inputs: Sequence[Any] = ()) -> list[Any]:
         """The outputs of a subnet. Each run builds new ops."""

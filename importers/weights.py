@@ -17,6 +17,8 @@ from ngraph_ir.importers.uses import NO_USE, Use, Uses
 from ngraph_ir.op_graph.dtypes import Array, is_float
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.transformers.changes import changed_tensors, epoch
 
 # The names of all that is trained, or for some names whether they are.
 Trainable: TypeAlias = Iterable[str] | Mapping[str, bool]
@@ -127,6 +129,46 @@ class Weights:
             op = constant(value) if kind == "constant" else stored(value, kind == "variable")
             self._ops[weight] = op.named(self._net.label(name))
         return self._ops[weight]
+
+    def is_state(self, op: Op) -> bool:
+        return op._is_state
+
+
+class FrozenWeights:
+    """For one translation of a plain call: the weights that nothing has written are constants."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self.chosen = weights, weights.chosen
+        self._ops: dict[Weight, Op] = {}
+        self._sources: dict[Op, tuple[str, Weight]] = {}
+        self._current_in: object = None
+
+    def op(self, name: str, weight: Weight) -> Op:
+        if self._is_written(weight):
+            return self._weights._ops[weight]
+        if weight not in self._ops:
+            value, own = weight.value, self._weights._ops.get(weight)
+            if own is not None and isinstance(own._primitive, Storage):
+                value = own._primitive.first_value(own.axes)  # A copy has its original's values.
+            self._ops[weight] = constant(value)
+            self._sources[self._ops[weight]] = name, weight
+        return self._ops[weight]
+
+    def is_state(self, op: Op) -> bool:
+        """Whether it is, or stands for, a tensor that can change."""
+        source = self._sources.get(op)
+        return op._is_state if source is None else self._weights.role(*source).kind != "constant"
+
+    @property
+    def is_current(self) -> bool:
+        now = epoch.now
+        if self._current_in is not now and not any(map(self._is_written, self._ops)):
+            self._current_in = now
+        return self._current_in is now
+
+    def _is_written(self, weight: Weight) -> bool:
+        op = self._weights._ops.get(weight)
+        return op is not None and op in changed_tensors
 
 
 def _kind_by_values(values: Array, uses: Use) -> str | None:

@@ -29,13 +29,16 @@ from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.onnx import tensors
 from ngraph_ir.importers.onnx.types import stored_dtype
 from ngraph_ir.importers.registry import Operators
-from ngraph_ir.op_graph.dtypes import is_float
+from ngraph_ir.op_graph.dtypes import Array, is_float
 
 
-def read_model(model: ModelProto, path: Path | None, operators: Operators) -> Net:
+def read_model(
+    model: ModelProto, raw: Mapping[int, Array], path: Path | None, operators: Operators
+) -> Net:
+    """`raw` has the data that was left out of the initializers, by their positions."""
     functions = {(_qualified(f.domain, f.name), f.overload): f for f in model.functions}
     reader = Reader(path, functions, operators.entries)
-    graph = reader.subnet(model.graph, Context(versions(model.opset_import)))
+    graph = reader.subnet(model.graph, Context(versions(model.opset_import)), raw)
     if not any(is_float(each.value.dtype) for each in graph.weights.values()):
         graph = _with_constants_as_weights(graph)
     inputs = {each.name: declared(each.type) for each in model.graph.input}
@@ -117,9 +120,12 @@ class Reader:
         self._sizes: dict[Any, int] = {}
         self._expanded = 0
 
-    def subnet(self, graph: GraphProto, context: Context) -> Subnet:
+    def subnet(self, graph: GraphProto, context: Context, raw: Mapping[int, Array]) -> Subnet:
         rename, path = context.rename, self._path
-        arrays = {each.name: tensors.dense(each, path) for each in graph.initializer}
+        arrays = {
+            each.name: tensors.dense(each, path, raw.get(position))
+            for position, each in enumerate(graph.initializer)
+        }
         arrays |= {
             each.values.name: tensors.sparse(each, path) for each in graph.sparse_initializer
         }
@@ -165,7 +171,7 @@ class Reader:
         if isinstance(value, SparseTensorProto):
             return tensors.sparse(value, self._path)
         if isinstance(value, GraphProto):
-            return self.subnet(value, context.deeper())
+            return self.subnet(value, context.deeper(), {})
         return declared(value) if isinstance(value, TypeProto) else value
 
     def _nodes(self, protos: Iterable[NodeProto], context: Context) -> list[NetNode]:

@@ -12,11 +12,13 @@ LATEST_OPSET = 29
 class _OnnxOperators(Operators):
     def find(self, node: NetNode) -> OpEntry | None:
         """An op without an entry, or that a later opset has changed, may have a function body."""
+        entry = super().find(node)
+        if entry is not None and node.version <= LATEST_OPSET:
+            return entry
         # It needs the `onnx` package, which is optional.
         from ngraph_ir.importers.onnx import functions
 
-        entry = super().find(node)
-        if entry is not None and node.version > LATEST_OPSET:
+        if entry is not None:
             changed = functions.last_change(node.op_type, node.version)
             entry = None if changed > max(LATEST_OPSET, entry.since) else entry
         return entry or functions.expansion(node.op_type, node.version)

@@ -14,19 +14,20 @@ from ngraph_ir.importers.onnx.types import stored_dtype
 from ngraph_ir.op_graph.dtypes import Array
 
 
-def dense(tensor: TensorProto, path: Path | None) -> Array:
-    """`path` is the model's file, if it came from one."""
+def dense(tensor: TensorProto, path: Path | None, data: Array | None = None) -> Array:
+    """`path` is the model's file, if it came from one. `data` stands for the tensor's raw bytes."""
     what = f"the tensor {tensor.name!r}"
     shape, dtype = tuple(tensor.dims), stored_dtype(tensor.data_type)
     limits.require_size(shape, dtype, what, limits.MAX_TENSOR_BYTES)
     try:
-        if tensor.data_location != TensorProto.EXTERNAL:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = _external(tensor, path, what, math.prod(shape) * dtype.itemsize)
+        elif data is None:
             return numpy_helper.to_array(tensor)
-        data = _external(tensor, path, what, math.prod(shape) * dtype.itemsize)
         whole = TensorProto(dims=shape, data_type=tensor.data_type)
         if len(data) == math.prod(shape) * dtype.itemsize:
-            return np.frombuffer(data, dtype).reshape(shape)
-        whole.raw_data = data  # Elements of under a byte are packed.
+            return data.view(dtype).reshape(shape)
+        whole.raw_data = data.tobytes()  # Elements of under a byte are packed.
         return numpy_helper.to_array(whole)
     except ModelFileError:
         raise
@@ -51,7 +52,7 @@ def sparse(tensor: SparseTensorProto, path: Path | None) -> Array:
     return result
 
 
-def _external(tensor: TensorProto, path: Path | None, what: str, most: int) -> bytes:
+def _external(tensor: TensorProto, path: Path | None, what: str, most: int) -> Array:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
     if path is None:
@@ -76,6 +77,6 @@ def _external(tensor: TensorProto, path: Path | None, what: str, most: int) -> b
         )
     if length > most:
         raise ValueError(f"it has {length} bytes")
-    with source.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+    data = np.fromfile(source, np.uint8, length, offset=offset)
+    data.flags.writeable = False
+    return data

@@ -75,8 +75,9 @@ def lengths_op(lengths: Sequence[Length], dtype: DTypeLike = INT64) -> Op:
 
 def folded(x: Op) -> Op:
     """One number that shape arithmetic gives, as a length, so that no kernel computes it."""
-    is_number = x.dtype in (INT32, INT64) and all(axis._set_length() == 1 for axis in x.axes)
-    if not (is_number and x.args) or (lengths := proved_lengths(x)) is None:
+    if not x.args or x.dtype not in (INT32, INT64) or any(a._set_length() != 1 for a in x.axes):
+        return x
+    if (lengths := proved_lengths(x)) is None:
         return x
     if isinstance(lengths[0], int):
         return Op(Constant(np.full(x.axes._extents, lengths[0], x.dtype), x.axes))

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.lengths import axis_of, free_axis
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.views import relabelled
+from ngraph_ir.op_graph.ops.views import Relabel, relabelled
 from ngraph_ir.op_graph.symbolic import (
     Length,
     Symbolic,
@@ -96,6 +96,8 @@ def axis_names(wanted: Names) -> list[str]:
 
 def axes_for(lengths: Sequence[Length], wanted: Names | None = None) -> Axes:
     """Axes for a shape. A dimension as long as a free axis is by default named after it."""
+    if not lengths:
+        return NO_AXES
     wanted = wanted or [None] * len(lengths)
     filled = [
         name or (None if (free := own_name(free_axis(length))) in wanted else free)
@@ -113,7 +115,11 @@ def labelled(x: Op, labels: Sequence[str]) -> Op:
     """`x` under exactly these axis names."""
     if x.axes.names == tuple(labels):
         return x
-    return relabelled(x, Axes(map(axis_of, shape(x), labels)))
+    axes = [
+        a if a.name == name else axis_of(simplest(a._length), name)
+        for a, name in zip(x.axes, labels, strict=True)
+    ]
+    return Op(Relabel(Axes(axes)), x)
 
 
 def like(x: Op, other: Op) -> Op:

@@ -26,7 +26,8 @@ from ngraph_ir.importers.shape_arithmetic import ENDLESS
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.joining import Window, _folded
-from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
+from ngraph_ir.op_graph.ops.reshaping import Merge, Split
+from ngraph_ir.op_graph.ops.views import Relabel, broadcast_to, relabelled
 from ngraph_ir.op_graph.symbolic import (
     Length,
     Symbolic,
@@ -53,26 +54,32 @@ def reshape(x: Op, lengths: Sequence[Length]) -> Op:
         return x
     if 0 in old:
         return full(new, 0, x.dtype)
-    wanted: list[str | None] = [None] * len(new)
-    own = names(x)
-    result = labelled(x, [f"POS_old{place}" for place in range(len(old))])
-    if 1 in old:
-        result = result[tuple(0 if length == 1 else slice(None) for length in old)]
-    parts = [axis_of(length, f"POS_new{place}") for place, length in enumerate(new)]
-    for sources, targets in _groups(old, new):
-        if len(sources) == len(targets) == 1:
-            wanted[targets[0]] = own[sources[0]]
-        merged = [f"POS_old{place}" for place in sources]
-        whole = parts[targets[0]] if len(targets) == 1 else Axis(name="POS_whole")
-        if len(merged) == len(targets) == 1 and old[sources[0]] == new[targets[0]]:
-            result = ng.rename(result, {merged[0]: whole})
-            continue
-        result = ng.merge_axes(result, merged, "POS_whole")
-        result = ng.split_axis(result, "POS_whole", [parts[place] for place in targets])
+    groups, own = _groups(old, new), names(x)
+    kept = {
+        targets[0]: sources[0] for sources, targets in groups if len(sources) == len(targets) == 1
+    }
+    wanted = [own[kept[place]] if place in kept else None for place in range(len(new))]
     for end in (0, -1):
         if old and new and old[end] == new[end] == 1:
             wanted[end] = own[end]
-    return relabelled(broadcast_to(result, Axes(parts)), axes_for(new, wanted))
+    axes = axes_for(new, wanted)
+    if 1 in old:
+        x = x[tuple(0 if length == 1 else slice(None) for length in old)]
+    # What stays takes its new axis at once, and the rest get names that no new one has.
+    stays = {source: axes[target] for target, source in kept.items()}
+    before = {p: stays.get(p) or axis_of(n, f"POS_old{p}") for p, n in enumerate(old) if n != 1}
+    if [(a.name, a._length) for a in x.axes] != [(a.name, a._length) for a in before.values()]:
+        x = Op(Relabel(Axes(before.values())), x)
+    for sources, targets in groups:
+        parts, new_parts = Axes(before[p] for p in sources), Axes(axes[p] for p in targets)
+        if len(targets) == 1:
+            x = x if len(sources) == 1 else Op(Merge(parts, new_parts[0]), x)
+        elif len(sources) == 1:
+            x = Op(Split(parts[0], new_parts), x)
+        else:
+            whole = Axis(name="POS_whole")
+            x = Op(Split(whole, new_parts), Op(Merge(parts, whole), x))
+    return broadcast_to(x, axes)
 
 
 def _completed(old: Sequence[Length], new: list[Length]) -> list[Length]:

@@ -15,6 +15,7 @@ from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.caffe2.schema import dtype_of
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import known_lengths
+from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, INT64
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.symbolic import Length
@@ -175,9 +176,9 @@ def number_range(first: Op, stop: Op | None = None, step: Op | None = None) -> O
 
 
 @c2_op("WriteBack")
-def write_back(stored: Op, value: Op) -> Op:
+def write_back(stored: Op, value: Op, *, node: Call) -> Op:
     """No operator of Caffe2's: keeps a blob of the init net that was written, for the next run."""
-    if not stored._is_state:
+    if not node.may_write(stored):
         return value
     if ps.shape(stored) != ps.shape(value) or stored.dtype != value.dtype:
         raise ModelError("a blob of the init net cannot be overwritten with another shape or type")

@@ -8,6 +8,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.arithmetic import trailing
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channel, channels_last
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
 
 
@@ -33,6 +34,7 @@ def spatial_bn(
     momentum: float = 0.9,
     num_batches: int = 1,
     order: str = "NCHW",
+    node: Call,
 ) -> Op | tuple[Op, ...]:
     """In training, computing the first output also updates the running statistics."""
     place = ps.dimension(channel(order), ps.rank(x))
@@ -51,7 +53,7 @@ def spatial_bn(
         for old, new in news.items()
     }
     y = affine_channel(standard, scale, bias, order=order)
-    writes = [ng.assign(old, new) for old, new in updated.items() if old._is_state]
+    writes = [ng.assign(old, new) for old, new in updated.items() if node.may_write(old)]
     y = ng.sequential([y, *updated.values(), ng.doall(writes), y]) if writes else y
     saved = ps.named(mean), ps.named(ng.rsqrt(variance + epsilon))
     return y, updated[running_mean], updated[running_variance], *saved

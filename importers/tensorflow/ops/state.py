@@ -90,6 +90,8 @@ def _write(variable: Op, operands: list[Op], value: Op, node: Call) -> Op:
         raise ModelError(
             f"a variable of shape {ps.shape(variable)} cannot become {ps.shape(value)}"
         )
+    if not node.may_write(variable):
+        raise ModelError("what it writes is no variable")
     write = ng.assign(variable, ps.like(value, variable))
     steps = [ng.doall([*operands, *node.after]), write]
     # With a value it is a call, and unordered calls on one variable all take effect. That must not

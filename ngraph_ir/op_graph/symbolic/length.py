@@ -259,6 +259,8 @@ def _quotient(x: Length, y: Length) -> Length:
     if (y := operator.index(y)) < 0:
         return -x // -y
     assert isinstance(x, Symbolic)
+    if all(n < 0 for _, n in x.terms if n % y) and any(n % y for _, n in x.terms):
+        return -ceil_div(-x, y)  # So that a quotient that is rounded up has one spelling.
     # Whole multiples of the divisor come out, and what is left is not negative.
     whole = polynomial({monomial: n // y for monomial, n in x.terms}, x.constant // y)
     rest = x - whole * y
