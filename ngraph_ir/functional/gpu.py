@@ -42,7 +42,8 @@ class GPU(Device):
         if not isinstance(op._primitive, Slice):
             return buffer
         start, shape, steps = 0, [], []
-        dimensions = zip(op._primitive.items, buffer.shape, row_major(buffer.shape), strict=True)
+        strides = map(int, row_major(buffer.shape))
+        dimensions = zip(op._primitive.items, buffer.shape, strides, strict=True)
         for item, length, stride in dimensions:
             if isinstance(item, int):
                 start += item % length * stride
