@@ -4,6 +4,8 @@ import argparse
 import os
 import sys
 
+from ngraph_ir.transformers.cpu.threads import thread_count
+
 from .campaign import outcomes
 from .checking import check
 from .files import FORMATS, check_file
@@ -22,8 +24,8 @@ def _shrunk(program, kind):
     return f"{program}\n{fault(program)}"
 
 
-def _failures(what, check_seed, seeds, explain=lambda seed, fault: fault):
-    failures, faults = 0, outcomes(check_seed, seeds, _SECONDS)
+def _failures(what, check_seed, seeds, jobs, explain=lambda seed, fault: fault):
+    failures, faults = 0, outcomes(check_seed, seeds, _SECONDS, jobs)
     for done, (seed, fault) in enumerate(zip(seeds, faults, strict=True), 1):
         if fault:
             failures += 1
@@ -41,12 +43,12 @@ def _graphs(args):
         return fault if args.no_shrink else _shrunk(program(seed), fault.splitlines()[0])
 
     seeds = range(args.first, args.first + (args.count or 20_000))
-    return _failures("graph", lambda seed: check(program(seed)), seeds, explain)
+    return _failures("graph", lambda seed: check(program(seed)), seeds, args.jobs, explain)
 
 
 def _files(args):
     seeds = range(args.first, args.first + (args.count or 10_000))
-    return _failures("file", lambda seed: check_file(seed, args.format), seeds)
+    return _failures("file", lambda seed: check_file(seed, args.format), seeds, args.jobs)
 
 
 def main():
@@ -56,6 +58,7 @@ def main():
     parser.add_argument("--count", type=int, help="by default 20,000 graphs and 10,000 files")
     parser.add_argument("--family", choices=FAMILIES, help="of graphs; by default a mixture")
     parser.add_argument("--format", choices=FORMATS, help="of files; by default each in turn")
+    parser.add_argument("--jobs", type=int, default=thread_count(None), help="processes at once")
     parser.add_argument("--no-shrink", action="store_true")
     args = parser.parse_args()
     os.environ["NGRAPH_VERIFY"] = "1"

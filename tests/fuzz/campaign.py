@@ -1,4 +1,4 @@
-"""Runs many seeds in a child process, so that a crash or a hang is a finding like any other."""
+"""Runs many seeds in child processes, so that a crash or a hang is a finding like any other."""
 
 import multiprocessing
 import signal
@@ -7,9 +7,15 @@ import traceback
 _FORK = multiprocessing.get_context("fork")
 
 
-def outcomes(check, cases, seconds):
+def outcomes(check, cases, seconds, jobs=1):
     """For each case in turn, None or its fault, whose first line says what kind it is."""
     cases = list(cases)
+    shares = [_in_one_child(check, cases[job::jobs], seconds) for job in range(jobs)]
+    for number in range(len(cases)):
+        yield next(shares[number % jobs])
+
+
+def _in_one_child(check, cases, seconds):
     done = 0
     while done < len(cases):
         reader, writer = _FORK.Pipe(duplex=False)

@@ -1,70 +1,81 @@
-"""Runs a program on guarded memory, and compares all that it gives with the oracle."""
+"""Runs a program on guarded memory at each of its lengths, and compares with the oracle."""
+
+import dataclasses
+import zlib
 
 import numpy as np
 
 import ngraph_ir as ng
 
-from . import oracle
-from .guards import Guards
+from .guards import Guards, no_known_kernels
+from .oracle import WrongValue, compare
 from .program import Built
 
+_SEED = 1
+_GUARDS = [Guards(at_end) for at_end in (True, False)]
+# One program in so many runs a second time, since that compiles it again.
+_REPLAYED = 3
 
-class WrongValue(AssertionError):
-    pass
 
+class Runner:
+    """One computation, whose every run starts from the same state."""
 
-def _runner(built, name, **options):
-    """A function that gives the results of two calls from the start, and the state after each."""
-    transformer = ng.transformers.make_transformer_factory(name, seed=1, **options)()
-    for variable, value in built.state.items():
-        transformer.set(variable, value)
-    computation = transformer.computation(built.results, *built.feeds)
+    def __init__(self, built, name, **options):
+        self._built = built
+        self._transformer = ng.transformers.make_transformer_factory(name, seed=_SEED, **options)()
+        for variable, value in built.state.items():
+            self._transformer.set(variable, value)
+        self.computation = self._transformer.computation(built.results, *built.parameters)
+        self._has_run = False
 
-    def call(feeds):
-        return [*computation(*feeds), *map(transformer.get, built.state)]
-
-    return call
+    def run(self, bound, guards=(None, None)):
+        """The results of two calls on the data of `bound`, and the state after each."""
+        built, transformer, values = self._built, self._transformer, []
+        for tensor in self.computation._pure.tensors if self._has_run else ():
+            transformer.set(tensor, built.state.get(tensor, _SEED * (tensor is transformer._key)))
+        self._has_run, originals = True, built.arguments(bound)
+        for each in guards:
+            fed = [each.copy(x) if each and isinstance(x, np.ndarray) else x for x in originals]
+            values += [*self.computation(*fed), *map(transformer.get, built.state)]
+            pairs = zip(fed, originals, strict=True)
+            if any(
+                x is not original and x.tobytes() != original.tobytes() for x, original in pairs
+            ):
+                raise WrongValue("an argument was changed")
+        return values
 
 
 def check(program):
-    bound = Built(program)
-    built = Built(program, bound) if program.late else bound
-    actual = []
-    guards = [Guards(at_end) for at_end in (True, False)]
-    with guards[len(program.lines) % 3 == 0].installed():
-        if program.placement:
-            call = _runner(built, "hetr", **program.options)
-        else:
-            # Winograd's errors follow the neighbouring results, which the oracle does not model.
-            call = _runner(built, "cpu", winograd=False, **program.options)
-        for each in guards:
-            feeds = [each.copy(x) if isinstance(x, np.ndarray) else x for x in built.feeds.values()]
-            actual += call(feeds)
-            for fed, original in zip(feeds, built.feeds.values(), strict=True):
-                if isinstance(fed, np.ndarray) and fed.tobytes() != original.tobytes():
-                    raise WrongValue("an argument was changed")
+    """Gives the computation, and how many sets of lengths it has run at."""
+    bounds = _builds(program)
+    built = Built(program, bounds[0]) if program.free else bounds[0]
+    # Winograd's errors follow the neighbouring results, which the oracle does not model.
+    name, options = ("hetr", {}) if program.placement else ("cpu", {"winograd": False})
+    options |= program.options
+    with _GUARDS[len(program.lines) % 3 == 0].installed():
+        runner = Runner(built, name, **options)
+        actual = [runner.run(bound, _GUARDS) for bound in bounds]
+    for bound, values in zip(bounds, actual, strict=True):
+        compare(values, lambda bound=bound: Runner(bound, "numpy").run(bound), bound.lengths)
 
-    def reference():
-        call = _runner(bound, "numpy")
-        return [value for _ in guards for value in call(bound.feeds.values())]
-
-    with np.errstate(all="ignore"):
-        _compare(actual, reference)
+    if zlib.crc32(repr(program.results).encode()) % _REPLAYED == 0:
+        with no_known_kernels():
+            again = Runner(built, name, **options | {"threads": options.get("threads", 1) % 3 + 1})
+            for bound, values in zip(bounds[::-1], actual[::-1], strict=True):
+                if [x.tobytes() for x in again.run(bound)] != [x.tobytes() for x in values]:
+                    raise WrongValue(f"bits at {bound.lengths} depend on threads or earlier calls")
+    return runner.computation, len(bounds)
 
 
-def _compare(actual, reference):
-    """The envelopes are widened only as far as needed, which saves time and changes no verdict."""
-    envelopes = list(map(oracle.Envelope, oracle.in_float64(reference)))
-    types = [[(x.shape, x.dtype) for x in xs] for xs in (actual, [e.centre for e in envelopes])]
-    if types[0] != types[1]:
-        raise WrongValue(f"the types are {types[0]}, and not {types[1]}")
-    outcomes = oracle.with_errors(reference)
-    for number, (value, envelope) in enumerate(zip(actual, envelopes, strict=True)):
-        while (wrong := envelope.excludes(value)).any():
-            if (outcome := next(outcomes, None)) is None:
-                raise WrongValue(
-                    f"output {number} is wrong in {wrong.sum()} of {wrong.size} elements, first at "
-                    f"{np.argwhere(wrong)[0]}: {value[wrong][:4]}, not {envelope.centre[wrong][:4]}"
-                )
-            for each, other in zip(envelopes, outcome, strict=True):
-                each.widen(other)
+def _builds(program):
+    """One with fixed lengths for each call, if the ops take those and state keeps its shape."""
+    builds = [Built(program)]
+    for lengths in program.later:
+        lengths = program.lengths | {name: lengths[name] for name in program.free}
+        try:
+            build = Built(dataclasses.replace(program, lengths=lengths))
+        except ng.GraphError:
+            continue
+        if build.state_shapes() == builds[0].state_shapes():
+            builds.append(build)
+    return builds

@@ -110,7 +110,7 @@ def onnx_model(rng, folder):
 def saved_graph(rng, folder):
     """A random graph. Most changes come with checksums that fit, and some are run natively."""
     built, path = Built(random_program(rng.randrange(10**6), "small")), folder / "graph"
-    ng.save(path, ng.computation(built.results, *built.feeds), _transformer())
+    ng.save(path, ng.computation(built.results, *built.parameters), _transformer())
     if rng.random() < 0.15:
         path.write_bytes(mutate_bytes(rng, path.read_bytes()))
     else:
@@ -121,9 +121,9 @@ def saved_graph(rng, folder):
         write_file(str(path), graph, tensors)
     with contextlib.suppress(ng.SavedFileError, MemoryError), Guards(at_end=True).installed():
         loaded = ng.load(path, _transformer("cpu" if rng.random() < 0.3 else "numpy"))
-        if len(loaded.parameters) == len(built.feeds):
+        if len(loaded.parameters) == len(built.parameters):
             with contextlib.suppress(*_CALL_ERRORS):
-                loaded(*built.feeds.values())
+                loaded(*built.arguments(built))
                 return True
     return False
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 import itertools
+import math
 import random
 from typing import NamedTuple
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.transformers.cpu.targets import usable_targets
 
 from . import moves
@@ -34,6 +36,7 @@ FAMILIES = {
     ),
 }
 _REFUSED_ON_PURPOSE = ("cannot differentiate through a write", "this training step would never")
+_LATER_CALLS, _MAX_TRIPS = 3, 33
 _DTYPES = ["float32"] * 12 + ["float64"] * 5 + ["int32"] * 2 + FLOATS + INTEGERS + ["bool"]
 
 
@@ -68,10 +71,16 @@ class Writer:
         # Two axes of one length can stand in for each other.
         lengths["d"] = lengths["a"]
         data = rng.choices(["smooth", "whole", "wild"], [5, 3, 1.5])[0]
-        self._program = Program(lengths, data)
+        free = rng.choices(["", "abcd", "ad", "b", "c", "abd", "acd", "bc", "a"], [2, 4, *[1] * 7])[
+            0
+        ]
+        self._program = Program(lengths, data, free=free)
+        # State keeps its shape, so it leaves the lengths that it has nothing to vary.
+        self.has_free_state = self.chance(0.05)
         self._built = Built(self._program)
         self._numbers, self._key = itertools.count(), rng.randrange(1000) * 1000
-        self._leaves, self._lines = [], []
+        # Leaves go among the outermost lines, even while a body is being written.
+        self._outermost = self._lines = []
         self.dtype = rng.choice(_DTYPES)
         self.axes = ng.make_axes([self._built.names[name] for name in lengths])
         self.pool, self.variables, self.depth = [], [], 0
@@ -84,31 +93,54 @@ class Writer:
         sets = list(usable_targets())
         return dataclasses.replace(
             self._program,
-            lines=(*self._leaves, *self._lines),
+            lines=tuple(self._lines),
             results=tuple(value.name for value in results),
-            late="".join(self.some("abcd", 1)) if self.chance(0.15) else "",
+            later=self._later() if self._program.free else (),
             options={"threads": rng.randint(1, 3), "instruction_set": rng.choice(sets[:1] + sets)},
             placement=self._placement() if self.chance(0.06) else {},
         )
+
+    def _later(self):
+        """Other lengths for the free axes, with which no value grows too large."""
+        first, free = self._program.lengths, self._program.free
+        choices = [*self.family.lengths * 2, 0, 1, 2, self.random.choice(_RAGGED)]
+        if any("ng.scan" in line or "ng.ctc" in line for line in self._lines):
+            choices = [length for length in choices if length <= _MAX_TRIPS]
+        values = [op for op in self._built.names.values() if isinstance(op, ng.Op)]
+        found = []
+        for _ in range(8 * _LATER_CALLS):
+            drawn = {name: self.random.choice(choices) for name in "abcd"}
+            drawn["d"] = drawn["a" if self.chance(0.8) else "d"]
+            lengths = first | {name: drawn[name] for name in free}
+            growth = {name: max(lengths[name], 1) / max(first[name], 1) for name in first}
+            sizes = (
+                math.prod(max(axis.length, 1) * growth.get(axis.name, 1) for axis in op.axes)
+                for op in values
+            )
+            if lengths not in (first, *found) and max(sizes) <= self.family.max_size:
+                found.append(lengths)
+            if len(found) == _LATER_CALLS:
+                break
+        return tuple(found)
 
     def _placement(self):
         group = ("0", "1", "2")[: self.random.choice([2, 2, 3])]
         split = {"device_id": group, "parallel": self.random.choice(self.axes).name}
         tags = [split] * self.random.choice([1, 4, 30])
         tags += [{}, {"device_id": "1"}, {"device_id": ("2", "0"), "parallel": "b"}]
-        defined = [line.split()[0] for line in self._leaves + self._lines if line[0] == "v"]
+        defined = [line.split()[0] for line in self._lines if line[0] == "v"]
         return {name: self.random.choice(tags) for name in defined}
 
     def grow(self, steps):
         """Adds so many values to the pool."""
         wanted = len(self.pool) + steps
         while len(self.pool) < wanted:
-            before = len(self._leaves), len(self._lines), len(self.variables), len(self.pool)
+            lists = self._outermost, self._lines, self.variables, self.pool
+            before = list(map(len, lists))
             try:
                 made = self.random.choice(self.family.moves)(self, self.operand())
                 self.pool.append(made if isinstance(made, Value) else self.let(made))
             except (Unfit, ng.AxisError):
-                lists = self._leaves, self._lines, self.variables, self.pool
                 for items, count in zip(lists, before, strict=True):
                     del items[count:]
 
@@ -146,9 +178,11 @@ class Writer:
     def leaf(self, axes, dtype=None, kind=None, *more):
         self.require(ng.make_axes(axes).size <= self.family.max_size)
         kind = kind or self.random.choices(["fed", "variable", "constant"], [5, 3, 2])[0]
+        if kind == "variable" and not all(map(self.suits_state, axes)):
+            kind = "fed"
         key = self._key + next(self._numbers)
-        arguments = [str(key), self.spell(axes), repr(dtype or self.dtype), *more]
-        value = self.let(f"{kind}({', '.join(arguments)})", self._leaves)
+        arguments = [str(key), self.spell(axes, outermost=True), repr(dtype or self.dtype), *more]
+        value = self.let(f"{kind}({', '.join(arguments)})", self._outermost)
         if kind == "variable":
             self.variables.append(value)
         return value
@@ -156,13 +190,30 @@ class Writer:
     def indices(self, axes, into, wraps=True):
         self.require(into.length)
         dtype = self.random.choice(["int32", "int32", "int64", "float32"])
-        return self.leaf(axes, dtype, "indices", self.spell(into), str(wraps))
+        return self.leaf(axes, dtype, "indices", self.spell(into, outermost=True), str(wraps))
 
-    def spell(self, axes):
+    def spell(self, axes, outermost=False):
+        """An axis that follows from free ones is spelled as that of a value which has it."""
         if not isinstance(axes, ng.Axis):
-            return f"[{', '.join(map(self.spell, axes))}]"
-        is_own = self._program.lengths.get(axes.name) == axes.length
-        return axes.name if is_own else f"axis({axes.length}, {axes.name!r})"
+            return f"[{', '.join(self.spell(axis, outermost) for axis in axes)}]"
+        name, made = axes.name, self._built.names
+        if axes is made.get(name):
+            return name
+        if not self.is_free(axes):
+            return f"axis({axes.length}, {name!r})"
+        for line in self._outermost if outermost else self._outermost + self._lines:
+            op = made.get(value := line.partition(" ")[0])
+            if isinstance(op, ng.Op) and any(axis is axes for axis in op.axes):
+                return f"{value}.axes[{name!r}]"
+        raise Unfit
+
+    def is_free(self, axis):
+        if isinstance(axis, DerivedAxis):
+            return any(map(self.is_free, axis._sources))
+        return any(axis is self._built.names[name] for name in self._program.free)
+
+    def suits_state(self, axis):
+        return self.has_free_state or not self.is_free(axis)
 
     def like(self, x, axes, dtype):
         """`x`, made to fit these axes and this dtype."""

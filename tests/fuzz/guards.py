@@ -5,12 +5,13 @@ import ctypes
 import dataclasses
 import math
 import mmap
+import weakref
 from unittest import mock
 
 import numpy as np
 
 from ngraph_ir.transformers import cpu, memory
-from ngraph_ir.transformers.cpu import loader, program, workspace
+from ngraph_ir.transformers.cpu import loader, program, variants, workspace
 
 # All ones is NaN in every float type.
 POISON = 0xFF
@@ -41,24 +42,31 @@ class Guards:
 
     @contextlib.contextmanager
     def installed(self):
-        """Guards results, state, constants, panels and the arena; each call finds that poisoned."""
-        make_plan, run = cpu.make_plan, program.NativeProgram.run
+        """Guards results, state, constants and panels. Each call gets a new, poisoned workspace
+        of just the size that its lengths need."""
+        make_plan, run_into = cpu.make_plan, program.NativeRun.run_into
 
         def guarded_plan(graph, machine):
             plan = make_plan(graph, machine)
             return dataclasses.replace(plan, constants=list(map(self.copy, plan.constants)))
 
-        def poisoned_run(native, arguments):
-            native._loaded.workspace._block[...] = POISON
-            return run(native, arguments)
+        def guarded_run(native, arguments, results):
+            native._loaded.workspace._block = self.empty((0,), np.dtype(np.uint8))
+            native._loaded.workspace.words[0] = 0
+            native._loaded.bound(native._lengths)
+            run_into(native, arguments, results)
 
         with contextlib.ExitStack() as stack:
             for owner, name, replacement in [
                 *((module, "aligned_empty", self.empty) for module in (memory, workspace, loader)),
                 (workspace, "_SMALL_BYTES", 0),
-                (workspace, "_GROWTH", 1),
                 (cpu, "make_plan", guarded_plan),
-                (program.NativeProgram, "run", poisoned_run),
+                (program.NativeRun, "run_into", guarded_run),
             ]:
                 stack.enter_context(mock.patch.object(owner, name, replacement))
             yield
+
+
+def no_known_kernels():
+    """Within it, every variant is chosen and written anew. The disk still has code by its text."""
+    return mock.patch.multiple(variants, _in_use=weakref.WeakValueDictionary(), _recent={})

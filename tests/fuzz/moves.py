@@ -12,6 +12,11 @@ def names(axes):
     return [axis.name for axis in axes]
 
 
+def _labels(names):
+    """Axes that give only their names."""
+    return f"[{', '.join(f'axis(None, {name!r})' for name in names)}]"
+
+
 def template(text):
     """A move from source with any of the fields x, y (a partner), axis, axes and flag."""
 
@@ -84,8 +89,12 @@ def convolve(g, x):
     g.require(x.axes.size * ng.make_axes(out).size <= 20 * g.family.max_size)
     taps = [ng.make_axis(g.random.choice([1, 2, 3, 3, 5]), axis.name) for axis in over]
     function, groups = g.random.choice(["conv", "conv", "conv_transpose"]), 1
-    if function == "conv" and channel and out and channel[0].length % 2 == out[0].length % 2 == 0:
-        channel, groups = [ng.make_axis(channel[0].length // 2, channel[0].name)], 2
+    if function == "conv" and channel and out and not g.is_free(channel[0]):
+        (inputs,), name = channel, out[0].name
+        groups = g.random.choice([n for n in range(1, 9) if inputs.length % n == 0])
+        if groups > 1:
+            channel = [ng.make_axis(inputs.length // groups, inputs.name)]
+            out = [ng.make_axis(groups * g.random.choice([1, 1, 2, 5]), name)]
     filters = g.leaf(g.some([*taps, *channel, *matched, *out], 9), x.dtype)
     options = f"{names(over)}, {names(channel)}, {_sliding(g, len(over))}, groups={groups}"
     return f"ng.{function}({x}, {filters}, {options})"
@@ -107,14 +116,14 @@ def by_position(g, x):
     images = g.let(f"ng.broadcast({x}, {g.spell([c, *ones, w, n])})")
     function = g.random.choice(["convolution", "deconvolution", "pooling"])
     params = {f"{key}_{to}": int(key != "pad") for key in ("pad", "str", "dil") for to in "cdhw"}
-    w = ng.make_axis(w.length + (1 if function == "deconvolution" else -1), w.name)
     operands = [images]
     if function == "pooling":
         params |= {"op": g.random.choice(["max", "avg"]), "J": 1, "T": 1, "R": 1, "S": 2}
     else:
-        taps = [*ones, ng.make_axis(2, "S"), ng.make_axis(c.length, "K")]
-        operands.append(g.leaf([c, *taps], x.dtype))
-    arguments = ", ".join(map(str, [params, *operands, g.spell([c, *ones, w, n])]))
+        taps, other = [*ones, ng.make_axis(2, "S")], ng.make_axis(3, "K")
+        axes = [c, *taps, other] if function == "convolution" else [other, *taps, c]
+        operands.append(g.leaf(axes, x.dtype))
+    arguments = ", ".join(map(str, [params, *operands, _labels([c.name, *"DH", w.name, n.name])]))
     return f"ng.{function}({arguments})[:, 0, 0]"
 
 
@@ -143,8 +152,8 @@ def swap(g, x):
     swapped = {old: new for old, new in ("ad", "da") if old in x.axes.names}
     g.require(swapped)
     function = g.random.choice(["rename", "map_roles", "cast_axes", "cast_role"])
-    axes = [ng.make_axis(axis.length, swapped.get(axis.name, axis.name)) for axis in x.axes]
-    return f"ng.{function}({x}, {g.spell(axes) if 'cast' in function else swapped})"
+    labels = _labels(swapped.get(name, name) for name in x.axes.names)
+    return f"ng.{function}({x}, {labels if 'cast' in function else swapped})"
 
 
 def _item(g, axis):
@@ -252,11 +261,12 @@ def cross_entropy(g, x):
 
 
 def ctc(g, x):
-    g.require(len(x.axes) == 3 and 0 < x.axes.size < 2000 and x.axes[2].length > 1)
+    g.require(len(x.axes) == 3 and 0 < x.axes.size < 2000 and not g.is_free(x.axes[1]))
     samples, symbols = g.spell([x.axes[1]]), x.axes[2]
     labels = g.indices([ng.make_axis(2 * x.axes[1].length, "L")], symbols, wraps=False)
     counts = g.indices([x.axes[1]], ng.make_axis(3, "L"), wraps=False)
-    return f"ng.ctc({x}, ng.maximum({labels}, 1), ng.constant(100, {samples}), {counts})"
+    with_blank = f"ng.pad({x}, [0, 0, (1, 0)])"
+    return f"ng.ctc({with_blank}, {labels} + 1, ng.constant(100, {samples}), {counts})"
 
 
 def _ancestor(g, x):
@@ -291,7 +301,7 @@ def substitute(g, x):
 
 def _write(g, x):
     if not g.variables or g.chance(0.2):
-        g.leaf(g.some(x.axes, 9), x.dtype, "variable")
+        g.leaf(g.some(filter(g.suits_state, x.axes), 9), x.dtype, "variable")
     target, kind = g.random.choice(g.variables), g.random.randrange(6)
     if kind == 0:
         return target, f"ng.fill({target}, 1)"
@@ -317,7 +327,8 @@ def read(g, x):
 
 def scratch(g, x):
     g.require(not g.depth)
-    kind = g.random.choice(["temporary", "persistent_tensor"])
+    is_kept = g.chance(0.5) and all(map(g.suits_state, x.axes))
+    kind = "persistent_tensor" if is_kept else "temporary"
     held = g.let(f"ng.{kind}({g.spell(x.axes)}, {x.dtype!r})")
     return f"ng.sequential([ng.assign({held}, {held} + {x}), {held}])"
 

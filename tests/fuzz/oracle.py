@@ -39,6 +39,33 @@ _UNSIGNED_ZEROS = {
 }
 
 
+class WrongValue(AssertionError):
+    pass
+
+
+@np.errstate(all="ignore")
+def compare(actual, reference, lengths):
+    """`reference()` gives what `actual` should be, from `numpy` transformers.
+
+    The envelopes are widened only as far as needed, which saves time and changes no verdict.
+    """
+    envelopes = list(map(Envelope, in_float64(reference)))
+    types = [[(x.shape, x.dtype) for x in xs] for xs in (actual, [e.centre for e in envelopes])]
+    if types[0] != types[1]:
+        raise WrongValue(f"at {lengths} the types are {types[0]}, and not {types[1]}")
+    outcomes = with_errors(reference)
+    for number, (value, envelope) in enumerate(zip(actual, envelopes, strict=True)):
+        while (wrong := envelope.excludes(value)).any():
+            if (outcome := next(outcomes, None)) is None:
+                raise WrongValue(
+                    f"at {lengths} output {number} is wrong in {wrong.sum()} of {wrong.size} "
+                    f"elements, first at {np.argwhere(wrong)[0]}: {value[wrong][:4]}, "
+                    f"not {envelope.centre[wrong][:4]}"
+                )
+            for each, other in zip(envelopes, outcome, strict=True):
+                each.widen(other)
+
+
 def in_float64(run):
     """`run()`, where `numpy` transformers compute every float op in float64."""
     return _Arithmetic(None, 0).applied_to(run)

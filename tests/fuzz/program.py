@@ -16,16 +16,18 @@ DTYPES = {name: np.dtype(getattr(ml_dtypes, name, name)) for name in [*FLOATS, *
 
 @dataclass(frozen=True)
 class Program:
-    """`data` is a key of `_FILLS`, and `late` names the axes whose lengths the call decides.
+    """`data` is a key of `_FILLS`, and `free` names the axes whose lengths each call decides.
 
-    `placement` has the metadata of some statements, by the name that they define.
+    `later` has the lengths of the calls after the first. `placement` has the metadata of some
+    statements, by the name that they define.
     """
 
     lengths: dict
     data: str
     lines: tuple = ()
     results: tuple = ()
-    late: str = ""
+    free: str = ""
+    later: tuple = ()
     placement: dict = field(default_factory=dict)
     options: dict = field(default_factory=dict)
 
@@ -61,24 +63,36 @@ _FILLS = {"smooth": _smooth, "whole": _whole, "wild": _wild}
 
 
 class Built:
-    """The ops of a program. With `bound`, its late axes have no lengths, and the data is shared."""
+    """The ops of a program. With `bound`, its free axes have no lengths, and the data is shared."""
 
     def __init__(self, program, bound=None):
-        self._fill = _FILLS[program.data]
+        self.lengths, self._fill = program.lengths, _FILLS[program.data]
         self._arrays = bound._arrays if bound else {}
-        self.feeds, self.state = {}, {}
-        late = program.late if bound else ""
+        self._keys, self.state = {}, {}
+        free = program.free if bound else ""
         self.names = {"ng": ng, "np": np, "axis": ng.make_axis, "bfloat16": DTYPES["bfloat16"]}
         for leaf in (self.fed, self.variable, self.constant, self.indices, self.sparse):
             self.names[leaf.__name__] = leaf
         for name, length in program.lengths.items():
-            self.names[name] = ng.make_axis(None if name in late else length, name)
-        for name in program.late:
+            self.names[name] = ng.make_axis(None if name in free else length, name)
+        for name in program.free:
             self.fed(ord(name) + 10**6, [self.names[name]], "int8")
         for statement in re.split(r"\n(?! )", "\n".join(program.lines)):
             with ng.metadata(**program.placement.get(statement.partition(" ")[0], {})):
                 self.run([statement])
         self.results = [self.names[name] for name in program.results]
+
+    @property
+    def parameters(self):
+        return list(self._keys)
+
+    def arguments(self, bound):
+        """The data of a build of the same program with all its lengths."""
+        return [bound._arrays[key] for key in self._keys.values()]
+
+    def state_shapes(self):
+        ops = [op for op in self.names.values() if isinstance(op, ng.Op)]
+        return [op.axes.lengths for op in ops if op._is_state]
 
     def run(self, lines):
         exec("\n".join(lines), self.names)
@@ -92,7 +106,8 @@ class Built:
 
     def fed(self, key, axes, dtype, fill=None):
         op = ng.placeholder(axes, dtype)
-        self.feeds[op] = self._array(key, axes, dtype, fill)
+        self._keys[op] = key
+        self._array(key, axes, dtype, fill)
         return op
 
     def variable(self, key, axes, dtype):
@@ -107,6 +122,8 @@ class Built:
 
     def indices(self, key, axes, dtype, into, wraps=True):
         def positions(rng, shape, dtype):
+            if not into.length:
+                raise ng.AxisError(f"there is no position along {into}")
             return rng.integers(-into.length * wraps, into.length, shape)
 
         return self.fed(key, axes, dtype, positions)
@@ -114,5 +131,6 @@ class Built:
     def sparse(self, key, axes, dtype):
         op, dense = ng.sparse_placeholder(axes, dtype), self._array(key, axes, dtype)
         is_stored = np.random.default_rng(key).random(dense.shape) < 0.3
-        self.feeds[op] = scipy.sparse.csr_array(np.where(is_stored, dense, 0))
+        self._keys[op] = key, "sparse"
+        self._arrays[key, "sparse"] = scipy.sparse.csr_array(np.where(is_stored, dense, 0))
         return op

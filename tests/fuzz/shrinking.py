@@ -15,7 +15,7 @@ def shrink(program, fails):
 
 
 def _candidates(program):
-    """Each has fewer results, lines, operands or options, or a shorter axis."""
+    """Each has fewer results, lines, operands, calls or options, or a shorter axis."""
     lines, results = program.lines, program.results
     if len(results) > 1:
         for number in range(len(results)):
@@ -30,8 +30,11 @@ def _candidates(program):
             for operand in dict.fromkeys(_NAME.findall(match[2])):
                 skipping = (*lines[:number], match[1] + operand, *lines[number + 1 :])
                 yield _pruned(replace(program, lines=skipping))
-    if program.late:
-        yield replace(program, late="")
+    for number, lengths in enumerate(later := program.later):
+        yield replace(program, lengths=lengths, later=())
+        yield replace(program, later=later[:number] + later[number + 1 :])
+    for name in program.free:
+        yield replace(program, free=program.free.replace(name, ""))
     for name in program.placement:
         yield replace(program, placement={k: v for k, v in program.placement.items() if k != name})
     for option in program.options:

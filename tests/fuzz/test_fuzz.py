@@ -15,9 +15,10 @@ from ngraph_ir.op_graph.ops.transcendental import TANH
 from ngraph_ir.transformers.passes import simplify
 from ngraph_ir.transformers.passes.rewriting import rule
 
-from .checking import WrongValue, check
+from .checking import check
 from .files import check_file
 from .generator import random_program
+from .oracle import WrongValue
 from .program import Program
 from .shrinking import shrink
 

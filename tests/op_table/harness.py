@@ -17,13 +17,17 @@ SHORT = {"A": 3, "B": 4, "D": 2, "N": 2, "REC": 2}
 
 
 class Case:
-    """A sample as a graph. `permuted` lists the inputs whose axes are stored in another order."""
+    """A sample as a graph. `permuted` lists the inputs whose axes are stored in another order.
 
-    def __init__(self, record, sample, dtype, lengths, *, permuted=(), unset=False, op=None):
+    `unset` names the axes that have no length; True is all that the sample does not need.
+    """
+
+    def __init__(self, record, sample, dtype, lengths, *, permuted=(), unset=(), op=None):
         self.record, self.sample, self.dtype = record, sample, np.dtype(dtype)
         self.lengths = self.usable(lengths)
+        unset = set(lengths) - set(sample.lengths) if unset is True else unset
         self.axes = axes = {
-            name: ng.make_axis(None if unset and name not in sample.lengths else length, name)
+            name: ng.make_axis(None if name in unset else length, name)
             for name, length in self.lengths.items()
         }
         self.layouts = [tensor.axes.split() for tensor in sample.tensors]
@@ -62,7 +66,9 @@ class Case:
         return (self.sample.gives or self.record.gives)(self.record.takes(self.dtype))
 
     def values(self, rng, lengths=None):
-        lengths = self.lengths if lengths is None else self.usable(lengths)
+        return self.drawn(rng, self.lengths if lengths is None else self.usable(lengths))
+
+    def drawn(self, rng, lengths):
         return [
             _draw(rng, tensor, lengths, x.dtype)
             for tensor, x in zip(self.sample.tensors, self.inputs, strict=True)

@@ -103,6 +103,8 @@ class Sample:
     positional: bool = False
     # Lengths that the sample needs, whatever a test would choose.
     lengths: Mapping[str, int] = field(default_factory=dict)
+    # Those of `lengths` that only the reference needs, each with the least that the op takes.
+    shortest: Mapping[str, int] = field(default_factory=dict)
     nonempty: str = ""
     # Overrides the record's rule for the result's dtype.
     gives: Callable | None = None

@@ -192,6 +192,7 @@ RECORDS = [
                 lambda x: in_rank_order(x, True)[:, :3],
                 lambda op, x: op(x, "B", 3)[0],
                 lengths={"B": 37},
+                shortest={"B": 3},
             ),
             Sample(
                 ["A B"],

@@ -37,6 +37,7 @@ RECORDS = [
                 lambda op, table, i: op(table, i, i.axes + axis_of(table, "B")),
                 order=None,
                 lengths={"V": 5},
+                shortest={"V": 5},
             ),
             Sample(
                 ["B V", ENTRIES],
@@ -45,6 +46,7 @@ RECORDS = [
                 lambda op, table, i: op(table, i, axis_of(table, "B") + i.axes),
                 order=None,
                 lengths={"V": 5},
+                shortest={"V": 5},
             ),
         ],
         [

@@ -43,6 +43,7 @@ RECORDS = [
                 two_samples,
                 positional=True,
                 lengths={"T": 4, "M": 2, "V": 3},
+                shortest={"T": 4, "V": 3},
             )
         ],
         [

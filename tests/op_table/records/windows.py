@@ -9,6 +9,7 @@ from ..record import replacing as in_place_of
 from ..sliding import pooled, reads
 
 PLANE = {"H": 5, "W": 4, "R": 3, "S": 2}
+IMAGE = {"H": 1, "W": 3}
 SPACE = {**PLANE, "Z": 2, "T": 1, "K": 2}
 PARAMS = {f"{kind}_{axis}": int(kind != "pad") for kind in ("pad", "str", "dil") for axis in "cdhw"}
 PARAMS |= {"pad_h": 1, "str_h": 2, "dil_w": 2, "op": "max", "J": 1, "T": 2, "R": 3, "S": 2}
@@ -94,6 +95,7 @@ RECORDS = [
                 lambda op, x, f: op(x, f, {"H": "R", "W": "S"}, "D", **PLANE_OPTIONS),
                 in_place_of(D="A"),
                 lengths=PLANE,
+                shortest=IMAGE,
             ),
             Sample(
                 ["A B", "A R"],
@@ -111,6 +113,7 @@ RECORDS = [
                 ),
                 in_place_of(C="K"),
                 lengths={**PLANE, "C": 4, "K": 6, "G": 2},
+                shortest={"H": 1},
             ),
         ],
         [
@@ -132,6 +135,7 @@ RECORDS = [
                 lambda op, x, f: op(x, f, {"P": "R", "Q": "S"}, "D", **PLANE_OPTIONS),
                 in_place_of(D="A"),
                 lengths={**PLANE, "P": 3, "Q": 2},
+                shortest={"P": 1, "Q": 1},
             ),
             Sample(
                 ["A B", "A R"],
@@ -147,6 +151,7 @@ RECORDS = [
                 sliding_along("P", "R", strides=2, padding=1, groups=2),
                 in_place_of(K="C"),
                 lengths={**PLANE, "P": 3, "C": 2, "K": 6},
+                shortest={"P": 1},
             ),
         ],
         [
@@ -166,6 +171,7 @@ RECORDS = [
                 lambda x: pooled(x, [ROWS, COLUMNS], np.max),
                 lambda op, x: op(x, {"H": 3, "W": 2}, **PLANE_OPTIONS),
                 lengths=PLANE,
+                shortest=IMAGE,
             ),
             *(
                 Sample(
@@ -198,6 +204,7 @@ RECORDS = [
                 lambda op, x, f: op(PARAMS, x, f, labels(x, f.axes[-1])),
                 positional=True,
                 lengths=SPACE,
+                shortest=IMAGE,
             )
         ],
         [
@@ -217,6 +224,7 @@ RECORDS = [
                 lambda op, x, f: op(PARAMS, x, f, labels(x, f.axes[0])),
                 positional=True,
                 lengths={**SPACE, "H": 3, "W": 2},
+                shortest={"H": 1, "W": 1},
             )
         ],
         positional_mistakes(tensor(K=2, T=1, R=1, S=1, A=2)),
@@ -233,6 +241,7 @@ RECORDS = [
                 lambda op, x, kind=kind: op({**PARAMS, "op": kind}, x, labels(x, x.axes[0])),
                 positional=True,
                 lengths={**SPACE, "C": 2, "N": 1},
+                shortest={"H": 1, "W": 2, "N": 0},
                 gives=gives,
             )
             for kind, reduce, gives in [("max", np.max, None), ("avg", np.mean, floating)]
