@@ -1,4 +1,4 @@
-"""Three training steps, each placed on `count` devices. With a count of 0 they have no tags."""
+"""Training steps, each placed on `count` devices. With a count of 0 they have no tags."""
 
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -72,6 +72,31 @@ def transformer_block(count, seed=0):
 
 
 MODELS = [mlp, cnn, transformer_block]
+
+# Batch sizes and sequence lengths. Some batches do not divide, and some leave a device nothing.
+RAGGED_SHAPES = [(7, 5), (2, 3), (12, 1), (1, 6), (3, 17), (4, 2), (35, 4), (7, 5)]
+
+
+def ragged(count, seed, *layers):
+    np.random.seed(seed)
+    with over(count, "N"):
+        axes = ng.make_axes({"N": None, "REC": None})
+        x, t = ng.placeholder(axes, np.int64), ng.placeholder(axes, np.int64)
+        network = nn.Sequential([nn.Embedding(7, 8), *layers, nn.Affine(nn.GlorotInit(), 7)])
+        cost = ng.mean(nn.cross_entropy(network(x), t), out_axes=())
+    rng = np.random.default_rng(0)
+    tokens = [rng.integers(7, size=shape) for shape in RAGGED_SHAPES]
+    step = nn.GradientDescentMomentum(0.1, 0.9)(cost)
+    return Model(step, [x, t], [(each, (each + 1) % 7) for each in tokens])
+
+
+def ragged_mlp(count, seed=0):
+    hidden = nn.Affine(nn.GlorotInit(), 16, activation=ng.tanh, batch_norm=True)
+    return ragged(count, seed, hidden, lambda x: ng.dropout(x, 0.9))
+
+
+def ragged_lstm(count, seed=0):
+    return ragged(count, seed, nn.LSTM(6, nn.GlorotInit(), activation=ng.tanh))
 
 
 def assert_follows(losses, expected):

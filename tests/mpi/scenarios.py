@@ -13,11 +13,12 @@ import pytest
 import scipy.sparse
 from devices import models
 from devices.placed_graphs import PlacedGraph
-from devices.support import check, group, make
+from devices.support import assert_same, check, group, make
 from mpi4py import MPI
 
 import ngraph_ir as ng
 from ngraph_ir import nn
+from ngraph_ir.transformers.cpu import CPUTransformer
 from ngraph_ir.transformers.numpy import _Interpreter
 
 COMM = MPI.COMM_WORLD
@@ -40,6 +41,55 @@ def train(expected_file, over="any"):
             print(f"{model.__name__}: {np.abs(losses / reference - 1).max():.1e} relative")
     if over == "tcp":
         assert loopback_bytes() - before >= moved
+
+
+def ragged(expected_file):
+    """Every batch has another shape. Ranks feed it whole, and then each its own part."""
+    expected, steps = np.load(expected_file), range(len(models.RAGGED_SHAPES))
+    for feed, model in ("whole", models.ragged_mlp), ("shards", models.ragged_lstm):
+        made = model(SIZE, seed=RANK)
+        if feed == "shards":
+            own = [[np.array_split(x, SIZE)[RANK] for x in batch] for batch in made.batches]
+            made = made._replace(batches=own)
+        losses, f = made.losses(make(comm=COMM, seed=1 + RANK, feed=feed), steps)
+        np.testing.assert_allclose(losses, expected[model.__name__][: len(steps)], 1e-4)
+        assert f.stats.compiles == 1, f.stats.recompiled_because
+
+    with group(SIZE, "N"):
+        x = ng.placeholder({"N": None, "F": 2})
+        results = [x - ng.max(x, "N"), ng.cumsum(x, "N"), ng.sum(x, "F")]
+    f, oracle = (each.computation(results, x) for each in (make(comm=COMM), make("numpy")))
+    for count in 1, 8, 2, 3, 50:
+        values = np.random.default_rng(count).normal(size=(count, 2))
+        assert_same(f(values), oracle(values))
+    assert f.stats.compiles == 1
+
+
+def guard_of_one_rank():
+    """The last rank's back end asks whether its shard is short, so all depend on the answer."""
+    compile_plainly = CPUTransformer._compile
+
+    def compile_asking(transformer, graph, state):
+        for op in graph.arguments:
+            _ = op.axes._size < 4
+        return compile_plainly(transformer, graph, state)
+
+    if RANK == SIZE - 1:
+        CPUTransformer._compile = compile_asking
+    with group(SIZE, "N"):
+        x = ng.placeholder({"N": None})
+        f = make(comm=COMM).computation(ng.sum(x, "N"), x)
+    for count, compiles in (2, 1), (4 * SIZE - 1, 1), (4 * SIZE, 2), (40, 2), (0, 2):
+        assert f(np.arange(count)) == sum(range(count))
+        assert f.stats.compiles == compiles
+
+
+def other_lengths():
+    with group(SIZE, "N"):
+        x = ng.placeholder({"N": None})
+        f = make(comm=COMM).computation(ng.sum(x, "N"), x)
+    f(np.ones(4))
+    f(np.ones(5 + RANK))
 
 
 def random_graphs():

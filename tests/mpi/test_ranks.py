@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from devices.models import MODELS
+from devices.models import MODELS, ragged_lstm, ragged_mlp
 from devices.support import make
 
 from .launching import WITHOUT_SHARED_MEMORY, launch, succeed
@@ -17,13 +17,30 @@ SECONDS_TO_END = 15
 def expected(tmp_path_factory):
     """A file with the losses of one process."""
     path = tmp_path_factory.mktemp("mpi") / "losses.npz"
-    np.savez(path, **{model.__name__: model(0).losses(make("cpu"))[0] for model in MODELS})
+    models = [*MODELS, ragged_mlp, ragged_lstm]
+    np.savez(path, **{model.__name__: model(0).losses(make("cpu"))[0] for model in models})
     return path
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_training_follows_one_process(ranks, expected):
     print(succeed(ranks, "train", expected))
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ragged_batches_train_with_one_compile(ranks, expected):
+    succeed(ranks, "ragged", expected)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_all_ranks_compile_again_when_one_must(ranks):
+    succeed(ranks, "guard_of_one_rank")
+
+
+def test_ranks_must_call_at_the_same_lengths():
+    status, output = launch(2, "other_lengths", time_out=60)
+    assert status != 0 and "finished" not in output
+    assert re.search(r"disagree: .* at the lengths \[5\], but .* at the lengths \[6\]", output)
 
 
 def test_training_over_tcp(expected):

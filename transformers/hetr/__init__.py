@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ngraph_ir.forking import no_fork
@@ -98,28 +98,33 @@ class HetrTransformer(Transformer):
             self._devices.require(placement)
         return ShardParameter(op, axes, placement, job_of(self._devices.comm))
 
-    def _leaves_lengths_free(self, graph: Graph) -> bool:
+    def _placements(self, graph: Graph) -> set[Placement]:
+        """Those that its tags ask for, and the default. It is an error if a device is absent."""
         devices = self._devices
-        home = Placement((devices.default,))
-        places = (
-            placement_of(op, devices.default) for op in with_nested(graph.ops()) if op.metadata
-        )
-        is_plain = devices.comm is None and all(place == home for place in places)
-        return is_plain and devices.of(devices.default)._leaves_lengths_free(graph)
+        found = {Placement((devices.default,))}
+        for op in with_nested(graph.ops()):
+            if op.metadata and (placement := placement_of(op, devices.default)) not in found:
+                found.add(placement)
+                with op._origin():
+                    devices.require(placement)
+        return found
+
+    def _leaves_lengths_free(self, graph: Graph) -> bool:
+        return self._are_free_on(self._placements(graph), graph)
+
+    def _are_free_on(self, placements: Iterable[Placement], graph: Graph) -> bool:
+        back_ends = {self._devices.of(placement.devices[0]) for placement in placements}
+        return all(back_end._leaves_lengths_free(graph) for back_end in back_ends)
 
     def _compile(self, graph: Graph, state: Sequence[Held]) -> Program:
         devices = self._devices
         home = Placement((devices.default,))
-        is_plain = devices.comm is None and not any(isinstance(x, Spread) for x in state)
-        for op in with_nested(graph.ops()):
-            if op.metadata and (placement := placement_of(op, devices.default)) != home:
-                is_plain = False
-                with op._origin():
-                    devices.require(placement)
-        if is_plain:
+        is_at_home = self._placements(graph) == {home}
+        if is_at_home and devices.comm is None and not any(isinstance(x, Spread) for x in state):
             return devices.of(devices.default)._compile(graph, state)
 
         with no_fork:
+            from ngraph_ir.transformers.hetr.guards import assumptions_of, pinned
             from ngraph_ir.transformers.hetr.placing import place
             from ngraph_ir.transformers.hetr.program import PartitionedProgram
 
@@ -127,6 +132,10 @@ class HetrTransformer(Transformer):
             held.placement(op) if isinstance(held, Spread) else home
             for op, held in zip(graph.state, state, strict=True)
         ]
+        assumptions = assumptions_of(graph)
+        if assumptions and not self._are_free_on(homes, graph):
+            # State stays on its first devices, whatever its tags say now.
+            graph, assumptions = pinned(graph), None
         readers = devices.transport.everywhere(devices.default.kind)
         placed = place(graph, homes, readers, devices.default, self)
-        return PartitionedProgram(placed, state, devices, self._bucket_bytes)
+        return PartitionedProgram(placed, state, devices, self._bucket_bytes, assumptions)

@@ -12,11 +12,12 @@ from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Body
 from ngraph_ir.op_graph.lengths import Span
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Symbolic
 from ngraph_ir.transformers.hetr.steps import Schedule
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import assigned
 
-_PLAIN = str | int | float | np.dtype | np.generic | Span
+_PLAIN = str | int | float | np.dtype | np.generic
 
 
 def fingerprint(graph: Graph, schedule: Schedule) -> str:
@@ -26,7 +27,11 @@ def fingerprint(graph: Graph, schedule: Schedule) -> str:
 
     def described(value: Any) -> Any:
         if isinstance(value, Axis):
-            return axis_numbers.setdefault(value._key, len(axis_numbers)), value.length
+            return axis_numbers.setdefault(value._key, len(axis_numbers)), described(value._length)
+        if isinstance(value, Symbolic):
+            return "free", value.value
+        if isinstance(value, Span):
+            return described([value.start, value.stop, value.step])
         if isinstance(value, Axes | tuple | list):
             return [described(each) for each in value]
         if isinstance(value, np.ndarray):
@@ -46,6 +51,6 @@ def fingerprint(graph: Graph, schedule: Schedule) -> str:
         return [numbers[op] for op in outputs]
 
     outputs = add(graph.ops(), graph.outputs)
-    sizes = [transfer.nbytes for transfer in schedule.buckets]
+    sizes = described([transfer.nbytes for transfer in schedule.buckets])
     digest.update(repr((outputs, list(graph.updates), sizes)).encode())
     return digest.hexdigest()

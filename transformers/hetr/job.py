@@ -138,7 +138,8 @@ class Job:
             )
             self._fail(
                 f"the ranks disagree: {first}, but {other}\n  hint: every rank must build the "
-                "same graphs, with the same constants, and use them in the same order"
+                "same graphs, with the same constants, and use them in the same order, at the same "
+                "lengths"
             )
         return notes["number"].tolist()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -11,6 +12,7 @@ from ngraph_ir.op_graph.lengths import Span
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.slicing import WHOLE, Slice
 from ngraph_ir.op_graph.ops.windows import sized
+from ngraph_ir.op_graph.symbolic import Length, ceil_div, greatest, least
 from ngraph_ir.transformers.passes.placement import Placement
 
 
@@ -18,11 +20,23 @@ class Stretch(NamedTuple):
     """The positions from `start` up to `stop` along the axis with this key."""
 
     key: Hashable
-    start: int
-    stop: int
+    start: Length
+    stop: Length
+
+    @property
+    def length(self) -> Length:
+        return self.stop - self.start
+
+    def within(self, other: Stretch) -> Stretch:
+        """The positions that it shares with `other`, counted from where that starts."""
+        start, stop = (
+            least(greatest(bound - other.start, 0), other.length)
+            for bound in (self.start, self.stop)
+        )
+        return Stretch(self.key, start, stop)
 
     def shrink(self, axis: Axis) -> Axis:
-        return sized(axis, self.stop - self.start) if axis._key == self.key else axis
+        return sized(axis, self.length) if axis._key == self.key else axis
 
     def index(self, axes: Axes) -> tuple[slice, ...]:  # type: ignore[override]
         own = slice(self.start, self.stop)
@@ -34,7 +48,7 @@ class Cut:
     """Device number i of the group has the positions from `bounds[i]` up to `bounds[i + 1]`."""
 
     key: Hashable
-    bounds: tuple[int, ...]
+    bounds: tuple[Length, ...]
 
     def __getitem__(self, member: int) -> Stretch:
         return Stretch(self.key, self.bounds[member], self.bounds[member + 1])
@@ -61,8 +75,8 @@ class Choice(NamedTuple):
     local: Callable[[int, Sequence[Op]], Op]
 
 
-def length_along(axes: Axes, key: Hashable) -> int | None:
-    return next((axis._extent for axis in axes if axis._key == key), None)
+def length_along(axes: Axes, key: Hashable) -> Length | None:
+    return next((axis._length for axis in axes if axis._key == key), None)
 
 
 def even_cut(axes: Axes, placement: Placement) -> Cut | None:
@@ -71,8 +85,16 @@ def even_cut(axes: Axes, placement: Placement) -> Cut | None:
     if length is None:
         return None
     count = len(placement.devices)
-    least, longer = divmod(length, count)
-    return Cut(placement.parallel, tuple(i * least + min(i, longer) for i in range(count + 1)))
+    shares = [ceil_div(length - member, count) for member in range(count - 1)]
+    bounds = (0, *itertools.accumulate(shares), length)
+    _note_order(*bounds[-2:])
+    return Cut(placement.parallel, bounds)
+
+
+def _note_order(*lengths: Length) -> None:
+    """They never decrease. Where no proof shows that, the guards tell later passes of it."""
+    if not all(x <= y for x, y in itertools.pairwise(lengths)):
+        raise AssertionError(f"the bounds {lengths} are out of order")
 
 
 def stretch_of(layout: Layout, member: int) -> Stretch | None:
@@ -84,7 +106,10 @@ def shrunk(axes: Axes, stretch: Stretch | None) -> Axes:
 
 
 def sliced(x: Op, stretch: Stretch | None) -> Op:
-    if stretch is None or stretch.stop - stretch.start == length_along(x.axes, stretch.key):
+    if stretch is None or (length := length_along(x.axes, stretch.key)) is None:
         return x
+    if stretch.length == length:
+        return x
+    _note_order(0, stretch.start, stretch.stop, length)
     span = Span(stretch.start, stretch.stop)
     return Op(Slice(tuple(span if axis._key == stretch.key else WHOLE for axis in x.axes)), x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -12,9 +13,11 @@ from mpi4py import MPI
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import DeviceError
+from ngraph_ir.op_graph.symbolic import Assumptions
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.hetr.fingerprint import fingerprint
+from ngraph_ir.transformers.hetr.guards import guard_words, take_guards
 from ngraph_ir.transformers.hetr.job import job_of
 from ngraph_ir.transformers.hetr.steps import Await, Bucket, Message, Schedule, Segment, Start
 from ngraph_ir.transformers.hetr.transport import Arrays, Compute, Runner, Transport, blame
@@ -49,6 +52,16 @@ class Ranks(Transport):
     def close(self) -> None:
         """The job outlives its transformers."""
 
+    def share_guards(self, assumptions: Assumptions) -> None:
+        job, own = self._job, guard_words(assumptions)
+        with job.together("sharing the guards of a graph", len(own)) as counts:
+            words = np.empty(sum(counts), own.dtype)
+            job.finish(job.comm.Iallgatherv(own, (words, counts)))
+        by_rank = np.split(words, np.cumsum(counts)[:-1])
+        for theirs in {each.tobytes(): each for each in by_rank}.values():
+            if not np.array_equal(theirs, own):
+                take_guards(assumptions, theirs)
+
     def broadcast(self, array: Array, holder: Device, purpose: str) -> Array:
         job = self._job
         copy = (
@@ -81,11 +94,12 @@ class Ranks(Transport):
             pieces, rank = _pieces(_bytes(arrays[message.target])), message.source.device.number
             return [job.comm.Irecv(piece, rank) for piece in pieces]
 
-        def run(compute: Compute, arrays: Arrays) -> None:
+        def run(compute: Compute, arrays: Arrays, lengths: Sequence[int]) -> None:
             call = current_call.get()
             # A handler that saves a checkpoint must find every rank between two calls.
             call.pauses_only_for_interrupts = bool(graph.updates)
-            with job.together(f"calling {name}"):
+            given = f" at the lengths {list(lengths)}" if lengths else ""
+            with job.together(f"calling {name}{given}"):
                 # Messages between two ranks are sent in this order, so they need no tags.
                 awaited: dict[Message | Bucket, list[MPI.Request]] = {
                     message: receive(message, arrays) for message in incoming

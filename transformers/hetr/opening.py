@@ -18,12 +18,13 @@ from ngraph_ir.op_graph.ops.slicing import Slice, items_along
 from ngraph_ir.op_graph.ops.views import Broadcast
 from ngraph_ir.op_graph.ops.windows import sized
 from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.symbolic import hint
 from ngraph_ir.transformers.hetr.choosing import choose
 from ngraph_ir.transformers.hetr.layouts import even_cut
 from ngraph_ir.transformers.passes.placement import Device, placement_of
 
 # A trip must have this many multiplications to pay for its transfers, as a layer's has. With more
-# trips than this, compiling each one would take too long.
+# trips than this, compiling each one would take too long. A free count is never unrolled.
 _MIN_TRIP_WORK, _MAX_TRIPS = 2**25, 64
 
 
@@ -57,13 +58,14 @@ def _must_communicate(region: Op, default: Device) -> bool:
 
 def _is_worth_unrolling(op: Op, scan: Scan, default: Device) -> bool:
     work = sum(_multiplications(inner) for inner in scan.body.ops)
-    is_heavy = 0 < scan.axis._extent <= _MAX_TRIPS and work >= _MIN_TRIP_WORK
-    return is_heavy and _must_communicate(op, default)
+    trips = scan.axis._length
+    is_short = isinstance(trips, int) and 0 < trips <= _MAX_TRIPS
+    return is_short and work >= _MIN_TRIP_WORK and _must_communicate(op, default)
 
 
 def _multiplications(op: Op) -> int:
     if isinstance(op._primitive, Dot | Correlation):
-        return (op.args[0].axes | op.args[1].axes).size
+        return hint((op.args[0].axes | op.args[1].axes)._size)
     return sum(_multiplications(inner) for body in bodies_of(op) for inner in body.ops)
 
 

@@ -15,6 +15,7 @@ from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.rebuild import rebuilt_as
+from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.transformers.hetr.choosing import choose
 from ngraph_ir.transformers.hetr.layouts import (
     SUMMANDS,
@@ -38,13 +39,13 @@ class Partitions:
     """One graph of local ops, in which only a receive op has an argument on another device.
 
     `results` and `updates` are keyed by position. `sites` has the devices of each communication
-    op, and `indices` says which part of an argument each of its local inputs is.
+    op, and `corners` says where in an argument each of its local inputs begins.
     """
 
     results: dict[Device, dict[int, Op]] = field(default_factory=dict)
     updates: dict[Device, dict[int, Op]] = field(default_factory=dict)
     sites: dict[Op, tuple[Device, ...]] = field(default_factory=dict)
-    indices: dict[Op, tuple[slice, ...]] = field(default_factory=dict)
+    corners: dict[Op, tuple[Length, ...]] = field(default_factory=dict)
 
 
 class _Held(NamedTuple):
@@ -91,7 +92,9 @@ class _Partitioner:
             stretch = stretch_of(cut, member)
             local = Input(source.position, source.is_state, shrunk(op.axes, stretch), op.dtype)
             parts.append(rebuilt_as(op, local, ()))
-            self.partitions.indices[parts[-1]] = stretch.index(op.axes) if stretch else ()
+            self.partitions.corners[parts[-1]] = tuple(
+                stretch.start if stretch and key == stretch.key else 0 for key in op.axes._keys
+            )
         return _Held(placement, cut, parts)
 
     def _computed(self, op: Op) -> _Held:
@@ -145,15 +148,16 @@ class _Partitioner:
             # Different readers ask different holders, to spread the load.
             member = holders.index(device) if device in holders else device.number % len(holders)
             return self._moved(sliced(held.parts[member], stretch), holders[member], device)
+        if stretch in (shards := [cut[member] for member in range(len(holders))]):
+            member = shards.index(stretch)
+            return self._moved(held.parts[member], holders[member], device)
         pieces = []
-        for member, (holder, part) in enumerate(zip(holders, held.parts, strict=True)):
-            _, start, stop = cut[member]
-            within = stretch
-            if stretch is not None and stretch.key == cut.key:
-                first, end = max(stretch.start, start), min(stretch.stop, stop)
-                within, start, stop = Stretch(cut.key, first - start, end - start), first, end
-            if start < stop:
-                pieces.append(self._moved(sliced(part, within), holder, device))
+        for shard, holder, part in zip(shards, holders, held.parts, strict=True):
+            within = stretch.within(shard) if stretch and stretch.key == cut.key else stretch
+            piece = sliced(part, within)
+            # A piece of a free length is kept, though some calls leave it empty.
+            if piece.axes._size != 0:
+                pieces.append(self._moved(piece, holder, device))
         if not pieces:
             return filled(0, op.dtype, shrunk(op.axes, stretch))
         axis = op.axes[op.axes._keys.index(cut.key)]
@@ -178,7 +182,7 @@ class _Partitioner:
     def _moved(self, value: Op, source: Device, target: Device) -> Op:
         if source == target:
             return value
-        if not value.axes.size:
+        if value.axes._size == 0:
             return filled(0, value.dtype, value.axes)
         self.partitions.sites[send := SendOp(value, str(source))] = (source, target)
         return self._received(send, target)

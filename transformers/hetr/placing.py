@@ -7,11 +7,12 @@ import warnings
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Output, Region, copied, with_nested
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
-from ngraph_ir.op_graph.ops.operands import Cast
+from ngraph_ir.op_graph.ops.leaves import Iota, Size
+from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import ArgReduce, Variance
 from ngraph_ir.op_graph.ops.softmax import _Normalisation
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
@@ -109,7 +110,9 @@ def _count_of_one_device(op: Op) -> Op | None:
     (size,) = op.args
     if (count := _share_count(size)) == 1 or not dtypes.is_float(op.dtype):
         return None
-    return filled(int(size._primitive.reference(size)) / count, op.dtype)
+    assert isinstance(size._primitive, Size)
+    whole = Op(Size(Axes(Axis(size._primitive.axes._size))))
+    return converted(converted(whole, dtypes.FLOAT64) / count, op.dtype)
 
 
 @rule(Primitive)

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 
 from ngraph_ir.op_graph.comm_nodes import AllReduceOp, RecvOp, SendOp
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import hint
 from ngraph_ir.transformers.passes.placement import Device
 
 
@@ -70,4 +71,4 @@ class Rounds:
 
 
 def _nbytes(op: Op) -> int:
-    return op.axes.size * op.dtype.itemsize
+    return hint(op.axes._size) * op.dtype.itemsize

@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
+from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.hetr.images import StorageOrder
 from ngraph_ir.transformers.hetr.partitioning import Partitions
@@ -55,7 +56,7 @@ def _is_heavy(op: Op) -> bool:
     axes = NO_AXES
     for x in (op, *op.args):
         axes |= x.axes
-    return isinstance(op._primitive, Region) or axes.size >= _HEAVY_POINTS
+    return isinstance(op._primitive, Region) or hint(axes._size) >= _HEAVY_POINTS
 
 
 def _can_fail(op: Op) -> bool:
@@ -168,17 +169,19 @@ class _Scheduler:
 
     def _lay_out(self, members: Sequence[Op]) -> None:
         devices, dtype = self._sites[members[0]], members[0].dtype
-        offsets, end = [], 0
+        offsets, line = [], ALIGNMENT // dtype.itemsize
+        end: Length = 0
         for op in members:
-            offsets.append(-(-end // ALIGNMENT) * ALIGNMENT)
-            end = offsets[-1] + op.axes.size * dtype.itemsize
-        buffers = {device: Buffer(device, (end // dtype.itemsize,), dtype) for device in devices}
+            start = ceil_div(end, line) * line
+            offsets.append(start * dtype.itemsize)
+            end = start + op.axes._size
+        buffers = {device: Buffer(device, (end,), dtype) for device in devices}
         bucket = Bucket(len(self.schedule.buckets), buffers, len(members))
         self.schedule.buckets.append(bucket)
         for op, offset in zip(members, offsets, strict=True):
             self._transfers[op] = bucket
             for device, buffer in buffers.items():
-                self._slots[op, device] = Buffer(device, op.axes._extents, dtype, buffer, offset)
+                self._slots[op, device] = Buffer(device, op.axes._lengths, dtype, buffer, offset)
 
     def _add(self, step: Start | Await | Commit) -> None:
         self._open.pop(step.device, None)
@@ -266,10 +269,10 @@ class _Scheduler:
             return self._keep(op, axes, reader)
         if op not in self._fed:
             self._fed[op] = _buffer_for(op, reader.device)
-            part = self._partitions.indices[op]
-            self.schedule.feeds.append(Feed(self._fed[op], op._primitive.position, part))
+            corner = self._partitions.corners[op]
+            self.schedule.feeds.append(Feed(self._fed[op], op._primitive.position, corner))
         return self._fed[op]
 
 
 def _buffer_for(op: Op, device: Device) -> Buffer:
-    return Buffer(device, op.axes._extents, op.dtype)
+    return Buffer(device, op.axes._lengths, op.dtype)

@@ -33,7 +33,7 @@ class ShardParameter(Parameter):
         assert cut is not None
         shares = [0] * self._job.size
         for member, device in enumerate(self._placement.devices):
-            shares[device.number] = cut[member].stop - cut[member].start
+            shares[device.number] = int(cut[member].length)
         return shares
 
     def accept(self, value: Any) -> Array:

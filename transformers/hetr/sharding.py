@@ -15,7 +15,8 @@ from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
-from ngraph_ir.op_graph.ops.leaves import Constant, filled
+from ngraph_ir.op_graph.ops.joining import Concat
+from ngraph_ir.op_graph.ops.leaves import Constant, filled, length_value
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
@@ -23,12 +24,14 @@ from ngraph_ir.op_graph.ops.resizing import Clamped
 from ngraph_ir.op_graph.ops.sparse import SparseDot
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.symbolic import is_at_most
 from ngraph_ir.transformers.hetr.layouts import (
     SUMMANDS,
     Choice,
     Cut,
     Layout,
     Partial,
+    Stretch,
     shrunk,
 )
 
@@ -60,8 +63,8 @@ def _on_shard(op: Op, cut: Cut, member: int, args: Sequence[Op]) -> Op:
         return rebuilt(op, args)  # Their axis is a bound on the values.
     if isinstance(primitive, SparseDot) and primitive.axes[0]._key == cut.key:
         # Some rows of a CSR matrix are the same three arrays, with fewer of the row starts.
-        skipped = np.array([stretch.start * dtypes.INT64.itemsize, 0, 0], dtypes.INT64)
-        args = [args[0] + Op(Constant(skipped, args[0].axes)), args[1]]
+        one_row = Op(Constant(np.array([dtypes.INT64.itemsize, 0, 0], dtypes.INT64), args[0].axes))
+        args = [args[0] + length_value(stretch.start) * one_row, args[1]]
     return rebuilt(op, args, stretch.shrink)
 
 
@@ -69,8 +72,13 @@ def _partial(op: Op, cut: Cut, member: int, args: Sequence[Op]) -> Op:
     primitive, wide = op._primitive, dtypes.widened(op.dtype)
     args = [converted(x, wide) if x.dtype == op.dtype else x for x in args]
     kind = primitive.kind if isinstance(primitive, Reduce) else "sum"
-    if kind in ("max", "min") and cut[member].start == cut[member].stop:
-        return filled(dtypes.extremes(wide)[kind == "min"], wide, op.axes)
+    if kind in ("max", "min") and not is_at_most(1, cut[member].length):
+        # An empty shard has no extreme, so it gets one more position, which never wins.
+        (x,) = args
+        loser = filled(
+            dtypes.extremes(wide)[kind == "min"], wide, shrunk(x.axes, Stretch(cut.key, 0, 1))
+        )
+        return rebuilt(op, [Op(Concat(x.axes[x.axes._keys.index(cut.key)]), x, loser)])
     if isinstance(primitive, Scatter) and member:
         args[0] = filled(0, wide, op.axes)
     part = _on_shard(op, cut, member, args)
@@ -94,10 +102,10 @@ def _reshaped(op: Op, cut: Cut) -> Choice | None:
     elif isinstance(primitive, Merge) and cut.key in primitive.parts._keys:
         if cut.key != primitive.parts[0]._key:
             return None
-        inner = (x.axes & primitive.parts[1:]).size
+        inner = (x.axes & primitive.parts[1:])._size
         gives = Cut(primitive.into._key, tuple(bound * inner for bound in cut.bounds))
     elif isinstance(primitive, Split) and cut.key == primitive.axis._key:
-        inner = (op.axes & primitive.parts[1:]).size
+        inner = (op.axes & primitive.parts[1:])._size
         if not (primitive.parts and inner) or any(bound % inner for bound in cut.bounds):
             return None
         gives = Cut(primitive.parts[0]._key, tuple(bound // inner for bound in cut.bounds))
@@ -118,7 +126,7 @@ def on_summands(op: Op, layouts: Sequence[Layout]) -> Choice | None:
     primitive = op._primitive
     if not layouts or any(layout != SUMMANDS for layout in layouts):
         return None
-    if any(arg.axes.size != op.axes.size for arg in op.args):
+    if any(arg.axes._size != op.axes._size for arg in op.args):
         return None
     if isinstance(primitive, Cast):
         if not (dtypes.is_float(op.dtype) and dtypes.is_float(op.args[0].dtype)):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length, product
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device
 
@@ -18,14 +18,14 @@ class Buffer:
     """A row-major array on a device. One that is `within` another begins `offset` bytes into it."""
 
     device: Device
-    shape: tuple[int, ...]
+    shape: tuple[Length, ...]
     dtype: DType
     within: Buffer | None = None
-    offset: int = 0
+    offset: Length = 0
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def nbytes(self) -> Length:
+        return product(self.shape) * self.dtype.itemsize
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Bucket:
     sums: int
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Length:
         return next(iter(self.buffers.values())).nbytes
 
 
@@ -83,11 +83,11 @@ Step = Segment | Start | Await | Commit
 
 
 class Feed(NamedTuple):
-    """A buffer that is a part of one of the call's arguments."""
+    """A buffer that is a part of one of the call's arguments. It begins at `corner` of that."""
 
     buffer: Buffer
     position: int
-    part: tuple[slice, ...]
+    corner: tuple[Length, ...]
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Schedule:
         return sorted({step.device for step in self.steps})
 
     @property
-    def bytes_moved(self) -> int:
+    def bytes_moved(self) -> Length:
         """An all-reduce on n devices counts as 2 (n - 1) times its size, as in a ring."""
         summed = sum(2 * (len(each.buffers) - 1) * each.nbytes for each in self.buckets)
         return summed + sum(message.source.nbytes for message in self.messages)

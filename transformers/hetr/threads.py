@@ -12,6 +12,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import DeviceError
+from ngraph_ir.op_graph.symbolic import Assumptions
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.calls import Abandoned, Call, current_call
 from ngraph_ir.transformers.hetr.steps import (
@@ -56,6 +57,9 @@ class Threads(Transport):
         rivals = [each for each in busy if each.kind == device.kind]
         return whole._thread_share(rivals.index(device), len(rivals))
 
+    def share_guards(self, assumptions: Assumptions) -> None:
+        """Its devices have compiled under the same assumptions."""
+
     def broadcast(self, array: Array, holder: Device, purpose: str) -> Array:
         return array
 
@@ -67,7 +71,7 @@ class Threads(Transport):
         for step in schedule.steps:
             steps[step.device].append(step)
 
-        def run(compute: Compute, arrays: Arrays) -> None:
+        def run(compute: Compute, arrays: Arrays, lengths: Sequence[int]) -> None:
             call, workers = current_call.get(), list(map(self._worker, steps))
             team = _Team(call, compute, arrays, len(steps))
             try:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.symbolic import Assumptions
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device, Placement
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 
 Arrays: TypeAlias = "Mapping[Buffer, Array]"
 Compute: TypeAlias = "Callable[[Segment, Arrays], None]"
-Runner: TypeAlias = Callable[[Compute, Arrays], None]
+# Its last argument has the values of the free lengths.
+Runner: TypeAlias = Callable[[Compute, Arrays, Sequence[int]], None]
 
 
 class Transport(ABC):
@@ -39,6 +41,10 @@ class Transport(ABC):
     @abstractmethod
     def connect(self, graph: Graph, schedule: Schedule) -> Runner:
         """A function that takes the local devices' steps, and returns when they are done."""
+
+    @abstractmethod
+    def share_guards(self, assumptions: Assumptions) -> None:
+        """Adds those of the other processes, so that all compile again at the same calls."""
 
     @abstractmethod
     def broadcast(self, array: Array, holder: Device, purpose: str) -> Array:
