@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 # How many programs a computation keeps, if it needs several.
 MAX_PROGRAMS = 32
+# How many shapes it keeps bound, so that calls which take turns cost no more than repeated ones.
+_MAX_CALLS = 64
 
 
 class _Call(NamedTuple):
@@ -62,6 +64,8 @@ class Computation:
         self._is_open = any(parameter.is_open for parameter in self._parameters)
         self._versions: list[Version] = []
         self._latest: _Call | None = None
+        self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
+        self._shapes_of = [parameter.shape_of for parameter in self._parameters]
         self._compiles = 0
         self._reasons: list[str] = []
         # The generator's key is one word, which is never torn, and is no one's training.
@@ -126,6 +130,8 @@ class Computation:
     def stats(self) -> Stats:
         """Kernels, fused ops, memory and compiles, as of the latest call."""
         stats = self._program().stats
+        assert self._latest is not None
+        self._latest.version.call(self._latest.shapes)  # All the shapes of a program share these.
         stats.compiles, stats.recompiled_because = self._compiles, tuple(self._reasons)
         return stats
 
@@ -134,7 +140,8 @@ class Computation:
         if stage == "graph" and self._latest is None:
             return str(self._pure.graph)
         later = self._program().stages()
-        stages = {"graph": self._versions[0].graph.__str__, **later}
+        assert self._latest is not None
+        stages = {"graph": self._latest.version.graph.__str__, **later}
         if stage is None:
             return "\n\n".join(f"== {name} ==\n{text()}" for name, text in stages.items())
         if stage not in stages:
@@ -157,10 +164,13 @@ class Computation:
         return self._latest.program
 
     def _select(self, arrays: list[Array]) -> _Call:
-        shapes = [p.shape_of(x) for p, x in zip(self._parameters, arrays, strict=True)]
-        call = self._latest
-        if call is None or call.shapes != shapes:
-            call = self._latest = self._call_for(shapes, time.perf_counter())
+        shapes = tuple(map(operator.call, self._shapes_of, arrays))
+        if (call := self._calls.get(shapes)) is None:
+            call = self._call_for(list(shapes), time.perf_counter())
+            if len(self._calls) >= _MAX_CALLS:
+                del self._calls[next(iter(self._calls))]
+            self._calls[shapes] = call
+        self._latest = call
         for position, shape in call.broadcast:
             arrays[position] = np.broadcast_to(arrays[position], shape)
         return call
@@ -194,6 +204,7 @@ class Computation:
         program = transformer._compile(graph, state)
         program.stats.compile_seconds = time.perf_counter() - started
         self._compiles += 1
+        self._calls.clear()  # They would keep a program that is about to be dropped.
         if self._versions:
             exact = (
                 f"the {transformer.transformer_name} transformer compiles this for exact lengths"

@@ -134,8 +134,8 @@ def sparse_softmax_cross_entropy_with_logits(*, labels: Any, logits: Any, **_: U
     """`-log(softmax(logits))` at each label. The classes are the last dimension of `logits`."""
     x, indices = _op(logits), _op(labels)
     classes, samples = positional.axis_at(x, -1), x.axes[:-1]
-    pairs = zip(indices.axes.lengths, samples.lengths, strict=True)
-    if len(indices.axes) != len(samples) or any(None not in p and p[0] != p[1] for p in pairs):
+    pairs = zip(indices.axes, samples, strict=True)
+    if len(indices.axes) != len(samples) or any(a._differs(b) for a, b in pairs):
         raise IncompatibleAxesError.at_source(
             f"logits of shape {x.axes.lengths} need labels of shape {samples.lengths}, "
             f"not {indices.axes.lengths}",

@@ -65,14 +65,14 @@ def stretchable(operands: Sequence[Op], skip: int = 0) -> list[Op]:
     Broadcasting by name then does what NumPy's does. The last `skip` dimensions are left alone.
     """
     operands = [by_position(x) for x in operands]
-    stretched: dict[Axis, int | None] = {}
+    stretched: dict[Axis, Axis] = {}
     for x in operands:
         for axis in x.axes[: max(len(x.axes) - skip, 0)]:
-            if axis.length == 1:
+            if _is_single(axis):
                 continue
-            if stretched.get(axis) is None:
-                stretched[axis] = axis.length
-            elif axis.length not in (None, stretched[axis]):
+            if axis not in stretched or not stretched[axis]._is_set:
+                stretched[axis] = axis
+            elif axis._differs(stretched[axis]):
                 shapes = " and ".join(str(each.axes.lengths) for each in operands)
                 raise IncompatibleAxesError.at_source(
                     f"cannot broadcast the shapes {shapes}",
@@ -81,10 +81,14 @@ def stretchable(operands: Sequence[Op], skip: int = 0) -> list[Op]:
                 )
 
     def squeezed(x: Op) -> Op:
-        items = [0 if axis.length == 1 and axis in stretched else slice(None) for axis in x.axes]
+        items = [0 if axis in stretched and _is_single(axis) else slice(None) for axis in x.axes]
         return tensor_slice(x, items) if 0 in items else x
 
     return [squeezed(x) for x in operands]
+
+
+def _is_single(axis: Axis) -> bool:
+    return axis._is_set and not axis._differs(1)
 
 
 def _in_position_order(x: Op) -> Op:
@@ -118,11 +122,11 @@ def matrix_product(a: Op, b: Op, transpose_a: bool = False, transpose_b: bool = 
     right = _with_roles(
         right, len(b.axes), ("column", "inner") if transpose_b else ("inner", "column")
     )
-    inner = [x.axes[x.axes.index("inner")].length for x in (left, right)]
-    if None not in inner and inner[0] != inner[1]:
+    inner = [x.axes[x.axes.index("inner")] for x in (left, right)]
+    if inner[0]._differs(inner[1]):
         raise IncompatibleAxesError.at_source(
             f"cannot take the matrix product of the shapes {a.axes.lengths} and "
-            f"{b.axes.lengths}: the inner lengths are {inner[0]} and {inner[1]}",
+            f"{b.axes.lengths}: the inner lengths are {inner[0].length} and {inner[1].length}",
             [a, b],
             "transpose_a and transpose_b swap an operand's last two dimensions",
         )

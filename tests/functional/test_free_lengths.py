@@ -9,6 +9,7 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir import nn
+from ngraph_ir import shaped as ns
 from ngraph_ir.transformers.base import Transformer
 
 from .support import array, assert_close, random, total
@@ -71,6 +72,17 @@ class TestJit:
         for n in (2, 3, 2, 3):
             assert_close(function(random(N=n, F=2)), array(n, 2) * n)
         assert function.stats.traces == 2
+
+    def test_positional_ops_pin_nothing(self):
+        @ng.jit(free=["POS_1"])
+        def function(x, labels):
+            logits = ns.add(ns.matmul(x, ng.tensor(array(3, 3))), x)
+            return logits, ns.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+
+        for n in (2, 3, 7):
+            logits, _ = function(array(n, 3), ng.tensor(np.zeros(n, int), "N"))
+            assert_close(logits, array(n, 3) @ array(3, 3) + array(n, 3))
+        assert function.stats.traces == 1
 
     def test_stats_say_why(self):
         @ng.jit

@@ -10,7 +10,7 @@ from ngraph_ir.op_graph.symbolic import (
     Formula,
     Length,
     Symbolic,
-    are_equal,
+    least,
     product,
     unit_of,
 )
@@ -40,8 +40,8 @@ _GENERATORS = {
 }
 # So many rows of a product are too few to pay for packing its other operand.
 _FEW_ROWS = 16
-# With less work than this beside it, a vector loop of one point costs too little to mind.
-_MIN_POINTS_BESIDE = 16
+# A free vector loop this short gets code for its exact length, if it is run very often.
+_SHORT = 7
 
 
 class Source(NamedTuple):
@@ -98,11 +98,14 @@ class Recipe(NamedTuple):
             return self._specialised_product(kernel, assumptions)
         if _GENERATORS[kernel.kind] is not generate_sweeps:
             return kernel
-        while (vector := vector_loop(kernel, self.target)) in range(len(kernel.outer)):
-            extent = kernel.outer[vector or 0]
-            is_beside = unit_of(product(kernel.extents))[0] >= _MIN_POINTS_BESIDE
-            if not (is_beside and isinstance(extent, Symbolic) and _pinned_to_one(extent)):
+        while (vector := vector_loop(kernel, self.target)) is not None:
+            extent, others = kernel.extents[vector], [*kernel.extents]
+            del others[vector]
+            # One question, to which nearly all calls give the same answer.
+            often = product([least(extent, 64)] * 4) * 64
+            if isinstance(extent, int) or product(others) < often or not 1 <= extent <= _SHORT:
                 break
+            _pin(extent)
             kernel = without_single_loops(kernel.with_lengths(assumptions.resolved))
         return kernel
 
@@ -118,7 +121,8 @@ class Recipe(NamedTuple):
             known, rows = unit_of(product(extent for extent, stride in strides if not stride))
             if isinstance(rows, int) or known > _FEW_ROWS:
                 continue
-            if _pinned_to_one(rows):
+            if rows <= 1:
+                _pin(rows)
                 is_vector |= known == 1
             elif rows * known <= _FEW_ROWS:
                 for atom in rows.atoms():
@@ -127,9 +131,9 @@ class Recipe(NamedTuple):
         return self._specialised(as_sweeps(kernel), assumptions) if is_vector else kernel
 
 
-def _pinned_to_one(extent: Symbolic) -> bool:
-    """Of a multiple of symbols, none of which is 0 when a kernel runs."""
-    return extent <= 1 and all(are_equal(of_atom(atom), 1) for atom in extent.atoms())
+def _pin(extent: Symbolic) -> None:
+    for atom in extent.atoms():
+        int(of_atom(atom))
 
 
 def packable(launch: Launch) -> frozenset[int]:
