@@ -10,7 +10,6 @@ from ngraph_ir.op_graph.symbolic import (
     Formula,
     Length,
     Symbolic,
-    least,
     product,
     unit_of,
 )
@@ -101,9 +100,11 @@ class Recipe(NamedTuple):
         while (vector := vector_loop(kernel, self.target)) is not None:
             extent, others = kernel.extents[vector], [*kernel.extents]
             del others[vector]
-            # One question, to which nearly all calls give the same answer.
-            often = product([least(extent, 64)] * 4) * 64
-            if isinstance(extent, int) or product(others) < often or not 1 <= extent <= _SHORT:
+            if isinstance(extent, int):
+                break
+            # The longer it is, the more often: so nearly all calls answer the first question alike.
+            is_often = product(others) // 64 // extent // extent // extent // extent >= 1
+            if not (is_often and 1 <= extent <= _SHORT):
                 break
             _pin(extent)
             kernel = without_single_loops(kernel.with_lengths(assumptions.resolved))
