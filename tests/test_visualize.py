@@ -117,6 +117,28 @@ def test_a_compiled_function_and_a_computation_that_awaits_its_lengths(drawn, tr
     assert "cos" in labels(drawn(ng.jit(ng.cos).compile(ng.tensor([1.0], ["F"]))))
 
 
+@pytest.mark.parametrize(("ids", "shown"), [("0", "N=?"), (("0", "1"), "N=((N+1)//2)")])
+def test_free_lengths_are_drawn_by_name_and_stay_free(drawn, ids, shown):
+    with ng.metadata(device_id=ids, parallel="N"):
+        x = ng.placeholder({"N": None, "F": 3})
+        run = ng.transformers.make_transformer().computation(x - ng.mean(ng.sin(x), "N"), x)
+    run(np.ones((5, 3)))
+    assert f"f32[{shown}, F=3]" in {text for _, _, text in edges(drawn(run))}
+    assert run.ir("loops")
+    run(np.ones((8, 3)))
+    assert run.stats.compiles == 1
+
+
+def test_a_profile_has_the_lengths_of_its_call_and_leaves_them_free(tmp_path):
+    x = ng.placeholder({"N": None, "F": 3})
+    run = ng.transformers.make_transformer().computation(ng.softmax(x, "F"), x)
+    for rows in 4, 9:
+        profile = run.profile(np.ones((rows, 3)), calls=1)
+        ng.visualize(run, tmp_path / "page.html", profile=profile)
+        assert f"map {rows} over 3" in (tmp_path / "page.html").read_text("utf-8")
+    assert run.stats.compiles == 1
+
+
 @pytest.mark.parametrize("name", ["</script>", "<b>", 'a"b\\', r"\N\n", "&amp;", "é→"])
 def test_names_stay_text(name):
     drawing = ng.visualize(ng.sin(ng.placeholder({name: 2}, name=name)))

@@ -3,6 +3,7 @@
 import random
 from contextlib import ExitStack
 
+import numpy as np
 from compiler.random_graphs import RandomGraph
 
 import ngraph_ir as ng
@@ -17,6 +18,21 @@ class PlacedGraph(RandomGraph):
         with ExitStack() as self.scope:
             self.move()
             super().__init__(seed)
+
+    def unset_lengths(self):
+        """Those that the feeds decide, and that no state or constant depends on."""
+        ops = ng.Op.ordered_ops(filter(lambda op: op is not None, self.results))
+        fixed = {axis for op in ops if op._is_state or op.is_constant for axis in op.axes}
+        for axis in self.axes:
+            if axis not in fixed and any(axis is fed for op in self.feeds for fed in op.axes):
+                axis.length = None
+
+    def cropped_feeds(self, most):
+        """With no unset length above `most`."""
+        return [
+            np.asarray(value)[tuple(slice(None if n else most) for n in op.axes.lengths)]
+            for op, value in self.feeds.items()
+        ]
 
     def move(self):
         self.scope.close()

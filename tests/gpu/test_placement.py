@@ -97,3 +97,20 @@ def test_any_placement_on_cards_gives_the_values_of_one_device(seed, cards):
     graph = PlacedGraph(seed, min(cards, CARDS))
     tolerance = {"f4": 1e-4, "f8": 1e-8}.get(graph.dtype.str[1:], 0)
     check(graph.results, graph.feeds, "gpu", tolerance, bucket_bytes=[1, 512, 2**22][seed % 3])
+
+
+@pytest.mark.parametrize("is_tagged", [True, False])
+def test_cards_get_the_exact_lengths_of_each_call(two_cards, is_tagged):
+    with ng.metadata(device="gpu", device_id=("0", "1"), parallel="N"):
+        w = ng.variable({"F": 3}, initial_value=1)
+    transformer = ng.transformers.make_transformer_factory("hetr")()
+    transformer.get(w)
+    tags = dict(w.metadata) if is_tagged else {}
+    w.metadata.clear()  # Its values stay on the cards.
+    with ng.metadata(**tags):
+        x = ng.placeholder({"N": None, "F": 3})
+        f = transformer.computation(ng.assign(w, w + ng.sum(x, "N")), x)
+    for count in 5, 1, 5:
+        f(np.ones((count, 3)))
+    assert transformer.get(w).tolist() == [12] * 3
+    assert f.stats.compiles == 2
