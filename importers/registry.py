@@ -83,7 +83,7 @@ class OpEntry:
         return {*self.attributes, *(self.learned_if or ())[:1]}
 
     @cached_property
-    def _fitting(self) -> set[tuple[int | str, ...]]:
+    def _fitting(self) -> set[tuple[object, ...]]:
         """The numbers of inputs, each with the names of attributes, that have been seen to fit."""
         return set()
 

@@ -30,6 +30,7 @@ from ngraph_ir.op_graph.symbolic import (
     greatest,
     is_at_most,
     least,
+    positive_part,
     scaled,
 )
 
@@ -54,20 +55,24 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "mod": operator.mod,
     "negative": operator.neg,
     "absolute": lambda n: greatest(n, -n),
+    "sign": lambda n: least(greatest(n, -1), 1),
     "minimum": _least,
     "maximum": greatest,
     "floor": lambda n: n,
     "ceil": lambda n: n,
 }
-# By whether `a < b`, and whether `a == b`.
+# From whether `a < b` and whether `a == b`, which are each 1 or 0.
 _COMPARISONS: dict[str, Callable[..., Any]] = {
-    "sign": lambda less, equal, n: less(0, n) - less(n, 0),
     "equal": lambda less, equal, a, b: equal(a, b),
-    "not_equal": lambda less, equal, a, b: not equal(a, b),
+    "not_equal": lambda less, equal, a, b: 1 - equal(a, b),
     "less": lambda less, equal, a, b: less(a, b),
-    "less_equal": lambda less, equal, a, b: not less(b, a),
+    "less_equal": lambda less, equal, a, b: 1 - less(b, a),
     "greater": lambda less, equal, a, b: less(b, a),
-    "greater_equal": lambda less, equal, a, b: not less(a, b),
+    "greater_equal": lambda less, equal, a, b: 1 - less(a, b),
+    "not": lambda less, equal, a: equal(a, 0),
+    "and": lambda less, equal, a, b: (1 - equal(a, 0)) * (1 - equal(b, 0)),
+    "or": lambda less, equal, a, b: 1 - equal(a, 0) * equal(b, 0),
+    "select": lambda less, equal, condition, a, b: a + equal(condition, 0) * (b - a),
 }
 
 
@@ -149,7 +154,7 @@ def _element(name: str, operands: tuple[Any, ...], dtype: DType, may_ask: bool) 
         raise _Inexpressible
     lengths = [n if isinstance(n, Symbolic) else int(n) for n in operands]
     if name in _COMPARISONS:
-        tests = (operator.lt, are_equal) if may_ask else (_proved_less, _proved_equal)
+        tests = (is_less, _is_equal) if may_ask else (_proved_less, _proved_equal)
         return _COMPARISONS[name](*tests, *lengths)
     if name not in _ARITHMETIC:
         raise _Inexpressible
@@ -173,6 +178,21 @@ def _fraction(name: str, x: Any, y: Any, dtype: DType) -> Fraction:
 
 def is_whole(n: Any) -> bool:
     return isinstance(n, Symbolic) or (not isinstance(n, Fraction) and float(n).is_integer())
+
+
+def is_less(a: Length, b: Length) -> Length:
+    """1 or 0, as a free length if there is no telling."""
+    try:
+        return int(a < b)
+    except UndecidedError:
+        return least(positive_part(b - a), 1)
+
+
+def _is_equal(a: Length, b: Length) -> Length:
+    try:
+        return int(are_equal(a, b))
+    except UndecidedError:
+        return 1 - is_less(a, b) - is_less(b, a)
 
 
 def _proved_less(a: Length, b: Length) -> bool:

@@ -22,7 +22,7 @@ from ngraph_ir.importers.positional.naming import (
     shape,
     stretching,
 )
-from ngraph_ir.importers.shape_arithmetic import ENDLESS
+from ngraph_ir.importers.shape_arithmetic import ENDLESS, is_less
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.joining import Window, _folded
@@ -31,7 +31,6 @@ from ngraph_ir.op_graph.ops.views import Relabel, broadcast_to, relabelled
 from ngraph_ir.op_graph.symbolic import (
     Length,
     Symbolic,
-    UndecidedError,
     coincide,
     differ,
     exceeds,
@@ -185,7 +184,7 @@ def index(x: Op, items: Sequence[Any]) -> Op:
         raise ModelError(f"cannot take {len(taken)} indices of the shape {shape(x)}")
     for place, item in enumerate(taken):
         if isinstance(item, Symbolic):
-            start = item + shape(x)[place] * _is_negative(item)
+            start = item + shape(x)[place] * is_less(item, 0)
             if exceeds(0, start) or exceeds(start + 1, shape(x)[place]):
                 raise ModelError(f"the index {item} is out of range for the shape {shape(x)}")
             x, taken[place] = _stretch(x, place, start, 1), 0
@@ -218,7 +217,7 @@ def slice_along(
         return slice_along(flipped, place, mirrored[0], mirrored[1], -step)
 
     def clamped(bound: Length) -> Length:
-        if (is_negative := _is_negative(bound)) == 0:
+        if (is_negative := is_less(bound, 0)) == 0:
             return least(bound, length)
         position = positive_part(bound + length * is_negative)
         return position if is_negative == 1 else least(position, length)
@@ -226,14 +225,6 @@ def slice_along(
     first, last = clamped(0 if start is None else start), length if stop is None else clamped(stop)
     stretch = _stretch(x, place, first, positive_part(last - first))
     return stretch if step == 1 else slice_along(stretch, place, None, None, step)
-
-
-def _is_negative(position: Length) -> Length:
-    """1 or 0, as a free length if there is no telling."""
-    try:
-        return int(position < 0)
-    except UndecidedError:
-        return least(positive_part(-position), 1)
 
 
 def _stretch(x: Op, place: int, start: Length, count: Length) -> Op:

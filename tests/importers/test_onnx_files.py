@@ -119,3 +119,31 @@ def test_memory_peaks_below_three_times_the_file_and_200_mb(tmp_path):
     onnx.save(parse(text, **{f"w{k}": normal(2048, 2048, seed=k) / 45 for k in range(16)}), path)
     kilobytes = subprocess.check_output([sys.executable, "-c", PEAK, path], cwd=tmp_path)
     assert int(kilobytes) * 1024 <= 3 * path.stat().st_size + 200e6
+
+
+def large():
+    """Its large weights are read past the parser, and the small one between them is not."""
+    weights = {"w": normal(3, 701), "b": normal(701), "v": normal(701, 5).astype(np.float16)}
+    text = """g (float[n, 3] x) => (float[n, 5] y) {
+        h = Gemm (x, w, b) wide = Cast <to = 1> (v) y = MatMul (h, wide) }"""
+    return parse(text, **weights), (X @ weights["w"] + weights["b"]) @ weights["v"]
+
+
+def test_large_weights_are_read_whole_and_outlive_their_file(tmp_path):
+    (model, expected), path = large(), tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+    nets = [load_model(source) for source in (path, path.read_bytes())]
+    path.write_bytes(b"")
+    for net in nets:
+        np.testing.assert_allclose(net(x=X)["y"], expected, atol=1e-3)
+
+
+def test_large_weights_that_are_cut_or_do_not_fit_are_refused():
+    model, _ = large()
+    data = model.SerializeToString()
+    for end in range(500, len(data) - 100, 997):
+        with pytest.raises(ModelError, match="is truncated"):
+            load_model(data[:end])
+    model.graph.initializer[0].dims[1] = 700
+    with pytest.raises(ModelError, match=r"'w' does not fit"):
+        load_model(model.SerializeToString())

@@ -9,6 +9,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.known import (
     Known,
     OneLength,
+    known,
     known_or_none,
 )
 from ngraph_ir.importers.onnx.registry import onnx_op
@@ -18,6 +19,8 @@ from ngraph_ir.op_graph.dtypes import (
     INT64,
 )
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.identity import Identity
+from ngraph_ir.op_graph.ops.views import Broadcast
 
 
 @onnx_op("Gather")
@@ -98,9 +101,15 @@ def reverse_sequence(x: Op, lengths: Op, *, batch_axis: int = 1, time_axis: int 
     return ng.broadcast(taken, x.axes)
 
 
-@onnx_op("NonZero")
-def non_zero(x: Known) -> Op:
-    return ps.constant(np.argwhere(x).T, INT64)
+@onnx_op("NonZero", settings=[0])
+def non_zero(x: Op) -> Op:
+    """Older exporters write a range as the positions of as many ones."""
+    fill = x
+    while isinstance(fill._primitive, Broadcast | Identity) and fill.axes:
+        (fill,) = fill.args
+    if ps.rank(x) == 1 and not fill.axes and known_or_none(fill):
+        return ps.unsqueeze(ps.iota(ps.shape(x)[0]), 0)
+    return ps.constant(np.argwhere(known(x)).T, INT64)
 
 
 @onnx_op("Compress")

@@ -23,6 +23,7 @@ from ngraph_ir.op_graph.dtypes import (
     INT64,
 )
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import differ
 
 _AUTOMATIC = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -45,7 +46,8 @@ def _sliding(
 
 
 def _require_taps(filters: Op, kernel_shape: list[int] | None) -> None:
-    if kernel_shape and tuple(kernel_shape) != ps.shape(filters)[2:]:
+    taps = ps.shape(filters)[2:]
+    if kernel_shape and (len(kernel_shape) != len(taps) or any(map(differ, kernel_shape, taps))):
         raise ModelError(f"kernel_shape is {kernel_shape}, but the filters are {ps.shape(filters)}")
 
 
