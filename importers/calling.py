@@ -16,7 +16,7 @@ from ngraph_ir.importers.translation import Translation
 from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.leaves import placeholder
+from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import MAX_PROGRAMS, Computation
 
@@ -137,8 +137,9 @@ class Calls:
             shapes = InputShapes(
                 {label(name): arrays[name].shape for name in names}, [declared[n] for n in names]
             )
+            # Not `ng.placeholder`, whose arguments are looked over for tensors, lengths and all.
             fed = {
-                name: placeholder(axes, arrays[name].dtype, name=label(name))
+                name: Op(Storage("placeholder", axes, arrays[name].dtype)).named(label(name))
                 for name, axes in zip(names, shapes.axes, strict=True)
             }
             inputs = fed | {name: constant(array) for name, array in read.items()}

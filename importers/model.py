@@ -82,7 +82,7 @@ class Model:
             if name in needed or name in self._given or self._is_usable(self._net.inputs[name])
         }
 
-    @cached_property
+    @property
     def outputs(self) -> dict[str, Op]:
         values = self._translation.values(list(self._outputs.values()))
         return dict(zip(self._outputs, values, strict=True))
@@ -153,7 +153,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy translates and compiles anew. Its variables carry their values along."""
-        made_again = ("_translation", "_calls", "outputs", "transformer")
+        made_again = ("_translation", "_calls", "transformer")
         state = {name: value for name, value in vars(self).items() if name not in made_again}
         used = vars(self).get("transformer", self._transformer)
         return state | {"_transformer": used and factory_like(used), "axes": self._translation.axes}

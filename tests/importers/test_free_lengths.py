@@ -156,7 +156,7 @@ def test_a_free_length_of_1_broadcasts(body, other):
 def test_outputs_refuse_to_broadcast_a_free_length():
     net = loaded(graph("float[n] x, float[m] z", "to = Shape (z) y = Expand (x, to)"))
     run = net.transformer.computation(net.outputs["y"], *net.inputs.values())
-    with pytest.raises(ng.GraphError, match="1.*3|3.*1"):
+    with pytest.raises(ng.GraphError, match="N=1 and N=3 differ in length"):
         run(normal(1), normal(3))
 
 

@@ -53,9 +53,8 @@ class Assumptions:
         return [self.resolved(of_atom(atom)) for atom in self.symbols]
 
     def resolved(self, length: Length) -> Length:
-        if not self.aliases:
-            return length
-        while isinstance(length, Symbolic) and not self.solved.keys().isdisjoint(length.atoms()):
+        solved = self.solved.keys()
+        while solved and isinstance(length, Symbolic) and not solved.isdisjoint(length.atoms()):
             length = length.evaluated(of_atom)
         return settled(length)
 
@@ -98,10 +97,11 @@ class Assumptions:
             return
         self.assume_not_negative(x - y)
         self.assume_not_negative(y - x)
-        simpler, other = sorted((x, y), key=_complexity)
-        self.aliases[other] = simpler
         if isinstance(gap := self.resolved(x) - self.resolved(y), Symbolic):
             self._solve(gap)
+        spellings = [x, y, self.resolved(x), self.resolved(y)]
+        simplest = min(spellings[2:], key=_complexity)
+        self.aliases |= {other: simplest for other in spellings if other != simplest}
 
     def _solve(self, zero: Symbolic) -> None:
         """For an atom that stands alone: the newest, or a symbol that is the sum of others."""
