@@ -19,8 +19,8 @@ from ngraph_ir.op_graph.dtypes import (
     INT64,
 )
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.identity import Identity
 from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.primitive import Identity
 
 
 @onnx_op("Gather")

@@ -14,11 +14,8 @@ QUICK_ON_CPU = {
     *("blobs_in_place", "bn_training", "conv_nhwc_group", "deconv_stride_pad_adj", "grad_mlp_loss"),
     *("maxpool_caffe_ceil", "net_dlrm", "net_squeezenet", "net_style_transfer"),
 }
-# Their shapes depend on the lengths in ways that only fixed lengths settle.
-NEED_LENGTHS = {
-    *("conv_same_negative", "maxpool_same_negative", "resize_nearest_fractional"),
-    *("resize_nearest_blob", "resize_nearest_nhwc", "resize_nearest_thirds", "upsample_bilinear"),
-}
+# Their shapes follow from the sides of an image by more than a window's rule.
+RESIZING = ("conv_same_negative", "maxpool_same_negative", "resize_nearest", "upsample_bilinear")
 
 
 def marked(is_quick):
@@ -55,14 +52,12 @@ def test_on_cpu(name):
 def test_with_free_lengths(name):
     """The batch is free, and so are the sides of an image."""
     case = Case(name)
-    if name in NEED_LENGTHS:
-        with pytest.raises(ng.importers.UnsupportedError, match="depends on free lengths"):
-            check_importer(case, "numpy", {"x0": (None, 3, None, None)})
-        return
     inputs = examples(case)
     for blob, x in case.inputs.items():
-        if x.dtype == np.float32 and x.shape[0] > 1:
-            is_image = x.ndim == 4 and name.startswith(("net_", "conv", "deconv", "max", "avg"))
+        is_image = x.ndim == 4 and name.startswith(
+            ("net_", "conv", "deconv", "max", "avg", *RESIZING)
+        )
+        if x.dtype == np.float32 and (x.shape[0] > 1 or (is_image and name.startswith(RESIZING))):
             sides = (1, 2) if "nhwc" in name else (2, 3)
             free = (0, *sides) if is_image else (0,)
             inputs[blob] = [None if place in free else n for place, n in enumerate(x.shape)]
