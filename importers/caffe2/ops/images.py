@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -83,10 +82,8 @@ def resize_nearest(
             copies = ng.expand_dims(x, ng.make_axis(int(scale), "POS_copy"), place + 1)
             x = ng.merge_axes(copies, [axis, "POS_copy"], axis.name)
         else:
-            count = operator.index(length)
-            limits.require_size([count], FLOAT32, "the resized dimension")
-            sources = np.arange(count, dtype=np.float32) / np.float32(scale)
-            x = ps.resample(x, place, [(ps.constant(sources.astype(np.int64)), None)])
+            sources = ps.iota(length, FLOAT32) / ps.constant(scale, FLOAT32)
+            x = ps.resample(x, place, [(sources, None)])
     return x
 
 
