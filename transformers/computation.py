@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # How many programs a computation keeps, if it needs several.
 MAX_PROGRAMS = 32
 # How many shapes it keeps bound, so that calls which take turns cost no more than repeated ones.
-_MAX_CALLS = 64
+_MAX_CALLS = 16
 
 
 class _Call(NamedTuple):

@@ -54,8 +54,6 @@ class Program(ABC):
         self.stats = Stats()
         # What it was compiled from, if it has kernels to draw.
         self.plan: Plan | None = None
-        # Constants in the layouts of its kernels. Programs share those that are equal.
-        self.packed: Sequence[Array] = ()
 
     def stages(self) -> dict[str, Callable[[], str]]:
         """What gives the text of each stage after the graph."""

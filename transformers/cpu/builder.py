@@ -212,8 +212,11 @@ def operate(operation: Operation, x: Value, y: Value) -> Value:
             return x + y
         case Operation.MULTIPLY:
             return x * y
+        case Operation.DIVIDE if y.known:
+            return (x.view(UINT64) / y.view(UINT64)).view(INT64)
         case Operation.DIVIDE:
-            return (x.view(UINT64) / (y if y.known else y.at_least(1)).view(UINT64)).view(INT64)
+            # What follows from an unsigned quotient, LLVM would work out again inside each loop.
+            return x / y.at_least(1)
         case Operation.MAXIMUM:
             return x.at_least(y)
         case Operation.SCALE:

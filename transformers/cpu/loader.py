@@ -6,11 +6,13 @@ import ctypes
 import math
 import weakref
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.transformers.cpu.assistants import in_parallel
 from ngraph_ir.transformers.cpu.bind import formula_words
 from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK
 from ngraph_ir.transformers.cpu.executable import Executable, SiteRecord, Tensor
@@ -52,8 +54,8 @@ class Loaded:
             "constant": executable.constants,
             ZEROS.space: [np.zeros(1, INT64)],
         }
-        self._choices: list[Array] = []
-        self.packed: list[Array] = []
+        # The sites' choices, and the packed constants.
+        self._kept: list[Array] = []
         self._table = table = executable.table.copy()
         slots = table[table[Header.SLOTS] // 8 :]
         for (space, number), slot in executable.slots.items():
@@ -115,17 +117,17 @@ class Loaded:
         ]
         wanted = dict.fromkeys((site.kernel, lengths) for site, lengths in lacking)
         self.kernels_compiled += compile_variants(list(wanted), self.threads)
-        variants = {(kernel, lengths): kernel.serving(lengths) for kernel, lengths in wanted}
-        for site, lengths in lacking:
-            variant = variants[site.kernel, lengths]
-            assert variant is not None
-            kernel, *prepack = _linked(variant).addresses
-            packed = self._prepacked(site, variant, *prepack).ctypes.data if prepack else 0
-            following = self._table[site.word + Site.CHOICES]
-            self._choices.append(
-                np.array([following, kernel, packed, *formula_words(variant.measure)], INT64)
-            )
-            self._table[site.word + Site.CHOICES] = self._choices[-1].ctypes.data
+        variants = {key: each for key in wanted if (each := key[0].serving(key[1]))}
+        chosen = [(site, variants[site.kernel, lengths]) for site, lengths in lacking]
+        packing = [(site, variant) for site, variant in chosen if variant.prepacked_bytes]
+        jobs = [partial(self._prepacked, *each, _linked(each[1]).addresses[1]) for each in packing]
+        blocks = dict(zip(packing, map(_shared, in_parallel(jobs, self.threads)), strict=True))
+        self._kept += blocks.values()
+        for site, variant in chosen:
+            packed = address_of(blocks[site, variant]) if variant.prepacked_bytes else 0
+            fields = self._table[site.word + Site.CHOICES], _linked(variant).addresses[0], packed
+            self._kept.append(np.array([*fields, *formula_words(variant.measure)], INT64))
+            self._table[site.word + Site.CHOICES] = address_of(self._kept[-1])
 
     def _prepacked(self, site: SiteRecord, variant: Variant, prepack: int) -> Array:
         block = aligned_empty((variant.prepacked_bytes,), np.dtype(np.uint8))
@@ -138,8 +140,7 @@ class Loaded:
         words[Site.PACKED] = block.ctypes.data
         zeros = self._blocks[ZEROS.space][0].ctypes.data
         _PREPACK(prepack)(zeros, operands.ctypes.data, words.ctypes.data, 0, 1, 0)
-        self.packed.append(_shared(block))
-        return self.packed[-1]
+        return block
 
 
 def site_lengths(site: Array) -> tuple[int, ...]:

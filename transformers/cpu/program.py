@@ -111,7 +111,7 @@ class NativeProgram(NativeRun):
         executable, self._symbols, self._launches = encode(plan, target)
         loaded = Loaded(executable, state, threads, workspace, lane)
         super().__init__(loaded, [symbol.value for symbol in self._symbols])
-        self.plan, self._target, self.packed = plan, target, loaded.packed
+        self.plan, self._target = plan, target
         kernels = [launch.kernel for launch in self._launches.values()]
         self.stats.kernels = len(kernels)
         self.stats.ops_fused = sum(max(0, kernel.operations - 1) for kernel in kernels)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from cachetools import LRUCache
 
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.symbolic import Formula
+from ngraph_ir.transformers.cpu.assistants import in_parallel
 from ngraph_ir.transformers.cpu.jit import stored_object_code
 from ngraph_ir.transformers.cpu.recipes import Recipe
 from ngraph_ir.transformers.cpu.tables import VARIANT_REGISTERS, Measure
 
 _RECENT_KERNELS = 256
-# Each thread costs memory, and only one at a time can write a kernel's source.
-_KERNELS_PER_THREAD, _MAX_THREADS = 8, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,8 @@ def compile_variants(wanted: Sequence[tuple[CompiledKernel, Sequence[int]]], thr
     count = 0
     with no_fork:
         while lacking := {kernel: at for kernel, at in wanted if not kernel.serving(at)}:
-            for kernel, variant in _compile_all(lacking, threads).items():
+            jobs = [partial(_compile, kernel.recipe, at) for kernel, at in lacking.items()]
+            for kernel, variant in zip(lacking, in_parallel(jobs, threads), strict=True):
                 kernel.variants.append(variant)
                 count += not variant.was_stored
     return count
@@ -74,36 +73,3 @@ def _compile(recipe: Recipe, lengths: Sequence[int]) -> Variant:
     variant = Variant(code, measure, prepacked_bytes, was_stored)
     assert variant.serves(lengths)
     return variant
-
-
-def _compile_all(
-    wanted: Mapping[CompiledKernel, Sequence[int]], threads: int
-) -> dict[CompiledKernel, Variant]:
-    done: dict[CompiledKernel, Variant] = {}
-    pending = list(wanted)
-    queue = iter(pending)
-
-    def work() -> None:
-        for kernel in queue:
-            done[kernel] = _compile(kernel.recipe, wanted[kernel])
-
-    def assist() -> None:
-        # The caller tries again, and raises the error itself.
-        with contextlib.suppress(Exception):
-            work()
-
-    assistants = []
-    try:
-        # No thread can start once the interpreter is exiting.
-        with contextlib.suppress(RuntimeError):
-            for _ in range(1, min(threads, _MAX_THREADS, len(wanted) // _KERNELS_PER_THREAD)):
-                (thread := threading.Thread(target=assist)).start()
-                assistants.append(thread)
-        work()
-    finally:
-        pending.clear()
-        for thread in assistants:
-            thread.join()
-    return {
-        kernel: done.get(kernel) or _compile(kernel.recipe, at) for kernel, at in wanted.items()
-    }

@@ -37,8 +37,11 @@ class Symbolic:
     def __init__(self, terms: Terms, constant: int = 0) -> None:
         self.terms, self.constant = terms, constant
         self._hash = hash((terms, constant))
-        judges = {atom.judge for monomial, _ in terms for atom in monomial}
-        self.judge: Judge | None = judges.pop() if len(judges) == 1 else None
+        self.judge: Judge | None = terms[0][0][0].judge
+        for monomial, _ in terms:
+            for atom in monomial:
+                if atom.judge is not self.judge:
+                    self.judge = None
 
     def __add__(self, other: Length) -> Length:
         if not isinstance(other, Symbolic):
@@ -57,6 +60,9 @@ class Symbolic:
             if (factor := operator.index(other)) in (0, 1):
                 return self if factor else 0
             return Symbolic(tuple([(m, n * factor) for m, n in self.terms]), self.constant * factor)
+        if not (self.constant or other.constant) and len(self.terms) == len(other.terms) == 1:
+            ((left, m),), ((right, n),) = self.terms, other.terms
+            return Symbolic(((tuple(sorted(left + right, key=_serial)), m * n),))
         terms: dict[Monomial, int] = {}
         for left, m in (*self.terms, ((), self.constant)):
             for right, n in (*other.terms, ((), other.constant)):

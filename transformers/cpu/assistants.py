@@ -1,0 +1,42 @@
+"""Shares the work of compiling among threads that last no longer than it does."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+# Each thread costs memory, and only one at a time can run Python.
+_JOBS_PER_THREAD, _MAX_THREADS = 8, 6
+
+_Result = TypeVar("_Result")
+
+
+def in_parallel(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Result]:
+    done: dict[int, _Result] = {}
+    pending = list(range(len(jobs)))
+    queue = iter(pending)
+
+    def work() -> None:
+        for number in queue:
+            done[number] = jobs[number]()
+
+    def assist() -> None:
+        # The caller tries again, and raises the error itself.
+        with contextlib.suppress(Exception):
+            work()
+
+    assistants = []
+    try:
+        # No thread can start once the interpreter is exiting.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(1, min(threads, _MAX_THREADS, len(jobs) // _JOBS_PER_THREAD)):
+                (thread := threading.Thread(target=assist)).start()
+                assistants.append(thread)
+        work()
+    finally:
+        pending.clear()
+        for thread in assistants:
+            thread.join()
+    return [done[number] if number in done else job() for number, job in enumerate(jobs)]
