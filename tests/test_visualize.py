@@ -117,13 +117,14 @@ def test_a_compiled_function_and_a_computation_that_awaits_its_lengths(drawn, tr
     assert "cos" in labels(drawn(ng.jit(ng.cos).compile(ng.tensor([1.0], ["F"]))))
 
 
-@pytest.mark.parametrize(("ids", "shown"), [("0", "N=?"), (("0", "1"), "N=((N+1)//2)")])
-def test_free_lengths_are_drawn_by_name_and_stay_free(drawn, ids, shown):
+@pytest.mark.parametrize(("ids", "shown"), [("0", [7]), (("0", "1"), [4, 3])])
+def test_free_lengths_are_drawn_as_in_the_latest_call_and_stay_free(drawn, ids, shown):
     with ng.metadata(device_id=ids, parallel="N"):
         x = ng.placeholder({"N": None, "F": 3})
         run = ng.transformers.make_transformer().computation(x - ng.mean(ng.sin(x), "N"), x)
     run(np.ones((5, 3)))
-    assert f"f32[{shown}, F=3]" in {text for _, _, text in edges(drawn(run))}
+    run(np.ones((7, 3)))
+    assert {f"f32[N={n}, F=3]" for n in shown} <= {text for _, _, text in edges(drawn(run))}
     assert run.ir("loops")
     run(np.ones((8, 3)))
     assert run.stats.compiles == 1

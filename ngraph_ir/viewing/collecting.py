@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
+from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.comm_nodes import Transfer
 from ngraph_ir.op_graph.control.body import Output, Parameter, Region
+from ngraph_ir.op_graph.dtypes import short_name
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import Reread, Seen
 from ngraph_ir.op_graph.ops.leaves import Constant
+from ngraph_ir.op_graph.ops.windows import sized
 from ngraph_ir.op_graph.primitive import Identity
+from ngraph_ir.op_graph.symbolic import Length
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.hetr.program import PartitionedProgram
@@ -43,11 +48,12 @@ def of_ops(results: Sequence[Op]) -> Diagram:
 
 
 def of_computation(computation: Computation, profile: Profile | None) -> Diagram:
-    if computation._latest is None:
-        graph, program = computation._pure.graph, None
+    if (call := computation._latest) is None:
+        graph, program, collector = computation._pure.graph, None, _Collector()
     else:
-        graph, program = computation._latest.version.graph, computation._latest.program
-    collector = _Collector()
+        graph, program = call.version.graph, call.program
+        assumptions, lengths = call.version._assumptions, call.version._lengths(call.shapes)
+        collector = _Collector(cache(lambda length: assumptions.formula([length])(lengths)[0]))
     site = _Site(collector.diagram.root)
     plan = None if program is None else program.plan
     if profile is not None:
@@ -93,8 +99,10 @@ class _Value(NamedTuple):
 
 
 class _Collector:
-    def __init__(self) -> None:
-        self.diagram = Diagram()
+    """`evaluated` gives the value of a length in the latest call, if there has been one."""
+
+    def __init__(self, evaluated: Callable[[Length], int] | None = None) -> None:
+        self.diagram, self._evaluated = Diagram(), evaluated
         # By the identity of a launch's list of ops, which its copies in outer plans share.
         self.times: dict[int, KernelProfile] = {}
         self._values: dict[Op, _Value] = {}
@@ -131,8 +139,8 @@ class _Collector:
         held: dict[Buffer, _Value] = {}
         for buffer, position, _ in schedule.feeds:
             op = graph.arguments[position]
-            node = self.node(root, _op_box(op, str(buffer.device)), [])
-            held[buffer] = _Value(node, _type_of(op))
+            node = self.node(root, self._op_box(op, str(buffer.device)), [])
+            held[buffer] = _Value(node, self._type_of(op))
         reductions: dict[Bucket, Box] = {}
         for step in schedule.steps:
             site = _Site(root, (), str(step.device))
@@ -140,7 +148,9 @@ class _Collector:
                 case Segment():
                     given = {}
                     for n, buffer in enumerate(step.inputs):
-                        given[n] = held[buffer]._replace(type=_type_of(step.graph.arguments[n]))
+                        given[n] = held[buffer]._replace(
+                            type=self._type_of(step.graph.arguments[n])
+                        )
                     results = self.program(step.graph, program.programs.get(step), site, given)
                     held.update(zip((buffer for _, buffer in step.outputs), results, strict=True))
                 case Start(_, Message(source, target)):
@@ -174,7 +184,7 @@ class _Collector:
                 plans = None if plan is None else plan.bodies.get(op)
                 self._region(op, primitive, picked.get(op, set()), site, plans)
             elif isinstance(primitive, Output):
-                self._values[op] = _Value(self._values[op.args[0]].node, _type_of(op))
+                self._values[op] = _Value(self._values[op.args[0]].node, self._type_of(op))
             elif _only_marks(op) and not op.args[-1].is_constant:
                 self._values[op] = self._values[op.args[-1]]
             else:
@@ -187,14 +197,14 @@ class _Collector:
     def _op(self, op: Op, site: _Site, kernel: Box | None = None) -> None:
         box = kernel or site.box_for(op)
         operands = [self.value(arg, site, box) for arg in op.args if _literal(arg) is None]
-        node = self.node(box, _op_box(op, site.device), operands)
-        self._values[op] = _Value(node, _type_of(op))
+        node = self.node(box, self._op_box(op, site.device), operands)
+        self._values[op] = _Value(node, self._type_of(op))
 
     def value(self, op: Op, site: _Site, beside: Box | None = None) -> _Value:
         """A constant gets its node only now, beside its first user."""
         if op not in self._values:
-            node = self.node(beside or site.box, _op_box(op, site.device), [])
-            self._values[op] = _Value(node, _type_of(op))
+            node = self.node(beside or site.box, self._op_box(op, site.device), [])
+            self._values[op] = _Value(node, self._type_of(op))
         return self._values[op]
 
     def _region(
@@ -219,11 +229,11 @@ class _Collector:
                 if parameter in used:
                     node = Box("leaf", "parameter", device=site.device)
                     self.node(box, node, [self.value(arg, site, outer)])
-                    self._values[parameter] = _Value(node, _type_of(parameter))
+                    self._values[parameter] = _Value(node, self._type_of(parameter))
             self.graph(ops, inner, plan)
             ends += [self.value(result, inner) for result in results]
         ends += [self.value(arg, site, outer) for arg in op.args[: len(op.args) - len(parameters)]]
-        self._values[op] = _Value(self.node(group, _op_box(op, site.device), ends), "")
+        self._values[op] = _Value(self.node(group, self._op_box(op, site.device), ends), "")
 
     def _kernels(self, ops: set[Op], plan: Plan, site: _Site) -> dict[Op, Box]:
         """The group of each op that a kernel stores, or else is the first to compute on its way."""
@@ -256,10 +266,33 @@ class _Collector:
             runs = f", {figures.launches} runs" if figures.launches != 1 else ""
             group.facts[figures.description] = speed + runs
 
+    def _type_in_call(self, op: Op) -> str:
+        """With the numbers of the latest call for free lengths, which it does not pin."""
+        if not op._primitive.has_value or self._evaluated is None:
+            return op._type_text()
+        axes = Axes(sized(axis, self._evaluated(axis._length)) for axis in op.axes)
+        return f"{short_name(op.dtype)}{axes}"
 
-def _type_of(op: Op) -> str:
-    """Axes that only stand for positions, as in imported models, show just their lengths."""
-    return _POSITIONAL_NAME.sub("", op._type_text()) if op._primitive.has_value else ""
+    def _type_of(self, op: Op) -> str:
+        """Axes that only stand for positions, as in imported models, show just their lengths."""
+        return _POSITIONAL_NAME.sub("", self._type_in_call(op)) if op._primitive.has_value else ""
+
+    def _op_box(self, op: Op, device: str) -> Box:
+        primitive, line = op._primitive, op._line
+        label = primitive.label
+        literals = list(map(_literal, op.args))
+        if any(literals) and not isinstance(primitive, Region):
+            label += f"({', '.join(text or '·' for text in literals)})"
+        facts = {"type": "" if isinstance(primitive, Region) else self._type_in_call(op)}
+        if facts["type"] not in ("", op._type_text()):
+            facts["in any call"] = op._type_text()
+        if not isinstance(primitive, Input | Parameter):
+            facts |= {key: str(value) for key, value in primitive.attributes().items()}
+        facts |= {"scope": line.scope, "derivative of": line.derivative_of}
+        facts["line"] = f"{line}  {line.text}"
+        kind = "transfer" if isinstance(primitive, Transfer) else "op" if op.args else "leaf"
+        device = device or (str(assigned(op)) if has_placement(op) else "")
+        return Box(kind, label, op._asked_name or "", device, {k: v for k, v in facts.items() if v})
 
 
 def _start_of(op: Op) -> Op:
@@ -285,22 +318,6 @@ def _literal(op: Op) -> str | None:
     if not isinstance(primitive, Constant) or primitive.value.ndim or op._asked_name:
         return None
     return f"{primitive.value.item():.4g}"
-
-
-def _op_box(op: Op, device: str) -> Box:
-    primitive, line = op._primitive, op._line
-    label = primitive.label
-    literals = list(map(_literal, op.args))
-    if any(literals) and not isinstance(primitive, Region):
-        label += f"({', '.join(text or '·' for text in literals)})"
-    facts = {"type": "" if isinstance(primitive, Region) else op._type_text()}
-    if not isinstance(primitive, Input | Parameter):
-        facts |= {key: str(value) for key, value in primitive.attributes().items()}
-    facts |= {"scope": line.scope, "derivative of": line.derivative_of}
-    facts["line"] = f"{line}  {line.text}"
-    kind = "transfer" if isinstance(primitive, Transfer) else "op" if op.args else "leaf"
-    device = device or (str(assigned(op)) if has_placement(op) else "")
-    return Box(kind, label, op._asked_name or "", device, {k: v for k, v in facts.items() if v})
 
 
 def _tidy(box: Box) -> None:
