@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.transformers.cpu.targets import usable_targets
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,3 +42,21 @@ def test_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), vars(reader))
     finally:
         ng.transformers.set_transformer_factory(None)
+
+
+@pytest.mark.skipif("avx2" not in usable_targets(), reason="the page shows the code for AVX2")
+@pytest.mark.parametrize("stage", ["graph", "simplified", "loops", "llvm", "assembly"])
+def test_the_architecture_shows_the_real_text_of_each_stage(stage, monkeypatch):
+    monkeypatch.setenv("NGRAPH_INSTRUCTION_SET", "avx2")
+    page, example = (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), {}
+    exec(python_blocks(page)[0], example)
+    shown = re.search(rf"\*\*`{stage}`\..*?```text\n(.*?)```", page, re.DOTALL)[1]
+
+    def lines(text):
+        """Which registers LLVM picks, and so the operands in assembly, vary with its version."""
+        text = re.sub(r"  # .*", "", re.sub(r"%v\d+", "%v", text))
+        words = (line.split() for line in text.splitlines() if line.strip() not in ("", "..."))
+        return [each[:1] if stage == "assembly" else each for each in words]
+
+    real = iter(lines(example["run"].ir(stage)))
+    assert [line for line in lines(shown) if line not in real] == []
