@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.symbolic import (
     Length,
+    Symbolic,
     ceil_div,
     exceeds,
     greatest,
@@ -101,7 +102,7 @@ class Span:
 
     def positions(self, length: Length) -> Run:
         step = self.step or 1
-        if isinstance(length, int):
+        if isinstance(length, int) and Symbolic not in (type(self.start), type(self.stop)):
             chosen = range(length)[self.as_slice()]
             return Run(chosen.start, len(chosen), step)
         low, high = (0, length) if step > 0 else (-1, length - 1)

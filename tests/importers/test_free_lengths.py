@@ -136,7 +136,6 @@ def test_attention_is_translated_once(model, calls):
     check_every_order(model, calls, "numpy")
 
 
-@pytest.mark.xfail(strict=True, reason="Span.positions pins free bounds on a fixed length")
 @on_attention
 def test_attention_is_compiled_once(model, calls):
     net = loaded(model, "cpu")
