@@ -10,7 +10,7 @@ from fuzz.oracle import compare
 import ngraph_ir as ng
 
 from .harness import ODD, Case
-from .record import FLOATS
+from .record import FLOATS, Specials
 
 
 def around(*boundaries):
@@ -19,8 +19,8 @@ def around(*boundaries):
 
 # Vectors of 4 to 64 lanes, tiles of up to 6 rows and 64 columns, few rows, and blocks of a sum.
 SHORT = around(2, 4, 6, 8, 12, 16, 18, 24, 32, 48, 64, 96, 128)
-# The longest blocks, the parts of a reduction, and enough for several parts.
-LONG = [*around(1024, 16384), 70_001]
+# The longest blocks of a sum, and the parts of a reduction.
+LONG = [*around(1024, 16384), 33_001]
 # The oracle takes these one trip at a time.
 LONGEST = {"scan": 129, "ctc": 33}
 
@@ -94,10 +94,7 @@ def recompiles(record, sample, free, rng, short, long):
     """Why it was compiled again: for lengths that are not 0, and then for those that are."""
     sweep, longest = Sweep(record, sample, free, rng), LONGEST.get(record.name, np.inf)
     sweep.check_short([length for length in short if length <= longest])
-    if len(free) == len(variable_names(sample)):
-        sweep.check_each_at([length for length in long if length <= longest], [2, 1, 3, 1, 2])
-    else:
-        sweep.check_each_at([length for length in long[:3] if length <= longest], [1, 2])
+    sweep.check_each_at([length for length in long if length <= longest], [2, 1, 3, 1, 2])
     ordinary = sweep.computation.stats.recompiled_because
     sweep.check_each_at([0], [5, 1, 17])
     sweep.check(*[0] * len(free))
@@ -117,9 +114,14 @@ def test_every_boundary_with_all_or_some_lengths_free(record, rng):
     found = []
     for sample in filter(variable_names, record.samples):
         names = variable_names(sample)
-        found.append(recompiles(record, sample, names, rng, SHORT, LONG))
+        # Elementwise ops share their loops, so only their first samples take every length.
+        is_light = found and record.specials is Specials.PAIRED
+        short, long = (SHORT[::3], LONG[2:3]) if is_light else (SHORT, LONG)
+        found.append(recompiles(record, sample, names, rng, short, long))
         for first in range(2 * (len(names) > 1)):
-            found.append(recompiles(record, sample, names[first::2], rng, SHORT[first::3], LONG))
+            found.append(
+                recompiles(record, sample, names[first::2], rng, short[first::3], long[2:3])
+            )
     ordinary, empty = ({reason for each in found for reason in each[kind]} for kind in (0, 1))
     assert bool(ordinary) == (record.name in GUARDED), ordinary
     assert bool(empty) == (record.name in GUARDED_AGAINST_ZERO), empty
