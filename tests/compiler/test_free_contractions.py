@@ -32,7 +32,7 @@ INSTRUCTION_SETS = pytest.mark.parametrize("instruction_set", usable_targets())
 
 
 def sets_of_lengths(names, free, count):
-    """Every length comes once in 24 sets. Those beside a long one are halved until the work fits."""
+    """Every length comes once in 24 sets. Those beside a long one are halved to fit."""
     for turn in range(count):
         lengths = {x: LENGTHS[x][turn % len(LENGTHS[x])] if x in free else FIXED[x] for x in names}
         while math.prod(lengths.values()) > MAX_PRODUCTS:

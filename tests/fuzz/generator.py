@@ -25,9 +25,11 @@ class Family(NamedTuple):
 _RAGGED = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 49, 64, 70, 130]
 # Compiling takes most of the time, so most graphs are small enough to share kernels.
 FAMILIES = {
-    "small": Family(80, [1, 3, 3, 8, 17, 17], (1, 4), 6000, moves.PLAIN * 6 + moves.COSTLY),
+    "small": Family(70, [1, 3, 3, 8, 17, 17], (1, 4), 6000, moves.PLAIN * 6 + moves.COSTLY),
     "ragged": Family(11, _RAGGED, (2, 8), 40_000, moves.PLAIN * 2 + moves.COSTLY),
     "deep": Family(2, [1, 2, 3, 3, 5, 16], (4, 12), 2000, moves.PLAIN + moves.COSTLY * 3),
+    "windows": Family(7, [1, 2, 3, 4, 6, 7, 8, 9, 12, 17, 33], (1, 2), 6000, moves.WINDOWS),
+    "loops": Family(3, [1, 2, 3, 5, 9, 17], (1, 2), 2000, moves.LOOPS),
     "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
     "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
     # Threads, sums in parts, blocks and bands of panels, and transposed squares.
@@ -206,6 +208,11 @@ class Writer:
             if isinstance(op, ng.Op) and any(axis is axes for axis in op.axes):
                 return f"{value}.axes[{name!r}]"
         raise Unfit
+
+    def leaves(self):
+        lines = (line.partition(" = ") for line in self._outermost)
+        names = [name for name, _, value in lines if value.startswith(("fed(", "variable("))]
+        return [Value(name, self._built.names[name]) for name in names]
 
     def is_free(self, axis):
         if isinstance(axis, DerivedAxis):

@@ -69,7 +69,7 @@ def sparse_product(g, x):
 
 
 def _sliding(g, count):
-    paddings = [0, 1, (0, 2), "same", "same_lower", "causal", "full"]
+    paddings = [0, 1, (0, 2), "same", "same", "same_lower", "causal", "full"]
     return ", ".join(
         f"{name}={[g.random.choice(options) for _ in range(count)]}"
         for name, options in [
@@ -98,6 +98,15 @@ def convolve(g, x):
     filters = g.leaf(g.some([*taps, *channel, *matched, *out], 9), x.dtype)
     options = f"{names(over)}, {names(channel)}, {_sliding(g, len(over))}, groups={groups}"
     return f"ng.{function}({x}, {filters}, {options})"
+
+
+def depthwise(g, x):
+    g.require(len(x.axes) > 1)
+    channel = g.axis(x)
+    over = g.some(x.axes - channel, 1, 2)
+    taps = [ng.make_axis(g.random.choice([2, 3, 5]), axis.name) for axis in over]
+    filters = g.leaf(g.some([*taps, channel], 9), x.dtype)
+    return f"ng.conv({x}, {filters}, {names(over)}, [], {_sliding(g, len(over))})"
 
 
 def pool(g, x):
@@ -271,7 +280,7 @@ def ctc(g, x):
 
 def _ancestor(g, x):
     ops = set(ng.Op.ordered_ops([x.op]))
-    found = [each for each in g.pool + g.variables if each.op in ops and each is not x]
+    found = [each for each in g.pool + g.leaves() if each.op in ops and each.op is not x.op]
     g.require(found and x.dtype in FLOATS and len(ops) < 150)
     return g.random.choice(found)
 
@@ -411,6 +420,9 @@ COSTLY = [
     template("ng.nonzero({x}, {axis})[{flag}]"),
     template("{x} * ng.as_op(2)"),
 ]
+_WINDOWS = [convolve, convolve, convolve, depthwise, pool, pool, by_position, resize, pad]
+WINDOWS = [*_WINDOWS, *map(differentiated, _WINDOWS * 2), _ACTIVATE, cut]
+LOOPS = [*[_ARITHMETIC, _ACTIVATE, _SUM, layer, cut, gather] * 2, *[scan, differentiated(scan)] * 3]
 STATEFUL = [
     *[write, write, read, swap] * 2,
     *[_ARITHMETIC, _ALONG, _CENTRE, _NORMALISE, layer, rotate, put, gather, derivative, cut, pad],

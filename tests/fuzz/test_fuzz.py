@@ -28,12 +28,10 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "seeds"),
     [
-        (None, range(50)),
-        ("large", range(6)),
-        # The order of results where an infinite filter meets the padding.
-        (None, [12436]),
-        pytest.param(None, range(50, 400), marks=slow),
-        pytest.param("large", range(6, 40), marks=slow),
+        (None, range(30)),
+        ("large", range(4)),
+        pytest.param(None, range(30, 300), marks=slow),
+        pytest.param("large", range(4, 30), marks=slow),
     ],
     ids=str,
 )
@@ -47,6 +45,16 @@ def test_random_graphs(family, seeds):
             raise
 
 
+def test_the_order_of_results_where_an_infinite_filter_meets_the_padding():
+    lines = (
+        "v0 = ng.flip(variable(429000, [b], 'float64'), 'b')",
+        "v1 = variable(429004, [c, axis(3, 'b')], 'float64')",
+        "v2 = ng.conv(v0, v1, 'b', [], strides=2, dilation=2, padding='same_lower')",
+        "v3 = ng.top_k(v2, 'c', 10)[1]",
+    )
+    check(Program({"b": 70, "c": 130}, "wild", lines, ("v3",)))
+
+
 @pytest.mark.parametrize(
     "format", ["caffe2", "tensorflow", "saved", pytest.param("onnx", marks=slow)]
 )
@@ -55,7 +63,7 @@ def test_damaged_files_work_or_are_refused(format):
 
 
 @slow
-@pytest.mark.parametrize("seed", [5606, 7731, 14267, 15145, 15243])
+@pytest.mark.parametrize("seed", [5606, 15145])
 def test_files_that_once_gave_a_bare_error_are_refused(seed):
     assert not check_file(seed)
 

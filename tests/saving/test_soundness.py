@@ -129,3 +129,22 @@ def test_an_argument_too_many(function, path):
     ng.save(path, function(ng.placeholder({"A": 2})))
     edit(path, lambda graph: graph["ops"][1].update(args=[0, 0]))
     assert "has 2 arguments, not 1" in str(refusal(ng.load, path))
+
+
+def test_a_dilation_of_zero(path):
+    ng.save(path, ng.pool(ng.placeholder({"A": 5}), {"A": 2}, dilation=3))
+    edit(path, lambda graph: graph["ops"][-1]["with"]["slides"][0].update(dilation=0))
+    assert "a dilation must be an integer of at least 1" in str(refusal(ng.load, path))
+
+
+def test_the_gradient_of_a_pooled_maximum_without_its_winners(path):
+    x = ng.placeholder({"A": 4})
+    ng.save(path, ng.jvp(ng.pool(x, {"A": 2}), x, x))
+    edit(path, lambda graph: entries(graph, "from_pool_winners")[0]["args"].pop())
+    assert "has 1 arguments, not 2" in str(refusal(ng.load, path))
+
+
+def test_a_write_of_another_dtype(path):
+    ng.save(path, ng.assign(ng.variable({"A": 2}), ng.placeholder({"A": 2})))
+    edit(path, lambda graph: graph["ops"][1]["with"].update(dtype="uint16"))
+    assert "assign has an argument of type uint16, not float32" in str(refusal(ng.load, path))
