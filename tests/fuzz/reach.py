@@ -5,6 +5,7 @@ from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.windows import namesakes
 from ngraph_ir.op_graph.symbolic import Symbolic
+from ngraph_ir.transformers.loops.statements import Kind
 
 
 def reached(computation):
@@ -17,9 +18,15 @@ def reached(computation):
         for side, extents in ("outer", kernel.outer), ("inner", kernel.inner):
             if any(isinstance(extent, Symbolic) for extent in extents):
                 found.add(f"{kernel.kind.name.lower()} kernel, free {side} loop")
+        if kernel.kind is Kind.SPARSE and _has_free_length(kernel):
+            found.add("sparse kernel")
         if kernel.in_parts and isinstance(kernel.outer[0], Symbolic):
             found.add("kernel in parts")
     return found
+
+
+def _has_free_length(kernel):
+    return kernel.with_lengths(lambda length: length if isinstance(length, int) else 0) != kernel
 
 
 def _of_op(op):

@@ -20,6 +20,7 @@ from .files import check_file
 from .generator import random_program
 from .oracle import WrongValue
 from .program import Program
+from .reach import reached
 from .shrinking import shrink
 
 slow = pytest.mark.slow
@@ -30,19 +31,53 @@ slow = pytest.mark.slow
     [
         (None, range(30)),
         ("large", range(4)),
-        pytest.param(None, range(30, 300), marks=slow),
         pytest.param("large", range(4, 30), marks=slow),
     ],
     ids=str,
 )
 def test_random_graphs(family, seeds):
     for seed in seeds:
-        program = random_program(seed, family)
-        try:
-            check(program)
-        except Exception as error:
-            error.add_note(f"seed {seed}:\n{program}")
-            raise
+        checked(seed, family)
+
+
+def checked(seed, family):
+    program = random_program(seed, family)
+    try:
+        return check(program)
+    except Exception as error:
+        error.add_note(f"seed {seed}:\n{program}")
+        raise
+
+
+KERNELS = [
+    f"{kind} kernel, free {side} loop"
+    for kind in ("map", "contract", "recur", "add_to", "sort")
+    for side in ("outer", "inner")
+]
+CORRELATIONS = [
+    f"correlation for the {tensor}{kind}"
+    for tensor in ("output", "input", "filters")
+    for kind in ("", ", same with strides", ", grouped", ", depthwise")
+]
+VIEWS = ["broadcast", "relabel", "slice", "concat", "merge", "split", "gather", "scatter"]
+# Only a random draw shifts bits. The gradient of a slice is an update, and of a scan its reverse.
+OTHERS = ["shift_right", "update", "scan", "scan, reversed", "cond", "while", "checkpoint"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("family", "seeds", "wanted"),
+    [
+        (None, range(30, 330), [*KERNELS, "kernel in parts", "sparse kernel", *VIEWS, *OTHERS]),
+        ("windows", range(250), [*CORRELATIONS, "maxpool", "towinners", "fromwinners", "clamped"]),
+    ],
+    ids=["mixture", "windows"],
+)
+def test_every_kind_of_work_is_checked_at_several_lengths(family, seeds, wanted):
+    outcomes = [checked(seed, family) for seed in seeds]
+    varied = [computation for computation, calls in outcomes if calls > 1]
+    assert len(varied) > 0.7 * len(seeds)
+    assert set(wanted) - set().union(*map(reached, varied)) == set()
 
 
 def test_the_order_of_results_where_an_infinite_filter_meets_the_padding():

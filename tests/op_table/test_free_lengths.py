@@ -28,6 +28,7 @@ WINDOWS = ["conv", "conv_transpose", "pool", "convolution", "deconvolution", "po
 # The only ops that are compiled again, for lengths of 0 and for others.
 GUARDED_AGAINST_ZERO = {
     "scan": "its first trip is taken for granted",
+    "resize": "an empty axis can only be resized to an empty one",
     **dict.fromkeys(WINDOWS[:3], "an empty axis has no windows to pad"),
 }
 GUARDED = dict.fromkeys(WINDOWS, "an axis that is shorter than the stride lacks some phases")

@@ -117,6 +117,8 @@ class Assumptions:
 
 
 def _complexity(length: Length) -> tuple[int, ...]:
+    """A symbol comes before all that is made of it: to stand for such a thing would never end."""
     if not isinstance(length, Symbolic):
         return (-1,)
-    return max(atom.serial for atom in length.atoms()), len(length.terms)
+    atoms = length.atoms()
+    return max(atom.serial for atom in atoms), len(length.terms), len(atoms)
