@@ -93,7 +93,6 @@ def test_a_call_gives_the_values_or_the_error_of_numpy(seeds):
     assert min(fitted, refused) > 3 * len(seeds)
 
 
-@pytest.mark.parametrize("source", ["{square} + x", "x + {square}", "{square} + {double} + x"])
-def test_a_length_that_equals_its_own_square(source):
-    square, double = (template.replace("#", "x") for template in BINARY[1::-1])
-    assert all(check(0, source.format(square=square, double=double)))
+def test_a_length_that_equals_its_own_square():
+    double, square = (template.replace("#", "x") for template in BINARY[:2])
+    assert all(check(0, f"y[1:] + {double} + (x + {square})"))
