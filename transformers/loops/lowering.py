@@ -115,6 +115,8 @@ class Lowering:
 
     def complete(self, buffer: Buffer) -> Expr:
         """The value of a buffer that several statements have written."""
+        if not buffer.writers:
+            buffer.pin()  # It has no loops to follow.
         buffer.producer = self.emit(Statement(Kind.JOIN, buffer.op, after=tuple(buffer.writers)))
         return LoadExpr(buffer, positions(buffer.op.axes))
 
