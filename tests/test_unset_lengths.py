@@ -225,3 +225,33 @@ def test_state_with_an_unset_batch_serves_graphs_that_have_their_own_batch_axis(
     assert [run([1, 2])[1].tolist() for run in runs] == [[1, 2], [2, 4], [3, 6]]
     with pytest.raises(ng.IncompatibleAxesError, match="state keeps its shape"):
         runs[0]([1, 2, 3])
+
+
+# Each takes it for granted that T is not 0, but only once the graph is being simplified.
+LATE_GUARDS = {
+    "scan": lambda x: ng.scan(lambda h, row: (h / 2 + row, None), ng.sum(x, "T"), x, "T")[0],
+    "pool": lambda x: ng.sum(ng.pool(x, {"T": 2}, "sum", padding="same"), "T"),
+}
+SLICED = {
+    "read": lambda x: ng.sin(x[1:]),
+    "gradient": lambda x: ng.deriv(ng.sum(ng.sin(x[1:]), out_axes=()), x),
+    "in a branch": lambda x: (
+        ng.sin(x[1:]) * ng.cond(ng.sum(x, out_axes=()) > 9, lambda: x[:-1], lambda: x[1:] * x[:-1])
+    ),
+    "in a checkpoint": lambda x: ng.cos(y := x[1:]) * ng.checkpoint(lambda z: z[:-1] * y, x),
+}
+
+
+@pytest.mark.parametrize("sliced", SLICED)
+@pytest.mark.parametrize("guarded", LATE_GUARDS)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_slice_keeps_its_loop_when_a_later_guard_simplifies_its_length(guarded, sliced, order):
+    x = sequence()
+    results = [SLICED[sliced](x), LATE_GUARDS[guarded](x)][::order]
+    run, reference = (
+        ng.transformers.make_transformer_factory(name)().computation(results, x)
+        for name in ("cpu", "numpy")
+    )
+    for length in (5, 1, 0):
+        for actual, expected in zip(run(rows(length)), reference(rows(length)), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-12, strict=True)

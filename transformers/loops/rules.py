@@ -27,7 +27,6 @@ from ngraph_ir.op_graph.symbolic import (
     Symbolic,
     least,
     product,
-    settled,
 )
 from ngraph_ir.transformers.loops.expressions import (
     ApplyExpr,
@@ -116,15 +115,17 @@ def _relabel(lowering: Lowering, op: Op, primitive: Relabel) -> Expr:
     return _viewed(lowering.values[x], x.axes, positions(op.axes))
 
 
-def _window(axes: Axes, items: Items) -> tuple[tuple[Index, ...], tuple[Var, ...]]:
-    """Where a slice lies within `axes`, and the loops over it."""
+def _window(axes: Axes, items: Items, part: Axes) -> tuple[tuple[Index, ...], tuple[Var, ...]]:
+    """Where a slice lies within `axes`, and the loops over it. They are those of `part` if it has
+    the axis, since a length that is derived anew may be spelled in another way."""
     index, loops = [], []
     for axis, item in zip(axes, items, strict=True):
         if isinstance(item, int):
             index.append(Index(item if item >= 0 else axis._length + item))
         else:
             chosen = item.positions(axis._length)
-            loops.append(Var(axis._key, settled(chosen.length)))
+            length = part[part.index(axis)]._length if axis in part else chosen.length
+            loops.append(Var(axis._key, length))
             index.append(position(loops[-1]).scaled(chosen.step, chosen.start))
     return tuple(index), tuple(var for var in loops if var.extent != 1)
 
@@ -132,7 +133,7 @@ def _window(axes: Axes, items: Items) -> tuple[tuple[Index, ...], tuple[Var, ...
 @lowers(Slice)
 def _slice(lowering: Lowering, op: Op, primitive: Slice) -> Expr:
     (x,) = op.args
-    return _viewed(lowering.values[x], x.axes, _window(x.axes, primitive.items)[0])
+    return _viewed(lowering.values[x], x.axes, _window(x.axes, primitive.items, op.axes)[0])
 
 
 @lowers(Split)
@@ -184,7 +185,7 @@ def _concat(lowering: Lowering, op: Op, primitive: Concat) -> Expr:
 @lowers(Update)
 def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
     base, new = op.args
-    index, loops = _window(op.axes, primitive.items)
+    index, loops = _window(op.axes, primitive.items, new.axes)
 
     def write(buffer: Buffer, in_place: bool) -> Statement:
         size = product(var.extent for var in loops)

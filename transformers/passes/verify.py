@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Parameter, bodies_of, with_nested
 from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Assumptions, Symbolic
 from ngraph_ir.transformers.passes.graph import Graph, Input
 
 
@@ -38,8 +40,18 @@ def verify(graph: Graph, after: str) -> None:
 
 
 def verify_op(op: Op, after: str) -> None:
-    if fault := _fault(op):
-        raise _malformed(op, after, fault)
+    # A check that equated two spellings of a length would hide the faults of later passes.
+    with _tentatively(op):
+        if fault := _fault(op):
+            raise _malformed(op, after, fault)
+
+
+def _tentatively(op: Op) -> AbstractContextManager[None]:
+    for axis in (axis for each in (op, *op.args) for axis in each.axes):
+        length = axis._set_length()
+        if isinstance(length, Symbolic) and isinstance(length.judge, Assumptions):
+            return length.judge.tentatively()
+    return nullcontext()
 
 
 def _verify_ops(ops: Iterable[Op], inputs: set[Op], after: str) -> None:

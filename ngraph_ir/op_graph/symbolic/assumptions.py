@@ -7,7 +7,8 @@ call came first makes no difference.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
 
 from ngraph_ir.op_graph.origin import current_origin
 from ngraph_ir.op_graph.source import SourceLine
@@ -84,6 +85,18 @@ class Assumptions:
         line = self._lines[terms]
         where = f"{line.scope!r} at {line}" if line.scope else line
         return f"{where} needs {side} {relation} {bound}, but {', '.join(given)}"
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """What is assumed within it is forgotten afterwards."""
+        before = self.lower_bounds, self.solved, self.aliases, self._lines
+        self.lower_bounds, self.solved = dict(self.lower_bounds), dict(self.solved)
+        self.aliases, self._lines = dict(self.aliases), dict(self._lines)
+        try:
+            yield
+        finally:
+            self.lower_bounds, self.solved, self.aliases, self._lines = before
+            self._check = None
 
     def assume_not_negative(self, length: Length) -> None:
         if isinstance(length, Symbolic) and not is_at_most(0, length):
