@@ -146,6 +146,8 @@ def _split(lowering: Lowering, op: Op, primitive: Split) -> Expr:
 @lowers(Merge)
 def _merge(lowering: Lowering, op: Op, primitive: Merge) -> Expr:
     (x,) = op.args
+    if 0 in x.axes._lengths:  # A guard may find that out after the empty ops have been removed.
+        return ConstExpr(op.dtype, 0)
     value, into = lowering.values[x], op.axes[op.axes.index(primitive.into)]
     flat = flat_position(Axes(x.axes[x.axes.index(part)] for part in primitive.parts))
     if not flat.terms:
