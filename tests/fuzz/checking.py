@@ -2,6 +2,7 @@
 
 import dataclasses
 import zlib
+from functools import partial
 
 import numpy as np
 
@@ -55,8 +56,10 @@ def check(program):
     with _GUARDS[len(program.lines) % 3 == 0].installed():
         runner = Runner(built, name, **options)
         actual = [runner.run(bound, _GUARDS) for bound in bounds]
+    # A scan of unset length may take no trip, so its gradient depends on more than a fixed one's.
+    has_scan = any("ng.scan" in line for line in program.lines)
     for bound, values in zip(bounds, actual, strict=True):
-        compare(values, lambda bound=bound: Runner(bound, "numpy").run(bound), bound.lengths)
+        compare(values, partial(_reference, built if has_scan else bound, bound), bound.lengths)
 
     if zlib.crc32(repr(program.results).encode()) % _REPLAYED == 0:
         with no_known_kernels():
@@ -65,6 +68,10 @@ def check(program):
                 if [x.tobytes() for x in again.run(bound)] != [x.tobytes() for x in values]:
                     raise WrongValue(f"bits at {bound.lengths} depend on threads or earlier calls")
     return runner.computation, len(bounds)
+
+
+def _reference(built, bound):
+    return Runner(built, "numpy").run(bound)
 
 
 def _builds(program):

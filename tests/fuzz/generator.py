@@ -29,7 +29,7 @@ FAMILIES = {
     "ragged": Family(11, _RAGGED, (2, 8), 40_000, moves.PLAIN * 2 + moves.COSTLY),
     "deep": Family(2, [1, 2, 3, 3, 5, 16], (4, 12), 2000, moves.PLAIN + moves.COSTLY * 3),
     "windows": Family(7, [1, 2, 3, 4, 6, 7, 8, 9, 12, 17, 33], (1, 2), 6000, moves.WINDOWS),
-    "loops": Family(3, [1, 2, 3, 5, 9, 17], (1, 2), 2000, moves.LOOPS),
+    "loops": Family(3, [1, 2, 3, 5, 9, 17], (2, 3), 2000, moves.LOOPS),
     "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
     "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
     # Threads, sums in parts, blocks and bands of panels, and transposed squares.

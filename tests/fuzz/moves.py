@@ -422,7 +422,12 @@ COSTLY = [
 ]
 _WINDOWS = [convolve, convolve, convolve, depthwise, pool, pool, by_position, resize, pad]
 WINDOWS = [*_WINDOWS, *map(differentiated, _WINDOWS * 2), _ACTIVATE, cut]
-LOOPS = [*[_ARITHMETIC, _ACTIVATE, _SUM, layer, cut, gather] * 2, *[scan, differentiated(scan)] * 3]
+# A loop's guard can change how the lengths of views are spelled.
+LOOPS = [
+    *[_ARITHMETIC, _ACTIVATE, _SUM, layer, gather, pad, rotate, join, reshape, pool, derivative],
+    *[scan, scan, differentiated(scan), cut, cut, cut] * 2,
+    *[cond, checkpoint],
+]
 STATEFUL = [
     *[write, write, read, swap] * 2,
     *[_ARITHMETIC, _ALONG, _CENTRE, _NORMALISE, layer, rotate, put, gather, derivative, cut, pad],

@@ -53,7 +53,7 @@ def outcome(run, *arguments):
 def check(seed, source=None):
     """Gives how many calls fitted, and how many were refused."""
     rng = random.Random(seed)
-    source = source or filled_in(rng.choice(MEETINGS), rng, 2)
+    source = source or filled_in(rng.choice(MEETINGS), rng, 2 + seed % 2)
     code = compile(source, "<formula>", "eval")
 
     def build(lengths):
@@ -91,6 +91,38 @@ def check(seed, source=None):
 def test_a_call_gives_the_values_or_the_error_of_numpy(seeds):
     fitted, refused = np.sum([check(seed) for seed in seeds], 0)
     assert min(fitted, refused) > 3 * len(seeds)
+
+
+def outer(x, y):
+    return ng.merge_axes(x * ng.rename(y, {"T": "U"}), ["T", "U"], "T")
+
+
+def joined(*pieces):
+    return ng.concat_along_axis(pieces, "T")
+
+
+def resized(x, scale):
+    return ng.resize(x, scales={"T": scale})
+
+
+def merge_of_nothing(x, y, z):
+    return joined(z, x)[:3] + joined(y, z)[:3] + outer(resized(z, 2), outer(x, z))[-4:] + x
+
+
+def join_of_nothing(x, y, z):
+    halved = ng.sum(ng.split_axis(z, "T", {"T": None, "Q": 2}), "Q")
+    first = resized(joined(x[::-1], resized(x, 2)), 0.75)
+    second = joined(outer(z, z)[1::3], joined(joined(x, y), z))
+    return first + second + joined(outer(joined(z, x), halved), outer(x[1:], y + x))
+
+
+@pytest.mark.parametrize("build", [merge_of_nothing, join_of_nothing])
+def test_a_length_that_is_found_to_be_zero_late(build):
+    xs = [ng.placeholder({"T": None}) for _ in NAMES]
+    y = build(*xs)
+    transformer = ng.transformers.make_transformer_factory("cpu")()
+    run = transformer.computation([y, *ng.deriv(y, xs, y)], *xs)
+    assert [value.shape for value in run([], [], [])] == [(0,)] * 4
 
 
 def test_a_length_that_equals_its_own_square():
