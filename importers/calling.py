@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError, NeedsState, NeedsValues
@@ -86,6 +87,7 @@ class Calls:
                     return each.computation, [arrays[name] for name in each.names]
         return None
 
+    @collector_paused()
     def add(
         self, arrays: Mapping[str, Array], transformer: Transformer
     ) -> tuple[Computation, list[Array]]:

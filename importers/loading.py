@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ngraph_ir.collector import collector_paused
 from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.protos import (
@@ -67,6 +68,7 @@ def load_model(
     return model
 
 
+@collector_paused()
 def open_model(source: Any, **options: Any) -> Model:
     """A model that may still have unsupported ops, or miss tensors."""
     format = format_of(source)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ngraph_ir.collector import collector_paused
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
@@ -46,6 +47,7 @@ class _Call(NamedTuple):
 class Computation:
     """Call it with one value for each parameter, or with `feed_dict={op or name: value}`."""
 
+    @collector_paused()
     def __init__(self, transformer: Transformer, signature: Signature) -> None:
         started = time.perf_counter()
         self.transformer = transformer
@@ -195,6 +197,7 @@ class Computation:
             for p, s in zip(self._parameters, shapes, strict=True)
         ]
 
+    @collector_paused()
     def _compile(self, shapes: Shapes, started: float) -> Version:
         pure, transformer = self._pure, self.transformer
         are_free = self._is_open and transformer._leaves_lengths_free(pure.graph)

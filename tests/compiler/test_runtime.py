@@ -12,7 +12,7 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir.transformers import object_cache
-from ngraph_ir.transformers.cpu import threads, variants
+from ngraph_ir.transformers.cpu import kernel_cache, threads, variants
 from ngraph_ir.transformers.cpu.quota import granted_cores
 
 VALUES = np.random.default_rng(0).standard_normal((300, 300)).astype(np.float32)
@@ -128,7 +128,7 @@ def compile_afresh(monkeypatch, tmp_path):
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path / "cache"))
 
     def was_stored(factor=3):
-        monkeypatch.setattr(variants, "_in_use", {})
+        monkeypatch.setattr(kernel_cache, "_in_use", {})
         x = ng.placeholder({"i": 3})
         f = cpu().computation(x * factor, x)
         assert f(2).tolist() == [2 * factor] * 3
@@ -174,7 +174,7 @@ def test_the_oldest_files_go_when_the_folder_is_too_large(compile_afresh, monkey
 def test_a_computation_outlives_the_cache_and_its_graph_does_not_outlive_it():
     x = ng.placeholder({"i": 3})
     f = cpu().computation(x * 11.5, x)
-    variants._recent.clear()
+    kernel_cache._recent.clear()
     gc.collect()
     assert f(2).tolist() == [23] * 3
     graph = weakref.ref(x)
@@ -222,3 +222,38 @@ def test_importing_loads_no_heavy_package():
     code = "import sys; old = {*sys.modules}; import ngraph_ir; new = {*sys.modules} - old"
     code += f"; print({heavy} & new)"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "set()\n"
+
+
+def test_another_compiler_does_not_take_the_stored_kernels(monkeypatch, compile_afresh):
+    was_stored = compile_afresh
+    assert [was_stored(), was_stored()] == [False, True]
+    monkeypatch.setattr(variants, "_COMPILER", "of another release")
+    assert [was_stored(), was_stored()] == [False, True]
+
+
+def test_each_variant_of_a_kernel_is_found_on_disk_whichever_was_stored_first(
+    monkeypatch, tmp_path
+):
+    monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path))
+    x, w = ng.placeholder({"N": None, "F": 40}), ng.placeholder({"F": 40, "G": 90})
+
+    def compiled(lengths):
+        monkeypatch.setattr(kernel_cache, "_in_use", {})
+        run = cpu().computation(ng.dot(x, w), x, w)
+        for rows in lengths:
+            assert (run(np.ones((rows, 40)), 2) == np.full((rows, 90), 80)).all()
+        return run.stats.kernels_compiled
+
+    assert [compiled([1, 5, 100]), compiled([200, 1, 6])] == [3, 0]
+
+
+@pytest.mark.parametrize("was_enabled", [True, False])
+def test_the_collector_is_left_as_it_was_even_by_a_compile_that_fails(was_enabled):
+    x, y = ng.placeholder({"N": None}), ng.placeholder({"N": None})
+    (gc.enable if was_enabled else gc.disable)()
+    try:
+        with pytest.raises(ValueError, match="length"):
+            cpu().computation(x + y, x, y)(np.ones(2), np.ones(3))
+        assert gc.isenabled() is was_enabled
+    finally:
+        gc.enable()

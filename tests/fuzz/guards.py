@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from ngraph_ir.transformers import cpu, memory
-from ngraph_ir.transformers.cpu import loader, program, variants, workspace
+from ngraph_ir.transformers.cpu import kernel_cache, loader, program, workspace
 
 # All ones is NaN in every float type.
 POISON = 0xFF
@@ -69,4 +69,4 @@ class Guards:
 
 def no_known_kernels():
     """Within it, every variant is chosen and written anew. The disk still has code by its text."""
-    return mock.patch.multiple(variants, _in_use=weakref.WeakValueDictionary(), _recent={})
+    return mock.patch.multiple(kernel_cache, _in_use=weakref.WeakValueDictionary(), _recent={})

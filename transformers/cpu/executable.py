@@ -14,7 +14,7 @@ from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.origin import Origin
 from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.op_graph.symbolic import Formula
-from ngraph_ir.transformers.cpu.variants import CompiledKernel
+from ngraph_ir.transformers.cpu.kernel_cache import CompiledKernel
 
 
 class SiteRecord(NamedTuple):

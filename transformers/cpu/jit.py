@@ -20,13 +20,12 @@ _LIBRARIES_PER_LINKER = 64
 _library_numbers = itertools.count()
 
 
-def stored_object_code(source: str, target: Target) -> tuple[bytes, bool]:
-    """With whether the disk cache had it."""
+def stored_object_code(source: str, target: Target) -> bytes:
+    """For the runtime and other code that has no recipe."""
     key = f"{llvm.llvm_version_info} {target}\n{source}"
-    if (code := object_cache.load(key)) is not None:
-        return code, True
-    object_cache.save(key, code := object_code(source, target))
-    return code, False
+    if (code := object_cache.load(key)) is None:
+        object_cache.save(key, code := object_code(source, target))
+    return code
 
 
 class Library:

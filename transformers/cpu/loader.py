@@ -17,10 +17,11 @@ from ngraph_ir.transformers.cpu.bind import formula_words
 from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK
 from ngraph_ir.transformers.cpu.executable import Executable, SiteRecord, Tensor
 from ngraph_ir.transformers.cpu.jit import Library
+from ngraph_ir.transformers.cpu.kernel_cache import compile_variants
 from ngraph_ir.transformers.cpu.steps import ZEROS
 from ngraph_ir.transformers.cpu.tables import TOO_LARGE, Header, Site
 from ngraph_ir.transformers.cpu.threads import Pool, runtime
-from ngraph_ir.transformers.cpu.variants import Variant, compile_variants
+from ngraph_ir.transformers.cpu.variants import Variant
 from ngraph_ir.transformers.cpu.workspace import Workspace
 from ngraph_ir.transformers.memory import address_of, aligned_empty, cannot_allocate
 

@@ -51,7 +51,7 @@ def _source(target: Target, streams: bool) -> str:
 
 
 def _best_time(target: Target, blocks: list[Array], steps: int, streams: bool) -> float:
-    library = Library(stored_object_code(_source(target, streams), target)[0], ["probe"])
+    library = Library(stored_object_code(_source(target, streams), target), ["probe"])
     probe = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
     times = []
     with ThreadPoolExecutor(len(blocks)) as pool:

@@ -15,10 +15,10 @@ from ngraph_ir.op_graph.ops.indexing import CheckedIndex
 from ngraph_ir.op_graph.symbolic import Formula, Length, Symbolic, product
 from ngraph_ir.op_graph.symbolic.atoms import Atom
 from ngraph_ir.transformers.cpu.executable import Executable, IndexCheck, SiteRecord, Tensor
+from ngraph_ir.transformers.cpu.kernel_cache import CompiledKernel, kernel_of
 from ngraph_ir.transformers.cpu.recipes import Recipe, packable
 from ngraph_ir.transformers.cpu.tables import STEP_CYCLES, Header, Opcode, Site
 from ngraph_ir.transformers.cpu.targets import Target
-from ngraph_ir.transformers.cpu.variants import CompiledKernel, kernel_of
 from ngraph_ir.transformers.loops.plan import (
     Check,
     Count,

@@ -92,7 +92,7 @@ class Runtime:
 
     def __init__(self) -> None:
         target = choose_target(None)
-        self._library = Library(stored_object_code(str(runtime_module(target)), target)[0], EXPORTS)
+        self._library = Library(stored_object_code(str(runtime_module(target)), target), EXPORTS)
         bind, run, resume, self._work = self._library.addresses
         # It is too brief to be worth giving up the GIL.
         self.bind = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(bind)

@@ -1,22 +1,36 @@
-"""Compiles the variants of kernels, each only once while it is in use or among the most recent."""
+"""Variants in the disk cache. They are found by their recipe, so that no source need be written."""
 
 from __future__ import annotations
 
-import weakref
+import hashlib
+import itertools
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import astuple, dataclass
+from pathlib import Path
 
-from cachetools import LRUCache
+import llvmlite.binding as llvm
 
-from ngraph_ir.forking import no_fork
+from ngraph_ir import op_graph
 from ngraph_ir.op_graph.symbolic import Formula
-from ngraph_ir.transformers.cpu.assistants import in_parallel
-from ngraph_ir.transformers.cpu.jit import stored_object_code
+from ngraph_ir.op_graph.symbolic.atoms import Operation
+from ngraph_ir.transformers import object_cache
+from ngraph_ir.transformers.cpu.jit import object_code
 from ngraph_ir.transformers.cpu.recipes import Recipe
 from ngraph_ir.transformers.cpu.tables import VARIANT_REGISTERS, Measure
+from ngraph_ir.version import __version__
 
-_RECENT_KERNELS = 256
+
+def _compiler_digest() -> str:
+    """Of all the source that a kernel's code can depend on, as it is while it is imported."""
+    digest = hashlib.sha256(f"{__version__} {llvm.llvm_version_info}".encode())
+    for package in (Path(op_graph.__file__).parent, Path(object_cache.__file__).parent):
+        for path in sorted(package.rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+_COMPILER = _compiler_digest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,43 +47,31 @@ class Variant:
         return min(self.measure(lengths)[len(Measure) :], default=0) >= 0
 
 
-@dataclass(frozen=True, eq=False)
-class CompiledKernel:
-    """The variants of a recipe that have been needed so far. No two serve the same lengths."""
-
-    recipe: Recipe
-    variants: list[Variant] = field(default_factory=list)
-
-    def serving(self, lengths: Sequence[int]) -> Variant | None:
-        return next((variant for variant in self.variants if variant.serves(lengths)), None)
-
-
-_in_use: weakref.WeakValueDictionary[Recipe, CompiledKernel] = weakref.WeakValueDictionary()
-_recent: LRUCache[Recipe, CompiledKernel] = LRUCache(_RECENT_KERNELS)
-
-
-def kernel_of(recipe: Recipe) -> CompiledKernel:
-    with no_fork:
-        kernel = _recent[recipe] = _in_use.setdefault(recipe, CompiledKernel(recipe))
-    return kernel
-
-
-def compile_variants(wanted: Sequence[tuple[CompiledKernel, Sequence[int]]], threads: int) -> int:
-    """Gives each kernel a variant for its lengths. The result is how many no cache had."""
-    count = 0
-    with no_fork:
-        while lacking := {kernel: at for kernel, at in wanted if not kernel.serving(at)}:
-            jobs = [partial(_compile, kernel.recipe, at) for kernel, at in lacking.items()]
-            for kernel, variant in zip(lacking, in_parallel(jobs, threads), strict=True):
-                kernel.variants.append(variant)
-                count += not variant.was_stored
-    return count
-
-
-def _compile(recipe: Recipe, lengths: Sequence[int]) -> Variant:
+def stored_or_compiled(recipe: Recipe, lengths: Sequence[int]) -> Variant:
+    """A recipe's variants are numbered in the order in which some process first needed them."""
+    name = (
+        f"{_COMPILER} {recipe.kernel} {recipe.factors} {recipe.target} {sorted(recipe.constants)}"
+    )
+    for number in itertools.count():
+        if (content := object_cache.load(key := f"{name} {number}")) is None:
+            break
+        if (variant := _decoded(content)).serves(lengths):
+            return variant
     text, measure, prepacked_bytes = recipe.generate(lengths)
-    assert measure.registers <= VARIANT_REGISTERS
-    code, was_stored = stored_object_code(text, recipe.target)
-    variant = Variant(code, measure, prepacked_bytes, was_stored)
-    assert variant.serves(lengths)
+    variant = Variant(object_code(text, recipe.target), measure, prepacked_bytes, was_stored=False)
+    assert measure.registers <= VARIANT_REGISTERS and variant.serves(lengths)
+    head = json.dumps([*astuple(measure), prepacked_bytes]).encode()
+    object_cache.save(key, head + b"\n" + variant.code)
     return variant
+
+
+def _decoded(content: bytes) -> Variant:
+    head, code = content.split(b"\n", 1)
+    inputs, constants, steps, outputs, prepacked_bytes = json.loads(head)
+    steps = tuple([(Operation(operation), x, y) for operation, x, y in steps])
+    return Variant(
+        code,
+        Formula(inputs, tuple(constants), steps, tuple(outputs)),
+        prepacked_bytes,
+        was_stored=True,
+    )
