@@ -1,13 +1,38 @@
 """What the tests of free lengths share."""
 
+from dataclasses import replace
+
 import numpy as np
+import pytest
 from fuzz.guards import Guards
 
 import ngraph_ir as ng
+from ngraph_ir.transformers.cpu.targets import generic_targets, usable_targets
+from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS
+
+# The vectors and tiles of the sets that this processor lacks, which LLVM maps onto its own.
+_IMITATED = {
+    f"like {name}": target
+    for triple in ("x86_64", "aarch64")
+    for name, target in generic_targets(triple).items()
+    if name not in usable_targets()
+}
+TILE_LIMITS.update({name: TILE_LIMITS[target.name] for name, target in _IMITATED.items()})
+BEST = next(iter(usable_targets()))
+INSTRUCTION_SETS = [
+    name if name == BEST else pytest.param(name, marks=pytest.mark.slow)
+    for name in (*usable_targets(), *_IMITATED)
+]
 
 
-def cpu(**options):
-    return ng.transformers.make_transformer_factory("cpu", **options)()
+def cpu(instruction_set=None, **options):
+    model = _IMITATED.get(instruction_set)
+    options["instruction_set"] = None if model else instruction_set
+    transformer = ng.transformers.make_transformer_factory("cpu", **options)()
+    if model:
+        shape = {"vector_bytes": model.vector_bytes, "registers": model.registers}
+        transformer._target = replace(transformer._target, name=instruction_set, **shape)
+    return transformer
 
 
 def whole_numbers(shape, dtype=np.float32, seed=0):

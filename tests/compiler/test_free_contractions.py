@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.cpu.targets import usable_targets
 
-from .guarded import cpu, guarded_call, whole_numbers
+from .guarded import INSTRUCTION_SETS, cpu, guarded_call, whole_numbers
 
 # Batches, rows, columns and the steps of the sum, of which j and p are a second loop.
 LENGTHS = {
@@ -28,7 +27,7 @@ OTHERS = [
     *("bmk,kn->bmn", "jkm,jkn->mn", "kmj,njk->mn", "mjk,kpjn->pmn", "mk,k->m", "k,kn->n"),
 ]
 MAX_PRODUCTS = 10**7
-INSTRUCTION_SETS = pytest.mark.parametrize("instruction_set", usable_targets())
+ON_EACH_SET = pytest.mark.parametrize("instruction_set", INSTRUCTION_SETS)
 
 
 def sets_of_lengths(names, free, count):
@@ -71,7 +70,7 @@ def names_in(formula):
     return "".join(sorted(set(formula) - set(",->")))
 
 
-@INSTRUCTION_SETS
+@ON_EACH_SET
 def test_a_layer_with_free_rows(instruction_set):
     check("bmk,kn->bmn", "bm", constant=1, count=19, instruction_set=instruction_set)
 
@@ -82,7 +81,7 @@ def test_every_length_is_free(formula):
 
 
 @pytest.mark.slow
-@INSTRUCTION_SETS
+@ON_EACH_SET
 @pytest.mark.parametrize("formula", MATRICES + OTHERS)
 def test_every_layout(formula, instruction_set):
     names = names_in(formula)
@@ -91,7 +90,7 @@ def test_every_layout(formula, instruction_set):
 
 
 @pytest.mark.slow
-@INSTRUCTION_SETS
+@ON_EACH_SET
 @pytest.mark.parametrize("constant", [0, 1])
 @pytest.mark.parametrize("formula", MATRICES[::2] + OTHERS[5:9])
 def test_a_constant_operand(formula, constant, instruction_set):
@@ -101,7 +100,7 @@ def test_a_constant_operand(formula, constant, instruction_set):
 
 
 @pytest.mark.slow
-@INSTRUCTION_SETS
+@ON_EACH_SET
 @pytest.mark.parametrize("dtype", ["f8", "f2", ml_dtypes.bfloat16, "i1", "i4", "i8"])
 def test_other_types(dtype, instruction_set):
     for formula, free, constant in [

@@ -8,16 +8,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import ngraph_ir as ng
 from ngraph_ir.transformers.cpu import stencils, sweeps
-from ngraph_ir.transformers.cpu.targets import usable_targets
 
-from .guarded import cpu, guarded_call, whole_numbers
+from .guarded import INSTRUCTION_SETS, cpu, guarded_call, whole_numbers
 from .test_winograd import USUAL_ERROR, assert_within, data
 
-BEST, *LESSER = usable_targets()
 IMAGE = ["H", "W"]
 
 
-@pytest.fixture(params=[BEST, *(pytest.param(name, marks=pytest.mark.slow) for name in LESSER)])
+@pytest.fixture(params=INSTRUCTION_SETS)
 def transformer(request):
     with no_known_kernels():
         yield cpu(threads=3, instruction_set=request.param)
