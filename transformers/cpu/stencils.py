@@ -54,7 +54,7 @@ def find_stencil(kernel: Kernel, target: Target, vector: int) -> Stencil | None:
     is_short = is_at_most(product(kernel.inner), SHORT_SUM) and hint(kernel.inner[-1]) <= _MAX_TAPS
     is_short &= isinstance(product(kernel.inner), int)
     totals = [n for n, each in enumerate(instructions) if isinstance(each, Reduce | Hold)]
-    if not is_short or hint(product(kernel.extents)) < _MIN_POINTS or len(totals) != 1:
+    if not is_short or is_at_most(product(kernel.extents), _MIN_POINTS - 1) or len(totals) != 1:
         return None
     (total,), masks = totals, kernel.loops_used()
     terms, dtype = kernel.needed_by(totals)[:-1], instructions[total].dtype

@@ -10,6 +10,7 @@ from ngraph_ir.op_graph.symbolic import (
     Length,
     ceil_div,
     hint,
+    is_at_most,
     product,
 )
 from ngraph_ir.transformers.cpu import access
@@ -46,7 +47,7 @@ def crossing_loop(kernel: Kernel, vector: int | None) -> int | None:
     """The loop along which the loads that `vector` would gather are contiguous, if any."""
     if kernel.kind is not Kind.MAP or kernel.inner or vector is None:
         return None
-    if hint(kernel.outer[vector]) < _MIN_SIDE or hint(product(kernel.outer)) < _MIN_POINTS:
+    if hint(kernel.outer[vector]) < _MIN_SIDE or is_at_most(product(kernel.outer), _MIN_POINTS - 1):
         return None
     loops = [loop for loop, extent in enumerate(kernel.outer) if hint(extent) >= _MIN_SIDE]
     return next((loop for loop in loops if _turned(kernel, vector, loop)), None)
