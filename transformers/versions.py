@@ -22,7 +22,10 @@ class Version:
         self.graph, self.program, self.state = bound.graph, program, state
         self._assumptions, self._deciders = bound.assumptions, bound.deciders
         self._ranks, self._fed_ranks = [len(each) for each in bound.shapes], list(map(len, first))
-        self._shapes = bound.assumptions.formula(itertools.chain(*bound.shapes))
+        guards, ends = bound.assumptions.guards(), itertools.accumulate(self._ranks, initial=0)
+        self._formula = bound.assumptions.formula(itertools.chain(*bound.shapes, guards))
+        self._shapes = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self._guards = slice(sum(self._ranks), None)
 
     def _lengths(self, shapes: Shapes) -> list[int]:
         return [shapes[parameter][dimension] for parameter, dimension in self._deciders]
@@ -32,10 +35,10 @@ class Version:
         if list(map(len, shapes)) != self._fed_ranks:
             return None
         lengths = self._lengths(shapes)
-        if not self._assumptions.hold(lengths):
+        values = tuple(self._formula(lengths))
+        if min(values[self._guards], default=0) < 0:
             return None
-        rest = iter(self._shapes(lengths))
-        wanted = [tuple(itertools.islice(rest, rank)) for rank in self._ranks]
+        wanted = list(map(values.__getitem__, self._shapes))
         if wanted != shapes and any(a and a != b for a, b in zip(shapes, wanted, strict=True)):
             return None
         return self.program.at(lengths), wanted

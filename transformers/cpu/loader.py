@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
+from array import array
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -34,6 +36,10 @@ _libraries: weakref.WeakKeyDictionary[Variant, Library] = weakref.WeakKeyDiction
 _blocks: weakref.WeakValueDictionary[tuple[int, bytes], Array] = weakref.WeakValueDictionary()
 
 
+# Each step of NumPy's takes microseconds once a model's weights have passed through the caches.
+Table: TypeAlias = "array[int]"
+
+
 class Loaded:
     """Everything whose address a table holds lives as long as this does."""
 
@@ -57,30 +63,29 @@ class Loaded:
         }
         # The sites' choices, and the packed constants.
         self._kept: list[Array] = []
-        self._table = table = executable.table.copy()
-        slots = table[table[Header.SLOTS] // 8 :]
+        self._table = table = array("q", executable.table.tobytes())
         for (space, number), slot in executable.slots.items():
-            slots[slot] = self._blocks[space][number].ctypes.data
+            table[table[Header.SLOTS] // 8 + slot] = self._blocks[space][number].ctypes.data
         table[Header.FORMULA], table[Header.THREADS] = self._formula.ctypes.data, threads
         table[Header.WORKSPACE], table[Header.PIECE_CYCLES] = (
             workspace.words.ctypes.data,
             _PIECE_CYCLES,
         )
-        self._registers = int(table[Header.REGISTERS]) // 8
+        self._registers = table[Header.REGISTERS] // 8
 
-    def bound(self, lengths: Sequence[int]) -> tuple[Array, ctypes.c_void_p]:
+    def bound(self, lengths: Sequence[int]) -> tuple[Table, ctypes.c_void_p]:
         """A table that is ready to run, and its address."""
         inputs = self.executable.formula.inputs
         for is_last_try in (False, True):
-            table = self._table.copy()
-            table[self._registers : self._registers + inputs] = lengths[:inputs]
-            address = ctypes.c_void_p(address_of(table))
+            table = self._table[:]
+            table[self._registers : self._registers + inputs] = array("q", lengths[:inputs])
+            address = ctypes.c_void_p(table.buffer_info()[0])
             if not (lacking := self._runtime.bind(address)):
                 break
             if lacking == TOO_LARGE or is_last_try:
                 raise self._too_large(lengths[:inputs])
-            self._add_variants(table)
-        arena, scratch, _, chunks = table[Header.ARENA_BYTES : Header.MOST_CHUNKS + 1].tolist()
+            self._add_variants(np.asarray(table))
+        arena, scratch, _, chunks = table[Header.ARENA_BYTES : Header.MOST_CHUNKS + 1]
         threads = self.threads if chunks > 1 else 1
         if threads not in self._pools:
             self._pools[threads] = self._runtime.pool(threads, self._lane)

@@ -49,10 +49,8 @@ class NativeRun(Program):
         executable = self._loaded.executable
         self._lengths = list(lengths)
         self._table, self._address = table, _ = self._loaded.bound(lengths)
-        self._makers = [
-            result_maker(each, table[each.shape].tolist()) for each in executable.results
-        ]
-        self.is_atomic = table.item(Header.CYCLES) < _ATOMIC_CYCLES
+        self._makers = [result_maker(each, table[each.shape]) for each in executable.results]
+        self.is_atomic = table[Header.CYCLES] < _ATOMIC_CYCLES
         table[Header.MAY_PAUSE] = not self.is_atomic
         table[Header.FIRST_WRITE] = (
             table[Header.STEP_BYTES] if self.is_atomic else executable.first_write
@@ -61,7 +59,7 @@ class NativeRun(Program):
 
     def _count(self) -> None:
         stats, compiled = self.stats, self._loaded.kernels_compiled
-        stats.arena_bytes = self._table.item(Header.ARENA_BYTES)
+        stats.arena_bytes = self._table[Header.ARENA_BYTES]
         stats.kernels_compiled, stats.cache_hits = compiled, max(stats.kernels - compiled, 0)
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
@@ -84,15 +82,15 @@ class NativeRun(Program):
                 call.pause()
             else:
                 call.begin_writing()
-                end = self._table.item(Header.STEP_BYTES)
+                end = self._table[Header.STEP_BYTES]
             outcome = self._resume(self._address, end)
         return outcome
 
     def _explain(self, step: int) -> None:
         """Raise the error of an index check that failed."""
         table, check = self._table, self._loaded.executable.checks[step]
-        slot, offset, count, length = table[(table[Header.STEPS] + step) // 8 + 4 :][:4].tolist()
-        start = table.item(table[Header.SLOTS] // 8 + slot) + offset
+        slot, offset, count, length = table[(table[Header.STEPS] + step) // 8 + 4 :][:4]
+        start = table[table[Header.SLOTS] // 8 + slot] + offset
         check.fail(ctypes.string_at(start, count * check.dtype.itemsize), length)
 
 
@@ -133,7 +131,9 @@ class NativeProgram(NativeRun):
         }
 
     def _sources(self) -> list[str]:
-        sites = [(site, self._table[site.word :]) for site in self._loaded.executable.sites]
+        sites = [
+            (site, np.asarray(self._table)[site.word :]) for site in self._loaded.executable.sites
+        ]
         used = {
             (site.kernel, site_lengths(words)): None for site, words in sites if words[Site.POINTS]
         }
@@ -147,4 +147,6 @@ class NativeProgram(NativeRun):
             offset: launch._replace(kernel=launch.kernel.with_lengths(value))
             for offset, launch in self._launches.items()
         }
-        return record(call, calls, self._table, launches, self._target, self._loaded.threads)
+        return record(
+            call, calls, np.asarray(self._table), launches, self._target, self._loaded.threads
+        )

@@ -35,7 +35,7 @@ class Workspace:
 
 def result_maker(result: Tensor, shape: Sequence[int]) -> Callable[[], Array]:
     if math.prod(shape) * result.dtype.itemsize < _SMALL_BYTES:
-        return partial(np.empty, shape, result.dtype)
+        return partial(np.empty, tuple(shape), result.dtype)
     return partial(_large_result, result, tuple(shape))
 
 

@@ -209,7 +209,8 @@ class WinogradKernel:
         """Channels are summed in short runs, so that the error does not grow with their number."""
         fn, conv, zero = self._fn, self._conv, self._fn.constant(0, FLOAT32, self._lanes)
         # The next point's filters are fetched evenly over this one's tiles.
-        pace = min(ALIGNMENT, ceil_div(self._row_bytes, conv.block // conv.height))
+        tiles = (count + (conv.height - 1)) / conv.height
+        pace = ((tiles + (self._row_bytes - 1)) / tiles).at_most(ALIGNMENT)
         filters = panel.offset(point * self._point_bytes)
         ahead = fn.variable(filters.offset(self._point_bytes))
         run = ceil_div(conv.channels, ceil_div(conv.channels, SHORT_SUM))

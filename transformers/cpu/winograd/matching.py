@@ -30,6 +30,7 @@ _FILLED, _PATCH_COUNTS = 3.5, [2**power for power in range(1, 11)]
 _TRANSFORM_CYCLES, _MEMORY_BYTES_PER_CYCLE = 250, 4
 # A block's transformed input stays in the second-level cache.
 _BLOCK_BYTES, _MAX_BLOCK = 340 * 1024, 32
+_CACHED_FILTER_BYTES = 4 * 2**20
 # Filters that change are transformed by each thread, into its scratch, for this many patches.
 PATCHES_PER_FILTER_TRANSFORM, _MAX_SCRATCH_FILTER_BYTES = 128, 4352 * 1024
 
@@ -159,8 +160,11 @@ def _matches(
 def _tilings(found: Convolution, target: Target, patches: int) -> Iterator[Convolution]:
     limits = TILE_LIMITS[target.name]
     most = min(_BLOCK_BYTES // (POINTS * found.channels * FLOAT32.itemsize), _MAX_BLOCK)
-    # With one block, each filter is fetched only once.
-    most = patches if patches <= min(2 * most, _MAX_BLOCK) else most
+    # Large filters cost more to fetch for each block than the input does for each panel.
+    is_large = (
+        POINTS * found.channels * int(found.column.extent) * FLOAT32.itemsize > _CACHED_FILTER_BYTES
+    )
+    most = min(patches, _MAX_BLOCK) if is_large or patches <= 2 * most else most
     for vectors in range(1, limits.vectors + 2):
         for height in range(1, min((target.registers - vectors - 1) // vectors, limits.rows) + 1):
             tiled = replace(
