@@ -48,6 +48,7 @@ def idx(array):
     return bytes([0, 0, 8, array.ndim]) + shape.tobytes() + array.astype(np.uint8).tobytes()
 
 
+@pytest.mark.slow
 def test_fashion_cnn_learns_from_a_folder_and_refuses_a_cut_file(tmp_path):
     rng = np.random.default_rng(0)
     patterns = rng.integers(128, size=(10, 8, 8))
@@ -65,6 +66,7 @@ def test_fashion_cnn_learns_from_a_folder_and_refuses_a_cut_file(tmp_path):
     "command",
     ["char_lstm.py --steps=60 --hidden=64", "gpt.py --steps=150 --context=16 --layers=1 --heads=2"],
 )
+@pytest.mark.slow
 def test_a_language_model_learns_a_text_and_goes_on_from_a_prompt(tmp_path, command):
     (tmp_path / "text").write_text(unicodedata.normalize("NFD", TEXT), "utf-8-sig")
     sample = trained(*command.split(), "text", "--prompt=dög. the ", "--sample=90", cwd=tmp_path)

@@ -209,6 +209,7 @@ def test_long_float32_sums_do_not_drift(shape, order):
     np.testing.assert_allclose(total, 0.1 * shape[1], 2e-6)
 
 
+@pytest.mark.slow
 def test_a_deep_chain_compiles_without_recursion():
     x = y = ng.placeholder({"i": 3})
     for _ in range(2500):

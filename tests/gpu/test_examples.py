@@ -19,6 +19,9 @@ pytestmark = pytest.mark.gpu
 class AlsoCompilesForGPU(CPUTransformer):
     kernels = 0
 
+    def _leaves_lengths_free(self, graph):
+        return False
+
     def _compile(self, graph, state):
         AlsoCompilesForGPU.kernels += make()._compile(graph, []).stats.kernels
         return super()._compile(graph, state)

@@ -46,7 +46,7 @@ def translations(net):
 
 
 DECODER = graph(
-    'float[n, s, 8] x, float[n, 2, p, 4] cache, float[n, "s + p"] mask',
+    "float[n, s, 8] x, float[n, 2, p, 4] cache, float[n, both] mask",
     """rows = Shape <end = 2> (x) by_head = Concat <axis = 0> (rows, two, last)
     split = Reshape (x, by_head) q = Transpose <perm = [0, 2, 1, 3]> (split)
     joined = Concat <axis = 2> (cache, q)
@@ -59,6 +59,8 @@ DECODER = graph(
     positions=normal(12, 4),
     middle=[1, 2],
 )
+# Older versions of ONNX cannot parse such a name.
+DECODER.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "s + p"
 # The bodies of models of x[n, s], which is also given the other way round as t.
 SHAPES = "width = Shape <start = 1> (x) height = Shape <end = 1> (x) "
 BODIES = {

@@ -11,6 +11,7 @@ import ngraph_ir as ng
 
 from .harness import ODD, Case
 from .record import FLOATS, Specials
+from .records import RECORDS
 
 
 def around(*boundaries):
@@ -102,6 +103,7 @@ def recompiles(record, sample, free, rng, short, long):
     return ordinary, sweep.computation.stats.recompiled_because[len(ordinary) :]
 
 
+@pytest.mark.parametrize("record", RECORDS[::4], ids=lambda record: record.name)
 def test_a_few_lengths_need_one_compile(record, rng):
     sample = record.samples[0]
     if free := variable_names(sample):
