@@ -81,3 +81,12 @@ def test_the_gradient_of_a_carry_that_never_changes(transformer):
     w, x = ng.placeholder(()), ng.placeholder({"T": TERMS // 10})
     (last, _), _ = ng.scan(lambda c, x: ((c[0] + c[1] * x, c[1]), None), (0.0, w), x, "T")
     assert_accurate(transformer.computation(ng.deriv(last, w), w, x)(1, TENTH), TENTH * x.axes.size)
+
+
+@pytest.mark.parametrize("terms", [2056, None])
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_long_float16_product_is_rounded_from_its_float64_total(terms, rows):
+    x, y = (ng.placeholder(axes, "float16") for axes in ({"n": rows, "i": terms}, {"i": terms}))
+    run = ng.transformers.make_transformer().computation(ng.dot(x, y), x, y)
+    a, b = np.full((rows, 2056), 0.25, np.float16), np.full(2056, 0.5, np.float16)
+    assert run(a, b).tolist() == [257] * rows

@@ -47,7 +47,8 @@ def to_memory(x: Value, dtype: DType) -> Value:
     if dtype != FLOAT16:
         return convert(x, stored_dtype(dtype))
     if x.fn.target.converts_float16:
-        return x.changed("fptrunc", FLOAT16).view(_UINT16)
+        # LLVM would join this to a rounding from float64, in a call that no library here defines.
+        return x.apply("arithmetic.fence").changed("fptrunc", FLOAT16).view(_UINT16)
     size = abs(x).at_most(65536.0)
     # Adding a power of two whose last bit is the float16's last bit rounds to nearest even.
     shifter = (size.bits & 0x7F800000).view(FLOAT32).at_least(2.0**-14) * 2.0**13
