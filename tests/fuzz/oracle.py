@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region
+from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.dtypes import FLOAT64, is_float, widened
 from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
@@ -82,13 +83,20 @@ def with_errors(run):
 class _Arithmetic:
     def __init__(self, rng, ulps):
         self._rng, self._ulps = rng, ulps
+        self._first_summed = {}
 
     def applied_to(self, run):
         def evaluate(body, arguments):
             values = dict(zip(body.parameters, arguments, strict=True))
             for op in body.ops[len(values) :]:
                 values[op] = self._compute(op, [values[x] for x in op.args])
-            return [values[op] for op in body.results]
+            results = [values[op] for op in body.results]
+            # What a scan adds up over its trips is moved, as the terms of any sum are.
+            for at in range(self._first_summed.get(body, len(results)), len(results)):
+                if is_float(dtype := results[at].dtype):
+                    error = self._ulps * np.finfo(widened(dtype)).eps
+                    results[at] = self._moved(results[at], error).astype(dtype)
+            return results
 
         with (
             mock.patch.object(interpreter, "_compute", self._compute),
@@ -103,6 +111,8 @@ class _Arithmetic:
             result = primitive.reference(op, *values)
             infinities = self._noise(result, self._ulps) * np.inf
             return np.where(result != result, infinities, result).astype(op.dtype)
+        if self._rng is not None and isinstance(primitive, Scan):
+            self._first_summed[primitive.body] = primitive.stack_positions.stop
         if isinstance(primitive, Region | Output) or not op.args:
             return np.asarray(primitive.reference(op, *values))
         if self._rng is None:
@@ -197,7 +207,9 @@ class Envelope:
     def widen(self, other):
         other = other.astype(self._low.dtype)
         self._low, self._high = np.fmin(self._low, other), np.fmax(self._high, other)
-        self._may_be_nan = self._may_be_nan | (other != other)
+        # A factor that rounding can give either sign can also be 0, and infinity times that is NaN.
+        spans_all = (self._low == -np.inf) & (self._high == np.inf)
+        self._may_be_nan = self._may_be_nan | (other != other) | spans_all
 
     def excludes(self, actual):
         """A mask of the elements that are wrong."""
@@ -207,4 +219,8 @@ class Envelope:
             margin = high - low + float(info.eps) * abs(low) + float(info.smallest_subnormal)
             margin = np.where(np.isfinite(margin), margin, 0)
             low, high = low - margin, high + margin
+        elif low.dtype.kind == "i" and low.dtype.itemsize >= 4:
+            # Once a rounding error has wrapped around, it can give any integer.
+            has_wrapped = high.astype(FLOAT64) - low > np.iinfo(low.dtype).max
+            low, high = (np.where(has_wrapped, actual, end) for end in (low, high))
         return ~((low <= actual) & (actual <= high) | self._may_be_nan & (actual != actual))
