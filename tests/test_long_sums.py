@@ -83,10 +83,11 @@ def test_the_gradient_of_a_carry_that_never_changes(transformer):
     assert_accurate(transformer.computation(ng.deriv(last, w), w, x)(1, TENTH), TENTH * x.axes.size)
 
 
-@pytest.mark.parametrize("terms", [2056, None])
-@pytest.mark.parametrize("rows", [1, 9])
-def test_a_long_float16_product_is_rounded_from_its_float64_total(terms, rows):
-    x, y = (ng.placeholder(axes, "float16") for axes in ({"n": rows, "i": terms}, {"i": terms}))
-    run = ng.transformers.make_transformer().computation(ng.dot(x, y), x, y)
-    a, b = np.full((rows, 2056), 0.25, np.float16), np.full(2056, 0.5, np.float16)
-    assert run(a, b).tolist() == [257] * rows
+@pytest.mark.parametrize("finish", [ng.negative, ng.tanh])
+@pytest.mark.parametrize("columns", [257, None])
+def test_a_long_float16_product_is_rounded_from_its_float64_total(columns, finish):
+    x = ng.placeholder({"b": 8, "c": columns}, "float16")
+    weights = ng.constant(np.full((257, 8), 2**-11), {"c": 257, "b": 8}, "float16")
+    run = ng.transformers.make_transformer().computation(finish(ng.dot(x, weights)), x)
+    expected = getattr(np, finish.__name__)(257 / 512)
+    assert run(np.full((8, 257), 0.5, np.float16)) == np.float16(expected)
