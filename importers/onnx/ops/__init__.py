@@ -2,6 +2,7 @@
 
 from ngraph_ir.importers.onnx.ops import (  # noqa: F401
     control,
+    detection,
     elementwise,
     indexing,
     leaves,
