@@ -40,6 +40,15 @@ def atan(x: Op) -> Op:
 
 
 @in_float32
+def atan2(y: Op, x: Op) -> Op:
+    """The ratio whose arctangent is taken is at most 1, so nothing is divided by zero."""
+    is_steep, side = abs(y) > abs(x), ng.where(y < 0, -1, ng.constant(1, (), y.dtype))
+    larger = ng.where(is_steep, y, x)
+    angle = atan(ng.where(is_steep, x, y) / ng.where(larger, larger, 1))
+    return ng.where(is_steep, side * (np.pi / 2) - angle, angle + ng.where(x < 0, side * np.pi, 0))
+
+
+@in_float32
 def asin(x: Op) -> Op:
     return _angle(x, ng.sqrt((1 - x) * (1 + x)))
 

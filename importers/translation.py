@@ -13,6 +13,7 @@ from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsState, Uns
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.positional import folded, with_names
+from ngraph_ir.importers.stand_ins import exposed
 from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
@@ -71,7 +72,7 @@ class Translation:
         self._scope = _Scope(self, net.nodes, net.weights, inputs, None)
 
     def values(self, names: Sequence[str]) -> list[Any]:
-        return self._scope.values(names)
+        return list(map(exposed, self._scope.values(names)))
 
 
 class _Scope:

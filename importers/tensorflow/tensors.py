@@ -25,6 +25,8 @@ _FIELDS = {
     **dict.fromkeys(["int8", "int16", "int32", "uint8", "uint16"], "int_val"),
     **{name: f"{name}_val" for name in ("int64", "uint32", "uint64")},
 }
+# Complex values are listed as pairs of floats.
+_PAIRS = {"complex64": "scomplex_val", "complex128": "dcomplex_val"}
 # A short list of values that would fill more than this is expanded only when it is used.
 _EAGER_ELEMENTS = 1024
 
@@ -65,6 +67,9 @@ class Tensor:
         field = _FIELDS.get(self.type.name)
         wide = "uint64" if field == "uint64_val" else None
         self._listed = np.array(getattr(proto, field) if field else [], wide)
+        if pairs := _PAIRS.get(self.type.name):
+            floats = np.array(getattr(proto, pairs), float)
+            self._listed = floats[: floats.size // 2 * 2].view(complex)
 
     @property
     def is_uniform(self) -> bool:
@@ -80,7 +85,15 @@ class Tensor:
             return None
 
     def array(self) -> Array:
-        dtype, size = self.type.dtype, math.prod(self.shape)
+        return self._values(self.type.dtype)
+
+    def parts(self) -> tuple[Array, Array]:
+        """The real and the imaginary part of a complex tensor."""
+        values = self._values(np.dtype(self.type.name))
+        return values.real, values.imag
+
+    def _values(self, dtype: DType) -> Array:
+        size = math.prod(self.shape)
         limits.require_size(self.shape, dtype, "a constant")
         if self._content:
             if len(self._content) != size * dtype.itemsize:
@@ -90,7 +103,7 @@ class Tensor:
             return np.frombuffer(self._content, dtype).reshape(self.shape)
         if self._listed.size > size:
             raise self._misfit(f"{self._listed.size} values")
-        is_bits = _FIELDS[self.type.name] == "half_val"
+        is_bits = _FIELDS.get(self.type.name) == "half_val"
         values = (
             self._listed.astype(np.uint16).view(dtype) if is_bits else self._listed.astype(dtype)
         )

@@ -2,6 +2,7 @@
 
 from ngraph_ir.importers.tensorflow.ops import (  # noqa: F401
     checks,
+    complexes,
     conditions,
     elementwise,
     images,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ngraph_ir import language as ng
-from ngraph_ir.importers.tensorflow.ops.lists import TensorList
+from ngraph_ir.importers.tensorflow.complexes import Complex
+from ngraph_ir.importers.tensorflow.ops.lists import op_within
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import is_float
@@ -28,7 +29,7 @@ def check_numerics(x: Op, *, message: str = "", node: Call) -> Op:
 @tf_op("_Computed")
 def computed(x: Any) -> Op:
     """Listing it runs the assertions that `x` follows."""
-    value = x.items if isinstance(x, TensorList) else x
+    value = op_within(x)
     return ng.doall([value] if isinstance(value, Op) else [])
 
 
@@ -39,6 +40,9 @@ def prevent_gradient(x: Op, *, message: str = "", node: Call) -> Op:
 
 @tf_op("_OwnGradient")
 def own_gradient(x: Any, *sources: Any, gradient: str, node: Call) -> Any:
+    sources = tuple(each.stacked() if isinstance(each, Complex) else each for each in sources)
+    if isinstance(x, Complex):
+        return x.each(lambda part: own_gradient(part, *sources, gradient=gradient, node=node))
     if not (isinstance(x, Op) and is_float(x.dtype)):
         return x
     problem = (

@@ -10,7 +10,8 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import known_or_none
 from ngraph_ir.importers.nodes import Subnet
-from ngraph_ir.importers.tensorflow.ops.lists import TensorList, with_each_op
+from ngraph_ir.importers.tensorflow.complexes import Complex
+from ngraph_ir.importers.tensorflow.ops.lists import TensorList, op_within, with_each_op
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
@@ -22,17 +23,17 @@ class ShapeChanges(UnsupportedError):
 
 
 def as_tensor(value: Any) -> Op:
-    return value.stacked() if isinstance(value, TensorList) else value
+    return value.stacked() if isinstance(value, TensorList | Complex) else value
 
 
 def from_tensor(x: Op, model: Any) -> Any:
     """The inverse of `as_tensor` for a value like `model`."""
-    return model.holding(x) if isinstance(model, TensorList) else x
+    return model.holding(x) if isinstance(model, TensorList | Complex) else x
 
 
 def conforming(value: Any, model: Op) -> Op:
     """`value` as a tensor with the axes of `model`."""
-    x = value.stacked(ps.shape(model)[1:]) if isinstance(value, TensorList) else value
+    x = value.stacked(ps.shape(model)[1:]) if isinstance(value, TensorList) else as_tensor(value)
     pairs = zip(ps.shape(x), ps.shape(model), strict=False)
     if ps.rank(x) != ps.rank(model) or any(
         is_at_most(a + 1, b) or is_at_most(b + 1, a) for a, b in pairs
@@ -49,7 +50,7 @@ def in_order(results: Sequence[Any], inputs: Sequence[Any], node: Call) -> list[
     """Results whose reads and writes come after the writes that their node follows."""
     if not node.after:
         return list(results)
-    values = (x.items if isinstance(x, TensorList) else x for x in (*inputs, *node.after))
+    values = map(op_within, (*inputs, *node.after))
     before = ng.doall([x for x in values if x is not None])
     return [with_each_op(x, lambda op: ng.sequential([before, op])) for x in results]
 

@@ -27,15 +27,6 @@ def _elu(x: Op, alpha: float = 1.0) -> Op:
     return ng.where(x > 0, x, alpha * ng.expm1(ng.where(x > 0, 0, x)))
 
 
-@norms.in_float32
-def _atan2(y: Op, x: Op) -> Op:
-    """The ratio whose arctangent is taken is at most 1, so nothing is divided by zero."""
-    is_steep, side = abs(y) > abs(x), ng.where(y < 0, -1, ps.constant(1, y.dtype))
-    larger = ng.where(is_steep, y, x)
-    angle = formulas.atan(ng.where(is_steep, x, y) / ng.where(larger, larger, 1))
-    return ng.where(is_steep, side * (np.pi / 2) - angle, angle + ng.where(x < 0, side * np.pi, 0))
-
-
 def _zero_where_zero(test: Op, other: Op, result: Callable[[Op], Op]) -> Op:
     """0 where `test` is 0, and else `result(other)`, with a finite gradient."""
     return ng.where(test, result(ng.where(test, other, 1)), 0)
@@ -82,7 +73,6 @@ _UNARY: dict[str, Callable[[Op], Op]] = {
     "Selu": lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
     "Softplus": ng.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Conj": lambda x: x,
     "Invert": lambda x: np.iinfo(x.dtype).max - x if x.dtype.kind == "u" else -1 - x,
     "ZerosLike": lambda x: ps.full_like(x, 0),
     "OnesLike": lambda x: ps.full_like(x, 1),
@@ -101,7 +91,7 @@ _BINARY: dict[str, Callable[[Op, Op], Op]] = {
     "FloorMod": ng.mod,
     "Mod TruncateMod": ps.truncated_mod,
     "Pow": lambda a, b: norms.power(a, b) if is_float(a.dtype) else formulas.integer_power(a, b),
-    "Atan2": _atan2,
+    "Atan2": formulas.atan2,
     "BitwiseAnd": functools.partial(formulas.bitwise, ng.logical_and),
     "BitwiseOr": functools.partial(formulas.bitwise, ng.logical_or),
     "BitwiseXor": functools.partial(formulas.bitwise, ng.not_equal),

@@ -12,6 +12,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, NeedsValues
 from ngraph_ir.importers.known import OneLength, known_lengths, known_or_none
+from ngraph_ir.importers.tensorflow.complexes import Complex
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, DType
 from ngraph_ir.op_graph.op import Op
@@ -85,7 +86,14 @@ class Recorder(TensorList):
 def with_each_op(value: Any, change: Callable[[Op], Op]) -> Any:
     if isinstance(value, TensorList):
         return value if value.items is None else replace(value, items=change(value.items))
-    return change(value)
+    return value.each(change) if isinstance(value, Complex) else change(value)
+
+
+def op_within(value: Any) -> Any:
+    """What must be computed for `value` to be there. A list without items gives None."""
+    if isinstance(value, TensorList):
+        return value.items
+    return value.stacked() if isinstance(value, Complex) else value
 
 
 def fixed_length(x: Op) -> Length | None:
