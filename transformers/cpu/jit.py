@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from ngraph_ir.transformers.cpu.targets import Target
 # A linker keeps some memory for each library that it ever had, so linkers are replaced too.
 _LIBRARIES_PER_LINKER = 64
 _library_numbers = itertools.count()
+_idle_machines: dict[Target, list[Any]] = {}
 
 
 def stored_object_code(source: str, target: Target) -> bytes:
@@ -76,7 +78,19 @@ def _emit(source: str, target: Target, is_object: bool) -> bytes:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(code)
 
 
-def _machine(target: Target) -> Any:
+@contextmanager
+def _machine(target: Target) -> Iterator[Any]:
+    """One that no other thread is using. A new one costs as much as a small kernel does."""
+    idle = _idle_machines.setdefault(target, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    yield machine
+    idle.append(machine)
+
+
+def _new_machine(target: Target) -> Any:
     _initialise()
     if target.triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
