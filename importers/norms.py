@@ -8,7 +8,7 @@ from typing import Any, cast
 from ngraph_ir import language as ng
 from ngraph_ir.importers.registry import Function
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.dtypes import is_half, widened
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, is_half, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, SQUARE
 from ngraph_ir.op_graph.ops.operands import Cast, converted
@@ -54,6 +54,9 @@ def power_of_total(total: Op, exponent: Op) -> Op:
 
 @in_float32
 def euclidean(x: Op, over: Axes) -> Op:
+    """Float32 is squared in float64, where it neither overflows nor underflows."""
+    if x.dtype == FLOAT32:
+        return converted(euclidean(converted(x, FLOAT64), over), FLOAT32)
     return root(ng.sum(ng.square(x), over))
 
 

@@ -91,3 +91,34 @@ def test_a_long_float16_product_is_rounded_from_its_float64_total(columns, finis
     run = ng.transformers.make_transformer().computation(finish(ng.dot(x, weights)), x)
     expected = getattr(np, finish.__name__)(257 / 512)
     assert run(np.full((8, 257), 0.5, np.float16)) == np.float16(expected)
+
+
+STATISTICS = {
+    "mean": (ng.mean, np.mean, 1e38),
+    "variance": (ng.variance, np.var, 1e19),
+    "norm": (lambda x, over: ng.L2_norm(x, over, eps=0), np.linalg.norm, 1e35),
+}
+
+
+@pytest.mark.parametrize("over", ["A", "B"])
+@pytest.mark.parametrize("kind", STATISTICS)
+def test_a_statistic_that_fits_is_right_though_its_sum_does_not(transformer, kind, over):
+    statistic, oracle, large = STATISTICS[kind]
+    x = ng.placeholder({"A": 70, "B": 300})
+    run = transformer.computation(statistic(x, over), x)
+    unit = np.random.default_rng(0).uniform(0.1, 3, x.axes.lengths)
+    for scale in large, 1, 1 / large if kind == "norm" else 20 / large:
+        values = np.float32(unit * scale)
+        assert_accurate(run(values), oracle(np.float64(values), axis="AB".index(over)))
+
+
+def test_a_variance_that_fits_is_right_though_one_square_does_not(transformer):
+    x, values = ng.placeholder({"F": 1000}), np.float32([1e20] + [0] * 999)
+    assert_accurate(transformer.computation(ng.variance(x), x)(values), np.var(np.float64(values)))
+
+
+def test_the_gradient_of_a_large_norm(transformer):
+    x = ng.placeholder({"F": 2})
+    assert_accurate(
+        transformer.computation(ng.deriv(ng.L2_norm(x), x), x)([3e30, 4e30]), [0.6, 0.8]
+    )

@@ -13,10 +13,10 @@ import numpy as np
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.errors import DeviceError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.arithmetic import ADD, NEGATIVE, SUBTRACT
+from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
 from ngraph_ir.op_graph.ops.joining import Concat
-from ngraph_ir.op_graph.ops.leaves import Constant, filled, length_value
+from ngraph_ir.op_graph.ops.leaves import Constant, Size, filled, length_value, scalar_value
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
@@ -121,9 +121,24 @@ def _reshaped(op: Op, cut: Cut) -> Choice | None:
     return Choice([cut], gives, local)
 
 
+def _is_average(op: Op) -> bool:
+    """Of floats that were summed in float64. Its parts can travel in their own, narrower type."""
+    if op._primitive not in (DIVIDE, MULTIPLY) or op.dtype != dtypes.FLOAT64:
+        return False
+    total, count = op.args
+    if not (isinstance(total._primitive, Reduce) and isinstance(total.args[0]._primitive, Cast)):
+        return False
+    if (number := scalar_value(count)) is not None:
+        return bool(0 < number < np.inf)
+    size = count.args[0]._primitive if isinstance(count._primitive, Cast) else None
+    return isinstance(size, Size) and size.axes == total._primitive.over
+
+
 def on_summands(op: Op, layouts: Sequence[Layout]) -> Choice | None:
     """A linear op of partial sums is a partial sum, so one all-reduce serves for several."""
     primitive = op._primitive
+    if list(layouts) == [SUMMANDS, None] and _is_average(op):
+        return Choice(layouts, SUMMANDS, lambda member, args: rebuilt(op, args))
     if not layouts or any(layout != SUMMANDS for layout in layouts):
         return None
     if any(arg.axes._size != op.axes._size for arg in op.args):

@@ -167,7 +167,8 @@ class Variance(Primitive):
 
     def expand(self, *args: Op) -> Op | None:
         (x,) = args
-        return _average(SQUARE(x - _average(x, self.over)), self.over)
+        squares = SQUARE(converted(x - _average(x, self.over), dtypes.FLOAT64))
+        return converted(_average(squares, self.over), x.dtype)
 
 
 def _require_elements(x: Op, over: Axes, what: str) -> None:
@@ -192,7 +193,9 @@ def total(x: Op, over: Axes) -> Op:
 
 
 def _average(x: Op, over: Axes) -> Op:
-    return total(x, over) / converted(Op(Size(over)), x.dtype)
+    """In float64, since the sum may overflow where the average does not."""
+    whole = total(converted(x, dtypes.FLOAT64), over)
+    return converted(whole / converted(Op(Size(over)), dtypes.FLOAT64), x.dtype)
 
 
 def reduced_axes(
@@ -404,10 +407,13 @@ def L2_norm(
     **_: Unpack[Tags],
 ) -> Op:
     """`sqrt(squared_L2(x) + eps)`, by default over all axes but N."""
-    norm = Reducer(
-        "sum", lambda x, over: SQRT(total(SQUARE(x), over) + eps), as_float, Axes.sample_axes
-    )
-    return norm(x, reduction_axes, out_axes, dtype)
+
+    def norm(x: Op, over: Axes) -> Op:
+        # The squares may overflow or underflow where their root does not.
+        squares = SQUARE(converted(x, dtypes.FLOAT64))
+        return converted(SQRT(total(squares, over) + eps), x.dtype)
+
+    return Reducer("sum", norm, as_float, Axes.sample_axes)(x, reduction_axes, out_axes, dtype)
 
 
 @constructor
