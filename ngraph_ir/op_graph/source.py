@@ -12,6 +12,8 @@ from types import FrameType
 from typing import NamedTuple
 
 _scope: ContextVar[str] = ContextVar("ngraph_ir.scope", default="")
+# This package, and the modules whose decorators stand between it and its callers.
+_NOT_USERS = ("ngraph_ir.", "functools", "contextlib")
 
 
 class SourceLine(NamedTuple):
@@ -36,7 +38,7 @@ class SourceLine(NamedTuple):
 def caller_line() -> SourceLine:
     """The innermost line on the stack that is not part of this package."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith("ngraph_ir.") and (back := frame.f_back):
+    while frame.f_globals.get("__name__", "").startswith(_NOT_USERS) and (back := frame.f_back):
         frame = back
     # Each op on tensors comes here, and a named tuple's own constructor is slow.
     return tuple.__new__(SourceLine, (frame.f_code.co_filename, frame.f_lineno, _scope.get(), ""))

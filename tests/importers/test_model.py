@@ -101,3 +101,20 @@ def test_a_feed_that_would_change_is_refused_by_every_way_in(shape):
     with pytest.raises(ng.GraphError, match="shape"):
         net.transformer.computation(net.outputs["y"], net.inputs["shape"])(shape)
     assert net(shape=[3.0, 2.0])["y"] == 13
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda net: net.inputs["x"],
+        lambda net: net.outputs["y"],
+        lambda net: net.variables["w"],
+        lambda net: net.state["s"],
+        lambda net: net.tensor("h"),
+    ],
+)
+def test_an_imported_op_is_blamed_on_the_line_that_asked_for_it(take):
+    op = take(model())
+    with pytest.raises(ng.AxisError) as caught:
+        op + ng.constant(1, {"POS_0": 5})
+    assert f"test_model.py:{take.__code__.co_firstlineno}" in str(caught.value)
