@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.positional.naming import axis_names, require_names
 from ngraph_ir.op_graph.axes import Axis
-from ngraph_ir.op_graph.dtypes import FLOAT32, as_dtype
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import placeholder
+from ngraph_ir.op_graph.user_data import convert_exactly
 
 
 def described(example: Any) -> Input:
@@ -24,6 +26,17 @@ def described(example: Any) -> Input:
         return Input(None, [n if n is None or isinstance(n, str) else int(n) for n in example])
     array = np.asarray(example)
     return Input(as_dtype(array.dtype), array.shape)
+
+
+def as_input(value: Any, dtype: DType | None, refusal: str) -> Array:
+    """`value` in the type of an input, which may have none. It is not always copied."""
+    try:
+        array = as_array(value)
+        if dtype is None:
+            dtype = FLOAT32 if array.dtype == FLOAT64 else as_dtype(array.dtype)
+        return array if array.dtype == dtype else convert_exactly(value, dtype, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"{refusal}: {error}") from None
 
 
 def require_fit(label: str, shape: Sequence[Any], declared: Input) -> None:
@@ -41,13 +54,19 @@ def require_fit(label: str, shape: Sequence[Any], declared: Input) -> None:
 class Placeholders(Mapping[str, Op]):
     """Each is made when first needed, since one that is never needed may have no usable type.
 
-    `given` overrides what the file declares, and may name inner tensors.
+    `given` overrides what the file declares, and may name inner tensors. Dimensions that `given`
+    gives one name have one length. Files misuse names, so theirs count only if `trusted`.
     """
 
     def __init__(
-        self, net: Net, given: Mapping[str, Input], axes: Mapping[str, Sequence[str | None]]
+        self,
+        net: Net,
+        given: Mapping[str, Input],
+        axes: Mapping[str, Sequence[str | None]],
+        trusted: Collection[str] = (),
     ) -> None:
         self._net, self._given, self._axes = net, given, axes
+        self._shared = {*trusted, *(n for each in given.values() for n in each.shape or ())}
         self._declared = {name: net.declared(name) for name in [*net.inputs, *given]}
         self._ops: dict[str, Op] = {}
         self._free: dict[str, Axis] = {}
@@ -67,6 +86,12 @@ class Placeholders(Mapping[str, Op]):
         if name not in self._ops:
             self._ops[name] = self._placeholder(name)
         return self._ops[name]
+
+    def repeated_names(self) -> list[str]:
+        """The names that the file gives several dimensions, which need not be equally long."""
+        shapes = (self.dimensions(name, len(x.shape or ())) for name, x in self._declared.items())
+        counts = Counter(n for shape in shapes for n in shape if isinstance(n, str))
+        return [name for name, count in counts.items() if count > 1 and name not in self._shared]
 
     def dimensions(self, name: str, rank: int) -> tuple[int | str | None, ...]:
         """What `given`, or else the file, says of each dimension of a tensor of that rank."""
@@ -112,4 +137,6 @@ class Placeholders(Mapping[str, Op]):
     def _axis(self, length: int | str | None, name: str) -> Axis:
         if not isinstance(length, str):
             return Axis(length, name)
+        if length not in self._shared:
+            return Axis(None, name)
         return axis_of(self._free.setdefault(length, Axis(None, name))._length, name)

@@ -50,6 +50,7 @@ def load_model(
     inputs: Mapping[str, Any] | None = None,
     outputs: Iterable[str] | None = None,
     axes: Mapping[str, Sequence[str | None]] | None = None,
+    constants: Mapping[str, Any] | None = None,
     trainable: Trainable | None = None,
     transformer: Transformer | None = None,
 ) -> Model:
@@ -57,13 +58,14 @@ def load_model(
 
     `init` is a Caffe2 init net, which by default is looked for beside the predict net. `inputs`
     gives tensors a shape or an example array, `outputs` chooses the tensors to compute, and `axes`
-    names their dimensions. `trainable` names all the stored tensors to train, or is a dict of bools
-    that decides for some. `transformer`, by default a new one, holds the weights. For TensorFlow,
-    `signature` picks one of a SavedModel's, and `checkpoint` gives the variables their values.
+    names their dimensions. `constants` pins inputs, such as a sample rate, to values. `trainable`
+    names all the stored tensors to train, or is a dict of bools that decides for some.
+    `transformer`, by default a new one, holds the weights. For TensorFlow, `signature` picks one of
+    a SavedModel's, and `checkpoint` gives the variables their values.
     """
     own: dict[str, Any] = {"init": init, "signature": signature, "checkpoint": checkpoint}
     shared = {"inputs": inputs, "outputs": outputs, "axes": axes, "trainable": trainable}
-    model = open_model(source, transformer=transformer, **shared, **own)
+    model = open_model(source, constants=constants, transformer=transformer, **shared, **own)
     model.require_supported()
     return model
 

@@ -11,16 +11,16 @@ import numpy as np
 
 from ngraph_ir.importers.calling import Calls
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.inputs import Placeholders, described, require_fit
+from ngraph_ir.importers.inputs import Placeholders, as_input, described, require_fit
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import Weight, nested_nodes
+from ngraph_ir.importers.pinning import Pruning, pinned_value, require_same, with_constants
 from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers
 from ngraph_ir.importers.weights import Trainable, Weights
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype, is_float
+from ngraph_ir.op_graph.dtypes import Array, DType, is_float
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.user_data import convert_exactly
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.registry import factory_like, make_transformer
@@ -31,7 +31,8 @@ class Model:
 
     `inputs` gives tensors, inner ones too, a shape or an example array; `outputs` chooses what to
     compute; `axes` names the dimensions of tensors, with None for one that stays as it is.
-    `trainable` names all the stored tensors to train, or is a dict that decides for some.
+    `constants` pins tensors to values. `trainable` names all the stored tensors to train, or is a
+    dict that decides for some.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Model:
         inputs: Mapping[str, Any] | None = None,
         outputs: Iterable[str] | None = None,
         axes: Mapping[str, Sequence[str | None]] | None = None,
+        constants: Mapping[str, Any] | None = None,
         trainable: Trainable | None = None,
         transformer: Transformer | None = None,
     ) -> None:
@@ -54,9 +56,19 @@ class Model:
             if asked is None
             else {name: self._resolve(name) for name in asked}
         )
+        self._pinned = self._pin({} if constants is None else constants)
+        net = with_constants(net, self._pinned) if self._pinned else net
         self._weights = Weights(net, trainable)
+        self._deciding: set[str] = set()
+        if self._pinned:
+            if trained := [name for name in self._pinned if self._weights.chosen.get(name)]:
+                raise ModelError(f"{net.label(trained[0])!r} cannot be both pinned and trained")
+            pruning = Pruning(net, self._weights, self._given)
+            net = self._net = pruning.net
+            self._made_by, self._deciding = producers(net.nodes), pruning.deciding
         self._placeholders = Placeholders(net, self._given, names)
         self._translation = Translation(net, self._weights, self._placeholders, names)
+        self._doubtful_names = self._placeholders.repeated_names()
         self._calls = Calls(net, self._weights, self._placeholders, list(self._outputs.values()))
         self._nodes = needed_nodes(self._outputs.values(), self._made_by, self._placeholders)
         self._transformer = transformer
@@ -75,6 +87,7 @@ class Model:
     @cached_property
     def inputs(self) -> dict[str, Op]:
         """The placeholders that the outputs need, or that the file or `inputs=` lists."""
+        self._settle_names()
         needed = self._leaves(self._placeholders)
         return {
             self._net.label(name): self._placeholders[name]
@@ -84,6 +97,7 @@ class Model:
 
     @property
     def outputs(self) -> dict[str, Op]:
+        self._settle_names()
         values = self._translation.values(list(self._outputs.values()))
         return dict(zip(self._outputs, values, strict=True))
 
@@ -116,6 +130,7 @@ class Model:
         return self.tensors([name])[0]
 
     def tensors(self, names: Iterable[str]) -> list[Op]:
+        self._settle_names()
         return self._translation.values([self._resolve(name) for name in names])
 
     def op_counts(self) -> Counter[str]:
@@ -177,6 +192,38 @@ class Model:
         hint = did_you_mean(name, map(net.label, [*net.inputs, *self._made_by, *net.weights]))
         raise ModelError(f"the model has no tensor {name!r}\n  hint: {hint}")
 
+    def _settle_names(self) -> None:
+        """Dimensions of one name get one axis only if the outputs cannot be built otherwise."""
+        names, self._doubtful_names = self._doubtful_names, []
+        if names and not self._translates_with([]) and self._translates_with(names):
+            for name in list(names):
+                fewer = [each for each in names if each != name]
+                if fewer and self._translates_with(fewer):
+                    names = fewer
+
+    def _translates_with(self, trusted: Sequence[str]) -> bool:
+        """If so, the model keeps that translation."""
+        axes = self._translation.axes
+        placeholders = Placeholders(self._net, self._given, axes, trusted)
+        translation = Translation(self._net, self._weights, placeholders, axes)
+        try:
+            translation.values(list(self._outputs.values()))
+        except ModelError:
+            return False
+        self._placeholders, self._translation = placeholders, translation
+        return True
+
+    def _pin(self, constants: Mapping[str, Any]) -> dict[str, Array]:
+        """A pinned tensor is no input, so this takes it out of `inputs=`."""
+        if not isinstance(constants, Mapping):
+            raise TypeError(f"constants= takes a dict of values by name, not {constants!r}")
+        pinned = {}
+        for label, value in constants.items():
+            if (name := self._resolve(label)) in pinned:
+                raise ModelError(f"constants= names {self._net.label(name)!r} twice")
+            pinned[name] = pinned_value(self._net, name, value, self._given.pop(name, None))
+        return pinned
+
     def _stored(self) -> dict[str, Weight]:
         """The weights that the outputs use."""
         used = self._leaves(self._placeholders).difference(self._placeholders)
@@ -203,6 +250,9 @@ class Model:
             name, dtype = self._feeds.get(label) or self._feed(label)
             is_ready = type(value) is np.ndarray and value.dtype is dtype
             arrays[name] = value if is_ready else self._array(name, value, dtype)
+        for name, pinned in self._pinned.items():
+            if name in arrays:
+                require_same(self._net.label(name), arrays.pop(name), pinned)
         if found := self._calls.find(arrays):
             return found
         self._require_valid(arrays)
@@ -219,6 +269,13 @@ class Model:
 
     def _feed(self, label: str) -> tuple[str, DType | None]:
         name = self._resolve(label)
+        if name in self._pinned:
+            return name, self._pinned[name].dtype
+        if name in self._deciding:
+            raise ModelError(
+                f"{label!r} cannot be fed: it chose a branch when the model was opened\n"
+                "  hint: name it in inputs= too"
+            )
         declared, given = self._net.declared(name), self._given.get(name)
         if given is None and declared.dtype is not None:
             supported(declared.dtype)
@@ -228,10 +285,4 @@ class Model:
     def _array(self, name: str, value: Any, dtype: DType | None) -> Array:
         if value is None:
             raise UnsupportedError(f"the input {self._net.label(name)!r} cannot be left empty")
-        try:
-            array = as_array(value)
-            if dtype is None:
-                dtype = FLOAT32 if array.dtype == FLOAT64 else as_dtype(array.dtype)
-            return array if array.dtype == dtype else convert_exactly(value, dtype, copy=False)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ModelError(f"cannot feed {self._net.label(name)!r}: {error}") from None
+        return as_input(value, dtype, f"cannot feed {self._net.label(name)!r}")

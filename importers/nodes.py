@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -58,12 +58,30 @@ class Subnet:
     outputs: Sequence[str]
     weights: Mapping[str, Weight] = field(default_factory=dict)
 
+    @property
+    def own_names(self) -> list[str]:
+        made = (name for node in self.nodes for name in node.outputs)
+        return [name for name in dict.fromkeys([*self.inputs, *self.weights, *made]) if name]
+
     @cached_property
     def captures(self) -> list[str]:
         """The outer tensors that it uses."""
-        own = {*self.inputs, *self.weights, *(name for n in self.nodes for name in n.outputs)}
+        own = set(self.own_names)
         used = (*(name for node in self.nodes for name in node.needs), *self.outputs)
         return [name for name in dict.fromkeys(used) if name and name not in own]
+
+
+def with_subnets(node: NetNode, change: Callable[[str, Subnet], Subnet]) -> NetNode:
+    """`change` gets the name of the attribute and a subnet in it, and gives one in its place."""
+
+    def changed(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(name, each) for each in value]
+        return change(name, value) if isinstance(value, Subnet) else value
+
+    if not node.subnets:
+        return node
+    return replace(node, attributes={name: changed(name, v) for name, v in node.attributes.items()})
 
 
 def nested_nodes(nodes: Sequence[NetNode]) -> Iterator[NetNode]:

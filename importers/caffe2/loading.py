@@ -26,8 +26,11 @@ def load(source: object, *, init: object = None, **options: Any) -> Model:
         )
     if init is None and isinstance(source, str | os.PathLike) and predict.first_reads:
         init = init_net_beside(Path(source), guesses=_reads_weights(predict))
-    net = net_of(predict, None if init is None else read_net(init), options.get("inputs") or ())
-    return Model(net, **options)
+    filling = None if init is None else read_net(init)
+    # A pinned blob that nothing fills is an input, whether or not the net lists it.
+    unfilled = predict.first_reads.keys() - (filling.last_writers if filling else ())
+    pinned = unfilled.intersection(options.get("constants") or ())
+    return Model(net_of(predict, filling, {*(options.get("inputs") or ()), *pinned}), **options)
 
 
 def _is_init_net(net: NetDef) -> bool:

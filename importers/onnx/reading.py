@@ -27,9 +27,10 @@ from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.onnx import tensors
+from ngraph_ir.importers.onnx.stored import with_all_weights
 from ngraph_ir.importers.onnx.types import stored_dtype
 from ngraph_ir.importers.registry import Operators
-from ngraph_ir.op_graph.dtypes import Array, is_float
+from ngraph_ir.op_graph.dtypes import Array
 
 
 def read_model(
@@ -39,26 +40,11 @@ def read_model(
     functions = {(_qualified(f.domain, f.name), f.overload): f for f in model.functions}
     reader = Reader(path, functions, operators.entries)
     graph = reader.subnet(model.graph, Context(versions(model.opset_import)), raw)
-    if not any(is_float(each.value.dtype) for each in graph.weights.values()):
-        graph = _with_constants_as_weights(graph)
     inputs = {each.name: declared(each.type) for each in model.graph.input}
-    return Net(
+    net = Net(
         operators, graph.nodes, {n: inputs[n] for n in graph.inputs}, graph.outputs, graph.weights
     )
-
-
-def _with_constants_as_weights(graph: Subnet) -> Subnet:
-    """Some exporters write no initializers, and keep the weights in Constant nodes."""
-    values = {
-        node: value
-        for node in graph.nodes
-        if node.op_type == "Constant" and len(node.attributes) == len(node.outputs) == 1
-        if isinstance(value := node.attributes.get("value"), np.ndarray)
-        if is_float(value.dtype) and value.size > 1
-    }
-    weights = {node.outputs[0]: Weight(value) for node, value in values.items()}
-    nodes = [node for node in graph.nodes if node not in values]
-    return replace(graph, nodes=nodes, weights={**graph.weights, **weights})
+    return with_all_weights(net, {name for node in model.graph.node for name in node.output})
 
 
 def declared(kind: TypeProto) -> Input:

@@ -74,4 +74,4 @@ def _in_flags(message: str) -> str:
         hint = "give the shape of each input, as in --shape NAME=N,3,224,224"
     for option in "init", "signature", "checkpoint":
         hint = hint.replace(f"{option}=", f"--{option}")
-    return cause + marker + hint.replace("inputs=", "--shape")
+    return cause + marker + hint.replace("inputs=", "--shape").replace("constants=", "--constant")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import os
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +54,29 @@ def read_inputs(given: Iterable[str], names: Collection[str]) -> dict[str, Array
             raise ValueError(f"the input {twice[0]!r} is given twice")
         arrays |= content
     return arrays
+
+
+def split_constant(text: str) -> tuple[str, Any]:
+    """The name, and either the numbers or the path of a .npy file."""
+    name, _, value = text.partition("=")
+    if name and suffix(value) == ".npy":
+        return name, expanded(value)
+    with contextlib.suppress(ValueError, RecursionError):
+        listed = json.loads(f"[{value.replace('True', 'true').replace('False', 'false')}]")
+        if name and listed and np.array(listed).dtype.kind in "biuf":
+            return name, listed if listed[1:] else listed[0]
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not of the form NAME=16000, NAME=true, NAME=0.5,1,0 or NAME=FILE.npy"
+    )
+
+
+def read_constants(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    constants = {}
+    for name, value in given:
+        if name in constants:
+            raise ValueError(f"the constant {name!r} is given twice")
+        constants[name] = _read(value) if isinstance(value, str) else value
+    return constants
 
 
 def _read(path: str) -> Array | dict[str, Array]:

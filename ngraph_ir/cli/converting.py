@@ -4,8 +4,14 @@ from __future__ import annotations
 
 import argparse
 
+import numpy as np
+
 from ngraph_ir.cli import models
-from ngraph_ir.saving import save
+from ngraph_ir.cli.fitting import fitting_shapes
+from ngraph_ir.importers.errors import NeedsValues
+from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.saving import load, save
+from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.paths import expanded, refuse_other_formats
 
 
@@ -20,4 +26,31 @@ def run(arguments: argparse.Namespace) -> None:
     models.require_apart(arguments.out, arguments)
     refuse_other_formats(arguments.out, ".safetensors")
     model = models.opened(arguments)
-    save(arguments.out, model.results(), model.transformer)
+    try:
+        results = model.results()
+    except NeedsValues as need:
+        hint = "\n  hint: if such an input is a setting, pin it with constants=" * bool(need.inputs)
+        raise ValueError(f"{need}{hint}") from None
+    with replacing(arguments.out) as partial:
+        save(partial, results, model.transformer)
+        if isinstance(model, models.Imported):
+            del model, results  # Their weights are about to be read again.
+            _require_runnable(partial)
+
+
+def _require_runnable(path: str) -> None:
+    """It is compiled but not called, since a model may refuse values that are made up."""
+    graph = load(path)
+    results, inputs = graph._signature.results, graph.parameters
+    try:
+        shapes = fitting_shapes(results, inputs)
+    except GraphError as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(
+            f"no lengths of the inputs were found at which the whole graph runs: {cause}\n"
+            "  hint: pin what chooses a branch with constants=, or give lengths with inputs="
+        ) from None
+    arrays = [np.broadcast_to(x.dtype.type(0), s) for x, s in zip(inputs, shapes, strict=True)]
+    computation = graph.transformer.computation(results, *inputs)
+    if computation._is_open:
+        computation._select(arrays)

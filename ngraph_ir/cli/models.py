@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ngraph_ir.cli.arrays import split_input
+from ngraph_ir.cli.arrays import read_constants, split_constant, split_input
 from ngraph_ir.importers.loading import format_of, open_model
 from ngraph_ir.importers.protos import read_file
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
@@ -19,6 +19,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving import load
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.registry import make_transformer_factory
+from ngraph_ir.transformers.signature import computation
 
 
 def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
@@ -33,6 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
         type=_named_shape,
         metavar="NAME=N,3,224,224",
         help="make a tensor an input of this shape; a name or ? leaves a length free",
+    )
+    parser.add_argument(
+        "--constant",
+        action="append",
+        default=[],
+        type=split_constant,
+        metavar="NAME=VALUE",
+        help="pin an input to a number, true or false, a list such as 0.5,1,0, or FILE.npy",
     )
     parser.add_argument(
         "--tensor", action="append", metavar="NAME", help="an output to use in place of the model's"
@@ -53,6 +62,7 @@ def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
 class Imported:
     def __init__(self, path: str, **options: Any) -> None:
         self._model = open_model(path, **options)
+        self._has_own_outputs = options.get("outputs") is None
         self.transformer = self._model.transformer
 
     def summary(self) -> Summary:
@@ -63,17 +73,25 @@ class Imported:
         return input_infos(self._model)
 
     def results(self) -> Any:
-        self._model.require_supported()
-        return self._model.outputs
+        """With the inputs that no op reads, since a length may come from one.
+
+        A whole model also keeps those that it ignores, and so takes the same feeds as before.
+        """
+        model, needed = self._model, self.inputs()
+        outputs = model.outputs
+        read = computation(outputs, "all").parameters
+        is_whole = self._has_own_outputs and model._given.keys() <= model._net.inputs.keys()
+        kept = [x for name, x in model.inputs.items() if is_whole or name in needed]
+        return computation(outputs, *dict.fromkeys([*read, *kept]))
 
     def __call__(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         return self._model(arrays)
 
     def compiled(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]]:
         """What a call runs, and its arguments."""
-        computation = self._model.computation(arrays)
-        names = [str(op._asked_name) for op in computation._signature.parameters]
-        return computation, [arrays[name] for name in names]
+        compiled = self._model.computation(arrays)
+        names = [str(op._asked_name) for op in compiled._signature.parameters]
+        return compiled, [arrays[name] for name in names]
 
 
 class Saved:
@@ -125,6 +143,7 @@ def opened(arguments: argparse.Namespace) -> Imported | Saved:
         checkpoint=arguments.checkpoint,
         inputs=dict(arguments.shape),
         outputs=arguments.tensor,
+        constants=read_constants(arguments.constant),
         transformer=make_transformer_factory(backend)() if backend else None,
     )
 
@@ -132,6 +151,7 @@ def opened(arguments: argparse.Namespace) -> Imported | Saved:
 def require_apart(target: str, arguments: argparse.Namespace) -> None:
     """Refuses to write over a file that the command reads, or a model that it may read."""
     inputs = [split_input(each)[1] for each in getattr(arguments, "input", ())]
+    inputs += [value for _, value in arguments.constant if isinstance(value, str)]
     for source in (arguments.model, arguments.init, *inputs):
         if (
             source

@@ -73,3 +73,15 @@ def attention():
         out=normal(8, 8),
         **{"zero": [0], "one": [1], "two": [2], "heads": [2, -1], "by_row": [-1, 8]},
     )
+
+
+def by_rate():
+    """As in a voice detector, the sample rate chooses a net, and each takes its own length."""
+    return parse(
+        """detect (float[n, samples] x, int64 rate) => (float[n, 1] y)
+            <int64 high = {16000}, float[4, 1] fast = {1, 2, 3, 4}, float[2, 1] slow = {5, 6}> {
+            is_high = Equal (rate, high)
+            y = If (is_high) <then_branch = a () => (float[n, 1] p) { p = MatMul (x, fast) },
+                              else_branch = b () => (float[n, 1] q) { q = MatMul (x, slow) }>
+        }"""
+    )
