@@ -51,6 +51,18 @@ def require_fit(label: str, shape: Sequence[Any], declared: Input) -> None:
         )
 
 
+def narrow_values(label: str, value: Any, dtype: DType) -> Array:
+    """As float32, which holds every value of a type of under 16 bits. None may be rounded."""
+    try:
+        values = np.asarray(value).astype(FLOAT32)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"cannot feed {label!r}: {error}") from None
+    with np.errstate(invalid="ignore"):
+        if not np.array_equal(values.astype(dtype).astype(FLOAT32), values, equal_nan=True):
+            raise ModelError(f"cannot feed {label!r}: it has values that {dtype} cannot hold")
+    return values
+
+
 class Placeholders(Mapping[str, Op]):
     """Each is made when first needed, since one that is never needed may have no usable type.
 

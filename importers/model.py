@@ -11,7 +11,7 @@ import numpy as np
 
 from ngraph_ir.importers.calling import Calls
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.inputs import Placeholders, as_input, described, require_fit
+from ngraph_ir.importers.inputs import Placeholders, as_input, described, narrow_values, require_fit
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import Weight, nested_nodes
 from ngraph_ir.importers.pinning import Pruning, pinned_value, require_same, with_constants
@@ -150,7 +150,12 @@ class Model:
 
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         computation, arguments = self._prepared({**(arrays or {}), **named})
-        return dict(zip(self._outputs, computation(*arguments), strict=True))
+        results = dict(zip(self._outputs, computation(*arguments), strict=True))
+        if narrow := self._net.narrow:
+            for label, name in self._outputs.items():
+                if name in narrow:
+                    results[label] = results[label].astype(narrow[name])
+        return results
 
     def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:
         """What a plain call with these arrays runs, for its `stats` and `ir()`."""
@@ -248,6 +253,8 @@ class Model:
         arrays = {}
         for label, value in values.items():
             name, dtype = self._feeds.get(label) or self._feed(label)
+            if name in self._net.narrow and value is not None:
+                value = narrow_values(label, value, self._net.narrow[name])
             is_ready = type(value) is np.ndarray and value.dtype is dtype
             arrays[name] = value if is_ready else self._array(name, value, dtype)
         for name, pinned in self._pinned.items():

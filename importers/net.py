@@ -44,6 +44,8 @@ class Net:
     hint_for_missing: str = ""
     # The dtype of an inner tensor, where the file tells it.
     inner_dtype: Callable[[str], DType | None] = _unknown
+    # The file's types of the tensors, such as 4-bit ones, whose values a wider type carries.
+    narrow: Mapping[str, DType] = field(default_factory=dict)
 
     def declared(self, name: str) -> Input:
         """What the file says of a tensor that is fed."""

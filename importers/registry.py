@@ -30,6 +30,7 @@ class OpEntry:
     """Positional parameters are the inputs, and keyword-only ones the attributes.
 
     A parameter whose type is one of `known`'s may be either, and gets the value instead of the op.
+    An input may be left out if it has a default, or if its type allows None.
     One named `node` gets the Call. `statistics` are the inputs that are state but not trained,
     and `settings` those that are constants if they are stored. `extra_attributes` are the ones that
     `**attributes` takes; by default it takes all. `learned_if` is an attribute, and the inputs
@@ -48,10 +49,14 @@ class OpEntry:
         return inspect.signature(self.function)
 
     @cached_property
-    def _readers(self) -> dict[str, Callable[[Any], Any]]:
+    def _hints(self) -> dict[str, Any]:
         function = getattr(self.function, "func", self.function)
+        return typing.get_type_hints(function, include_extras=True)
+
+    @cached_property
+    def _readers(self) -> dict[str, Callable[[Any], Any]]:
         readers = {}
-        for name, hint in typing.get_type_hints(function, include_extras=True).items():
+        for name, hint in self._hints.items():
             for option in (hint, *typing.get_args(hint)):
                 if typing.get_origin(option) is Annotated and callable(option.__metadata__[0]):
                     readers[name] = option.__metadata__[0]
@@ -103,9 +108,10 @@ class OpEntry:
             inputs.pop()
         for position, parameter in enumerate(self._inputs[: len(inputs)]):
             if inputs[position] is None:
-                if parameter.default is _Kind.empty:
+                if parameter.default is not _Kind.empty:
+                    inputs[position] = parameter.default
+                elif type(None) not in typing.get_args(self._hints.get(parameter.name)):
                     raise ModelError(f"input {position} ({parameter.name}) is missing")
-                inputs[position] = parameter.default
         if self.learned_if:
             attributes = {n: v for n, v in attributes.items() if n != self.learned_if[0]}
         if "node" in self._signature.parameters:

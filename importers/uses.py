@@ -39,7 +39,8 @@ class Use(enum.Flag):
 
 NO_USE = Use(0)
 _ALL = None
-_PRODUCTS = "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Gemm"
+_PRODUCTS = """MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum Gemm
+    com.microsoft.FusedMatMul com.microsoft.FusedGemm"""
 # The ops of all formats, with the positions of the inputs that are used so.
 _USES: list[tuple[Use, tuple[int, ...] | None, str]] = [
     (
@@ -62,6 +63,8 @@ _USES: list[tuple[Use, tuple[int, ...] | None, str]] = [
     (Use.FROZEN, (0,), "Where Select SelectV2 Conditional"),
     (Use.FROZEN, (1,), "CastLike"),
     (Use.FROZEN, (1, 2), "RotaryEmbedding"),
+    (Use.FROZEN, (2, 3), "com.microsoft.RotaryEmbedding"),
+    (Use.FROZEN, (7, 8), "com.microsoft.GroupQueryAttention"),
     (Use.EXPONENT, (1,), "Pow"),
     (Use.FILLER, (1, 2), "Where Select SelectV2 Conditional ClipByValue Fill ConstantFill PadV2"),
     (Use.FILLER, (0, 2), "ScatterND ScatterElements Scatter TensorScatterUpdate"),
@@ -69,6 +72,8 @@ _USES: list[tuple[Use, tuple[int, ...] | None, str]] = [
     (Use.FILLER, _ALL, "Max Min Maximum Minimum Loop Scan While"),
     (Use.TERM, _ALL, "Add AddV2 AddN Sub Sum"),
     (Use.TERM, (3,), "Attention"),
+    (Use.TERM, (5,), "com.microsoft.Attention com.microsoft.MultiHeadAttention"),
+    (Use.TERM, (10,), "com.microsoft.GroupQueryAttention"),
     (Use.FACTOR, _ALL, "Mul Div RealDiv"),
     # Adding a logarithm is multiplying, once a softmax has followed.
     (Use.FACTOR, (0,), "Log"),
@@ -77,7 +82,8 @@ _USES: list[tuple[Use, tuple[int, ...] | None, str]] = [
         Use.LAYER,
         (1, 2),
         """Conv Conv2D Conv3D DepthwiseConv2dNative ConvTranspose FC BiasAddV1 PRelu
-        BatchNormalization SpatialBN LayerNormalization RNN GRU LSTM""",
+        BatchNormalization SpatialBN LayerNormalization RNN GRU LSTM
+        com.microsoft.FusedConv com.microsoft.Attention""",
     ),
     (Use.LAYER | Use.BIAS, (1, 2), "BiasAdd FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"),
 ]

@@ -27,6 +27,7 @@ from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.onnx import tensors
+from ngraph_ir.importers.onnx.carrying import with_carriers
 from ngraph_ir.importers.onnx.stored import with_all_weights
 from ngraph_ir.importers.onnx.types import stored_dtype
 from ngraph_ir.importers.registry import Operators
@@ -44,7 +45,8 @@ def read_model(
     net = Net(
         operators, graph.nodes, {n: inputs[n] for n in graph.inputs}, graph.outputs, graph.weights
     )
-    return with_all_weights(net, {name for node in model.graph.node for name in node.output})
+    computed = {name for node in model.graph.node for name in node.output}
+    return with_carriers(with_all_weights(net, computed))
 
 
 def declared(kind: TypeProto) -> Input:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from ngraph_ir.importers.nodes import NetNode
-from ngraph_ir.importers.registry import OpEntry, Operators
+from ngraph_ir.importers.registry import Function, OpEntry, Operators
 
 # The entries were written from the specification of this opset.
 LATEST_OPSET = 29
@@ -25,3 +28,8 @@ class _OnnxOperators(Operators):
 
 
 onnx_op = _OnnxOperators("ONNX")
+
+
+def runtime_op(*op_types: str, **options: Any) -> Callable[[Function], Function]:
+    """As `onnx_op`, for the ops of ONNX Runtime's own domain."""
+    return onnx_op(*(f"com.microsoft.{each}" for each in op_types), **options)

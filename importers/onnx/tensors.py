@@ -10,6 +10,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.onnx.narrow import is_narrow
 from ngraph_ir.importers.onnx.types import stored_dtype
 from ngraph_ir.op_graph.dtypes import Array
 
@@ -25,7 +26,7 @@ def dense(tensor: TensorProto, path: Path | None, data: Array | None = None) -> 
         elif data is None:
             return numpy_helper.to_array(tensor)
         whole = TensorProto(dims=shape, data_type=tensor.data_type)
-        if len(data) == math.prod(shape) * dtype.itemsize:
+        if len(data) == math.prod(shape) * dtype.itemsize and not is_narrow(dtype):
             return data.view(dtype).reshape(shape)
         whole.raw_data = data.tobytes()  # Elements of under a byte are packed.
         return numpy_helper.to_array(whole)

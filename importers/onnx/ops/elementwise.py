@@ -9,13 +9,15 @@ from collections.abc import Callable
 from ngraph_ir import language as ng
 from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.bits import reinterpreted
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.known import (
     Float,
     Int,
 )
+from ngraph_ir.importers.onnx import narrow
 from ngraph_ir.importers.onnx.registry import onnx_op
-from ngraph_ir.importers.onnx.types import dtype_of
+from ngraph_ir.importers.onnx.types import dtype_of, stored_dtype
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import (
@@ -175,13 +177,21 @@ def clip(x: Op, low: Op | None = None, high: Op | None = None) -> Op:
 
 @onnx_op("Cast", since=6)
 def cast(x: Op, *, to: int, saturate: int = 1, round_mode: str = "up") -> Op:
-    """The last two concern only 8-bit floats, which are refused."""
+    """The last two concern only 8-bit floats."""
+    if narrow.is_narrow(stored_dtype(to)):
+        return narrow.cast(x, stored_dtype(to), saturate, round_mode)
     return converted(x, dtype_of(to))
 
 
 @onnx_op("CastLike")
 def cast_like(x: Op, target: Op, *, saturate: int = 1, round_mode: str = "up") -> Op:
+    """The reader has made a Cast of it if the target is narrow."""
     return converted(x, target.dtype)
+
+
+@onnx_op("BitCast", since=26)
+def bit_cast(x: Op, *, to: int) -> Op:
+    return reinterpreted(x, dtype_of(to))
 
 
 @onnx_op("LeakyRelu")

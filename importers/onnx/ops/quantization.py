@@ -1,4 +1,4 @@
-"""Linear quantisation to integers of 8 bits or more."""
+"""Linear quantisation."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.onnx import narrow
 from ngraph_ir.importers.onnx.ops.windows import conv
 from ngraph_ir.importers.onnx.registry import onnx_op
-from ngraph_ir.importers.onnx.types import dtype_of
+from ngraph_ir.importers.onnx.types import dtype_of, stored_dtype
 from ngraph_ir.op_graph.dtypes import (
     FLOAT32,
     INT32,
@@ -22,7 +23,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
 
 
-def _spread(parameter: Op, x: Op, axis: int, block_size: int = 0) -> Op:
+def spread(parameter: Op, x: Op, axis: int, block_size: int = 0) -> Op:
     """A scale or a zero point for the tensor, for each slice or for each block, by name."""
     if ps.product(ps.shape(parameter)) == 1:
         return ps.reshape(parameter, [])
@@ -32,15 +33,15 @@ def _spread(parameter: Op, x: Op, axis: int, block_size: int = 0) -> Op:
     return ps.like(ps.gather(parameter, blocks, axis), x)
 
 
-def _rounded(x: Op, zero: Op) -> Op:
+def rounded(x: Op, zero: Op) -> Op:
     if is_float(zero.dtype):
         raise UnsupportedError(f"quantising to {zero.dtype} is not supported")
     return converted(ng.round(converted(x, widened(x.dtype))) + zero, zero.dtype)
 
 
-def _centred(x: Op, zero: Op | None, axis: int = 0, block_size: int = 0) -> Op:
-    wide = converted(x, INT32)
-    return wide if zero is None else wide - _spread(zero, x, axis, block_size)
+def centred(x: Op, zero: Op | None, axis: int = 0, block_size: int = 0) -> Op:
+    wide = converted(x, FLOAT32 if is_float(x.dtype) else INT32)
+    return wide if zero is None else wide - spread(zero, x, axis, block_size)
 
 
 @onnx_op("QuantizeLinear", settings=[1])
@@ -55,12 +56,26 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Op:
-    """`saturate` concerns only 8-bit floats, which are refused."""
-    if zero is None:
-        zero = ps.constant(0, dtype_of(output_dtype) if output_dtype else np.uint8)
+    """`saturate` concerns only 8-bit floats. A narrow zero point's type is in `output_dtype`."""
+    dtype = stored_dtype(output_dtype) if output_dtype else np.dtype(np.uint8)
+    zero = (
+        ps.constant(0, narrow.carrier(dtype)) if zero is None else spread(zero, x, axis, block_size)
+    )
     working = dtype_of(precision) if precision else scale.dtype
-    scaled = converted(x, working) / converted(_spread(scale, x, axis, block_size), working)
-    return _rounded(scaled, _spread(zero, x, axis, block_size))
+    scaled = converted(x, working) / converted(spread(scale, x, axis, block_size), working)
+    if not narrow.is_narrow(dtype):
+        return rounded(scaled, zero)
+    if is_float(zero.dtype):
+        return narrow.cast(scaled + zero, dtype, saturate)
+    return ng.clip(rounded(scaled, zero), *narrow.INTEGER_RANGES[dtype.name])
+
+
+@onnx_op("DynamicQuantizeLinear")
+def dynamic_quantize(x: Op) -> tuple[Op, Op, Op]:
+    low, high = ng.minimum(ps.reduce(ng.min, x, None), 0), ng.maximum(ps.reduce(ng.max, x, None), 0)
+    scale = ng.where(ng.equal(low, high), 1, (high - low) / 255)
+    zero = converted(ng.round(-low / scale), np.dtype(np.uint8))
+    return rounded(x / scale, zero), scale, zero
 
 
 @onnx_op("DequantizeLinear", settings=[1])
@@ -73,11 +88,11 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Op:
-    result = _centred(x, zero, axis, block_size) * _spread(scale, x, axis, block_size)
+    result = centred(x, zero, axis, block_size) * spread(scale, x, axis, block_size)
     return converted(result, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
-def _by_row(parameter: Op) -> Op:
+def by_row(parameter: Op) -> Op:
     return (
         ps.unsqueeze(parameter, 1)
         if ps.rank(parameter) == 1 and ps.shape(parameter) != (1,)
@@ -89,7 +104,7 @@ def _by_row(parameter: Op) -> Op:
 def matmul_integer(a: Op, b: Op, a_zero: Op | None = None, b_zero: Op | None = None) -> Op:
     a, b = converted(a, INT32), converted(b, INT32)
     return ps.matmul(
-        a if a_zero is None else ps.elementwise(ng.subtract, a, _by_row(a_zero)),
+        a if a_zero is None else ps.elementwise(ng.subtract, a, by_row(a_zero)),
         b if b_zero is None else ps.elementwise(ng.subtract, b, b_zero),
     )
 
@@ -98,23 +113,23 @@ def matmul_integer(a: Op, b: Op, a_zero: Op | None = None, b_zero: Op | None = N
 def quantized_matmul(
     a: Op, a_scale: Op, a_zero: Op, b: Op, b_scale: Op, b_zero: Op, scale: Op, zero: Op
 ) -> Op:
-    scales = (converted(each, FLOAT32) for each in (_by_row(a_scale), b_scale, scale))
+    scales = (converted(each, FLOAT32) for each in (by_row(a_scale), b_scale, scale))
     factor = ps.elementwise(lambda a, b, y: a * b / y, *scales)
     product = ps.elementwise(ng.multiply, matmul_integer(a, b, a_zero, b_zero), factor)
-    return ps.elementwise(_rounded, product, zero)
+    return ps.elementwise(rounded, product, zero)
 
 
-_OF_CONV = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+OF_CONV = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 
 
-@onnx_op("ConvInteger", attributes=_OF_CONV)
+@onnx_op("ConvInteger", attributes=OF_CONV)
 def conv_integer(
     x: Op, filters: Op, x_zero: Op | None = None, filters_zero: Op | None = None, **sliding: Any
 ) -> Op:
-    return conv(_centred(x, x_zero, 1), _centred(filters, filters_zero), **sliding)
+    return conv(centred(x, x_zero, 1), centred(filters, filters_zero), **sliding)
 
 
-@onnx_op("QLinearConv", attributes=_OF_CONV, settings=[1, 4, 6])
+@onnx_op("QLinearConv", attributes=OF_CONV, settings=[1, 4, 6])
 def quantized_conv(
     x: Op,
     x_scale: Op,
@@ -127,8 +142,8 @@ def quantized_conv(
     bias: Op | None = None,
     **sliding: Any,
 ) -> Op:
-    sums = conv(_centred(x, x_zero, 1), _centred(filters, filters_zero), bias, **sliding)
+    sums = conv(centred(x, x_zero, 1), centred(filters, filters_zero), bias, **sliding)
     x_scale, filters_scale, scale, zero = (
-        _spread(p, sums, 1) for p in (x_scale, filters_scale, scale, zero)
+        spread(p, sums, 1) for p in (x_scale, filters_scale, scale, zero)
     )
-    return _rounded(sums * (x_scale * filters_scale / scale), zero)
+    return rounded(sums * (x_scale * filters_scale / scale), zero)

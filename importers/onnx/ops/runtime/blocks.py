@@ -1,0 +1,123 @@
+"""Weights of a few bits, with a scale for each block. They stay packed, and each call unpacks."""
+
+from __future__ import annotations
+
+from ngraph_ir import language as ng
+from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.bits import bit_fields
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.onnx.ops.runtime.operands import plus, require_default
+from ngraph_ir.importers.onnx.registry import runtime_op
+from ngraph_ir.importers.registry import choose
+from ngraph_ir.op_graph.dtypes import INT64, is_float, widened
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.symbolic import Length, ceil_div
+
+_PER_BYTE = {2: 4, 4: 2, 8: 1}
+
+
+def _unpacked(packed: Op, bits: int, count: Length | None = None) -> Op:
+    """The first `count` numbers along the last dimension. A byte's low bits come first."""
+    *outer, size = ps.shape(packed)
+    per_byte = choose("bits", bits, _PER_BYTE)
+    numbers = ps.reshape(bit_fields(packed, bits), [*outer, size * per_byte])
+    return ps.slice_along(numbers, -1, None, count)
+
+
+def _dequantized(codes: Op, scales: Op, zeros: Op | int) -> Op:
+    wide = widened(scales.dtype)
+    zeros = converted(zeros, wide) if isinstance(zeros, Op) else zeros
+    return ps.elementwise(
+        lambda x, zero, scale: (x - zero) * scale, converted(codes, wide), zeros, scales
+    )
+
+
+@runtime_op("MatMulNBits", settings=[2, 3])
+def matmul_n_bits(
+    a: Op,
+    packed: Op,
+    scales: Op,
+    zeros: Op | None = None,
+    g_idx: Op | None = None,
+    bias: Op | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Op:
+    """`accuracy_level` allows a coarser type for `a`, which is not taken up."""
+    require_default("weight_prepacked", weight_prepacked)
+    if 0 in ps.shape(packed):
+        raise UnsupportedError("empty weights are not supported")
+    blocks = ceil_div(K, block_size)
+    codes = _unpacked(ps.reshape(packed, [N, blocks, block_size * bits // 8]), bits)
+    if zeros is not None:
+        zeros = ps.reshape(zeros, [N, -1])
+        zeros = zeros if is_float(zeros.dtype) else _unpacked(zeros, bits, blocks)
+    if g_idx is not None:
+        codes = ps.slice_along(ps.reshape(codes, [N, -1]), 1, None, K)
+
+    def for_codes(of_blocks: Op) -> Op:
+        table = ps.reshape(of_blocks, [N, blocks])
+        if g_idx is None:
+            return ps.unsqueeze(table, 2)
+        return ps.gather(table, ps.slice_along(g_idx, 0, None, K), 1, wraps=False)
+
+    middle = 2 ** (bits - 1) if zeros is None else for_codes(zeros)
+    rows = ps.reshape(_dequantized(codes, for_codes(scales), middle), [N, -1])
+    weights = ps.slice_along(rows, 1, None, K)
+    product = ps.matmul(converted(a, weights.dtype), weights, transpose_b=True)
+    return converted(plus(product, bias), a.dtype)
+
+
+@runtime_op("GatherBlockQuantized", settings=[2])
+def gather_block_quantized(
+    data: Op,
+    indices: Op,
+    scales: Op,
+    zeros: Op | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    is_narrow: int = 0,
+) -> Op:
+    """Only what is gathered is dequantised. An index that is out of range gives zeros.
+
+    The reader sets `is_narrow` if the data's own type has few bits. Otherwise bytes are packed.
+    """
+    rank = ps.rank(data)
+    along, across = ps.dimension(gather_axis, rank), ps.dimension(quantize_axis, rank)
+    is_packed = not is_narrow and bits != 8
+    if is_packed and (along == rank - 1 or across != rank - 1):
+        raise UnsupportedError(
+            "packed data must be quantised, and not gathered, along its last axis"
+        )
+    if ps.rank(scales) != rank:
+        raise ModelError(f"the scales {ps.shape(scales)} do not fit the data {ps.shape(data)}")
+    size, indices = ps.length_op(ps.shape(data)[along]), converted(indices, INT64)
+    is_inside = ng.logical_and(indices >= -size, indices < size)
+    at = ng.where(is_inside, ng.where(indices < 0, indices + size, indices), 0)
+    codes = ps.gather(data, at, along)
+    codes = _unpacked(codes, bits) if is_packed else codes
+
+    def for_codes(table: Op, is_packed: bool = False) -> Op:
+        size = block_size or int(ps.shape(data)[across])
+        own = at // size if along == across else at
+        rows = ps.gather(table, own * 0 if ps.shape(table)[along] == 1 else own, along)
+        if along == across:
+            return rows
+        place = across if across < along else across - rank
+        blocks = ps.iota(ps.shape(codes)[place]) // size
+        return ps.gather(_unpacked(rows, bits) if is_packed else rows, blocks, place)
+
+    default = 0 if is_narrow else 2 ** (bits - 1)
+    middle = default if zeros is None else for_codes(zeros, is_packed)
+    values = _dequantized(codes, for_codes(scales), middle)
+    is_kept = ps.unsqueeze(is_inside, range(along + 1 - rank, 0))
+    return converted(ps.select(is_kept, values, 0), scales.dtype)

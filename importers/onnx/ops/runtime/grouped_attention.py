@@ -1,0 +1,156 @@
+"""Attention in which heads share keys and values, over a cache that each row fills by itself."""
+
+from __future__ import annotations
+
+import math
+
+from ngraph_ir import language as ng
+from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.known import OneLength
+from ngraph_ir.importers.onnx.ops.norms import rms_normalization
+from ngraph_ir.importers.onnx.ops.runtime.heads import mixed, scores_of, split_heads
+from ngraph_ir.importers.onnx.ops.runtime.operands import plus, refuse_inputs, require_default
+from ngraph_ir.importers.onnx.ops.runtime.rotary import counted_from, rotated
+from ngraph_ir.importers.onnx.registry import runtime_op
+from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import required
+from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.symbolic import Length, differ, greatest
+
+
+@runtime_op("GroupQueryAttention")
+def group_query_attention(
+    query: Op,
+    key: Op | None,
+    value: Op | None,
+    past_key: Op | None,
+    past_value: Op | None,
+    seqlens_k: Op,
+    total: OneLength,
+    cos: Op | None = None,
+    sin: Op | None = None,
+    position_ids: Op | None = None,
+    attention_bias: Op | None = None,
+    head_sink: Op | None = None,
+    k_scale: Op | None = None,
+    v_scale: Op | None = None,
+    q_norm_weight: Op | None = None,
+    k_norm_weight: Op | None = None,
+    query_seqlens: Op | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = -1,
+    softcap: float = 0.0,
+    qk_norm_epsilon: float = 1e-6,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    qk_output: int = 0,
+    sliding_window_cache: int = 0,
+) -> tuple[Op, Op, Op]:
+    """Row `b` of the batch has `seqlens_k[b] + 1` tokens after this step, and none over `total`."""
+    refuse_inputs(k_scale=k_scale, v_scale=v_scale)
+    require_default("k_quant_type", k_quant_type, "NONE")
+    require_default("v_quant_type", v_quant_type, "NONE")
+    require_default("qk_output", qk_output)
+    require_default("sliding_window_cache", sliding_window_cache)
+    queries, keys, values = _by_head(query, key, value, num_heads, kv_num_heads)
+    if q_norm_weight is not None:
+        queries = rms_normalization(queries, q_norm_weight, epsilon=qk_norm_epsilon)
+    if k_norm_weight is not None:
+        keys = rms_normalization(keys, k_norm_weight, epsilon=qk_norm_epsilon)
+
+    tokens, reserved = ps.shape(queries)[2], 0 if past_key is None else ps.shape(past_key)[2]
+    starts, ends = _spans(seqlens_k, query_seqlens, tokens, reserved, total)
+    positions = counted_from(starts, queries)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise ModelError("do_rotary needs the tables of cosines and sines")
+        angles = positions if position_ids is None else position_ids
+        queries, keys = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (queries, keys))
+    present = [
+        _appended(past, new, starts, greatest(total, reserved))
+        for past, new in ((past_key, keys), (past_value, values))
+    ]
+    keys, values = (ps.slice_along(each, 2, 0, total) for each in present)
+
+    scores = scores_of(queries, keys, scale)
+    if softcap > 0:
+        scores = softcap * ng.tanh(scores / softcap)
+    visible = _visible(positions, ends, ps.shape(keys)[2], causal, local_window_size)
+    scores = ps.select(visible, plus(scores, attention_bias), -math.inf)
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = ps.constant([0], scores.dtype)
+    weights = ps.softmax(scores, 3) if head_sink is None else _softmax_with_sink(scores, head_sink)
+    return mixed(weights, values), present[0], present[1]
+
+
+def _by_head(query: Op, key: Op | None, value: Op | None, heads: int, shared: int) -> list[Op]:
+    if shared < 1 or heads % shared:
+        raise ModelError(f"{heads} heads cannot share {shared} keys and values")
+    if key is None and value is None:
+        return ps.split(split_heads(query, heads + 2 * shared), 1, [heads, shared, shared])
+    if key is None or value is None:
+        raise ModelError("key and value must be given together")
+    if differ(ps.shape(key)[1], ps.shape(query)[1]):
+        raise UnsupportedError("more or fewer new keys than queries are not supported")
+    return [split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)]
+
+
+def _spans(
+    last: Op, counts: Op | None, tokens: Length, reserved: Length, total: Length
+) -> tuple[Op, Op]:
+    """Where each row's new tokens start and end. A prompt's padding lies beyond its end."""
+    ends = converted(ps.reshape(last, [-1]), INT64) + 1
+    if counts is None:
+        starts = ng.maximum(ends - ps.length_op(tokens), 0)
+    else:
+        starts = ps.elementwise(ng.subtract, ends, counts)
+    fits = ng.logical_and(
+        ng.logical_and(ends > 0, ends <= ps.length_op(total)),
+        ng.logical_and(starts >= 0, starts <= ps.length_op(reserved)),
+    )
+    problem = "seqlens_k does not fit total_sequence_length and the length of past_key"
+    return required(starts, fits, problem), ends
+
+
+def _appended(past: Op | None, new: Op, starts: Op, length: Length) -> Op:
+    """Each row's past up to its start, then what is new, then zeros."""
+    batch, heads, tokens, width = ps.shape(new)
+    pieces = [
+        *([] if past is None else [past]),
+        new,
+        ps.full([batch, heads, 1, width], 0, new.dtype),
+    ]
+    reserved = ps.length_op(0 if past is None else ps.shape(past)[2])
+    sources = ps.elementwise(
+        lambda at, start: ng.where(
+            at < start, at, reserved + ng.minimum(at - start, ps.length_op(tokens))
+        ),
+        ps.iota(length),
+        ps.unsqueeze(starts, 1),
+    )
+    return ps.gather(ps.concat(pieces, 2), sources, 2, batch_dims=1, wraps=False)
+
+
+def _visible(positions: Op, ends: Op, keys: Length, causal: int, window: int) -> Op:
+    """Which keys each query sees, as `[batch, 1, queries or 1, keys]`."""
+    places, last = ps.iota(keys), ps.unsqueeze(ends - 1, [1, 2, 3])
+    if causal:
+        last = ps.elementwise(ng.minimum, ps.unsqueeze(positions, [1, 3]), last)
+    behind = ps.elementwise(ng.subtract, last, places)
+    return ng.logical_and(behind >= 0, behind < window) if window > 0 else behind >= 0
+
+
+def _softmax_with_sink(scores: Op, sinks: Op) -> Op:
+    """Each head has one more score, whose share is dropped."""
+    sinks = ps.reshape(converted(sinks, scores.dtype), [-1, 1, 1])
+    excess = ps.elementwise(ng.subtract, ps.reduce(ng.logsumexp, scores, 3, keep_dims=True), sinks)
+    return ps.elementwise(ng.multiply, ps.softmax(scores, 3), ng.sigmoid(excess))
