@@ -44,7 +44,10 @@ def cast(x: Op, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Op:
     """The value of a narrow type that `x` rounds to, in its carrier. Integers wrap."""
     if dtype.name in INTEGER_RANGES:
         low, high = INTEGER_RANGES[dtype.name]
-        whole = converted(ng.round(x) if is_float(x.dtype) else x, INT64)
+        if is_float(x.dtype):
+            # As in ONNX Runtime, halves go away from zero.
+            x = converted(x, FLOAT64) + 0.5 * ng.sign(x)
+        whole = converted(x, INT64)
         return converted((whole - low) % (high + 1 - low) + low, carrier(dtype))
     if dtype.name == _POWERS_OF_TWO:
         return converted(_power_of_two(converted(x, FLOAT64), saturate, round_mode), FLOAT32)

@@ -45,12 +45,19 @@ class _Direction:
     """The weights and the activations of one direction."""
 
     def __init__(
-        self, index: int, recurrent: Op, bias: Op, functions: list[_Activation], clip: float | None
+        self,
+        index: int,
+        recurrent: Op,
+        bias: Op,
+        functions: list[_Activation],
+        clip: float | None,
+        coarsen: _Activation | None,
     ) -> None:
         self.index, self.functions, self._clip = index, functions, clip
-        self._recurrent, self.bias = recurrent, bias
+        self._recurrent, self.bias, self._coarsen = recurrent, bias, coarsen
 
     def recur(self, hidden: Op, gates: slice = slice(None)) -> Op:
+        hidden = self._coarsen(hidden) if self._coarsen else hidden
         return ng.dot(ng.rename(hidden, {"hidden": "earlier"}), self._recurrent[gates], "earlier")
 
     def activate(self, function: int, x: Op) -> Op:
@@ -87,8 +94,12 @@ def _run(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
+    coarsen: _Activation | None = None,
 ) -> list[Op]:
-    """`cell(direction, projected input, states)` gives the next states, the output first."""
+    """`cell(direction, projected input, states)` gives the next states, the output first.
+
+    `coarsen` is applied to the hidden state before its product with the recurrent weights.
+    """
     x, weights, recurrent, biases, lengths = tensors
     backward = choose(
         "direction",
@@ -118,7 +129,7 @@ def _run(
     for index, is_backward in enumerate(backward):
         bias = ps.labelled(ps.reshape(biases[index], [2, gates, size]), ["side", "gate", "hidden"])
         own = functions[index * len(defaults) :]
-        one = _Direction(index, by_gate(recurrent[index], "earlier"), bias[1], own, clip)
+        one = _Direction(index, by_gate(recurrent[index], "earlier"), bias[1], own, clip, coarsen)
         projected = ng.dot(x, by_gate(weights[index], "input"), "input") + bias[0]
         states = [
             ng.constant(0, state_axes, x.dtype)

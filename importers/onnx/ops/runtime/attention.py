@@ -59,8 +59,11 @@ def _attended(
         lowered = ps.constant(mask_filter_value, scores.dtype)
         scores = plus(scores, ng.where(_visible(mask, batch, columns), 0, lowered))
     if unidirectional:
-        own = ps.unsqueeze(ps.iota(rows) + ps.length_op(earlier), 1)
-        scores = ps.select(ps.elementwise(ng.less_equal, ps.iota(columns), own), scores, -math.inf)
+        # The last query sees every key, even if there are more new keys than queries.
+        row = ps.unsqueeze(ps.iota(rows), 1)
+        is_last = ng.equal(row, ps.length_op(rows) - 1)
+        reach = ng.where(is_last, ps.length_op(columns), row + ps.length_op(earlier + 1))
+        scores = ps.select(ps.elementwise(ng.less, ps.iota(columns), reach), scores, -math.inf)
     return mixed(ps.softmax(scores, 3), values), keys, values, scores
 
 

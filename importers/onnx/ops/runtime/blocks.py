@@ -15,6 +15,12 @@ from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.symbolic import Length, ceil_div
 
 _PER_BYTE = {2: 4, 4: 2, 8: 1}
+# What the codes of bitsandbytes' two 4-bit types stand for.
+_FP4 = [sign * n / 12 for sign in (1, -1) for n in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
 
 
 def _unpacked(packed: Op, bits: int, count: Length | None = None) -> Op:
@@ -72,6 +78,31 @@ def matmul_n_bits(
     weights = ps.slice_along(rows, 1, None, K)
     product = ps.matmul(converted(a, weights.dtype), weights, transpose_b=True)
     return converted(plus(product, bias), a.dtype)
+
+
+@runtime_op("MatMulBnb4", settings=[2])
+def matmul_bnb4(
+    a: Op,
+    packed: Op,
+    scales: Op,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Op:
+    """The blocks run on from row to row, and a byte's high bits come first."""
+    table = ps.constant(choose("quant_type", quant_type, {0: _FP4, 1: _NF4}), widened(a.dtype))
+    blocks = ceil_div(N * K, block_size)
+    codes = ps.reshape(ps.flip(bit_fields(ps.reshape(packed, [ceil_div(N * K, 2)]), 4), 1), [-1])
+    whole = ps.pad(codes, [(0, blocks * block_size - ps.shape(codes)[0])])
+    values = ps.gather(table, ps.reshape(whole, [blocks, block_size]), 0, wraps=False)
+    scaled = ps.reshape(ps.elementwise(ng.multiply, values, ps.reshape(scales, [blocks, 1])), [-1])
+    weights = ps.reshape(ps.slice_along(scaled, 0, None, N * K), [N, K])
+    product = ps.matmul(converted(a, weights.dtype), weights, transpose_b=bool(transB))
+    return converted(product, a.dtype)
 
 
 @runtime_op("GatherBlockQuantized", settings=[2])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
@@ -74,6 +74,11 @@ def group_query_attention(
         if cos is None or sin is None:
             raise ModelError("do_rotary needs the tables of cosines and sines")
         angles = positions if position_ids is None else position_ids
+        if position_ids is not None and query_seqlens is None:
+            # Of a first prompt's positions, only the very first counts.
+            is_first = ng.equal(ps.length_op(total), ps.length_op(tokens))
+            following = counted_from(ps.index(position_ids, [0, 0]), queries)
+            angles = ps.select(is_first, following, position_ids)
         queries, keys = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (queries, keys))
     present = [
         _appended(past, new, starts, greatest(total, reserved))
@@ -85,10 +90,13 @@ def group_query_attention(
     if softcap > 0:
         scores = softcap * ng.tanh(scores / softcap)
     visible = _visible(positions, ends, ps.shape(keys)[2], causal, local_window_size)
-    scores = ps.select(visible, plus(scores, attention_bias), -math.inf)
+    # Not infinity, since a query of the padding may have no key in its window. It then gives zeros.
+    scores = ps.select(visible, plus(scores, attention_bias), float(np.finfo(scores.dtype).min))
     if head_sink is None and smooth_softmax == 1:
         head_sink = ps.constant([0], scores.dtype)
     weights = ps.softmax(scores, 3) if head_sink is None else _softmax_with_sink(scores, head_sink)
+    if local_window_size > 0:
+        weights = ps.select(visible, weights, 0)
     return mixed(weights, values), present[0], present[1]
 
 
@@ -142,11 +150,14 @@ def _appended(past: Op | None, new: Op, starts: Op, length: Length) -> Op:
 
 def _visible(positions: Op, ends: Op, keys: Length, causal: int, window: int) -> Op:
     """Which keys each query sees, as `[batch, 1, queries or 1, keys]`."""
-    places, last = ps.iota(keys), ps.unsqueeze(ends - 1, [1, 2, 3])
-    if causal:
-        last = ps.elementwise(ng.minimum, ps.unsqueeze(positions, [1, 3]), last)
-    behind = ps.elementwise(ng.subtract, last, places)
-    return ng.logical_and(behind >= 0, behind < window) if window > 0 else behind >= 0
+    places = ps.iota(keys)
+    is_filled = ps.elementwise(ng.less, places, ps.unsqueeze(ends, [1, 2, 3]))
+    if not causal:
+        require_default("local_window_size", window, -1)
+        return is_filled
+    behind = ps.elementwise(ng.subtract, ps.unsqueeze(positions, [1, 3]), places)
+    is_near = ng.logical_and(behind >= 0, behind < window) if window > 0 else behind >= 0
+    return ps.elementwise(ng.logical_and, is_filled, is_near)
 
 
 def _softmax_with_sink(scores: Op, sinks: Op) -> Op:

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.onnx.ops.quantization import (
+    dequantize,
     dynamic_quantize,
     matmul_integer,
     rounded,
 )
+from ngraph_ir.importers.onnx.ops.recurrent import lstm
 from ngraph_ir.importers.onnx.ops.runtime.operands import plus
 from ngraph_ir.importers.onnx.registry import runtime_op
 from ngraph_ir.op_graph.dtypes import FLOAT32
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
+
+_OF_LSTM = (
+    *("activation_alpha", "activation_beta", "activations"),
+    *("clip", "direction", "hidden_size", "input_forget"),
+)
 
 
 @runtime_op("MatMulIntegerToFloat", settings=[2, 3])
@@ -66,3 +75,36 @@ def quantized_gemm(
         return ps.elementwise(ng.multiply, sums, factor)
     scaled = ps.elementwise(ng.multiply, sums, ps.elementwise(ng.divide, factor, scale))
     return ps.elementwise(rounded, scaled, ps.constant(0, a.dtype) if zero is None else zero)
+
+
+def _coarsened(x: Op) -> Op:
+    return dequantize(*dynamic_quantize(x))
+
+
+def _by_column(weights: Op, scale: Op, zero: Op) -> Op:
+    """From `[directions, inputs, gates]` to the floats and the layout of the standard's LSTM."""
+    scale, zero = (ps.reshape(each, [ps.shape(weights)[0], 1, -1]) for each in (scale, zero))
+    centred = ps.elementwise(ng.subtract, converted(weights, FLOAT32), zero)
+    return ps.move(ps.elementwise(ng.multiply, centred, scale), 2, 1)
+
+
+@runtime_op("DynamicQuantizeLSTM", attributes=_OF_LSTM, settings=[8, 10])
+def dynamic_quantize_lstm(
+    x: Op,
+    w: Op,
+    r: Op,
+    b: Op | None,
+    lengths: Op | None,
+    initial_h: Op | None,
+    initial_c: Op | None,
+    peepholes: Op | None,
+    w_scale: Op,
+    w_zero: Op,
+    r_scale: Op,
+    r_zero: Op,
+    **options: Any,
+) -> list[Op]:
+    """The input is quantised as a whole, and the hidden state at each step."""
+    w, r = _by_column(w, w_scale, w_zero), _by_column(r, r_scale, r_zero)
+    others = b, lengths, initial_h, initial_c, peepholes
+    return lstm(_coarsened(x), w, r, *others, coarsen=_coarsened, **options)
