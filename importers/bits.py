@@ -19,7 +19,7 @@ def float_format(dtype: DType) -> Any:
     """`np.finfo` for any float. Its package is too slow to import for everyone."""
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def bit_fields(data: Op, bits: int) -> Op:

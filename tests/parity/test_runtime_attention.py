@@ -38,7 +38,9 @@ def test_attention(mask, has_past):
     stored = {"w": normal(6, 24), "b": normal(24)}
     causal = has_past and mask != "ends and starts"
     outputs = "y present" if has_past else "y"
-    check("Attention", "x w b mask past", calls, stored, outputs, num_heads=2, unidirectional=causal)
+    check(
+        "Attention", "x w b mask past", calls, stored, outputs, num_heads=2, unidirectional=causal
+    )
 
 
 def test_attention_with_a_bias_a_scale_and_wider_values():
@@ -62,7 +64,11 @@ def test_rows_of_which_nothing_is_visible(causal):
 @pytest.mark.parametrize("columns", [(), (24,)])
 def test_quantised_attention(columns):
     calls = [
-        {"x": codes(np.uint8, n, s, 6), "mask": MASKS["ends"](n, s, s + p), "past": normal(2, n, 2, p, 4)}
+        {
+            "x": codes(np.uint8, n, s, 6),
+            "mask": MASKS["ends"](n, s, s + p),
+            "past": normal(2, n, 2, p, 4),
+        }
         for n, s, p in SIZES
     ]
     stored = {
@@ -111,7 +117,8 @@ def test_cross_attention(by_head, causal):
 
 def test_the_scores_of_multi_head_attention():
     calls = [
-        {name: normal(n, s, 8) for name in "qkv"} | {"bias": normal(1, 2, s, s)} for n, s, _ in SIZES
+        {name: normal(n, s, 8) for name in "qkv"} | {"bias": normal(1, 2, s, s)}
+        for n, s, _ in SIZES
     ]
     model = model_of("MultiHeadAttention", MULTI_HEAD, calls, None, "y _ _ scores", num_heads=2)
     model.graph.output[1].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
@@ -158,7 +165,13 @@ def grouped_model(calls, stored=None, **attributes):
     for call in calls:
         call["mask"] = np.ones(call.pop("total"), np.int32)
     model = model_of(
-        "GroupQueryAttention", GROUPED.replace("total", "mask"), calls, stored, outputs, **heads, **attributes
+        "GroupQueryAttention",
+        GROUPED.replace("total", "mask"),
+        calls,
+        stored,
+        outputs,
+        **heads,
+        **attributes,
     )
     # As in the LLM builder's models, the total is the length of the mask.
     model.graph.node[0].input[6] = "total"
@@ -191,7 +204,9 @@ def test_prompts_and_steps_of_group_query_attention(options):
         step([4, 2], 4, 12, packed),  # Buffers that are longer than what is filled.
         step([8, 3, 5], 1, 11, packed),
     ]
-    assert_agree(grouped_model(calls, tables(8) if "do_rotary" in options else None, **options), *calls)
+    assert_agree(
+        grouped_model(calls, tables(8) if "do_rotary" in options else None, **options), *calls
+    )
 
 
 def test_group_query_attention_with_positions_a_bias_and_sinks():
@@ -200,7 +215,9 @@ def test_group_query_attention_with_positions_a_bias_and_sinks():
         | {"at": rng.integers(15, size=(len(lengths), s)), "bias": normal(1, 4, s, max(lengths))}
         for lengths, s, p in [([7, 4], 1, 6), ([9], 4, 5), ([5, 5], 5, 0)]
     ]
-    assert_agree(grouped_model(calls, tables(8) | {"sink": normal(4)}, do_rotary=1, softcap=2.0), *calls)
+    assert_agree(
+        grouped_model(calls, tables(8) | {"sink": normal(4)}, do_rotary=1, softcap=2.0), *calls
+    )
 
 
 def test_group_query_attention_on_padded_chunks():
@@ -213,7 +230,11 @@ def test_group_query_attention_on_padded_chunks():
     for call in calls:
         # What lies beyond each row's tokens is unspecified.
         lengths = [call["counts"], call["last"] + 1, call["last"] + 1]
-        for *results, kept in zip(net(call).values(), session.run(None, call), lengths, strict=True):
+        for *results, kept in zip(
+            net(call).values(), session.run(None, call), lengths, strict=True
+        ):
             for actual, expected, count in zip(*results, kept, strict=True):
-                np.testing.assert_allclose(actual[..., :count, :], expected[..., :count, :], atol=1e-5)
+                np.testing.assert_allclose(
+                    actual[..., :count, :], expected[..., :count, :], atol=1e-5
+                )
     assert net.computation(calls[0]).stats.compiles == 1

@@ -121,7 +121,9 @@ def test_fused_gemm(activation, parameters):
     check("FusedGemm", "x w b", calls, {"w": normal(5, 4), "b": normal(5)}, **options)
 
 
-@pytest.mark.parametrize("flags", ["", "transA", "transB transBatchA", "transA transBatchA transB transBatchB"])
+@pytest.mark.parametrize(
+    "flags", ["", "transA", "transB transBatchA", "transA transBatchA transB transBatchB"]
+)
 def test_fused_matmul(flags):
     options = dict.fromkeys(flags.split(), 1)
 
@@ -164,7 +166,11 @@ def test_quantised_arithmetic(op, dtype):
         ("QLinearGlobalAveragePool", 0.05, {"channels_last": 1}),
         ("QLinearAveragePool", 0.05, {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}),
         ("QLinearAveragePool", 0.05, {"kernel_shape": [3, 3], "pads": [1] * 4, "channels_last": 1}),
-        ("QLinearAveragePool", 0.05, {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
+        (
+            "QLinearAveragePool",
+            0.05,
+            {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1},
+        ),
     ],
 )
 def test_quantised_ops_of_one_operand(op, scale, options, dtype):
@@ -196,7 +202,10 @@ def test_convolution_and_pooling_with_channels_last():
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint16, ml_dtypes.int4, ml_dtypes.uint4])
 def test_quantising_in_its_own_domain(dtype):
-    stored = {"s": np.float32(rng.uniform(0.05, 0.2, 8)), "z": rng.integers(8, size=8).astype(dtype)}
+    stored = {
+        "s": np.float32(rng.uniform(0.05, 0.2, 8)),
+        "z": rng.integers(8, size=8).astype(dtype),
+    }
     calls = sequences("x")
     model = model_of("QuantizeLinear", "x s z", calls, stored, "codes", axis=2)
     back = onnx.helper.make_node("DequantizeLinear", ["codes", "s", "z"], ["y"], axis=2)
@@ -228,10 +237,14 @@ def test_products_that_give_floats(columns, dtype):
 @pytest.mark.parametrize("result", ["", "ys yz"])
 @pytest.mark.parametrize(("columns", "flip"), [((), 0), ((6,), 1)])
 def test_quantised_gemm(columns, flip, result):
-    stored = weights(np.int8, columns) | parameters(np.uint8, "a") | parameters(np.uint8, "y", scale=0.2)
+    stored = (
+        weights(np.int8, columns) | parameters(np.uint8, "a") | parameters(np.uint8, "y", scale=0.2)
+    )
     stored |= {"b": stored["b"].T if flip else stored["b"], "c": np.int32(normal(6) * 999)}
     calls = [{"a": codes(np.uint8, *((8, s) if flip else (s, 8)))} for _, s in SIZES]
-    check("QGemm", f"a as az b bs bz c {result}", calls, stored, alpha=0.5, transA=flip, transB=flip)
+    check(
+        "QGemm", f"a as az b bs bz c {result}", calls, stored, alpha=0.5, transA=flip, transB=flip
+    )
 
 
 @pytest.mark.parametrize(

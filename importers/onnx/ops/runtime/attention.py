@@ -82,7 +82,7 @@ def _of_projections(
     """Queries, keys and values lie side by side. Past and present hold keys, and then values."""
     require_default("do_rotary", do_rotary)
     require_default("past_present_share_buffer", past_present_share_buffer)
-    sizes = qkv_hidden_sizes or [ps.shape(projected)[-1] // 3] * 3
+    sizes: Sequence[Length] = qkv_hidden_sizes or [ps.shape(projected)[-1] // 3] * 3
     new = [split_heads(each, num_heads) for each in ps.split(projected, -1, sizes)]
     earlier = [] if past is None else ps.unstack(past, 0)
     result, keys, values, _ = _attended(new, earlier, mask, bias, **options)
