@@ -26,9 +26,11 @@ def one_node(op, inputs, outputs=("y",), opset=20, stored=(), **attributes):
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def assert_agree(model, *feeds, compiles=1, atol=1e-5, rtol=1e-5):
+def assert_agree(model, *feeds, compiles=1, atol=1e-5, rtol=1e-5, optimised=True):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     net = load_model(model)
     for arrays in feeds:
