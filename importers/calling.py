@@ -19,7 +19,8 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.computation import MAX_PROGRAMS, Computation
+from ngraph_ir.transformers.computation import Computation
+from ngraph_ir.transformers.versions import MAX_PROGRAMS
 
 
 class _Translated:
@@ -99,15 +100,15 @@ class Calls:
                 self._put_first(new)
             else:
                 new = self._translate(arrays, transformer)
-                self._put_first(new, new.computation._compiles, next(iter(objections), None))
+                self._put_first(new, new.computation._log.count, next(iter(objections), None))
             return new.computation, [arrays[name] for name in new.names]
 
     def _put_first(self, chosen: _Translated, compiles: int = 0, reason: str | None = None) -> None:
         """It takes over the count of compiles and their reasons, so that its `stats` have all."""
         if self._translated:
-            old, new = self._translated[0].computation, chosen.computation
-            new._compiles = old._compiles + compiles
-            new._reasons = [*old._reasons, *filter(None, [reason])][-MAX_PROGRAMS:]
+            old, new = self._translated[0].computation._log, chosen.computation._log
+            new.count, new.reasons = old.count, old.reasons
+            new.add(reason or "", compiles)
         others = [each for each in self._translated if each is not chosen and each.is_current]
         self._translated = [chosen, *others[: MAX_PROGRAMS - 1]]
 

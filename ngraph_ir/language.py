@@ -73,7 +73,7 @@ from ngraph_ir.op_graph.ops.losses import (
     cross_entropy_binary_inner,
     cross_entropy_multi,
 )
-from ngraph_ir.op_graph.ops.nonzero import nonzero
+from ngraph_ir.op_graph.ops.nonzero import compress, nonzero
 from ngraph_ir.op_graph.ops.operands import as_op, cast
 from ngraph_ir.op_graph.ops.pooling import pool
 from ngraph_ir.op_graph.ops.positional import convolution, deconvolution, lookuptable, pooling
@@ -95,6 +95,7 @@ from ngraph_ir.op_graph.ops.reductions import (
     tensor_size,
     variance,
 )
+from ngraph_ir.op_graph.ops.repeats import repeat, unique
 from ngraph_ir.op_graph.ops.reshaping import flatten, flatten_at, merge_axes, split_axis, unflatten
 from ngraph_ir.op_graph.ops.resizing import resize
 from ngraph_ir.op_graph.ops.sampling import categorical, dropout, permutation
@@ -103,6 +104,7 @@ from ngraph_ir.op_graph.ops.softmax import log_softmax, logsumexp, softmax
 from ngraph_ir.op_graph.ops.sorting import argsort, sort, top_k
 from ngraph_ir.op_graph.ops.sparse import sparse_placeholder
 from ngraph_ir.op_graph.ops.state import assign, doall, fill, sequential, set_item
+from ngraph_ir.op_graph.ops.suppression import non_max_suppression
 from ngraph_ir.op_graph.ops.transcendental import (
     cos,
     erf,
@@ -164,6 +166,7 @@ __all__ = [
     "ceil",
     "checkpoint",
     "clip",
+    "compress",
     "concat_along_axis",
     "cond",
     "constant",
@@ -222,6 +225,7 @@ __all__ = [
     "mod",
     "multiply",
     "negative",
+    "non_max_suppression",
     "nonzero",
     "normal",
     "not_equal",
@@ -238,6 +242,7 @@ __all__ = [
     "reciprocal",
     "relu",
     "rename",
+    "repeat",
     "resize",
     "round",
     "rsqrt",
@@ -273,6 +278,7 @@ __all__ = [
     "top_k",
     "unflatten",
     "uniform",
+    "unique",
     "value_of",
     "variable",
     "variance",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.computation import MAX_PROGRAMS
+from ngraph_ir.transformers.versions import MAX_PROGRAMS
 
 
 def rows(length):

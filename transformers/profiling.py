@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 _SHOWN_KERNELS, _SHOWN_LINES = 20, 2
 
@@ -37,6 +40,21 @@ class Event(NamedTuple):
     kernel: int
     start: float
     end: float
+
+
+class Recorder(Protocol):
+    """Times the kernels of one program, between each `start` and `stop`."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def kernels(self) -> list[KernelProfile]: ...
+
+    def events(self) -> list[Event]:
+        """Those of the last call, by a clock that all recorders share."""
+
+    def peaks(self) -> tuple[float, float]: ...
 
 
 @dataclass(frozen=True)
@@ -85,3 +103,28 @@ class Profile:
             for number, start, end in self._events
         ]
         Path(path).expanduser().write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+
+def profiled(call: Callable[[], object], calls: int, recorders: Sequence[Recorder]) -> Profile:
+    durations = []
+    for _ in range(calls):
+        try:
+            for recorder in recorders:
+                recorder.start()
+            started = time.perf_counter()
+            call()
+            durations.append(time.perf_counter() - started)
+        finally:
+            for recorder in recorders:
+                recorder.stop()
+    kernels: list[KernelProfile] = []
+    events: list[Event] = []
+    for recorder in recorders:
+        # A program in parts has some that other lengths or other branches use.
+        if (own := recorder.events()) or len(recorders) == 1:
+            events += [event._replace(kernel=event.kernel + len(kernels)) for event in own]
+            kernels += recorder.kernels()
+    first = min((event.start for event in events), default=0.0)
+    events = [Event(kernel, start - first, end - first) for kernel, start, end in events]
+    seconds, peaks = statistics.median(durations), recorders[0].peaks()
+    return Profile(seconds, tuple(kernels), *peaks, tuple(sorted(events, key=lambda e: e.start)))

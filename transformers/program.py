@@ -15,7 +15,7 @@ from ngraph_ir.transformers.passes.graph import Graph
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.loops.plan import Plan
-    from ngraph_ir.transformers.profiling import Profile
+    from ngraph_ir.transformers.profiling import Recorder
 
 
 @dataclass
@@ -75,8 +75,11 @@ class Program(ABC):
         for result, value in zip(results, self.run(arguments), strict=True):
             result[...] = value
 
-    def profile(self, call: Callable[[], object], calls: int) -> Profile:
-        """Time each kernel over some calls of `call`, which runs this program."""
+    def current_stats(self) -> Stats:
+        return self.stats
+
+    def recorders(self) -> list[Recorder]:
+        """What times its kernels."""
         raise GraphError("only a computation that runs on one cpu device can be profiled")
 
 

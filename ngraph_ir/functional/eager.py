@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ngraph_ir.functional.counted_results import CountedResults
 from ngraph_ir.functional.devices import common_device
 from ngraph_ir.functional.evaluation import computed, is_computable
 from ngraph_ir.functional.free_lengths import FreeLengths, ResultLengths, traced_lengths
 from ngraph_ir.functional.program_cache import Launch, carrier, current_cache, stand_in
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import DERIVATIVES, Build, Trace, active_trace, ops_in
-from ngraph_ir.functional.value_types import ValueType, name_key, value_type
+from ngraph_ir.functional.value_types import ValueType, components, name_key, value_type
 from ngraph_ir.op_graph import rebuild
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, FlattenedAxis
 from ngraph_ir.op_graph.dtypes import FLOAT64, DType
-from ngraph_ir.op_graph.errors import GraphError, OutOfRangeError
+from ngraph_ir.op_graph.errors import CheckError, GraphError, OutOfRangeError
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.ops import arithmetic, leaves, logic, slicing
 from ngraph_ir.op_graph.ops.leaves import Storage
@@ -49,6 +50,7 @@ class _Shortcut(NamedTuple):
     constants: list[Any]
     types: list[ValueType]
     is_tuple: bool
+    counted: CountedResults | None
 
 
 class _Unkeyable(Exception):
@@ -93,22 +95,24 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return _without_shortcut(build, args, kwargs)
         current_cache().remember(tuple(key), (shortcut, *known[: _MAX_SHORTCUTS - 1]))
         found = shortcut.lengths(given)
-    _, launch, constants, types, is_tuple = shortcut
+    _, launch, constants, types, is_tuple, counted = shortcut
     if found[-1]:
         constants = [*constants, *map(carrier, found[-1])]
     try:
         results = launch(*buffers, *constants)
-    except OutOfRangeError as error:
+    except (OutOfRangeError, CheckError) as error:
         raise _blaming_caller(error) from None
+    if counted is not None:
+        found = counted.completed(found, results, types[0].device)
     line = caller_line()
     if is_tuple:
         return tuple([Tensor(*each, line) for each in zip(types, found, results, strict=False)])
     return Tensor(types[0], found[0], results[0], line)
 
 
-def _blaming_caller(error: OutOfRangeError) -> OutOfRangeError:
+def _blaming_caller(error: GraphError) -> GraphError:
     """A cached program knows only the line that it was first compiled for."""
-    return OutOfRangeError.at_source(str(error).partition("\n")[0])
+    return type(error).at_source(str(error).partition("\n")[0])
 
 
 def _key(arg: Any, buffers: list[Any], lengths: list[int]) -> object:
@@ -125,10 +129,12 @@ def _key(arg: Any, buffers: list[Any], lengths: list[int]) -> object:
     if kind is dict:
         return kind, *[_key(item, buffers, lengths) for item in arg.items()]
     if kind is slice:
-        return kind, *[_key(item, [], []) for item in (arg.start, arg.stop, arg.step)]
+        return kind, *[_key(item, buffers, lengths) for item in (arg.start, arg.stop, arg.step)]
     if isinstance(arg, FlattenedAxis):
         return kind, _key(arg.axes, buffers, lengths)
     if isinstance(arg, Axis):
+        if arg._counts:
+            raise _Unkeyable
         if (length := arg.length) is not None:
             lengths.append(length)
         return Axis, name_key(arg), length is None
@@ -170,6 +176,8 @@ def _make_shortcut(
             return FlattenedAxis(replaced(arg.axes))
         if isinstance(arg, Axis) and arg._is_set:
             return free.traced(arg, is_free)
+        if type(arg) is slice:
+            return slice(*map(replaced, (arg.start, arg.stop, arg.step)))
         if type(arg) is dict:
             return dict(map(replaced, arg.items()))
         return type(arg)(map(replaced, arg)) if type(arg) in (list, tuple, Axes) else arg
@@ -187,13 +195,16 @@ def _make_shortcut(
     if not {op for op in Op.ordered_ops(results) if op._storage_kind} <= set(inputs):
         return None
     device = common_device(devices)
-    if not all(op.axes._are_set for op in results):
+    if not all(axis._is_set or axis._counts for op in results for axis in components(op.axes)):
         return None
+    counted = CountedResults(results)
     resolved = free.assumptions.resolved
-    launch, constants, carried = current_cache().launcher(results, inputs, device, resolved)
+    launch, constants, carried = current_cache().launcher(
+        [*results, *counted.sizes], inputs, device, resolved
+    )
     types = [value_type(op.axes, op.dtype, device) for op in results]
     lengths = free.results([*(traced_lengths(op.axes) for op in results), carried])
-    return _Shortcut(lengths, launch, constants, types, is_tuple)
+    return _Shortcut(lengths, launch, constants, types, is_tuple, counted or None)
 
 
 def _without_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -215,7 +226,9 @@ def _without_shortcut(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any
 
 
 def _flat(arg: Any) -> Iterator[Any]:
-    if type(arg) in (list, tuple, dict):
+    if type(arg) is slice:
+        yield from (arg.start, arg.stop, arg.step)
+    elif type(arg) in (list, tuple, dict):
         for item in arg.values() if type(arg) is dict else arg:
             yield from _flat(item)
     else:

@@ -6,11 +6,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from ngraph_ir.functional.counted_results import CountedResults
 from ngraph_ir.functional.devices import common_device
+from ngraph_ir.functional.free_lengths import traced_lengths
 from ngraph_ir.functional.program_cache import carrier, current_cache
 from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor, holding
+from ngraph_ir.functional.value_types import with_lengths
 from ngraph_ir.op_graph import trees
+from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.copying import carry_along
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream
@@ -66,15 +70,25 @@ def _draw(bits: Op) -> Tensor:
 
 
 def _run(results: Sequence[Op]) -> list[Tensor | None]:
+    counted = CountedResults(results)
+    roots = [*results, *counted.sizes]
     ops = Op.ordered_ops(results)
     device = common_device(op._type.device for op in ops if isinstance(op, Tensor))
     if any(op._storage_kind for op in ops if not isinstance(op, Tensor)):
         # The cache would keep the variables alive, so such a program serves one call.
-        buffers = device.launcher(shared_transformer(device).computation(list(results)))()
+        buffers = device.launcher(shared_transformer(device).computation(roots))()
     else:
-        launch, constants, lengths = current_cache().launcher(results, (), device)
+        launch, constants, lengths = current_cache().launcher(roots, (), device)
         buffers = launch(*constants, *map(carrier, lengths))
+    all_axes = [op.axes for op in results]
+    if counted:
+        traced: list[Any] = [traced_lengths(axes) for axes in all_axes]
+        found = map(iter, counted.completed(traced, buffers, device))
+        all_axes = [
+            Axes([with_lengths(axis, own) for axis in axes])
+            for axes, own in zip(all_axes, found, strict=True)
+        ]
     return [
-        None if buffer is None else holding(buffer, op.axes, op.dtype, device)
-        for op, buffer in zip(results, buffers, strict=True)
+        None if buffer is None else holding(buffer, axes, op.dtype, device)
+        for op, axes, buffer in zip(results, all_axes, buffers, strict=False)
     ]

@@ -54,7 +54,7 @@ class _Flattener(EffectResolver):
         super().__init__([*made, *results], first_serial)
         effects = self._effects
         if first_serial is None:
-            live = post_order(results, lambda op: () if self._is_given(op) else op.args)
+            live = post_order(results, lambda op: () if self._is_given(op) else op._inputs)
             effects = [op for op in live if is_effect(op) and not self._is_given(op)]
         prints = [op for op in effects if not isinstance(op._primitive, Assign)]
         if not self._order.writes:
@@ -95,8 +95,11 @@ class _Flattener(EffectResolver):
 
     def _copy(self, op: Op, needs: Sequence[Source]) -> Op | None:
         primitive = op._primitive
-        if not needs:
+        if self._is_given(op):
             return op
+        recounted = self._recounted(op)
+        if not needs:
+            return recounted
         copies = [self._value(need) for need in needs]
         if isinstance(primitive, Assign):
             # Groups keep the value in its place, so draws and kernels keep their order too.
@@ -105,12 +108,12 @@ class _Flattener(EffectResolver):
             return rebuilt_as(op, IDENTITY, copies[-1:])
         if isinstance(primitive, Sequential) and not primitive.has_value:
             return rebuilt_as(op, DoAll(), copies)
-        is_same = all(new is old for new, old in zip(copies, op._predecessors(), strict=True))
+        is_same = all(new is old for new, old in zip(copies, op._predecessors(), strict=False))
         if is_same and not (self._copies_reads and any(arg._storage_kind for arg in op.args)):
-            return op
+            return recounted
         if op._follows is None:
-            return rebuilt(op, copies)
-        return rebuilt(op, copies[1:], follows=copies[0])
+            return rebuilt(recounted, copies)
+        return rebuilt(recounted, copies[1:], follows=copies[0])
 
     def _written(self, version: Version, needs: Sequence[Source]) -> Op:
         return Op(Reread(), version.write.args[0], super()._written(version, needs))

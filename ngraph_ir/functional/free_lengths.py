@@ -10,7 +10,7 @@ from typing import TypeAlias, cast
 from ngraph_ir.functional.value_types import Lengths, components, with_lengths
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
+from ngraph_ir.op_graph.rebuild import AxisMap, Recounter, rebuilt
 from ngraph_ir.op_graph.symbolic import Assumptions, Length
 from ngraph_ir.op_graph.walk import post_order
 
@@ -95,12 +95,14 @@ class FreeLengths:
 
 
 def traced_lengths(axes: Axes) -> list[Length]:
-    return [axis._length for axis in components(axes)]
+    """A length that the data decides is 0 here."""
+    return [0 if axis._counts else axis._length for axis in components(axes)]
 
 
 def on_axes(roots: Sequence[Op], axis_map: AxisMap, replaced: Mapping[Op, Op]) -> list[Op]:
     """`roots`, rebuilt as far as ops are `replaced` or axes are mapped. State stays what it is."""
     done = dict(replaced)
+    recounted = Recounter(done)
 
     def is_changed(op: Op) -> bool:
         if any(done[earlier] is not earlier for earlier in op._predecessors()):
@@ -119,7 +121,7 @@ def on_axes(roots: Sequence[Op], axis_map: AxisMap, replaced: Mapping[Op, Op]) -
             continue
         if not op._is_state and is_changed(op):
             follows = None if op._follows is None else done[op._follows]
-            done[op] = rebuilt(op, [done[arg] for arg in op.args], axis_map, follows)
+            done[op] = rebuilt(recounted(op), [done[arg] for arg in op.args], axis_map, follows)
         else:
             done[op] = op
     return [done[root] for root in roots]

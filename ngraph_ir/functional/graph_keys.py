@@ -6,12 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import cast
 
 from ngraph_ir.functional.value_types import FixedAxis
-from ngraph_ir.op_graph.axes import Axis, DerivedAxis
+from ngraph_ir.op_graph.axes import Axis, CountedAxis, DerivedAxis
 from ngraph_ir.op_graph.control.body import Body, Region
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant
 from ngraph_ir.op_graph.rebuild import AxisMap, axis_parts
 from ngraph_ir.op_graph.symbolic import Length, Symbolic
+from ngraph_ir.op_graph.walk import post_order
 
 
 class GraphKey(AxisMap):
@@ -34,6 +36,8 @@ class GraphKey(AxisMap):
         self._free: dict[Hashable, Axis] = {}
         self._numbered: dict[Hashable, Axis] = {}
         self._definitions: list[Hashable] = []
+        # For each op, how deep in bodies it lies and its number there.
+        self._places: dict[Op, tuple[int, int]] = {}
         self.key = self._structure(parameters, results), tuple(self._definitions)
         self.carried = [axis for each, axis in self._free.items() if each not in self._fed]
 
@@ -57,6 +61,11 @@ class GraphKey(AxisMap):
         if isinstance(axis, DerivedAxis):
             parts = [self._pairs[id(part)][1]._given for part in axis_parts(axis)]
             identity = definition = axis.is_flattened, cast(Hashable, axis._rule), *parts
+        elif isinstance(axis, CountedAxis):
+            identity, definition = (
+                (axis._name, id(axis.count)),
+                (axis._name, self._places[axis.count]),
+            )
         else:
             identity = definition = self._identity(axis)
             if self._is_free(axis):
@@ -67,18 +76,23 @@ class GraphKey(AxisMap):
             self._definitions.append(definition)
         return self._numbered[identity]
 
-    def _structure(self, parameters: Sequence[Op], results: Sequence[Op]) -> Hashable:
+    def _structure(
+        self, parameters: Sequence[Op], results: Sequence[Op], depth: int = 0
+    ) -> Hashable:
         numbers = {op: number for number, op in enumerate(parameters)}
+        self._places |= {op: (depth, number) for op, number in numbers.items()}
         parts: list[Hashable] = [
             (op.dtype, *[self(axis)._given for axis in op.axes]) for op in parameters
         ]
-        for op in Op.ordered_ops(results):
+        ops = post_order(results, Under(set(parameters))) if depth else Op.ordered_ops(results)
+        for op in ops:
             if op not in numbers:
                 numbers[op] = len(numbers)
-                parts.append((self._primitive_key(op), *[numbers[arg] for arg in op.args]))
+                self._places[op] = depth, numbers[op]
+                parts.append((self._primitive_key(op, depth), *[numbers[arg] for arg in op.args]))
         return len(parameters), tuple(parts), *[numbers[op] for op in results]
 
-    def _primitive_key(self, op: Op) -> Hashable:
+    def _primitive_key(self, op: Op, depth: int) -> Hashable:
         primitive = op._primitive
         if isinstance(primitive, Constant):
             return primitive.with_axes(self).key(), primitive.value.shape
@@ -87,6 +101,8 @@ class GraphKey(AxisMap):
         key = primitive.with_own_axes(self).key()
         assert isinstance(key, tuple)
         return tuple(
-            self._structure(part.parameters, part.results) if isinstance(part, Body) else part
+            self._structure(part.parameters, part.results, depth + 1)
+            if isinstance(part, Body)
+            else part
             for part in key
         )

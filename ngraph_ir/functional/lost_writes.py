@@ -71,7 +71,7 @@ class OwnState:
 
 
 def _inputs(op: Op) -> Sequence[Op]:
-    return op.args[-1:] if isinstance(op._primitive, Reread | Sequential) else op.args
+    return op.args[-1:] if isinstance(op._primitive, Reread | Sequential) else op._inputs
 
 
 def _key(tensor: Op) -> Hashable:

@@ -48,7 +48,7 @@ def nested(
     if not (before or transformer):
         return built
     roots = [*trace.statements.made(since=first_serial), *ops_in(built)]
-    ops = post_order(roots, lambda op: op.args if op._serial > first_serial else ())
+    ops = post_order(roots, lambda op: op._inputs if op._serial > first_serial else ())
     if transformer is not None:
         _require_same_state(ops, transformer, trace.transformer)
     writes = [

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.functional.arguments import Arguments
+from ngraph_ir.functional.counted_results import CountedResults
 from ngraph_ir.functional.devices import Device
 from ngraph_ir.functional.draws import with_draws
 from ngraph_ir.functional.free_lengths import on_axes, traced_lengths
@@ -75,7 +76,9 @@ class _Traced:
     def _finish(self, trace: FunctionTrace) -> None:
         self.ops = {i: leaf for i, leaf in enumerate(self.leaves) if _needs_computing(leaf)}
         self.graph = trace.finished(list(self.ops.values()))
-        self.roots = with_draws(self.graph.roots(), trace.first_serial)
+        valued = [op for op in self.graph.values if op._primitive.has_value]
+        self.counted = CountedResults(valued)
+        self.roots = with_draws([*self.graph.roots(), *self.counted.sizes], trace.first_serial)
         state = [op for op in Op.ordered_ops(self.roots) if op._is_state]
         self.new_state = [op for op in state if op._serial > trace.first_serial]
         # State keeps its shape, and an axis among the results its length.
@@ -85,7 +88,6 @@ class _Traced:
         for leaf in self.leaves:
             if isinstance(leaf, Axis | Axes):
                 _ = Axes(leaf).full_lengths
-        valued = [op for op in self.ops.values() if op._primitive.has_value]
         self.lengths = [traced_lengths(op.axes) for op in valued]
 
 
@@ -117,7 +119,7 @@ class TracedProgram:
 
         self.call = traced.call
         self.tape = tape = traced.call.tape
-        self._structure = traced.structure
+        self._structure, self._counted, self._device = traced.structure, traced.counted, device
         roots, parameters = traced.roots, [*inputs.values(), *tape.parameters.values()]
         shapes = [op.axes._extents for op in parameters]
         if self.call.free.has_symbols:
@@ -165,6 +167,8 @@ class TracedProgram:
     def run(self, buffers: list[Any], numbers: list[Any], lengths: list[Lengths]) -> Any:
         """`numbers` are those that the tape has replayed, and `lengths` those of the results."""
         results = self._launch(*buffers, *[numbers[position] for position in self._fed_numbers])
+        if self._counted:
+            lengths = self._counted.completed(lengths, results, self._device)
         leaves = self._fixed.copy()
         for i, index, kind, line, at in self._tensors:
             leaves[i] = Tensor(kind, lengths[at], results[index], line)

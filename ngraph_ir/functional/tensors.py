@@ -50,7 +50,7 @@ class Tensor(Op):
         self._buffer = buffer
         self._constant: Constant | None = None
         self.dtype = kind.dtype
-        self.args = ()
+        self.args = self._counts = ()
         self.metadata = {}
         self._line = line
         self._serial = next(serials)

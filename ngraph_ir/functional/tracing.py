@@ -158,6 +158,8 @@ def ops_in(tree: Any) -> list[Op]:
 def _mapped(arg: Any, change: Callable[[Op], Op]) -> Any:
     if isinstance(arg, Op):
         return change(arg)
+    if type(arg) is slice:
+        return slice(*_mapped((arg.start, arg.stop, arg.step), change))
     if type(arg) is dict:
         return {_mapped(key, change): _mapped(item, change) for key, item in arg.items()}
     if type(arg) in (list, tuple):

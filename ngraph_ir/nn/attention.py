@@ -140,6 +140,7 @@ class MultiHeadAttention(Layer):
             attended = as_axis(cache.length, "key", q.axes)
             at = positions(queries, attended, position)
             k, v, flags = cache({"keys": k, "values": v, "real": flags}, attended, at)
+            attended = own_axis(k, attended.name, self)
             newest = ng.max(at, "REC") if "REC" in at.axes else at
             last = at if self.causal else newest
             # Anything may have written the other rows, such as a restored file.

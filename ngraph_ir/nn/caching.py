@@ -8,6 +8,11 @@ from ngraph_ir import language as ng
 from ngraph_ir.nn.carrying import Carried
 from ngraph_ir.nn.layer import Layer, Owned
 from ngraph_ir.nn.precision import like_input
+from ngraph_ir.op_graph.ops.counting import enough_of, first_positions
+from ngraph_ir.op_graph.ops.indexing import put_each
+
+# Rows are read in whole blocks, so that most steps of decoding have the lengths of the one before.
+_BLOCK = 64
 
 
 class KeyValueCache(Layer):
@@ -29,22 +34,28 @@ class KeyValueCache(Layer):
         self._owner = attention
 
     def __call__(self, entries: dict[str, ng.Op], slots: ng.Axis, at: ng.Op) -> list[ng.Op]:
-        """Store each entry at the consecutive positions `at`, and give all that is now stored."""
-        stored = []
+        """Store each entry at the consecutive positions `at`, and give the rows that are in use."""
+        used, stored = _rows_in_use(slots, at), []
         for name, new in entries.items():
             others = new.axes - new.axes.find_by_name("REC")
             carried = Carried(
                 self, name, others.batch_axes() + slots | others, new, shares_rows=False
             )
-            state = carried.value
-            if "REC" in at.axes:
-                offset = ng.arange(slots) - ng.slice_along_axis(at, "REC", 0)
-                within = ng.clip(offset, 0, ng.tensor_size(at, "REC") - 1)
-                written = ng.where(ng.equal(offset, within), ng.take(new, "REC", within), state)
-            else:
-                written = ng.put(state, slots, at, new)
-            stored.append(like_input(ng.sequential([carried.write(written), written]), new))
+            written = put_each(carried.value, slots, at, new)
+            rows = written if used is slots else first_positions(written, slots, used)
+            stored.append(like_input(ng.sequential([carried.write(written), rows]), new))
         return stored
+
+
+def _rows_in_use(slots: ng.Axis, at: ng.Op) -> ng.Axis:
+    """As many whole blocks as hold the positions `at`."""
+    length = ng.make_axes(slots).size
+    if length <= _BLOCK:
+        return slots
+    starts = ng.arange(ng.make_axis(-(-length // _BLOCK))) * _BLOCK
+    is_reached = ng.sum(at >= starts, at.axes) > 0
+    blocks = ng.maximum(ng.sum(ng.cast(is_reached, np.int64), starts.axes), 1)
+    return enough_of(slots, blocks * _BLOCK)
 
 
 def positions(queries: ng.Op, slots: ng.Axis, position: ng.Op | int) -> ng.Op:

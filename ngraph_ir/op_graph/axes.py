@@ -15,7 +15,16 @@ from ngraph_ir.op_graph.errors import (
     did_you_mean,
 )
 from ngraph_ir.op_graph.lengths import LengthRule, Product, Span, Total
-from ngraph_ir.op_graph.symbolic import Length, Symbolic, differ, exceeds, product, settled, symbol
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    UndecidedError,
+    differ,
+    exceeds,
+    product,
+    settled,
+    symbol,
+)
 
 __all__ = [
     "Axes",
@@ -29,7 +38,7 @@ __all__ = [
     "slice_axis",
 ]
 
-AxesLike: TypeAlias = "Axis | Iterable[Any] | Mapping[str, int | None]"
+AxesLike: TypeAlias = "Axis | Iterable[Any] | Mapping[str, Any]"
 AxisPick: TypeAlias = "Axis | str"
 AxesPick: TypeAlias = "AxesLike | str"
 
@@ -73,6 +82,8 @@ class Axis:
     _is_frozen = False
     # While the length is unset, what stands for it.
     _unknown: Length | None = None
+    # The ops whose values its length follows from.
+    _counts: tuple[Any, ...] = ()
 
     def __init__(
         self, length: Length | None = None, name: str | None = None, docstring: str | None = None
@@ -217,6 +228,27 @@ class FrozenAxis(Axis):
     _is_frozen = True
 
 
+class CountedAxis(Axis):
+    """An axis whose length is the value of `count`, an int64 scalar op. It is unset until a run."""
+
+    _is_frozen = True
+
+    def __init__(self, count: Any, name: str | None = None) -> None:
+        super().__init__(None, name)
+        self.count, self._counts = count, (count,)
+
+    def _unset_length(self) -> Length:
+        if self._unknown is None:
+            self._unknown = symbol(self.name, self, may_be_zero=True)
+        return self._unknown
+
+    def _rename(self, name: str) -> None:
+        raise AxisError.at_source(f"cannot rename {self}: it is counted", hint="use ng.rename")
+
+    def _resize(self, length: Length | None) -> None:
+        raise AxisError.at_source(f"cannot set the length of {self}: the data decides it")
+
+
 class DerivedAxis(Axis):
     """An axis whose length is `rule` of the lengths of `sources`, and that follows their changes.
 
@@ -226,9 +258,13 @@ class DerivedAxis(Axis):
     def __init__(self, namesake: Axis, rule: LengthRule, sources: Iterable[Axis]) -> None:
         while type(namesake) is DerivedAxis:
             namesake = namesake._namesake
-        self._namesake: Axis = namesake
+        self._namesake: Axis = (
+            Axis(name=namesake.name) if type(namesake) is CountedAxis else namesake
+        )
         self._rule = rule
         self._sources = tuple(sources)
+        if counts := [op for axis in (*self._sources, self._namesake) for op in axis._counts]:
+            self._counts = tuple(dict.fromkeys(counts))
         self.docstring = None
         self._is_frozen = all(axis._is_frozen for axis in self._sources)
         self._update()
@@ -248,7 +284,10 @@ class DerivedAxis(Axis):
 
     def _unset_length(self) -> Length:
         def express(axis: DerivedAxis) -> None:
-            axis._unknown = axis._rule(*(source._length for source in axis._sources))
+            try:
+                axis._unknown = axis._rule(*(source._length for source in axis._sources))
+            except UndecidedError:
+                axis._unknown = symbol(axis.name, axis, may_be_zero=True)
 
         if self._unknown is None:
             self._sources_first(lambda axis: axis._given is axis._unknown is None, express)
@@ -335,7 +374,7 @@ class Axes(Sequence[Axis]):
         if isinstance(axes, Axis):
             axes = (axes,)
         elif isinstance(axes, Mapping):
-            axes = [Axis(length, name) for name, length in axes.items()]
+            axes = [make_axis(length, name) for name, length in axes.items()]
         elif isinstance(axes, str) or not isinstance(axes, Iterable):
             raise _not_an_axis(axes)
         self._axes = tuple([item if isinstance(item, Axis) else _nested(item) for item in axes])
@@ -373,6 +412,10 @@ class Axes(Sequence[Axis]):
     @property
     def _are_set(self) -> bool:
         return all(axis._is_set for axis in self._axes)
+
+    @property
+    def _counts(self) -> tuple[Any, ...]:
+        return tuple([op for axis in self._axes for op in axis._counts])
 
     def _is_empty(self) -> bool:
         """Whether a length is set, and is 0."""
@@ -533,16 +576,21 @@ class Axes(Sequence[Axis]):
 NO_AXES = Axes._distinct(())
 
 
-def make_axis(
-    length: int | None = None, name: str | None = None, docstring: str | None = None
-) -> Axis:
-    """A new axis, uniquely named by default. A length left unset is bound by each call."""
+def make_axis(length: Any = None, name: str | None = None, docstring: str | None = None) -> Axis:
+    """A new axis, uniquely named by default. A length left unset is bound by each call.
+
+    The length may be an integer scalar op, whose value then decides it as the graph runs.
+    """
+    if hasattr(length, "_as_axis"):
+        axis: Axis = length._as_axis(name)
+        axis.docstring = docstring
+        return axis
     return Axis(length, name, docstring)
 
 
-def made_up_axis(length: int | None = None) -> Axis:
+def made_up_axis(length: Any = None) -> Axis:
     """A new axis for a length that a user gave without one."""
-    return Axis(length, MadeUpName(f"axis_{next(_serials)}"))
+    return make_axis(length, MadeUpName(f"axis_{next(_serials)}"))
 
 
 def make_axes(axes: AxesLike = ()) -> Axes:

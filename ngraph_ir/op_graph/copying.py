@@ -27,7 +27,7 @@ value_sources: list[Callable[[Op], Array | None]] = []
 _tables: list[str] = []
 _in_progress = threading.local()
 
-_COPIED_AS_THEY_ARE = ("args", "axes", "dtype", "_follows", "_line", "_asked_name")
+_COPIED_AS_THEY_ARE = ("args", "axes", "dtype", "_counts", "_follows", "_line", "_asked_name")
 
 
 def carry_along(module: str, *names: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import short_name
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import Origin, current_origin
@@ -33,6 +33,7 @@ class Op:
         "__weakref__",
         "_asked_name",
         "_backward",
+        "_counts",
         "_follows",
         "_line",
         "_name",
@@ -76,6 +77,8 @@ class Op:
     __ror__: ClassVar[_Logical]
     __xor__: ClassVar[_Logical]
     __rxor__: ClassVar[_Logical]
+    _computed_slice: ClassVar[Callable[[Op, Axis, slice], Op]]
+    _as_axis: ClassVar[Callable[[Op, str | None], Axis]]
     __reduce__: ClassVar[Callable[[Op], tuple[Any, ...]]]
     __setstate__: ClassVar[Callable[[Op, Any], None]]
 
@@ -83,6 +86,7 @@ class Op:
         """`follows` is an op that is ordered before this one, but need not be computed for it."""
         self.axes, self.dtype = primitive.result_type(*args)
         self.args = args
+        self._counts = primitive.counts()
         origin = current_origin()
         self.metadata: dict[str, Any] = dict(origin.metadata)
         self._primitive = primitive
@@ -159,10 +163,15 @@ class Op:
     @staticmethod
     def ordered_ops(roots: Op | Iterable[Op]) -> list[Op]:
         """The graph under `roots`, dependencies first."""
-        return post_order([roots] if isinstance(roots, Op) else roots, attrgetter("args"))
+        return post_order([roots] if isinstance(roots, Op) else roots, attrgetter("_inputs"))
+
+    @property
+    def _inputs(self) -> tuple[Op, ...]:
+        """What must be computed first: the arguments, and the counts that it mentions."""
+        return self.args + self._counts
 
     def _predecessors(self) -> tuple[Op, ...]:
-        return self.args if self._follows is None else (self._follows, *self.args)
+        return self._inputs if self._follows is None else (self._follows, *self._inputs)
 
     def _origin(self) -> Origin:
         """A context in which new ops take this op's source line and metadata."""

@@ -8,7 +8,7 @@ from typing import Any
 from ngraph_ir.op_graph import copying
 from ngraph_ir.op_graph.dtypes import BOOL
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops import arithmetic, logic, slicing, transcendental
+from ngraph_ir.op_graph.ops import arithmetic, counting, logic, nonzero, slicing, transcendental
 
 
 def _reflected(function: Callable[[Operand, Operand], Op]) -> Callable[[Op, Operand], Op]:
@@ -31,10 +31,13 @@ def _on_bools(symbol: str, function: Callable[..., Op]) -> Callable[..., Op]:
 
 
 def _item(x: Op, item: Any) -> Op:
+    if isinstance(item, Op) and item.dtype == BOOL:
+        return nonzero.compress(x, item)
     return slicing.tensor_slice(x, slicing.complete_slices(x, item))
 
 
 Op.__getitem__ = _item
+Op._as_axis, Op._computed_slice = counting.counted_axis, counting.computed_slice
 Op.__neg__ = arithmetic.negative
 Op.__abs__ = arithmetic.absolute
 Op.__add__, Op.__radd__ = arithmetic.add, _reflected(arithmetic.add)

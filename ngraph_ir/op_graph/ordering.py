@@ -75,7 +75,7 @@ class WriteOrder(Order):
     def __init__(self, roots: Sequence[Op], is_given: Callable[[Op], bool]) -> None:
         super().__init__(is_given)
         # The ops that are computed. The others are only ordered before a derivative.
-        self._live = set(post_order(roots, lambda op: () if is_given(op) else op.args))
+        self._live = set(post_order(roots, lambda op: () if is_given(op) else op._inputs))
         self._inside: defaultdict[Op, int] = defaultdict(int)
         self._passed: defaultdict[Op, int] = defaultdict(int)
         self._uncomputed_slots = 0

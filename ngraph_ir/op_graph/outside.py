@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.state import Assign, DoAll
 from ngraph_ir.op_graph.program_order import is_effect
-from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.rebuild import Recounter, rebuilt
 from ngraph_ir.op_graph.walk import post_order
 
 
@@ -26,7 +26,7 @@ class OutsideOps:
         self._originals: dict[Op, Op] = {}
 
     def is_outside(self, op: Op) -> bool:
-        return op._serial < self._first_serial and bool(op.args)
+        return op._serial < self._first_serial and bool(op._inputs)
 
     def note_writes(self, statement: Op) -> None:
         for op in statement.args if isinstance(statement._primitive, DoAll) else [statement]:
@@ -64,10 +64,12 @@ class OutsideOps:
 
     def _renewed(self, op: Op) -> Op:
         args = [self._current[arg] for arg in op.args]
-        if op not in self._current and (args == list(op.args) or is_effect(op)):
+        recounted = Recounter(self._current)(op)
+        is_same = recounted is op and args == list(op.args)
+        if op not in self._current and (is_same or is_effect(op)):
             return op
         follows = None if op._follows is None else self._current[op._follows]
-        copy = rebuilt(op, args, follows=follows)
+        copy = rebuilt(recounted, args, follows=follows)
         self._originals[copy] = op
         return copy
 

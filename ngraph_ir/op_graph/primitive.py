@@ -119,6 +119,14 @@ class Primitive:
     def attributes(self) -> dict[str, Any]:
         return self.__dict__
 
+    def counts(self) -> tuple[Op, ...]:
+        """The ops that decide the lengths of the axes among the attributes."""
+        found: tuple[Op, ...] = ()
+        for value in self.__dict__.values():
+            if type(value) is Axes or isinstance(value, Axis):
+                found += value._counts
+        return found
+
     def key(self) -> Hashable:
         """Equal for primitives that compute the same thing from the same arguments."""
         return type(self), *map(_attribute_key, self.__dict__.values())

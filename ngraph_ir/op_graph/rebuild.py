@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis, FlattenedAxis
+from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, DerivedAxis, FlattenedAxis
 from ngraph_ir.op_graph.errors import IncompatibleAxesError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op, Operand
@@ -54,6 +54,25 @@ class AxisMap:
         return DerivedAxis(new[0], axis._rule, new[1:])
 
 
+def with_count(axis: Axis, done: Mapping[Any, Op | None]) -> Axis:
+    """A counted axis on the copy of its count. Any other stays."""
+    count = done.get(axis.count) if isinstance(axis, CountedAxis) else None
+    return axis if count is None or count in axis._counts else CountedAxis(count, axis.name)
+
+
+class Recounter:
+    """Gives an op on the same arguments whose axes follow the copies in `done` of its counts."""
+
+    def __init__(self, done: Mapping[Any, Op | None]) -> None:
+        self._done = done
+        self._axes = AxisMap(lambda axis: with_count(axis, done))
+
+    def __call__(self, op: Op) -> Op:
+        if op._counts and any(self._done.get(count, count) is not count for count in op._counts):
+            return rebuilt(op, op.args, self._axes, op._follows)
+        return op
+
+
 def axis_parts(axis: Axis) -> tuple[Axis, ...]:
     if isinstance(axis, FlattenedAxis):
         return axis._sources
@@ -100,7 +119,7 @@ def substitute(results: Results, replacements: Mapping[Op, Operand]) -> Results:
         for pair in zip(old.axes, new.axes, strict=True)
         if pair[0] is not pair[1]
     ]
-    axis_map = AxisMap(lambda axis: axis, pairs)
+    axis_map = AxisMap(lambda axis: with_count(axis, done), pairs)
 
     def uses_replaced_axes(op: Op) -> bool:
         replaced: list[bool] = []

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ngraph_ir.functional.tensors import tensor
-from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, made_up_axis
+from ngraph_ir.op_graph.axes import Axis, CountedAxis, DerivedAxis, FlattenedAxis, made_up_axis
+from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant
 from ngraph_ir.op_graph.origin import Origin
@@ -42,9 +43,13 @@ class GraphReader:
         self._metadata: dict[int, dict[str, Any]] = {}
         with decoding(file.path, "the graph"):
             self._lines = [self._line(*line) for line in file.graph["lines"]]
+            # An axis comes after the op that counts it, and so may all later axes.
+            ops = iter(file.graph["ops"])
             for stored in file.graph["axes"]:
+                for _ in range(len(self.ops), expect(stored.get("count", -1), int) + 1):
+                    self.ops.append(self._new_op(next(ops, {})))
                 self._axes.append(self._new_axis(stored))
-            for stored in file.graph["ops"]:
+            for stored in ops:
                 self.ops.append(self._new_op(stored))
             for stored in file.graph["places"] if file.version > 1 else ():
                 self._place(*stored)
@@ -73,6 +78,16 @@ class GraphReader:
             name = expect(stored["name"], str) if is_named else None
             length = _OPTIONAL_INT.read(self, stored["length"])
             axis = Axis(length, name if is_named else self._generated_name(stored))
+            if "count" in stored:
+                count = self.op(stored["count"])
+                if (
+                    count.axes
+                    or count.dtype != INT64
+                    or count._storage_kind
+                    or not count._primitive.has_value
+                ):
+                    raise ValueError(f"{count!r} cannot be the length of an axis")
+                axis = CountedAxis(count, axis.name)
         if fault := excess(axis):
             raise ValueError(fault)
         axis.docstring = _OPTIONAL_TEXT.read(self, stored.get("docstring"))

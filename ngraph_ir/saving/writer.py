@@ -8,7 +8,14 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.op_graph.axes import Axis, DerivedAxis, FlattenedAxis, GeneratedName, MadeUpName
+from ngraph_ir.op_graph.axes import (
+    Axis,
+    CountedAxis,
+    DerivedAxis,
+    FlattenedAxis,
+    GeneratedName,
+    MadeUpName,
+)
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
@@ -119,6 +126,8 @@ class GraphWriter:
                 stored["made_up"] = True
         else:
             stored = {"name": axis.name, "length": axis.length}
+        if isinstance(axis, CountedAxis):
+            stored["count"] = self.op(axis.count)
         if axis.docstring is not None:
             stored["docstring"] = str(axis.docstring)
         return stored

@@ -48,7 +48,7 @@ def of_ops(results: Sequence[Op]) -> Diagram:
 
 
 def of_computation(computation: Computation, profile: Profile | None) -> Diagram:
-    if (call := computation._latest) is None:
+    if (call := computation._versions.latest) is None or computation._is_staged:
         graph, program, collector = computation._pure.graph, None, _Collector()
     else:
         graph, program = call.version.graph, call.program
@@ -56,7 +56,7 @@ def of_computation(computation: Computation, profile: Profile | None) -> Diagram
         collector = _Collector(cache(lambda length: assumptions.formula([length])(lengths)[0]))
     site = _Site(collector.diagram.root)
     plan = None if program is None else program.plan
-    if profile is not None:
+    if profile is not None and not computation._is_staged:
         if plan is None or len(plan.launches()) != len(profile.kernels):
             raise GraphError("this profile is not that of the computation's latest call")
         pairs = zip(plan.launches(), profile.kernels, strict=True)

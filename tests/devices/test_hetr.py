@@ -24,7 +24,7 @@ class TestWithoutPlacement:
         x = ng.placeholder({"A": 3}, metadata={"device_id": "0", "note": 1})
         y = ng.uniform(x) * x
         ours, theirs = (make(name, threads=3).computation(y, x) for name in ("hetr", "cpu"))
-        assert type(ours._latest.program) is NativeProgram
+        assert type(ours._versions.latest.program) is NativeProgram
         assert ours.ir() == theirs.ir()
         assert (ours.stats.kernels, ours.stats.bytes_moved) == (theirs.stats.kernels, 0)
         assert (ours(2) == theirs(2)).all()
@@ -60,7 +60,7 @@ class TestTransfers:
         with ng.metadata(device="numpy", device_id="1"):
             y = ng.sin(x)
         f = check([y + 1], values(x), "cpu")
-        programs = {str(s.device): type(p) for s, p in f._latest.program.programs.items()}
+        programs = {str(s.device): type(p) for s, p in f._versions.latest.program.programs.items()}
         assert programs == {"numpy1": _Interpreter, "cpu0": NativeProgram}
         assert steps(f, "numpy1") == ["compute (argument0) -> (b2):", "send b2 to cpu0: 12 bytes"]
         assert "receive(" in f.ir("placed") and "-- cpu0 --" in f.ir("loops")
@@ -87,7 +87,9 @@ class TestTransfers:
             f = make(threads=7).computation(ng.assign(w, ng.exp(x)), x)
         f(0)
         assert (f.transformer.get(w) == 1).all()
-        pools = [program._table[Header.POOL] for program in f._latest.program.programs.values()]
+        pools = [
+            program._table[Header.POOL] for program in f._versions.latest.program.programs.values()
+        ]
         sizes = [
             np.ctypeslib.ctypes.c_int64.from_address(int(p) + PoolField.THREADS) for p in pools
         ]

@@ -63,7 +63,7 @@ def test_a_dropped_transformer_frees_its_threads_and_memory_at_once(devices, fai
         except ng.OutOfRangeError:
             fails = False
     held = f.transformer._state.existing(w)
-    memory = [weakref.ref(x) for x in (f.transformer, held, f._latest.program)]
+    memory = [weakref.ref(x) for x in (f.transformer, held, f._versions.latest.program)]
     del f, held
     assert not fails and [each() for each in memory] == [None] * 3
     assert set(threading.enumerate()) <= python_threads

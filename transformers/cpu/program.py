@@ -13,7 +13,7 @@ from ngraph_ir.op_graph.symbolic import Formula, Length
 from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.cpu.jit import assembly
 from ngraph_ir.transformers.cpu.loader import Loaded, site_lengths
-from ngraph_ir.transformers.cpu.recording import record
+from ngraph_ir.transformers.cpu.recording import NativeRecorder
 from ngraph_ir.transformers.cpu.steps import encode
 from ngraph_ir.transformers.cpu.tables import FINISHED, PAUSED, Header, Site
 from ngraph_ir.transformers.cpu.targets import Target
@@ -21,7 +21,7 @@ from ngraph_ir.transformers.cpu.threads import runtime
 from ngraph_ir.transformers.cpu.workspace import Workspace, result_maker
 from ngraph_ir.transformers.loops.plan import Plan
 from ngraph_ir.transformers.loops.text import plan_text
-from ngraph_ir.transformers.profiling import Profile
+from ngraph_ir.transformers.profiling import Recorder
 from ngraph_ir.transformers.program import Program
 
 # A call of up to some hundredths of a second is not worth interrupting.
@@ -139,7 +139,7 @@ class NativeProgram(NativeRun):
         }
         return list(dict.fromkeys(kernel.recipe.generate(lengths).text for kernel, lengths in used))
 
-    def profile(self, call: Callable[[], object], calls: int) -> Profile:
+    def recorders(self) -> list[Recorder]:
         def value(length: Length) -> int:
             return Formula.of(self._symbols, [length])(self._lengths)[0]
 
@@ -147,6 +147,5 @@ class NativeProgram(NativeRun):
             offset: launch._replace(kernel=launch.kernel.with_lengths(value))
             for offset, launch in self._launches.items()
         }
-        return record(
-            call, calls, np.asarray(self._table), launches, self._target, self._loaded.threads
-        )
+        table = np.asarray(self._table)
+        return [NativeRecorder(table, launches, self._target, self._loaded.threads)]

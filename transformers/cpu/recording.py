@@ -1,9 +1,8 @@
-"""Makes a profile from the times that the native runtime records."""
+"""Reads a profile from the times that the native runtime records."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,38 +12,42 @@ from ngraph_ir.transformers.cpu.tables import MAX_EVENTS, Header
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.costs import bytes_moved, float_operations
 from ngraph_ir.transformers.loops.plan import Launch
-from ngraph_ir.transformers.profiling import Event, KernelProfile, Profile
+from ngraph_ir.transformers.profiling import Event, KernelProfile
 
 
-def record(
-    call: Callable[[], object],
-    calls: int,
-    header: Array,
-    launches: Mapping[int, Launch],
-    target: Target,
-    threads: int,
-) -> Profile:
-    """`call` runs the program that has this `header`. `launches` are by their steps' offsets."""
-    totals = np.zeros((calls, header[Header.STEP_BYTES] // 8), INT64)
-    log, durations = np.zeros((1 + MAX_EVENTS, 3), INT64), []
-    try:
-        for row in totals:
-            log[0], header[Header.TOTALS], header[Header.LOG] = 0, row.ctypes.data, log.ctypes.data
-            started = time.perf_counter()
-            call()
-            durations.append(time.perf_counter() - started)
-    finally:
-        header[Header.TOTALS] = 0
-    medians = np.median(totals, axis=0)
-    numbers = {offset: number for number, offset in enumerate(launches)}
-    kernels = [
-        _profile(launch, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
-        for offset, launch in launches.items()
-    ]
-    logged, first = log[1 : 1 + log[0, 0]].tolist(), int(log[1, 1])
-    events = [Event(numbers[at], (a - first) / 1e9, (b - first) / 1e9) for at, a, b in logged]
-    best = peaks.peak_gflops(target, threads), peaks.peak_gigabytes_per_second(target, threads)
-    return Profile(float(np.median(durations)), tuple(kernels), *best, tuple(events))
+class NativeRecorder:
+    """For the program that has this `header`. `launches` are by their steps' offsets."""
+
+    def __init__(
+        self, header: Array, launches: Mapping[int, Launch], target: Target, threads: int
+    ) -> None:
+        self._header, self._launches, self._machine = header, launches, (target, threads)
+        self._totals: list[Array] = []
+        self._log = np.zeros((1 + MAX_EVENTS, 3), INT64)
+
+    def start(self) -> None:
+        header, row = self._header, np.zeros(self._header[Header.STEP_BYTES] // 8, INT64)
+        self._totals.append(row)
+        self._log[0] = 0
+        header[Header.TOTALS], header[Header.LOG] = row.ctypes.data, self._log.ctypes.data
+
+    def stop(self) -> None:
+        self._header[Header.TOTALS] = 0
+
+    def kernels(self) -> list[KernelProfile]:
+        medians = np.median(self._totals, axis=0)
+        return [
+            _profile(launch, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
+            for offset, launch in self._launches.items()
+        ]
+
+    def events(self) -> list[Event]:
+        numbers = {offset: number for number, offset in enumerate(self._launches)}
+        logged = self._log[1 : 1 + self._log[0, 0]].tolist()
+        return [Event(numbers[at], start / 1e9, end / 1e9) for at, start, end in logged]
+
+    def peaks(self) -> tuple[float, float]:
+        return peaks.peak_gflops(*self._machine), peaks.peak_gigabytes_per_second(*self._machine)
 
 
 def _profile(launch: Launch, count: int, seconds: float) -> KernelProfile:

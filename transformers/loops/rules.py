@@ -198,6 +198,8 @@ def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
 
 
 def _computed(index: Expr) -> Index:
+    if isinstance(index, IndexExpr):
+        return index.index[0]
     return Index(int(index.value)) if isinstance(index, ConstExpr) else Index(0, ((index, 1),))
 
 

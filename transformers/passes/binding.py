@@ -76,7 +76,10 @@ def require_decidable(graph: Graph, parameter_axes: Sequence[Axes]) -> None:
     unset = [axis for axes in parameter_axes for axis in axes if not axis._is_set]
     if any(isinstance(axis, DerivedAxis) for axis in unset):
         return  # A derived length can settle those that it follows from; the call will tell.
-    decided = AxisMap(lambda axis: axis, [(axis, Axis(1, axis.name)) for axis in unset])
+    decided = AxisMap(
+        lambda axis: Axis(1, axis.name) if axis._counts else axis,
+        [(axis, Axis(1, axis.name)) for axis in unset],
+    )
     for op in with_nested(graph.ops()):
         if not op.args or isinstance(op._primitive, Scan):
             _require_set(op, [decided(axis) for axis in _mentioned_axes(op)])

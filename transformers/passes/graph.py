@@ -110,6 +110,7 @@ def _definitions(ops: Iterable[Op], names: dict[Op, str], numbers: Iterator[int]
     for op in ops:
         names[op] = f"%{next(numbers)}"
         parts = [names[arg] for arg in op.args]
+        parts += [f"count={names[each]}" for each in dict.fromkeys(op._counts) if not op.args]
         parts += [f"{key}={value}" for key, value in op._primitive.attributes().items()]
         asked = f" {op._asked_name!r}" if op._asked_name else ""
         typed = "" if isinstance(op._primitive, Region) else f": {op._type_text()}"

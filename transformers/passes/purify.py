@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ngraph_ir.op_graph.axes import Axes, Axis, FrozenAxis
@@ -18,7 +18,7 @@ from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, next_key, st
 from ngraph_ir.op_graph.ops.sparse import Addresses, address_type, is_sparse
 from ngraph_ir.op_graph.ops.state import Assign, Sequential
 from ngraph_ir.op_graph.primitive import Identity
-from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
+from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt, with_count
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
 from ngraph_ir.transformers.passes.pruning import prune
 
@@ -57,7 +57,7 @@ class _Purifier(EffectResolver):
             valued(op)
         super().__init__(results)
         self._random_key = random_key
-        self._axes = _private_axes(results, parameters)
+        self._axes = _private_axes(results, parameters, self._values)
         self._state: dict[Op, Op] = {}
         self._draws = 0
         self._has_regions = False
@@ -139,7 +139,9 @@ class _Purifier(EffectResolver):
         return copy
 
 
-def _private_axes(results: Sequence[Op], parameters: Sequence[Op]) -> AxisMap:
+def _private_axes(
+    results: Sequence[Op], parameters: Sequence[Op], copies: Mapping[Source, Op | None]
+) -> AxisMap:
     """Copies of the axes. An unset N of state follows the parameters' N, if they have just one.
 
     State outlives the graph that made it, and the next graph may bring another object for its N.
@@ -154,7 +156,7 @@ def _private_axes(results: Sequence[Op], parameters: Sequence[Op]) -> AxisMap:
         unset = [axis for axis in held if type(axis) is Axis and not axis._is_set]
         copy = _frozen(fed[0])
         pairs = [(axis, copy) for axis in (*fed, *unset)]
-    return AxisMap(_frozen, pairs)
+    return AxisMap(lambda axis: with_count(axis, copies) if axis._counts else _frozen(axis), pairs)
 
 
 def _frozen(axis: Axis) -> Axis:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.control.body import Body, Cotangents, Output, Parameter, Region
@@ -13,6 +13,7 @@ from ngraph_ir.op_graph.ops.identity import as_seen_by
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import total
+from ngraph_ir.op_graph.ops.stretching import on_lengths_of
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.origin import Origin
 from ngraph_ir.op_graph.primitive import IDENTITY
@@ -123,7 +124,8 @@ def as_gradient_of(op: Op, term: Op) -> Op:
     dtype = dtypes.as_float(op.dtype)
     if term.axes is not op.axes and (extra := term.axes - op.axes):
         term = total(converted(term, dtypes.widened(dtypes.promote(term.dtype, dtype))), extra)
-    return broadcast_to(converted(term, dtype), op.axes)
+    gradient = broadcast_to(converted(term, dtype), op.axes)
+    return gradient if gradient.axes is op.axes else on_lengths_of(gradient, op.axes)
 
 
 def zero_gradient(op: Op) -> Op:
@@ -135,10 +137,13 @@ def gradient_parameter(op: Op) -> Op:
     return Op(Parameter(op.axes, dtypes.as_float(op.dtype)))
 
 
-def pullback(body: Body, positions: Sequence[int]) -> tuple[tuple[Op, ...], list[Op | None]]:
-    """The parameters of `body` and one for the gradient of each result at `positions`; and in
-    terms of those, the gradient of each parameter of `body`."""
-    seeds = [(body.results[i], gradient_parameter(body.results[i])) for i in positions]
+def pullback(body: Body, dys: Mapping[int, Op]) -> tuple[tuple[Op, ...], list[Op | None]]:
+    """The parameters of `body` and one for each gradient in `dys`, which go by the positions of
+    results; and in terms of those, the gradient of each parameter of `body`."""
+    seeds = [
+        (body.results[i], gradient_parameter(dy if dy.axes._counts else body.results[i]))
+        for i, dy in dys.items()
+    ]
     gradients = Gradients(seeds)
     parameters = (*body.parameters, *(seed for _, seed in seeds))
     return parameters, [gradients.of(parameter) for parameter in body.parameters]

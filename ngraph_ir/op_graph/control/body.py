@@ -12,12 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import BOOL, Array, DType
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
-from ngraph_ir.op_graph.rebuild import rebuilt
+from ngraph_ir.op_graph.rebuild import Recounter, rebuilt
 from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.walk import post_order
 
@@ -57,16 +58,16 @@ def copied(
     roots: Iterable[Op], done: dict[Op, Op], copy: Callable[[Op, list[Op]], Op] = rebuilt
 ) -> list[Op]:
     """The graph under `roots`, with `copy(op, new args)` for each op that is not yet `done`."""
-    roots = list(roots)
-    for op in post_order(roots, lambda op: () if op in done else op.args):
+    roots, inputs, recounted = list(roots), Under(done), Recounter(done)
+    for op in post_order(roots, lambda op: () if op in done else inputs(op)):
         if op not in done:
-            done[op] = copy(op, [done[arg] for arg in op.args])
+            done[op] = copy(recounted(op), [done[arg] for arg in op.args])
     return [done[root] for root in roots]
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A pure graph in which all that comes from outside is a parameter."""
+    """A pure graph in which all that comes from outside is a parameter or a length."""
 
     parameters: tuple[Op, ...]
     results: tuple[Op, ...]
@@ -76,11 +77,23 @@ class Body:
     @cached_property
     def ops(self) -> list[Op]:
         """Dependencies first, beginning with the parameters."""
-        return Op.ordered_ops((*self.parameters, *self.results))
+        return post_order((*self.parameters, *self.results), self.inside)
+
+    @cached_property
+    def inside(self) -> Under:
+        return Under(set(self.parameters))
+
+    @cached_property
+    def counts(self) -> list[Op]:
+        """Its own, and those of the graph around it."""
+        return list(dict.fromkeys(count for op in self.ops for count in op._counts))
 
     def mapped(self, copy: Callable[[Op, list[Op]], Op]) -> Body:
         done: dict[Op, Op] = {}
-        return Body(*(tuple(copied(ops, done, copy)) for ops in (self.parameters, self.results)))
+        recounted = Recounter(done)
+        for op in self.ops:
+            done[op] = copy(recounted(op), [done[arg] for arg in op.args])
+        return Body(*(tuple(map(done.__getitem__, ops)) for ops in (self.parameters, self.results)))
 
     def applied(self, args: Sequence[Op]) -> list[Op]:
         """The results, as ops on `args`."""
@@ -119,6 +132,22 @@ class Region(Primitive):
         for body in self.bodies.values():
             given = args[len(args) - len(body.parameters) :]
             body.require_fits([arg.axes for arg in given], given, f"use this in {self.label}")
+
+    def counts(self) -> tuple[Op, ...]:
+        bodies = self.bodies.values()
+        outer = [count for body in bodies for count in body.counts if not body.inside.holds(count)]
+        return (*super().counts(), *outer)
+
+    @property
+    def changes_lengths(self) -> bool:
+        """Whether the lengths within it depend on which body runs, or on what that computes."""
+        return any(
+            any(map(body.inside.holds, body.counts))
+            or any(
+                isinstance(x._primitive, Region) and x._primitive.changes_lengths for x in body.ops
+            )
+            for body in self.bodies.values()
+        )
 
     def output_type(self, args: Sequence[Op], position: int) -> TensorType:
         result = next(iter(self.bodies.values())).results[position]
@@ -174,6 +203,20 @@ class Output(Primitive):
 
     def reference(self, op: Op, *values: Array) -> Array:
         return values[0][self.position]
+
+
+@dataclass(frozen=True, eq=False)
+class CountedOutput(Output):
+    """A value of a region that decides lengths of `axes`. Other outputs are their counts."""
+
+    axes: Axes
+
+    saved_as = SavedForm("counted_output", position=int, axes=Axes)
+
+    def result_type(self, *args: Op) -> TensorType:
+        own, dtype = super().result_type(*args)
+        assert own == self.axes
+        return self.axes, dtype
 
 
 def outputs(region: Op, positions: Iterable[int]) -> list[Op]:

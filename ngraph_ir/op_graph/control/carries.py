@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ngraph_ir.op_graph import dtypes, trees
-from ngraph_ir.op_graph.axes import NO_AXES, Axes
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, CountedAxis
 from ngraph_ir.op_graph.constructor import Tags, require_keywords
-from ngraph_ir.op_graph.control.body import parameter_like
+from ngraph_ir.op_graph.control.body import Parameter
+from ngraph_ir.op_graph.control.ragged import named_after
 from ngraph_ir.op_graph.control.scope import Scope
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.operands import LateNumber, converted, valued
+from ngraph_ir.op_graph.ops.stretching import may_differ
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.origin import Origin, current_origin
 
@@ -108,9 +110,12 @@ def named(results: Sequence[Op], tags: Tags) -> list[Op]:
 
 
 class Carry:
-    """What a loop passes from trip to trip."""
+    """What a loop passes from trip to trip. If it `may_change_lengths`, counted ones may change."""
 
-    def __init__(self, init: Any) -> None:
+    def __init__(self, init: Any, may_change_lengths: bool = False) -> None:
+        self._may_change_lengths = may_change_lengths
+        # The count that a trip is given of each length that changes, by leaf and dimension.
+        self.counts: dict[tuple[int, int], Op] = {}
         self.tree = Tree(init, "carry")
         self.initial = [valued(op) for op in self.tree.ops()]
         self._paths = self.tree.paths()
@@ -125,9 +130,11 @@ class Carry:
         """
         # A wider type reaches at least one more leaf in each round, or it will never settle.
         rounds_left = len(self.initial) + 1
+        changing: list[tuple[int, int]] = []
         while True:
             scope = Scope(trip)
-            parameters = [parameter_like(op) for op in self.initial]
+            self.counts = {key: Op(Parameter(NO_AXES, dtypes.INT64)) for key in changing}
+            parameters = [self._parameter(position) for position in range(len(self.initial))]
             returned, extra = call(self.tree.holding(parameters))
             leaves = self.tree.leaves_of(returned, "the new carry", "init")
             nexts = [
@@ -135,10 +142,38 @@ class Carry:
                 for i, (leaf, old) in enumerate(zip(leaves, parameters, strict=True))
             ]
             widened = [self._widened(position, new) for position, new in enumerate(nexts)]
+            if self._may_change_lengths and (more := self._changing(parameters, nexts)):
+                changing += more
+                continue
             if widened == self.initial or not rounds_left:
                 checked = [self._checked(position, new) for position, new in enumerate(nexts)]
                 return scope, parameters, checked, extra
             self.initial, rounds_left = widened, rounds_left - 1
+
+    def counted_axes(
+        self, position: int, counts: Mapping[tuple[int, int], Op]
+    ) -> list[Axis | None]:
+        """For each axis of a leaf whose length changes, one with that of `counts`."""
+        return [
+            named_after(CountedAxis(counts[position, place], axis.name), axis)
+            if (position, place) in counts
+            else None
+            for place, axis in enumerate(self.initial[position].axes)
+        ]
+
+    def _parameter(self, position: int) -> Op:
+        old, counted = self.initial[position], self.counted_axes(position, self.counts)
+        axes = Axes(new or own for new, own in zip(counted, old.axes, strict=True))
+        return Op(Parameter(axes if any(counted) else old.axes, old.dtype))
+
+    def _changing(self, parameters: Sequence[Op], nexts: Sequence[Op]) -> list[tuple[int, int]]:
+        return [
+            (position, place)
+            for position, (old, new) in enumerate(zip(parameters, nexts, strict=True))
+            for place, axis in enumerate(old.axes)
+            if (position, place) not in self.counts and axis in new.axes
+            if may_differ(axis, new.axes[new.axes.index(axis)])
+        ]
 
     def _widened(self, position: int, new: Op) -> Op:
         old, leaf = self.initial[position], self.tree.leaves[position]
@@ -167,4 +202,5 @@ class Carry:
                 [old, new],
                 "convert one of them with ng.cast",
             )
-        return broadcast_to(new, old.axes)
+        changed = {axis: axis for axis in new.axes if self.counts}
+        return broadcast_to(new, Axes(changed.get(axis, axis) for axis in old.axes))

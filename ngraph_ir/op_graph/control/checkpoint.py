@@ -11,7 +11,9 @@ from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.backward import pullback
 from ngraph_ir.op_graph.control.body import Body, Region, outputs
 from ngraph_ir.op_graph.control.carries import Tree, named, tagging
+from ngraph_ir.op_graph.control.ragged import RaggedResults
 from ngraph_ir.op_graph.control.scope import Scope
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op
@@ -35,13 +37,22 @@ class Checkpoint(Region):
         return self.body.evaluate(values)
 
     def pull_back(self, op: Op, args: Sequence[Op], dys: dict[int, Op]) -> list[Op | None]:
-        parameters, gradients = pullback(self.body, list(dys))
-        parts = [() if dx is None else dx.args[1:] if _is_sparse(dx) else (dx,) for dx in gradients]
+        parameters, gradients = pullback(self.body, dys)
+        inside = Under(parameters)
+
+        def is_sparse(dx: Op) -> bool:
+            return _is_sparse(dx) and not any(map(inside.sizes, dx.args))
+
+        parts = [() if dx is None else dx.args[1:] if is_sparse(dx) else (dx,) for dx in gradients]
         body = Body(parameters, tuple(op for each in parts for op in each))
         region = Op(Checkpoint(body, recomputes=True), *args, *dys.values())
         made = iter(outputs(region, range(len(body.results))))
+
+        def assembled(dx: Op, given: Sequence[Op]) -> Op:
+            return rebuilt(dx, [dx.args[0], *given]) if is_sparse(dx) else given[0]
+
         return [
-            None if dx is None else _assembled(dx, [next(made) for _ in each])
+            None if dx is None else assembled(dx, [next(made) for _ in each])
             for dx, each in zip(gradients, parts, strict=True)
         ]
 
@@ -50,10 +61,6 @@ def _is_sparse(gradient: Op) -> bool:
     """Whether it is that of one slice or look-up. Only its part then leaves the body."""
     is_change = isinstance(gradient._primitive, Update | Scatter)
     return is_change and scalar_value(gradient.args[0]) == 0
-
-
-def _assembled(gradient: Op, parts: Sequence[Op]) -> Op:
-    return rebuilt(gradient, [gradient.args[0], *parts]) if _is_sparse(gradient) else parts[0]
 
 
 def checkpoint(function: Callable[..., Any], *args: Any, **tags: Unpack[Tags]) -> Any:
@@ -80,10 +87,10 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any, tags: Tags) -> A
         roots = [leaf for leaf in tree.leaves if isinstance(leaf, Op)]
         closed = scope.close([], roots)
         arguments = scope.captured | scope.threaded
-        body = Body(
-            tuple(arguments), (*closed.values, *scope.threads_after(closed), *closed.printed)
-        )
+        values = (*closed.values, *scope.threads_after(closed), *closed.printed)
+        ragged = RaggedResults([values], Under(arguments))
+        body = Body(tuple(arguments), (*values, *ragged.sizes(0)))
         region = Op(Checkpoint(body, recomputes=False), *arguments.values())
-        results = scope.with_effects(roots, outputs(region, range(len(body.results))))
+        results = scope.with_effects(roots, ragged.outputs(region))
     made = iter(named(results, tags))
     return tree.holding([next(made) if isinstance(leaf, Op) else leaf for leaf in tree.leaves])

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.backward import pullback, zero_gradient
-from ngraph_ir.op_graph.control.body import Body, Region, outputs, outputs_for
+from ngraph_ir.op_graph.control.body import Body, Region, outputs_for
 from ngraph_ir.op_graph.control.carries import (
     Tree,
     as_predicate,
@@ -18,7 +19,9 @@ from ngraph_ir.op_graph.control.carries import (
     number_beside,
     tagging,
 )
+from ngraph_ir.op_graph.control.ragged import RaggedResults
 from ngraph_ir.op_graph.control.scope import Scope
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, UnmatchedAxesError
 from ngraph_ir.op_graph.interception import intercepted
@@ -51,7 +54,7 @@ class Cond(Region):
 
     def pull_back(self, op: Op, args: Sequence[Op], dys: dict[int, Op]) -> list[Op | None]:
         """The same choice, between the derivatives of the bodies."""
-        branches = [pullback(body, list(dys)) for body in (self.if_true, self.if_false)]
+        branches = [pullback(body, dys) for body in (self.if_true, self.if_false)]
         either = [y if x is None else x for x, y in zip(*(b[1] for b in branches), strict=True)]
         bodies = []
         for parameters, gradients in branches:
@@ -60,7 +63,18 @@ class Cond(Region):
             ]
             results = [zero_gradient(like) if dx is None else dx for dx, like in pairs]
             bodies.append(Body(parameters, tuple(results)))
-        return [None, *outputs_for(Op(Cond(*bodies), *args, *dys.values()), either)]
+        return [None, *outputs_for(Op(type(self)(*bodies), *args, *dys.values()), either)]
+
+
+@dataclass(frozen=True, eq=False)
+class RaggedCond(Cond):
+    """Its branches may give different lengths, and only the one that runs must fit its operands."""
+
+    saved_as = SavedForm("ragged_cond", if_true=Body, if_false=Body)
+
+    @property
+    def changes_lengths(self) -> bool:
+        return True
 
 
 @intercepted
@@ -91,15 +105,21 @@ def cond(
         pairs = [_agreed(tree, position, other) for position, other in enumerate(others)]
         branches = [scope.close([], [pair[side] for pair in pairs]) for side in (0, 1)]
         arguments = scope.captured | scope.threaded
-        bodies = []
+        alternatives = []
         for branch in branches:
             results = [*branch.values, *scope.threads_after(branch)]
             for each in branches:
                 results += [
                     x if each is branch else filled(0, x.dtype, x.axes) for x in each.printed
                 ]
-            bodies.append(Body(tuple(arguments), tuple(results)))
-        made = outputs(Op(Cond(*bodies), chosen, *arguments.values()), range(len(results)))
+            alternatives.append(results)
+        ragged = RaggedResults(alternatives, Under(arguments))
+        bodies = [
+            Body(tuple(arguments), (*results, *ragged.sizes(side)))
+            for side, results in enumerate(alternatives)
+        ]
+        region = Op((RaggedCond if ragged else Cond)(*bodies), chosen, *arguments.values())
+        made = ragged.outputs(region)
         leaves = scope.with_effects([pair[0] for pair in pairs], made)
     return tree.holding(named(leaves, tags))
 
@@ -126,4 +146,9 @@ def _agreed(tree: Tree, position: int, other: Any) -> tuple[Op, Op]:
         )
     axes = joint_axes("choose between the branches", [y, x])
     dtype = dtypes.promote(x.dtype, y.dtype)
-    return broadcast_to(converted(x, dtype), axes), broadcast_to(converted(y, dtype), axes)
+
+    def agreed(own: Op) -> Op:
+        kept = {axis: axis for axis in own.axes} if x.axes._counts or y.axes._counts else {}
+        return broadcast_to(converted(own, dtype), Axes(kept.get(axis, axis) for axis in axes))
+
+    return agreed(x), agreed(y)

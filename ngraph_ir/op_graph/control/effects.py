@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.ops.logic import select
 from ngraph_ir.op_graph.ops.state import Assign, AssignWhere
 from ngraph_ir.op_graph.ordering import Order, Version, WriteOrder
 from ngraph_ir.op_graph.program_order import ProgramOrder
+from ngraph_ir.op_graph.rebuild import Recounter
 from ngraph_ir.op_graph.walk import post_order
 
 # What a value is looked up by. A tensor itself stands for its value from before any write.
@@ -44,6 +45,7 @@ class EffectResolver(ABC):
             self._order = ProgramOrder(roots, first_serial, self._is_given)
             self._effects = self._order.effects
         self._values: dict[Source, Op | None] = {}
+        self._recounted = Recounter(self._values)
         self.prints: list[Printed] = []
 
     def _is_given(self, op: Op) -> bool:
@@ -74,7 +76,12 @@ class EffectResolver(ABC):
         needs: dict[Source, Sequence[Source]] = {}
 
         def sources(source: Source) -> Sequence[Source]:
-            return () if source in self._values else needs.setdefault(source, self._needs(source))
+            if source in self._values:
+                return ()
+            found = needs.setdefault(source, self._needs(source))
+            if isinstance(source, Version) or not source._counts or self._is_given(source):
+                return found
+            return [*found, *(count for count in source._counts if not self._is_given(count))]
 
         for source in post_order(roots, sources):
             if source in self._values:

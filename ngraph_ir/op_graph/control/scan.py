@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, Unpack
@@ -30,11 +31,13 @@ from ngraph_ir.op_graph.control.body import (
 )
 from ngraph_ir.op_graph.control.carries import Carry, Tree, named, tagging
 from ngraph_ir.op_graph.control.cond import Cond
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, Array
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import meet, pick_axis, refine
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.counting import Enough
 from ngraph_ir.op_graph.ops.leaves import Iota
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, with_names
@@ -206,16 +209,17 @@ def require_steady(body: Body, carries: int) -> None:
 def _on_residuals(op: Op, forward: Loop, backward: Loop, roots: Sequence[Op]) -> list[Op]:
     """`roots`, with the forward values that they use passed in as arguments of `backward`.
 
-    Values that vary are stacked by the forward loop. Views and nested regions are run again.
+    Values that vary are stacked by the forward loop. Views and nested regions are run again,
+    and so is whatever has a length that the body decides.
     """
-    made, varying = Built(op), forward.varying()
+    made, varying, inside = Built(op), forward.varying(), forward.inside()
 
     def is_passed(x: Op) -> bool:
-        is_redone = isinstance(x._primitive, Identity | Broadcast | Relabel | Region)
-        return x in forward.shared or (x in varying and not is_redone)
+        is_redone = isinstance(x._primitive, Identity | Broadcast | Relabel | Region | Enough)
+        return x in forward.shared or (x in varying and not (is_redone or inside.sizes(x)))
 
     done: dict[Op, Op] = {}
-    for x in post_order(roots, lambda x: () if is_passed(x) else x.args):
+    for x in post_order(roots, lambda x: () if is_passed(x) else inside(x)):
         if x in forward.shared:
             done[x] = backward.share(forward.shared[x])
         elif x in forward.sequences:
@@ -271,7 +275,10 @@ class Loop:
 
     def ops(self) -> list[Op]:
         following = [thread.following for thread in self.carries.values()]
-        return Op.ordered_ops([*following, *self.stacked, *self.summed])
+        return post_order([*following, *self.stacked, *self.summed], self.inside())
+
+    def inside(self) -> Under:
+        return Under({*self.carries, *self.sequences, *self.shared})
 
     def varying(self) -> set[Op]:
         return dependents(self.ops(), [*self.carries, *self.sequences])
@@ -283,6 +290,7 @@ class Loop:
         listed = set(self.stacked)
         values = dict.fromkeys([*self.carries, *self.ops()])
         others = [x for x in values if x not in listed and not isinstance(x._primitive, Region)]
+        others = list(itertools.filterfalse(self.inside().sizes, others))
         body = Body(
             (*self.carries, *self.sequences, *self.shared),
             (*following, *self.stacked, *others, *self.summed),
@@ -297,7 +305,7 @@ def dependents(ops: Iterable[Op], sources: Iterable[Op]) -> set[Op]:
     """`sources`, and those of `ops`, which are in order, that are computed from them."""
     found = set(sources)
     for op in ops:
-        if not found.isdisjoint(op.args):
+        if not found.isdisjoint(op._inputs):
             found.add(op)
     return found
 
@@ -370,6 +378,12 @@ def scan(
         loop.sequences[trip] = Op(Iota(loop.axis))
         loop.shared = scope.captured
         loop.stacked = [*closed.values[count:], *closed.printed]
+        for y in filter(loop.inside().sizes, loop.stacked):
+            raise AxisError.at_source(
+                "cannot stack this: each trip may give it another length",
+                [y],
+                "reduce it, or give it a fixed length, as ng.nonzero's `length` does",
+            )
         made = loop.build()
 
         finals = made.finals()

@@ -195,10 +195,14 @@ class _Closer(EffectResolver):
         if not primitive.has_value:
             enclosed_writes.add(op)
         if isinstance(primitive, RandomBits | RandomStream):
-            return primitive.drawn(scope.new_stream())
+            drawing = self._recounted(op)._primitive
+            assert isinstance(drawing, RandomBits | RandomStream)
+            return drawing.drawn(scope.new_stream())
         if isinstance(primitive, Sequential | Assign | Seen | Print):
             return self._values[needs[-1]]
-        return rebuilt(op, [self._value(need) for need in needs]) if primitive.has_value else None
+        if not primitive.has_value:
+            return None
+        return rebuilt(self._recounted(op), [self._value(need) for need in needs])
 
     def _written(self, version: Version, needs: Sequence[Source]) -> Op:
         assign, tensor = version.write._primitive, version.write.args[0]

@@ -15,6 +15,7 @@ from ngraph_ir.op_graph.control.backward import pullback
 from ngraph_ir.op_graph.control.body import Body, Parameter, Region, copied, outputs, parameter_like
 from ngraph_ir.op_graph.control.carries import Carry, Tree, as_predicate, named, tagging
 from ngraph_ir.op_graph.control.cond import cond
+from ngraph_ir.op_graph.control.ragged import counted_output, size_of
 from ngraph_ir.op_graph.control.scan import require_steady, scan
 from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.errors import GraphError
@@ -63,6 +64,8 @@ class While(Region):
             if not any(dtypes.is_float(args[position].dtype) for position in dys):
                 return [None] * len(args)
             raise _unbounded("differentiate", "the derivative", ", or use ng.stop_gradient")
+        if any(map(self.body.inside.sizes, self.body.parameters)):
+            raise _changing_carry("differentiate")
         given = [parameter_like(arg) for arg in args]
         shared = given[self.carries :]
         finals = _bounded(
@@ -70,7 +73,7 @@ class While(Region):
             given[: self.carries],
             self.max_trips,
         )
-        parameters, gradients = pullback(Body(tuple(given), tuple(finals)), list(dys))
+        parameters, gradients = pullback(Body(tuple(given), tuple(finals)), dys)
         done = dict(zip(parameters, [*args, *dys.values()], strict=True))
         return [None if dx is None else copied([dx], done)[0] for dx in gradients]
 
@@ -80,6 +83,13 @@ def _unbounded(action: str, reason: str, other_way: str) -> GraphError:
         f"cannot {action} a while_loop without a bound on its trips: {reason} needs the values "
         "of every trip, whose memory is planned beforehand",
         hint=f"pass max_trips={other_way}",
+    )
+
+
+def _changing_carry(action: str) -> GraphError:
+    return GraphError.at_source(
+        f"cannot {action} a while_loop whose carry changes its length",
+        hint="carry a tensor with room for every trip, and the count of what is filled",
     )
 
 
@@ -115,7 +125,7 @@ def while_loop(
     bound = None if max_trips is None else operator.index(max_trips)
     if bound is not None and bound < 0:
         raise GraphError.at_source(f"max_trips cannot be negative, as {bound} is")
-    carry, trip = Carry(init), Op(Parameter(NO_AXES, INT64))
+    carry, trip = Carry(init, may_change_lengths=True), Op(Parameter(NO_AXES, INT64))
     scope, parameters, following, _ = carry.trace(trip, lambda carried: (body_fn(carried), None))
 
     def tested(carried: Any) -> list[Any]:
@@ -137,8 +147,15 @@ def while_loop(
             own.append(parameter_like(first))
             starts = [AND(first, LESS(starts[1], bound)), starts[1], first]
             nexts = [AND(again, LESS(nexts[1], bound)), nexts[1], again]
-        closed = scope.close([trip, *parameters], [*nexts, *following])
+        counts = len(own)
+        for (position, place), count in carry.counts.items():
+            own.append(count)
+            starts.append(size_of(carry.initial[position].axes[place]))
+            nexts.append(size_of(following[position].axes[place]))
+        closed = scope.close([trip, *carry.counts.values(), *parameters], [*nexts, *following])
         if closed.printed:
+            if carry.counts:
+                raise _changing_carry("print inside")
             if bound is None:
                 raise _unbounded("print inside", "printing comes after the call, and", "")
             cut, final = _bounded(lambda state: tested(body_fn(state[1])), [first, start], bound)
@@ -147,8 +164,15 @@ def while_loop(
             carried = (*own, *parameters, *scope.threaded)
             body = Body((*carried, *scope.captured), (*closed.values, *scope.threads_after(closed)))
             args = [*starts, *carry.initial, *scope.threaded.values(), *scope.captured.values()]
-            finals = outputs(Op(While(body, len(carried), bound), *args), range(len(carried)))
-            results = finals[len(own) :]
+            region = Op(While(body, len(carried), bound), *args)
+            finals = outputs(region, range(len(carried)))
+            results, lengths = (
+                finals[len(own) :],
+                dict(zip(carry.counts, finals[counts:], strict=False)),
+            )
+            for position in {position for position, _ in lengths}:
+                axes = carry.counted_axes(position, lengths)
+                results[position] = counted_output(region, len(own) + position, axes)
             if bound is not None:
                 results = _unless_cut_off(results, finals[2], bound)
             results = scope.with_effects(following, results)

@@ -96,6 +96,9 @@ class Elementwise(Primitive):
     def attributes(self) -> dict[str, Any]:
         return {}
 
+    def counts(self) -> tuple[Op, ...]:
+        return ()
+
     def key(self) -> Hashable:
         return self.name
 

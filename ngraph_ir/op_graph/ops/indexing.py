@@ -192,7 +192,7 @@ def checked_indices(indices: Operand, axis: Axis, wraps: bool = True) -> Op:
         raise GraphError.at_source(
             "indices cannot be bool",
             [op],
-            "select by a mask with ng.where, or list its positions with ng.nonzero",
+            "select by a mask with ng.compress, or keep the shape with ng.where",
         )
     checking = CheckedIndex(axis, wraps)
     checked = Op(checking, op)
@@ -256,6 +256,13 @@ def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]
             "use ng.scatter_add for several positions",
         )
     return Op(Scatter(along, adds=False), x, checked, operand_as(value, x.dtype))
+
+
+@constructor
+def put_each(x: Op, axis: Axis, indices: Op, values: Op, **_: Unpack[Tags]) -> Op:
+    """As `put`, for any number of positions. They must be distinct."""
+    checked = checked_indices(indices, axis)
+    return Op(Scatter(axis, adds=False), x, checked, converted(values, x.dtype))
 
 
 @constructor

@@ -163,6 +163,11 @@ class Storage(Primitive):
         return self.kind
 
     def result_type(self, *args: Op) -> TensorType:
+        if self.axes._counts:
+            raise AxisError.at_source(
+                f"a {self.kind} cannot have the axes {self.axes}: the data decides a length",
+                hint="give it room for the most that there can be, and write a part of it",
+            )
         return self.axes, self.dtype
 
     def first_value(self, axes: Axes) -> Array:

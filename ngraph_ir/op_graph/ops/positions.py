@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, AxesLike
+from ngraph_ir.op_graph.axes import Axes, AxesLike, made_up_axis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType
 from ngraph_ir.op_graph.errors import GraphError
@@ -66,7 +66,7 @@ def as_positions(positions: Op, axes: Axes, asked: DTypeLike | None = None) -> O
 
 
 @constructor
-def arange(axis: AxesLike, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
-    """0, 1, 2, ... along `axis`; by default int32, or int64 past 2**31."""
-    along = one_axis(axis, "arange")
+def arange(axis: AxesLike | Op, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """0, 1, 2, ... along `axis`, or below a computed count; by default int32 if that holds them."""
+    along = made_up_axis(axis) if isinstance(axis, Op) else one_axis(axis, "arange")
     return as_positions(Op(Iota(along)), Axes(along), dtype)

@@ -78,7 +78,7 @@ class Split(Primitive):
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
         axis, parts = pick_axis(x, self.axis, "split"), self.parts
-        unset = [part for part in parts if not part._is_set]
+        unset = [part for part in parts if not (part._is_set or part._counts)]
         if len(unset) == 1 and not isinstance(unset[0], FlattenedAxis):
             rest = DerivedAxis(unset[0], Quotient(), [axis, *(parts - unset)])
             is_known = axis._is_set or not axis.is_flattened

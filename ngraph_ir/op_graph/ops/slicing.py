@@ -123,7 +123,7 @@ def as_items(x: Op, slices: Sequence[Any]) -> Items:
         if isinstance(item, bool) or not (isinstance(item, slice) or is_integer):
             raise TypeError(
                 f"an index is an integer or a slice, not {item!r}; "
-                "ng.take takes computed indices, and ng.where selects by a mask"
+                "ng.take takes computed indices, and ng.compress a mask"
             )
     return tuple(as_span(i) if isinstance(i, slice) else operator.index(i) for i in slices)
 
@@ -154,14 +154,27 @@ def bordered(x: Op, widths: Sequence[tuple[int, int]], value: Operand) -> Op:
     return Op(Update(inside), border, x)
 
 
+def _is_computed(item: Any) -> bool:
+    return isinstance(item, slice) and any(
+        isinstance(part, Op) for part in (item.start, item.stop, item.step)
+    )
+
+
 @constructor
 def tensor_slice(
     x: Op, slices: Sequence[int | slice], axes: AxesLike | None = None, **_: Unpack[Tags]
 ) -> Op:
-    """One integer or slice for each axis, as in NumPy. `axes` relabels the result."""
+    """One integer or slice for each axis, as in NumPy. `axes` relabels the result.
+
+    The bounds and the step of a slice may be integer scalar ops.
+    """
     x = valued(x)
     listed = list(slices) if isinstance(slices, Iterable) else [slices]
-    return relabelled(Op(Slice(as_items(x, listed)), x), axes)
+    computed = {at: item for at, item in enumerate(listed) if _is_computed(item)}
+    items = as_items(x, [slice(None) if at in computed else item for at, item in enumerate(listed)])
+    for at, item in computed.items():
+        x = x._computed_slice(x.axes[at], item)
+    return relabelled(Op(Slice(items), x), axes)
 
 
 @constructor

@@ -79,7 +79,8 @@ class Relabel(Primitive):
                     args,
                     "axes are relabelled by position; to reorder them use ng.axes_with_order",
                 )
-            axes.append(renamed_axis(old, new) if not new._is_set and new is not old else new)
+            is_given = new is old or new._is_set or new._counts
+            axes.append(new if is_given else renamed_axis(old, new))
         return Axes._distinct(axes), x.dtype
 
     def arguments(self, op: Op) -> Sequence[Argument]:

@@ -47,6 +47,7 @@ class Atom:
         "axes",
         "hint",
         "judge",
+        "lowest",
         "name",
         "operands",
         "operation",
@@ -70,6 +71,8 @@ class Atom:
         # Of a symbol: what it is called, and whose length it is.
         self.name = ""
         self.owner: Any = None
+        # What proofs take for its least value while no call is at hand.
+        self.lowest = 0
         # Axes that have been made for lengths in which it is the newest atom.
         self.axes: dict[Hashable, Any] = {}
 

@@ -155,10 +155,10 @@ def of_atom(atom: Atom) -> Length:
     return Symbolic((((atom,), 1),))
 
 
-def symbol(name: str, owner: object = None) -> Symbolic:
-    """A length for which no call is at hand. It is taken to be at least 1."""
+def symbol(name: str, owner: object = None, may_be_zero: bool = False) -> Symbolic:
+    """A length for which no call is at hand. By default it is taken to be at least 1."""
     atom = Atom(Operation.SYMBOL, (), None, 0, TYPICAL)
-    atom.name, atom.owner = name, owner
+    atom.name, atom.owner, atom.lowest = name, owner, int(not may_be_zero)
     return Symbolic((((atom,), 1),))
 
 
@@ -394,7 +394,7 @@ class _Proof:
 
 def _range(atom: Atom) -> tuple[int, float]:
     if atom.judge is None:
-        return int(atom.operation is Operation.SYMBOL), math.inf
+        return atom.lowest, math.inf
     bounds = atom.judge.lower_bounds
     return max(bounds.get((((atom,), 1),), 0), 0), -bounds.get((((atom,), -1),), -math.inf)
 

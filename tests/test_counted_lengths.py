@@ -1,0 +1,398 @@
+"""Lengths that the data decides, against NumPy."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import ngraph_ir as ng
+from ngraph_ir.transformers import make_transformer
+
+RNG = np.random.default_rng(0)
+# Some, none and all of the elements are positive.
+ROWS = [RNG.normal(size=9), -RNG.random(4), RNG.random(23), RNG.normal(size=1), np.zeros(0)]
+
+
+def vector(dtype="float64", name="A"):
+    return ng.placeholder({name: None}, dtype)
+
+
+def total(x):
+    return ng.sum(x, out_axes=())
+
+
+def check(transformer, results, parameters, calls, expected):
+    run = transformer.computation(results, *parameters)
+    for call in calls:
+        for got, want in zip(run(*call), expected(*call), strict=True):
+            assert got.shape == np.shape(want)
+            np.testing.assert_allclose(got, want, 1e-12, 1e-12)
+    if transformer.transformer_name == "cpu":
+        assert (run.stats.compiles, run.stats.recompiled_because) == (1, ())
+    return run
+
+
+def test_positions_and_elements_by_a_mask(transformer):
+    x = vector()
+    positions, count = ng.nonzero(x > 0, "A")
+    kept = x[x > 0]
+    results = [positions, count, kept, ng.take(x, "A", positions), ng.tensor_size(kept)]
+    results += [ng.deriv(total(kept * kept), x), ng.jvp(kept, x, x)]
+
+    def expected(v):
+        at = np.flatnonzero(v > 0)
+        return at, len(at), v[at], v[at], len(at), 2 * v * (v > 0), v[at]
+
+    check(transformer, results, [x], zip(ROWS), expected)
+
+
+def test_masks_of_some_and_of_all_axes(transformer):
+    x = ng.placeholder({"A": None, "B": 3, "C": 2}, "float64")
+    by_column, by_pair = ng.sum(x, ["A", "C"]) > 0, ng.sum(x, "C") > 0
+    results = [ng.compress(x, by_column, "B"), x[ng.axes_with_order(by_pair, ["B", "A"])], x[x > 0]]
+    assert [y.axes.names for y in results] == [("A", "B", "C"), ("A_B", "C"), ("A_B_C",)]
+    calls = [[RNG.normal(size=(n, 3, 2))] for n in (4, 0, 1, 7)]
+    check(
+        transformer,
+        results,
+        [x],
+        calls,
+        lambda v: (v[:, v.sum((0, 2)) > 0], v[v.sum(2) > 0], v[v > 0]),
+    )
+
+
+def test_a_count_that_follows_from_a_count(transformer):
+    x = vector()
+    first = x[x > -0.5]
+    second = first[first * ng.tensor_size(first) > total(first)]
+
+    def expected(v):
+        v = v[v > -0.5]
+        return [np.concatenate([v, v[v * len(v) > v.sum()]])]
+
+    check(transformer, [ng.concat_along_axis([first, second], "A")], [x], zip(ROWS), expected)
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize("width", [None, 2])
+def test_unique(transformer, width, is_sorted):
+    x = ng.placeholder({"A": None, **({"B": width} if width else {})}, "float64")
+    results = ng.unique(x, "A", True, True, True, sorted=is_sorted)
+    run = transformer.computation([*results, ng.deriv(total(results[0]), x)], x)
+    for n in (12, 1, 0, 40):
+        v = RNG.integers(-1, 3, (n, width) if width else n).astype(float)
+        values, first, inverse, counts = np.unique(v, True, True, True, axis=0)
+        order = np.arange(len(first)) if is_sorted else np.argsort(first)
+        slope = np.zeros_like(v)
+        slope[first] = 1
+        wanted = (
+            values[order],
+            first[order],
+            np.argsort(order)[inverse.ravel()],
+            counts[order],
+            slope,
+        )
+        for got, want in zip(run(v), wanted, strict=True):
+            np.testing.assert_array_equal(got, want)
+
+
+def test_all_nans_are_one_value_and_so_are_the_zeros():
+    found = ng.unique(ng.tensor([np.nan, 0.0, 1, -0.0, np.nan], "A"), "A")
+    np.testing.assert_array_equal(found.numpy(), [0, 1, np.nan])
+
+
+def test_repeat(transformer):
+    x = ng.placeholder({"A": None, "B": 2}, "float64")
+    counts, times = ng.placeholder(x.axes[:1], "int32"), ng.placeholder((), "uint8")
+    y = ng.repeat(x, counts, "A")
+    results = [y, ng.repeat(x, times, "B"), ng.repeat(x, 2, "A"), ng.deriv(total(y), x)]
+    calls = [
+        (RNG.random((len(c), 2)), np.array(c, int), t)
+        for c, t in [([2, 0, 0, 3, 0], 2), ([0], 0), ([], 1), ([1, 7], 3)]
+    ]
+
+    def expected(v, c, t):
+        return v.repeat(c, 0), v.repeat(t, 1), v.repeat(2, 0), c[:, None] * np.ones_like(v)
+
+    check(transformer, results, [x, counts, times], calls, expected)
+
+
+def test_slices_and_ranges_with_computed_bounds(transformer):
+    x = vector()
+    a, b, c = (ng.placeholder((), "int64") for _ in range(3))
+    results = [x[:a], x[a:], x[a:b], x[a:b:c], x[b::-2], x[::c], ng.arange(abs(c) % 7)]
+    results.append(ng.deriv(total(x[a:b:c]), x))
+    bounds = [-(2**63), -30, -3, 0, 2, 7, 2**63 - 1]
+    steps = [1, -1, 2, -3, 2**63 - 1, -(2**63) + 1]
+    calls = [
+        (v, i, j, steps[(i + j + len(v)) % 6]) for v in ROWS[::2] for i in bounds for j in bounds
+    ]
+
+    def expected(v, i, j, k):
+        slope = np.zeros_like(v)
+        slope[i:j:k] = 1
+        return v[:i], v[i:], v[i:j], v[i:j:k], v[j::-2], v[::k], np.arange(abs(k) % 7), slope
+
+    check(
+        transformer,
+        results,
+        [x, a, b, c],
+        calls[:: 1 if transformer.transformer_name == "cpu" else 5],
+        expected,
+    )
+
+
+def suppressed(boxes, scores, overlap, most, least):
+    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
+    areas, kept = (high - low).prod(1), []
+    for i in np.argsort(-scores, kind="stable"):
+        common = (np.minimum(high[i], high[kept]) - np.maximum(low[i], low[kept])).clip(0).prod(1)
+        if scores[i] > least and not (common / (areas[i] + areas[kept] - common) > overlap).any():
+            kept.append(i)
+    return np.array(kept[:most], int)
+
+
+def test_suppression(transformer):
+    boxes, most = ng.placeholder({"A": None, "corner": 4}, "float64"), ng.placeholder((), "int32")
+    scores = ng.placeholder([ng.make_axis(3, "class"), boxes.axes[0]], "float64")
+    one = ng.non_max_suppression(boxes, scores[0], "A", 0.2, most, 0.3)
+    each = ng.non_max_suppression(boxes, scores, "A", 0.2, most, 0.3, length=5)
+    sizes = [(30, 100), (1, 1), (0, 5), (50, 3), (6, 0)]
+    calls = [(RNG.random((n, 4)), RNG.random((3, n)).round(1), k) for n, k in sizes]
+
+    def expected(b, s, k):
+        rows = [suppressed(b, row, 0.2, k, 0.3) for row in s]
+        return rows[0], len(rows[0]), [[*r, *[-1] * 5][:5] for r in rows], list(map(len, rows))
+
+    check(transformer, [*one, *each], [boxes, scores, most], calls, expected)
+
+
+def test_a_loop_along_a_counted_axis_is_compiled_whole(transformer):
+    x = vector()
+    last, sums = ng.scan(
+        lambda s, v: (s * 0.5 + v, s), ng.constant(0, dtype="float64"), x[x > 0], "A"
+    )
+
+    def expected(v):
+        s, seen = 0.0, []
+        for each in v[v > 0]:
+            s, seen = s * 0.5 + each, [*seen, s]
+        slope = np.zeros_like(v)
+        slope[v > 0] = 0.5 ** np.arange(len(seen))[::-1]
+        return s, seen, slope
+
+    run = check(transformer, [last, sums, ng.deriv(last, x)], [x], zip(ROWS[:3:2]), expected)
+    assert "-- part 3" not in run.ir()
+
+
+def test_counts_within_a_scan_and_its_derivatives(transformer):
+    x, w = ng.placeholder({"T": None, "A": 5}, "float64"), ng.placeholder({"A": 5}, "float64")
+
+    def step(s, row):
+        kept = (row * w)[row > s * 0.1]
+        return s + total(kept * kept), ng.tensor_size(kept)
+
+    last, sizes = ng.scan(step, ng.constant(0, dtype="float64"), x, "T")
+    slope = ng.deriv(last, w)
+
+    def expected(rows, u):
+        s, counts, squares = 0.0, [], np.zeros(5)
+        for row in rows:
+            mask = row > s * 0.1
+            s, squares = s + ((row * u)[mask] ** 2).sum(), squares + row**2 * mask
+            counts.append(mask.sum())
+        return s, counts, 2 * u * squares, 2 * squares
+
+    calls = [(RNG.normal(size=(n, 5)), RNG.normal(size=5)) for n in (6, 1, 3)]
+    check(transformer, [last, sizes, slope, ng.deriv(total(slope), w)], [x, w], calls, expected)
+
+
+def test_a_carry_that_shrinks_and_one_that_grows(transformer):
+    x = vector("int64")
+
+    def sieve(carry):
+        left, primes = carry
+        return left[ng.not_equal(left % left[0], 0)], ng.concat_along_axis([primes, left[:1]], "A")
+
+    _, primes = ng.while_loop(lambda c: ng.tensor_size(c[0]) > 0, sieve, (x[x > 1], x[x < 0]))
+
+    def expected(v):
+        return [[n for n in v if n > 1 and all(n % d for d in range(2, n))]]
+
+    check(transformer, [primes], [x], [[np.arange(n)] for n in (30, 2, 100)], expected)
+
+
+def test_branches_of_different_lengths(transformer):
+    x, which = vector(), ng.placeholder((), "bool")
+    y = ng.cond(which, lambda: x * 2, lambda: (x * x)[x > 0])
+
+    def expected(v, w):
+        return (2 * v, np.full_like(v, 2)) if w else (v[v > 0] ** 2, 2 * v * (v > 0))
+
+    run = transformer.computation([y, ng.deriv(total(y), x)], x, which)
+    for call in [(v, w) for v in ROWS for w in (False, True)]:
+        for got, want in zip(run(*call), expected(*call), strict=True):
+            np.testing.assert_allclose(got, want, strict=True)
+    calls = [(v, w) for v in ROWS for w in (False, True)]
+    check(transformer, [y], [x, which], calls, lambda v, w: expected(v, w)[:1])
+
+
+def test_a_checkpoint_may_give_a_counted_value(transformer):
+    x = vector()
+    y = ng.checkpoint(lambda v: ng.exp(v[v > 0]), x)
+    expected = lambda v: (np.exp(v[v > 0]), np.exp(v) * (v > 0))  # noqa: E731
+    check(transformer, [y, ng.deriv(total(y), x)], [x], zip(ROWS), expected)
+
+
+def test_a_count_reads_state_as_it_is_at_that_point(transformer):
+    n = ng.persistent_tensor((), "int32", 2)
+    before = ng.arange(n)
+    after = ng.sequential([before, ng.assign(n, n + 1), ng.arange(n)])
+    run = transformer.computation([before, after])
+    assert [[len(each) for each in run()] for _ in range(2)] == [[2, 3], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("count", "message"),
+    [(-1, "-1 is negative"), (2**31, "past the limit of 2147483647"), (2**30, "64 GiB")],
+)
+def test_a_refused_count_allocates_and_changes_nothing(transformer, count, message):
+    n, calls = ng.placeholder((), "int64"), ng.persistent_tensor((), "int32")
+    y = ng.cumsum(ng.arange({"A": n}) + ng.arange({"B": 100}), "A")
+    run = transformer.computation([y, ng.assign(calls, calls + 1)], n)
+    assert run(3)[0].shape == (3, 100)
+    with pytest.raises(ng.CheckError, match=message):
+        run(count)
+    assert transformer.get(calls) == 1
+
+
+def test_counts_that_must_agree_are_checked(transformer):
+    x = vector()
+    run = transformer.computation(x[x > 0] + x[x < 0], x)
+    assert run([1, -2]).tolist() == [-1]
+    with pytest.raises(ng.AxisError, match="length 2 on one side and 1 on the other"):
+        run([1, 1, -2])
+
+
+def test_a_scan_refuses_a_carry_that_has_changed_its_length(transformer):
+    x = vector()
+    last, _ = ng.scan(lambda v, _: ((v - 1)[v > 0], None), x, None, ng.make_axis(2, "T"))
+    run = transformer.computation(last, x)
+    assert run([5, 6]).tolist() == [3, 4]
+    with pytest.raises(ng.AxisError, match="length 1"):
+        run([5, 0])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda x: ng.variable(x[x > 0].axes), "the data decides a length"),
+        (lambda x: ng.nonzero(x + ng.arange({"B": 2}), "A"), "pass length="),
+        (lambda x: ng.arange(total(x)), "must be an integer"),
+        (lambda x: ng.make_axis(ng.cast(x, "int32")), "must be a scalar"),
+        (lambda x: ng.compress(x, total(x) > 0), "cannot select along"),
+        (
+            lambda x: ng.scan(lambda c, v: (c, x[x > v]), 0, ng.arange({"T": 2}), "T"),
+            "another length",
+        ),
+        (
+            lambda x: ng.deriv(
+                total(ng.while_loop(lambda v: total(v) > 1, lambda v: v[1:], x[x > 0], 9)), x
+            ),
+            "changes its length",
+        ),
+    ],
+)
+def test_mistakes_are_refused_as_they_are_made(build, message):
+    with pytest.raises(ng.GraphError, match=message):
+        build(vector())
+
+
+def mixed(x):
+    kept = x[x > 0]
+    inner = ng.scan(lambda s, v: (s + total(x[x > v]), None), 0.0, kept[:2], "A")[0]
+    longer = ng.while_loop(
+        lambda v: ng.tensor_size(v) < 3,
+        lambda v: ng.pad(v, [(0, 3)])[: ng.tensor_size(v) + 1],
+        kept,
+    )
+    return ng.cond(total(x) > 0, lambda: kept * inner, lambda: longer)
+
+
+def mixed_in_numpy(v):
+    kept = v[v > 0]
+    inner = sum(v[v > each].sum() for each in kept[:2])
+    return kept * inner if v.sum() > 0 else np.pad(kept, (0, max(3 - len(kept), 0)))
+
+
+@pytest.mark.parametrize("way", ["saved", "pickled", "copied", "substituted", "jit"])
+def test_every_front_end_has_them(way, tmp_path):
+    x = vector()
+    y = mixed(x)
+    if way == "saved":
+        ng.save(tmp_path / "graph", ng.computation(y, x))
+        run = ng.load(tmp_path / "graph")
+    elif way in ("pickled", "copied"):
+        pair = pickle.loads(pickle.dumps((y, x))) if way == "pickled" else copy.deepcopy((y, x))
+        run = make_transformer().computation(*pair)
+    elif way == "substituted":
+        both = make_transformer().computation([ng.substitute(y, {x: -x}), y], x)
+        run = lambda v: both(-v)[0]  # noqa: E731
+    else:
+        function = ng.jit(mixed, free="A")
+        run = lambda v: function(ng.tensor(v, "A", "float64")).numpy()  # noqa: E731
+    for v in ROWS[:3]:
+        np.testing.assert_allclose(run(v), mixed_in_numpy(v), strict=True)
+    assert way != "jit" or function.stats.traces == 1
+
+
+def test_jit_with_state_gradients_and_flattened_results():
+    seen = ng.variable((), "float32")
+
+    @ng.jit
+    def step(x):
+        ng.assign(seen, seen + 1)
+        kept = x[ng.sum(x, "F") > seen]
+        return ng.flatten(kept), ng.grad(lambda v: total(v[v > seen] ** 2))(x)
+
+    for call in (1, 2, 3):
+        v = RNG.random((call + 4, 3)).astype("float32") * 3
+        flat, slope = step(ng.tensor(v, ["N", "F"]))
+        np.testing.assert_array_equal(ng.unflatten(flat).numpy(), v[v.sum(1) > call])
+        np.testing.assert_allclose(slope.numpy(), 2 * v * (v > call))
+    assert (step.stats.traces, step.stats.compiles) == (1, 1)
+
+
+def test_tensors_as_bounds_and_counts():
+    x = ng.tensor(np.arange(6.0), "A")
+    for n in (2, 5, 0):
+        bound = ng.tensor(n, ())
+        assert x[:bound].numpy().tolist() == ng.arange(bound).numpy().tolist() == list(range(n))
+        assert ng.repeat(x, bound, "A").axes.lengths == (6 * n,)
+        either = ng.cond(bound, lambda b: x[x < b], lambda b: x, bound)
+        assert either.numpy().tolist() == list(range(n or 6))
+    assert ng.grad(lambda v: total(v[v > 3]))(x).numpy().tolist() == [0, 0, 0, 0, 1, 1]
+
+
+def test_on_two_devices():
+    batch = ng.make_axis(None, "N")
+    with ng.metadata(device_id=("0", "1"), parallel=batch):
+        x = ng.placeholder([batch], "float64")
+        y = ng.exp(x)
+    with ng.metadata(device_id="1"):
+        kept = y[y > 1]
+    run = make_transformer().computation(kept + 1, x)
+    for v in ROWS[:3]:
+        np.testing.assert_allclose(run(v), np.exp(v[v > 0]) + 1)
+
+
+def test_the_tools_see_every_part(tmp_path):
+    x = vector()
+    run = make_transformer().computation(ng.log(x[x > 0] - 1), x)
+    profile = run.profile([2.0, -1, 3], calls=2)
+    assert len(profile.kernels) == run.stats.kernels > 1
+    assert "-- part 2 --" in run.ir("loops")
+    ng.visualize(run, tmp_path / "page.html", profile=profile)
+    with ng.debug_nans(), pytest.raises(FloatingPointError, match="log"):
+        run([0.5, -1])

@@ -1,0 +1,154 @@
+"""One cut as a graph of its own, in which each count is a free length."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ngraph_ir.collector import collector_paused
+from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, FrozenAxis, renamed_axis
+from ngraph_ir.op_graph.control.body import with_nested
+from ngraph_ir.op_graph.counts import MAX_COUNTED_BYTES
+from ngraph_ir.op_graph.errors import CheckError, GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt, rebuilt_as
+from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.transformers.calls import current_call
+from ngraph_ir.transformers.debugging import fault_tests, require_finite
+from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
+from ngraph_ir.transformers.passes.graph import Graph, Input
+from ngraph_ir.transformers.passes.verify import verified
+from ngraph_ir.transformers.stages.cutting import Cut
+from ngraph_ir.transformers.stages.values import Values
+from ngraph_ir.transformers.state import Held
+from ngraph_ir.transformers.versions import Binding, Shapes, Version, Versions
+
+if TYPE_CHECKING:
+    from ngraph_ir.transformers.base import Transformer
+
+
+class Setting(NamedTuple):
+    """What all the stages of a graph share. `axes` are those that the arguments decide, and
+    `compiled` gets the reason for each compile, which is empty for a stage's first."""
+
+    transformer: Transformer
+    graph: Graph
+    state: Sequence[Held]
+    axes: Sequence[Axis]
+    compiled: list[str]
+
+
+class Stage:
+    """The last one gives the outputs of the whole graph, and makes its writes."""
+
+    def __init__(self, cut: Cut, setting: Setting, is_last: bool = False) -> None:
+        self._setting, self._inputs = setting, list(cut.inputs)
+        self.results = list(setting.graph.results if is_last else cut.results)
+        self.versions = Versions()
+        self._free: dict[Op, Axis] = {}
+        self._graph, self._state = self._own_graph(setting.graph.updates if is_last else {})
+        self._counts = list(self._free)
+
+    def _own_graph(self, updates: Mapping[int, Op]) -> tuple[Graph, list[Held]]:
+        whole, axes = self._setting.graph, AxisMap(self._uncounted)
+        done: dict[Op, Op] = {}
+        for position, op in enumerate(self._inputs):
+            is_sparse = isinstance(op._primitive, Input) and op._primitive.is_sparse
+            given = Input(position, False, Axes(map(axes, op.axes)), op.dtype, is_sparse)
+            done[op] = rebuilt_as(op, given, ())
+        roots = [*self.results, *updates.values(), *(whole.state[at] for at in updates)]
+        state: dict[int, Op] = {}
+        for op in post_order(roots, lambda op: () if op in done else op.args):
+            if op in done:
+                continue
+            if isinstance(op._primitive, Input):
+                done[op] = rebuilt_as(
+                    op, dataclasses.replace(op._primitive, position=len(state)), ()
+                )
+                state[op._primitive.position] = done[op]
+            else:
+                done[op] = rebuilt(op, [done[arg] for arg in op.args], axes)
+        graph = Graph(
+            tuple(done[op] for op in self._inputs),
+            tuple(state.values()),
+            tuple(done[op] for op in self.results),
+            {number: done[updates[at]] for number, at in enumerate(state) if at in updates},
+        )
+        return graph, [self._setting.state[at] for at in state]
+
+    def _uncounted(self, axis: Axis) -> Axis:
+        if not isinstance(axis, CountedAxis):
+            return axis
+        free = self._free.setdefault(axis.count, FrozenAxis(None, axis.name))
+        return free if free == axis else renamed_axis(free, axis.name)
+
+    def run(self, values: Values) -> list[Any]:
+        arguments = [values[op] for op in self._inputs]
+        shapes = self._shapes(values, [argument.shape for argument in arguments])
+        binding = self.versions.bound.get(shapes) or self._bind(shapes)
+        self.versions.latest = binding
+        if fault_tests.get():
+            exact = bind_lengths(self._graph, self._feeds(shapes), are_free=False)
+            require_finite(exact.graph, [*arguments, *self._state])
+        return binding.program.run(arguments)
+
+    def prepare(self, values: Values) -> None:
+        """Compiles for a branch that is not taken, if its lengths are known and it fits them."""
+        if self.versions.latest is None and all(op in values for op in self._inputs + self._counts):
+            try:
+                self._bind(self._shapes(values, [values[op].shape for op in self._inputs]))
+            except GraphError:
+                return
+
+    def _shapes(self, values: Values, of_inputs: Shapes) -> tuple[tuple[int, ...], ...]:
+        lengths = (*values.lengths, *map(values.count, self._counts))
+        return (*zip(lengths), *of_inputs)
+
+    def _feeds(self, shapes: Shapes) -> list[Fed]:
+        labelled = [("the call", Axes(axis)) for axis in self._setting.axes]
+        labelled += [(f"the count at {op._line}", Axes(axis)) for op, axis in self._free.items()]
+        labelled += [(op._describe(), op.axes) for op in self._graph.arguments]
+        return [Fed(*pair, shape) for pair, shape in zip(labelled, shapes, strict=True)]
+
+    def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> Binding:
+        if (binding := self.versions.bind(shapes)) is None:
+            with current_call.get().interruptible():
+                binding = self.versions.add(self._compile(shapes), shapes)
+        return binding
+
+    @collector_paused()
+    def _compile(self, shapes: Shapes) -> Version:
+        started = time.perf_counter()
+        transformer, feeds = self._setting.transformer, self._feeds(shapes)
+        are_free = transformer._leaves_lengths_free(self._graph)
+        bound = bind_lengths(self._graph, feeds, are_free)
+        _require_shapes(feeds)
+        if self._counts:
+            _require_sizes(bound.graph)
+        program = transformer._compile(verified(bound.graph, "binding"), self._state)
+        program.stats.compile_seconds = time.perf_counter() - started
+        name = None if are_free else transformer.transformer_name
+        self._setting.compiled.append(self.versions.objection(shapes, name))
+        return Version(bound, program, self._state, shapes)
+
+
+def _require_shapes(feeds: Sequence[Fed]) -> None:
+    """A trip of a loop may have left a value that does not fit the next."""
+    for fed in feeds:
+        if any(axis._differs(n) for axis, n in zip(fed.axes, fed.shape, strict=True)):
+            raise IncompatibleAxesError(f"{fed.label} has been given the shape {fed.shape}")
+
+
+def _require_sizes(graph: Graph) -> None:
+    """The comparisons become guards, so no later call that is too large gets past them either."""
+    ops = [op for op in with_nested(graph.ops()) if not isinstance(op._primitive, Broadcast)]
+    for op in (*ops, *graph.outputs):
+        if op.axes._size > MAX_COUNTED_BYTES // op.dtype.itemsize:
+            with op._origin():
+                raise CheckError.at_source(
+                    f"a tensor of the shape {op.axes.lengths} is past the limit of "
+                    f"{MAX_COUNTED_BYTES // 2**30} GiB for one whose length is computed"
+                )
