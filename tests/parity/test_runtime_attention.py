@@ -226,15 +226,32 @@ def test_group_query_attention_on_padded_chunks():
         for lengths, tokens, counts in [([7, 4], 4, [4, 2]), ([3, 9, 5], 3, [3, 1, 2])]
     ]
     model = grouped_model(calls, tables(8), do_rotary=1)
+    assert_agree_where_filled(model, calls, lambda call: (call["counts"], call["last"] + 1))
+
+
+@pytest.mark.parametrize("capacity", [3, 5])
+def test_group_query_attention_on_a_sliding_cache(capacity):
+    steps = [([2, 2], 2), ([9, 9], 9), ([4, 6, 7, 8, 13], 1), ([11], 4), ([17], 8)]
+    calls = [step(lengths, tokens, capacity) for lengths, tokens in steps]
+    model = grouped_model(calls, tables(8), do_rotary=1, local_window_size=3, sliding_window_cache=1)
+
+    def filled(call):
+        counts = call["last"] + 1
+        while (counts > capacity).any():
+            counts = counts - (counts > capacity) * (capacity - 2)
+        return [None] * len(counts), counts
+
+    assert_agree_where_filled(model, calls, filled)
+
+
+def assert_agree_where_filled(model, calls, filled):
+    """What lies beyond each row's queries and cached tokens is unspecified."""
     net, session = load_model(model), onnxruntime.InferenceSession(model.SerializeToString())
     for call in calls:
-        # What lies beyond each row's tokens is unspecified.
-        lengths = [call["counts"], call["last"] + 1, call["last"] + 1]
-        for *results, kept in zip(
-            net(call).values(), session.run(None, call), lengths, strict=True
-        ):
-            for actual, expected, count in zip(*results, kept, strict=True):
-                np.testing.assert_allclose(
-                    actual[..., :count, :], expected[..., :count, :], atol=1e-5
-                )
+        queries, cached = filled(call)
+        outputs = net(call).values(), session.run(None, call), (queries, cached, cached)
+        for output in zip(*outputs, strict=True):
+            for actual, expected, count in zip(*output, strict=True):
+                assert actual.shape == expected.shape
+                np.testing.assert_allclose(actual[..., :count, :], expected[..., :count, :], atol=1e-5)
     assert net.computation(calls[0]).stats.compiles == 1

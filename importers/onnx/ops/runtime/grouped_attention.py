@@ -17,7 +17,7 @@ from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.operands import converted
-from ngraph_ir.op_graph.symbolic import Length, differ, greatest
+from ngraph_ir.op_graph.symbolic import Length, differ, exceeds, greatest
 
 
 @runtime_op("GroupQueryAttention")
@@ -60,7 +60,6 @@ def group_query_attention(
     require_default("k_quant_type", k_quant_type, "NONE")
     require_default("v_quant_type", v_quant_type, "NONE")
     require_default("qk_output", qk_output)
-    require_default("sliding_window_cache", sliding_window_cache)
     queries, keys, values = _by_head(query, key, value, num_heads, kv_num_heads)
     if q_norm_weight is not None:
         queries = rms_normalization(queries, q_norm_weight, epsilon=qk_norm_epsilon)
@@ -68,7 +67,14 @@ def group_query_attention(
         keys = rms_normalization(keys, k_norm_weight, epsilon=qk_norm_epsilon)
 
     tokens, reserved = ps.shape(queries)[2], 0 if past_key is None else ps.shape(past_key)[2]
-    starts, ends = _spans(seqlens_k, query_seqlens, tokens, reserved, total)
+    starts, ends = _spans(seqlens_k, query_seqlens, tokens, total)
+    # The position of the token in the cache's first row.
+    oldest = ps.full_like(starts, 0)
+    if sliding_window_cache:
+        refuse_inputs(attention_bias=attention_bias)
+        oldest = _evicted(starts, reserved, local_window_size)
+    filled = starts - oldest
+    filled = required(filled, filled <= ps.length_op(reserved), "past_key is too short for seqlens_k")
     positions = counted_from(starts, queries)
     if do_rotary:
         if cos is None or sin is None:
@@ -80,16 +86,24 @@ def group_query_attention(
             following = counted_from(ps.index(position_ids, [0, 0]), queries)
             angles = ps.select(is_first, following, position_ids)
         queries, keys = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (queries, keys))
-    present = [
-        _appended(past, new, starts, greatest(total, reserved))
+    length = reserved + tokens if sliding_window_cache else greatest(total, reserved)
+    keys, values = present = [
+        _appended(past, new, filled, length)
         for past, new in ((past_key, keys), (past_value, values))
     ]
-    keys, values = (ps.slice_along(each, 2, 0, total) for each in present)
+    if sliding_window_cache:
+        dropped = _evicted(ends, reserved, local_window_size) - oldest
+        kept = ps.elementwise(ng.add, ps.unsqueeze(dropped, 1), ps.iota(reserved))
+        kept = ng.minimum(kept, ps.length_op(length - 1))
+        present = [ps.gather(each, kept, 2, batch_dims=1, wraps=False) for each in present]
+    else:
+        keys, values = (ps.slice_along(each, 2, 0, total) for each in present)
 
     scores = scores_of(queries, keys, scale)
     if softcap > 0:
         scores = softcap * ng.tanh(scores / softcap)
-    visible = _visible(positions, ends, ps.shape(keys)[2], causal, local_window_size)
+    places = ps.elementwise(ng.add, ps.unsqueeze(oldest, [1, 2, 3]), ps.iota(ps.shape(keys)[2]))
+    visible = _visible(positions, places, ends, causal, local_window_size)
     # Not infinity, since a query of the padding may have no key in its window. It then gives zeros.
     scores = ps.select(visible, plus(scores, attention_bias), float(np.finfo(scores.dtype).min))
     if head_sink is None and smooth_softmax == 1:
@@ -112,9 +126,7 @@ def _by_head(query: Op, key: Op | None, value: Op | None, heads: int, shared: in
     return [split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)]
 
 
-def _spans(
-    last: Op, counts: Op | None, tokens: Length, reserved: Length, total: Length
-) -> tuple[Op, Op]:
+def _spans(last: Op, counts: Op | None, tokens: Length, total: Length) -> tuple[Op, Op]:
     """Where each row's new tokens start and end. A prompt's padding lies beyond its end."""
     ends = converted(ps.reshape(last, [-1]), INT64) + 1
     if counts is None:
@@ -123,10 +135,17 @@ def _spans(
         starts = ps.elementwise(ng.subtract, ends, counts)
     fits = ng.logical_and(
         ng.logical_and(ends > 0, ends <= ps.length_op(total)),
-        ng.logical_and(starts >= 0, starts <= ps.length_op(reserved)),
+        ng.logical_and(starts >= 0, starts <= ends),
     )
-    problem = "seqlens_k does not fit total_sequence_length and the length of past_key"
-    return required(starts, fits, problem), ends
+    return required(starts, fits, "seqlens_k does not fit the sequence's lengths"), ends
+
+
+def _evicted(counts: Op, capacity: Length, window: int) -> Op:
+    """How many of these tokens a cache has dropped. When full, it drops all beyond the window."""
+    if window < 1 or exceeds(window, capacity):
+        raise ModelError(f"a cache of {capacity} tokens cannot slide by a window of {window}")
+    step = ps.length_op(capacity - window + 1)
+    return (ng.maximum(counts - ps.length_op(capacity), 0) + step - 1) // step * step
 
 
 def _appended(past: Op | None, new: Op, starts: Op, length: Length) -> Op:
@@ -148,9 +167,8 @@ def _appended(past: Op | None, new: Op, starts: Op, length: Length) -> Op:
     return ps.gather(ps.concat(pieces, 2), sources, 2, batch_dims=1, wraps=False)
 
 
-def _visible(positions: Op, ends: Op, keys: Length, causal: int, window: int) -> Op:
-    """Which keys each query sees, as `[batch, 1, queries or 1, keys]`."""
-    places = ps.iota(keys)
+def _visible(positions: Op, places: Op, ends: Op, causal: int, window: int) -> Op:
+    """Which of the keys at `places` each query sees, as `[batch, 1, queries or 1, keys]`."""
     is_filled = ps.elementwise(ng.less, places, ps.unsqueeze(ends, [1, 2, 3]))
     if not causal:
         require_default("local_window_size", window, -1)
