@@ -54,6 +54,7 @@ nav:
   - Importing:
       - importers.md
       - onnx.md
+      - onnx-runtime-ops.md
       - tensorflow.md
       - caffe2.md
       - imported-ops.md

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx.helper import np_dtype_to_tensor_dtype
 
 from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.net import Net
-from ngraph_ir.importers.nodes import NetNode, Subnet, Weight, nested_nodes
+from ngraph_ir.importers.nodes import NetNode, Subnet, Weight, nested_nodes, with_subnets
 from ngraph_ir.importers.onnx.narrow import carrier, is_narrow
-from ngraph_ir.importers.onnx.types import stored_dtype
+from ngraph_ir.importers.onnx.types import narrow_code, stored_dtype
 from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.walk import post_order
 
@@ -39,7 +37,7 @@ def with_carriers(net: Net) -> Net:
     if not (types or _has_narrow(net.nodes, net.weights)):
         return net
     inputs = {name: replace(net.inputs[name], dtype=carrier(each)) for name, each in types.items()}
-    graph = _carried(Subnet(net.nodes, (), net.outputs, net.weights), types)
+    graph = _Carrying(types).subnet(Subnet(net.nodes, (), net.outputs, net.weights))
     return replace(
         net, nodes=graph.nodes, weights=graph.weights, inputs={**net.inputs, **inputs}, narrow=types
     )
@@ -68,40 +66,52 @@ def _declared_result(node: NetNode) -> DType | None:
     return dtype if dtype is not None and is_narrow(dtype) else None
 
 
-def _carried(graph: Subnet, types: MutableMapping[str, DType]) -> Subnet:
-    """Adds the type of each narrow tensor to `types`."""
-    weights = dict(graph.weights)
-    for name, weight in graph.weights.items():
-        if is_narrow(dtype := weight.value.dtype):
-            types[name] = dtype
-            weights[name] = Weight(weight.value.astype(carrier(dtype)), "constant")
-    made_by = {name: node for node in graph.nodes for name in node.outputs}
-    order = post_order(graph.nodes, lambda node: [made_by[n] for n in node.needs if n in made_by])
-    return replace(graph, nodes=[_told(node, types) for node in order], weights=weights)
+class _Carrying:
+    """`types` gathers the narrow tensors. The reader has given each tensor a name of its own."""
 
+    def __init__(self, types: dict[str, DType]) -> None:
+        self.types = types
+        self._done: dict[Subnet, Subnet] = {}
 
-def _told(node: NetNode, types: MutableMapping[str, DType]) -> NetNode:
-    kind, inputs, attributes = node.op_type, node.inputs, dict[str, Any](node.attributes)
-    given = {place: types[name] for place, name in enumerate(inputs) if name in types}
-    misused = [] if kind in _KNOWING else list(given.values())
-    for name, value in node.attributes.items():
-        if isinstance(value, Subnet):
-            inner = ChainMap[str, DType]({}, types)
-            attributes[name] = _carried(value, inner)
-            misused += [inner[output] for output in value.outputs if output in inner]
-    if misused:
-        kind = f"{kind} on {misused[0]}"
-    elif kind in _QUANTIZING and 2 in given:
-        attributes["output_dtype"] = np_dtype_to_tensor_dtype(given[2])
-    elif kind == "CastLike" and 1 in given:
-        kind, inputs, attributes["to"] = "Cast", inputs[:1], np_dtype_to_tensor_dtype(given[1])
-    elif kind == _GATHERING and 0 in given:
-        attributes["is_narrow"] = 1
-    told = replace(node, op_type=kind, inputs=inputs, attributes=attributes)
-    result = given.get(0) if kind in _MOVING else _declared_result(told)
-    if result is not None and isinstance(attributes.get("value"), np.ndarray):
-        carried = attributes["value"].astype(carrier(result))
-        told = replace(told, attributes={**attributes, "value": carried})
-    if result is not None:
+    def subnet(self, graph: Subnet) -> Subnet:
+        if graph not in self._done:
+            weights = {name: self._weight(name, each) for name, each in graph.weights.items()}
+            makers = {name: node for node in graph.nodes for name in node.outputs}
+            order = post_order(graph.nodes, lambda n: [makers[x] for x in n.needs if x in makers])
+            self._done[graph] = replace(graph, nodes=list(map(self._node, order)), weights=weights)
+        return self._done[graph]
+
+    def _weight(self, name: str, weight: Weight) -> Weight:
+        if not is_narrow(dtype := weight.value.dtype):
+            return weight
+        self.types[name] = dtype
+        return Weight(weight.value.astype(carrier(dtype)), "constant")
+
+    def _node(self, node: NetNode) -> NetNode:
+        node, types = with_subnets(node, lambda _, subnet: self.subnet(subnet)), self.types
+        given = {place: types[name] for place, name in enumerate(node.inputs) if name in types}
+        misused = [types[name] for each in node.subnets for name in each.outputs if name in types]
+        if misused := misused + ([] if node.op_type in _KNOWING else list(given.values())):
+            return replace(node, op_type=f"{node.op_type} on {misused[0]}")
+        node = _told(node, given)
+        result = given.get(0) if node.op_type in _MOVING else _declared_result(node)
+        if result is None:
+            return node
         types.update(dict.fromkeys(filter(None, node.outputs), result))
-    return told
+        if isinstance(value := node.attributes.get("value"), np.ndarray):
+            return _with_attribute(node, value=value.astype(carrier(result)))
+        return node
+
+
+def _told(node: NetNode, given: Mapping[int, DType]) -> NetNode:
+    """With an attribute in place of the type of an input, where that type decides anything."""
+    if node.op_type in _QUANTIZING and 2 in given:
+        return _with_attribute(node, output_dtype=narrow_code(given[2]))
+    if node.op_type == "CastLike" and 1 in given:
+        cast = replace(node, op_type="Cast", inputs=node.inputs[:1])
+        return _with_attribute(cast, to=narrow_code(given[1]))
+    return _with_attribute(node, is_narrow=1) if node.op_type == _GATHERING and 0 in given else node
+
+
+def _with_attribute(node: NetNode, **attribute: Any) -> NetNode:
+    return replace(node, attributes={**node.attributes, **attribute})

@@ -12,7 +12,7 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.onnx.narrow import is_narrow
 from ngraph_ir.importers.onnx.types import stored_dtype
-from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.dtypes import Array, DType
 
 
 def dense(tensor: TensorProto, path: Path | None, data: Array | None = None) -> Array:
@@ -24,18 +24,23 @@ def dense(tensor: TensorProto, path: Path | None, data: Array | None = None) -> 
         if tensor.data_location == TensorProto.EXTERNAL:
             data = _external(tensor, path, what, math.prod(shape) * dtype.itemsize)
         elif data is None:
-            return numpy_helper.to_array(tensor)
+            return _decoded(tensor, dtype)
         whole = TensorProto(dims=shape, data_type=tensor.data_type)
         if len(data) == math.prod(shape) * dtype.itemsize and not is_narrow(dtype):
             return data.view(dtype).reshape(shape)
         whole.raw_data = data.tobytes()  # Elements of under a byte are packed.
-        return numpy_helper.to_array(whole)
+        return _decoded(whole, dtype)
     except ModelFileError:
         raise
     except (ValueError, TypeError, IndexError) as error:
         raise ModelFileError(
             f"the data of {what} does not fit its shape {shape} and type {dtype}: {error}"
         ) from None
+
+
+def _decoded(tensor: TensorProto, dtype: DType) -> Array:
+    array = numpy_helper.to_array(tensor)
+    return array.view(dtype) if is_narrow(dtype) else array
 
 
 def sparse(tensor: SparseTensorProto, path: Path | None) -> Array:

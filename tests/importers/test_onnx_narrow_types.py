@@ -11,7 +11,7 @@ import ngraph_ir as ng
 from ngraph_ir.importers import ModelError, UnsupportedError, load_model
 
 pytestmark = pytest.mark.skipif(
-    onnx.defs.onnx_opset_version() < 29, reason="this version of onnx lacks the types and the ops"
+    onnx.defs.onnx_opset_version() < 29, reason="this version of onnx cannot write these models"
 )
 FLOATS = "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float6_e3m2fn float4_e2m1fn"
 
@@ -43,7 +43,7 @@ def assert_same_bits(actual, expected):
     assert actual[~is_nan].tobytes() == expected[~is_nan].tobytes()
 
 
-@pytest.mark.parametrize("saturate", [0, 1])
+@pytest.mark.parametrize("saturate", [pytest.param(0, marks=pytest.mark.slow), 1])
 @pytest.mark.parametrize("name", FLOATS.split())
 def test_every_float16_is_rounded_as_ml_dtypes_does(name, saturate):
     dtype, x = getattr(ml_dtypes, name), np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -85,6 +85,18 @@ def test_packed_weights_are_read_from_a_file_and_not_trained(name, tmp_path):
     assert not net.variables
 
 
+def test_a_branch_may_read_a_narrow_weight_but_not_give_one():
+    def branching(body):
+        branch = helper.make_graph([body], "b", [], [onnx.ValueInfoProto(name="z")])
+        nodes = [node("If", then_branch=branch, else_branch=branch)]
+        weights = {"w": np.array([-3], ml_dtypes.int4), "scale": np.array(2, np.float32)}
+        return load_model(model_of(nodes, bool, **weights), inputs={"x": (1,)})
+
+    assert branching(node("DequantizeLinear", "w scale", "z"))(x=[True])["y"].tolist() == [-6]
+    with pytest.raises(UnsupportedError, match="If on int4"):
+        branching(node("Identity", "w", "z"))(x=[True])
+
+
 def test_an_input_must_fit_its_narrow_type():
     net = load_model(model_of([node("Cast", to=TensorProto.FLOAT)], ml_dtypes.int4))
     assert net(x=np.array([-8, 7], ml_dtypes.int4))["y"].tolist() == [-8, 7]
@@ -98,6 +110,7 @@ def test_arithmetic_on_a_narrow_type_is_refused():
         load_model(model_of([node("Add", "x x")], ml_dtypes.uint4))(x=[9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 def test_bit_cast(dtype):
     kind, signed = ml_dtypes.finfo(dtype), np.dtype(f"i{np.dtype(dtype).itemsize}")

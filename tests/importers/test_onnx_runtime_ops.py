@@ -43,11 +43,13 @@ def test_a_fused_convolution():
 def grouped(attributes=""):
     return load(
         f"""g (float[n, s, 16] qkv, float[n, 1, p, 4] past_k, float[n, 1, p, 4] past_v,
-                int32[n] last, bool[t] mask) => (float[n, s, 8] y, float[n, 1, r, 4] k, float[n, 1, r, 4] v) {{
+                int32[n] last, bool[t] mask)
+            => (float[n, s, 8] y, float[n, 1, r, 4] k, float[n, 1, r, 4] v) {{
             size = Size (mask)
             total = Cast <to = 6> (size)
-            y, k, v = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1 {attributes}>
-                (qkv, "", "", past_k, past_v, last, total, "", "", "", "", "", "", "", gain, gain)
+            y, k, v = com.microsoft.GroupQueryAttention
+                <num_heads = 2, kv_num_heads = 1 {attributes}>
+                (qkv, , , past_k, past_v, last, total, , , , , , , , gain, gain)
         }}""",
         gain=normal(4),
     )
@@ -116,7 +118,8 @@ def test_the_ops_of_diffusion_models():
     net = load(
         """g (float[n, h, w, 3] x, float[n, 4] skip) => (float[n, h, w, 2] y) {
             a = com.microsoft.NhwcConv (x, filters)
-            b, sum = com.microsoft.SkipGroupNorm <groups = 2, activation = 1> (a, gamma, beta, skip, bias)
+            b, sum = com.microsoft.SkipGroupNorm <groups = 2, activation = 1>
+                (a, gamma, beta, skip, bias)
             c = com.microsoft.BiasAdd (b, bias, sum)
             y = com.microsoft.BiasSplitGelu (c, beta)
         }""",
@@ -131,3 +134,17 @@ def test_the_ops_of_diffusion_models():
     values, gates = np.split(normed / (1 + np.exp(-normed)) + bias + total + beta, 2, -1)
     expected = values * gates * (1 + np.vectorize(math.erf)(gates / math.sqrt(2))) / 2
     assert_close(net(x=x, skip=skip)["y"], expected)
+
+
+def test_4_bit_tensors_on_any_version_of_the_onnx_package():
+    model = parse(
+        """g (int64[n] at) => (float[n, 2] y) {
+            y = com.microsoft.GatherBlockQuantized <block_size = 16> (table, at, scales)
+        }""",
+        scales=np.float32([[1], [2]]),
+    )
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    model.graph.initializer.add(
+        name="table", data_type=onnx.TensorProto.INT4, dims=[2, 2], raw_data=b"\xf1\x78"
+    )
+    assert load_model(model)(at=[1, 0, 2])["y"].tolist() == [[-16, 14], [1, -1], [0, 0]]

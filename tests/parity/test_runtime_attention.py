@@ -233,7 +233,9 @@ def test_group_query_attention_on_padded_chunks():
 def test_group_query_attention_on_a_sliding_cache(capacity):
     steps = [([2, 2], 2), ([9, 9], 9), ([4, 6, 7, 8, 13], 1), ([11], 4), ([17], 8)]
     calls = [step(lengths, tokens, capacity) for lengths, tokens in steps]
-    model = grouped_model(calls, tables(8), do_rotary=1, local_window_size=3, sliding_window_cache=1)
+    model = grouped_model(
+        calls, tables(8), do_rotary=1, local_window_size=3, sliding_window_cache=1
+    )
 
     def filled(call):
         counts = call["last"] + 1
@@ -253,5 +255,7 @@ def assert_agree_where_filled(model, calls, filled):
         for output in zip(*outputs, strict=True):
             for actual, expected, count in zip(*output, strict=True):
                 assert actual.shape == expected.shape
-                np.testing.assert_allclose(actual[..., :count, :], expected[..., :count, :], atol=1e-5)
+                np.testing.assert_allclose(
+                    actual[..., :count, :], expected[..., :count, :], atol=1e-5
+                )
     assert net.computation(calls[0]).stats.compiles == 1

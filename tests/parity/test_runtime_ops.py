@@ -92,7 +92,7 @@ def test_quantised_embed_layer_normalization():
 @pytest.mark.parametrize(
     ("activation", "parameters"),
     [
-        *((name, None) for name in ("Relu", "Tanh", "Sigmoid")),
+        *((name, None) for name in ("Relu", "Tanh", "Sigmoid", "HardSwish")),
         ("LeakyRelu", [0.2]),
         ("Clip", [-0.5, 1.0]),
         ("HardSigmoid", [0.3, 0.4]),
@@ -136,6 +136,8 @@ def test_fused_matmul(flags):
         for n, s in SIZES
     ]
     check("FusedMatMul", "a b", calls, alpha=0.25, **options)
+    if "Batch" not in flags:
+        check("TransposeMatMul", "a b", calls, alpha=0.25, **options)
 
 
 def parameters(dtype, *names, scale=0.05):

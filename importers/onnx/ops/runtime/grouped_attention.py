@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
@@ -74,7 +74,9 @@ def group_query_attention(
         refuse_inputs(attention_bias=attention_bias)
         oldest = _evicted(starts, reserved, local_window_size)
     filled = starts - oldest
-    filled = required(filled, filled <= ps.length_op(reserved), "past_key is too short for seqlens_k")
+    filled = required(
+        filled, filled <= ps.length_op(reserved), "past_key is too short for seqlens_k"
+    )
     positions = counted_from(starts, queries)
     if do_rotary:
         if cos is None or sin is None:
@@ -104,8 +106,12 @@ def group_query_attention(
         scores = softcap * ng.tanh(scores / softcap)
     places = ps.elementwise(ng.add, ps.unsqueeze(oldest, [1, 2, 3]), ps.iota(ps.shape(keys)[2]))
     visible = _visible(positions, places, ends, causal, local_window_size)
-    # Not infinity, since a query of the padding may have no key in its window. It then gives zeros.
-    scores = ps.select(visible, plus(scores, attention_bias), float(np.finfo(scores.dtype).min))
+    hidden: Op | float = -math.inf
+    if local_window_size > 0:
+        # A query of the padding may have no key in its window. It gives zeros, and no NaN.
+        sees_any = ps.reduce(ng.sum, converted(visible, INT64), 3, keep_dims=True) > 0
+        hidden = ng.where(sees_any, -math.inf, ps.constant(0, scores.dtype))
+    scores = ps.select(visible, plus(scores, attention_bias), hidden)
     if head_sink is None and smooth_softmax == 1:
         head_sink = ps.constant([0], scores.dtype)
     weights = ps.softmax(scores, 3) if head_sink is None else _softmax_with_sink(scores, head_sink)
