@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ngraph_ir.collector import collector_paused
@@ -76,6 +76,7 @@ class Calls:
         self._translated: list[_Translated] = []
         # The inputs whose values decide shapes, as translations have found them.
         self._deciding: set[str] = set()
+        self.presenters: Mapping[str, Callable[[Any], Any]] = {}
         self._lock = make_lock()
 
     def find(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]] | None:
@@ -147,7 +148,9 @@ class Calls:
             }
             inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
-                results = Translation(self._net, weights, inputs, {}).values(self._outputs)
+                translation = Translation(self._net, weights, inputs, {})
+                results = translation.values(self._outputs)
+                self.presenters = translation.presenters(self._outputs)
             except NeedsState:
                 weights = self._weights
             except NeedsValues as need:

@@ -151,10 +151,12 @@ class Model:
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         computation, arguments = self._prepared({**(arrays or {}), **named})
         results = dict(zip(self._outputs, computation(*arguments), strict=True))
-        if narrow := self._net.narrow:
-            for label, name in self._outputs.items():
-                if name in narrow:
-                    results[label] = results[label].astype(narrow[name])
+        narrow, presenters = self._net.narrow, self._calls.presenters
+        for label, name in self._outputs.items() if narrow or presenters else ():
+            if name in narrow:
+                results[label] = results[label].astype(narrow[name])
+            elif name in presenters:
+                results[label] = presenters[name](results[label])
         return results
 
     def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:

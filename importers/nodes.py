@@ -30,7 +30,7 @@ class NetNode:
     def subnets(self) -> list[Subnet]:
         values = self.attributes.values()
         listed = (value if isinstance(value, list) else [value] for value in values)
-        return [each for values in listed for each in values if isinstance(each, Subnet)]
+        return [each for own in listed if own and isinstance(own[0], Subnet) for each in own]
 
     @cached_property
     def needs(self) -> list[str]:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ngraph_ir.op_graph.dtypes import Array
+import numpy as np
+
+from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.nodes import NetNode
+from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.op import Op
+
+# The ops that only move the elements of their first input.
+_MOVING = "Identity Reshape Flatten Squeeze Unsqueeze Gather ai.onnx.ml.ArrayFeatureExtractor"
+_ONNX_STRING = 8
 
 
 class StandIn:
@@ -20,3 +31,52 @@ class StandIn:
 
 def exposed(value: Any) -> Any:
     return value.exposed() if isinstance(value, StandIn) else value
+
+
+@dataclass(frozen=True)
+class Labels(StandIn):
+    """Strings, as positions in a list of `names`."""
+
+    positions: Op
+    names: Array
+
+    @classmethod
+    def stored(cls, names: Array) -> Labels:
+        positions = np.arange(names.size).reshape(names.shape)
+        return cls(ps.constant(positions, INT64), names.ravel().astype(str))
+
+    def exposed(self) -> Op:
+        return self.positions
+
+    def presented(self, computed: Array) -> Array:
+        return self.names[computed]
+
+
+@dataclass(frozen=True)
+class Maps(StandIn):
+    """A dict for each row of a matrix, with a key for each column."""
+
+    values: Op
+    keys: Sequence[int | str]
+
+    def exposed(self) -> Op:
+        return self.values
+
+    def presented(self, computed: Array) -> list[dict[int | str, float]]:
+        return [dict(zip(self.keys, row, strict=True)) for row in computed.tolist()]
+
+
+def passed_through(node: NetNode, inputs: list[Any], build: Callable[[list[Any]], Any]) -> Any:
+    """`build(inputs)`. Labels and maps among them may only be on their way to an output."""
+    if not any(isinstance(x, Labels | Maps) for x in inputs):
+        return build(inputs)
+    first, *others = inputs
+    is_kept_text = node.op_type == "Cast" and node.attributes.get("to") == _ONNX_STRING
+    if node.op_type == "Identity" or is_kept_text:
+        return first
+    if node.op_type in _MOVING.split() and isinstance(first, Labels):
+        return replace(first, positions=build([first.positions, *others]))
+    raise UnsupportedError(
+        "it computes with strings or maps, which can only be outputs\n"
+        "  hint: name the tensors before it in outputs=, or export the model with numbered classes"
+    )

@@ -13,7 +13,7 @@ from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsState, Uns
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.positional import folded, with_names
-from ngraph_ir.importers.stand_ins import exposed
+from ngraph_ir.importers.stand_ins import Labels, StandIn, exposed, passed_through
 from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
@@ -74,6 +74,11 @@ class Translation:
     def values(self, names: Sequence[str]) -> list[Any]:
         return list(map(exposed, self._scope.values(names)))
 
+    def presenters(self, names: Sequence[str]) -> dict[str, Callable[[Any], Any]]:
+        """For those that are no tensors, what makes a call's result of their computed values."""
+        values = zip(names, self._scope.values(names), strict=True)
+        return {name: value.presented for name, value in values if isinstance(value, StandIn)}
+
 
 class _Scope:
     def __init__(
@@ -106,6 +111,8 @@ class _Scope:
         if name not in self._values:
             if name in self._given:
                 self._keep(name, self._given[name])
+            elif name in self._weights and self._weights[name].value.dtype == object:
+                self._keep(name, Labels.stored(self._weights[name].value))
             elif name in self._weights:
                 self._keep(name, self.translation.weights.op(name, self._weights[name]))
             elif self._outer is not None:
@@ -161,7 +168,7 @@ class _Scope:
         for position in entry.frozen(node):
             if not self.translation.weights.chosen.get(node.inputs[position]):
                 inputs[position] = stop_gradient(inputs[position])
-        result = entry(inputs, attributes, call)
+        result = passed_through(node, inputs, lambda given: entry(given, attributes, call))
         results = result if type(result) in (tuple, list) else [result]
         if any(node.outputs[len(results) :]):
             raise UnsupportedError(f"only {len(results)} of its outputs can be computed")

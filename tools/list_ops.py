@@ -20,7 +20,7 @@ def paragraph(lead: str, names: list[str]) -> str:
 
 
 def is_listed(name: str, operators: Operators) -> bool:
-    """Not the readers' internal nodes, nor the complex forms of ops, nor ops that were registered from outside."""
+    """Not the readers' internal nodes, complex forms, or ops that were registered from outside."""
     modules = [each.function.__module__ for each in operators.entries[name].values()]
     is_own = any(module.startswith(("ngraph_ir.", "functools")) for module in modules)
     return is_own and not name.startswith("_") and name != "WriteBack" and " " not in name

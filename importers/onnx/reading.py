@@ -151,7 +151,9 @@ class Reader:
 
     def _plain(self, value: Any, context: Context) -> Any:
         if isinstance(value, list):
-            return [self._plain(each, context) for each in value]
+            # A forest has lists of millions of numbers, which are plain already.
+            is_plain = value and isinstance(value[0], int | float)
+            return value if is_plain else [self._plain(each, context) for each in value]
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if isinstance(value, TensorProto):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.tables import take_nearest
 from ngraph_ir.op_graph.axes import Axis
-from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
 
 
@@ -34,9 +34,8 @@ def linear_taps(at: Op, axis: Axis) -> Taps:
     side = Axis(2, f"{axis.name}_side")
     is_after, before = ng.arange(side, at.dtype), ng.floor(at)
     pixels, share = before + is_after, at - before
-    inside = ng.cast(ng.clip(pixels, 0, last_pixel(axis, at)), INT64)
-    taps = Taps(axis, side, inside, ng.where(is_after, share, 1 - share))
-    return taps.only(ng.equal(ng.cast(inside, at.dtype), pixels))
+    taps = Taps(axis, side, pixels, ng.where(is_after, share, 1 - share))
+    return taps.only((pixels >= 0) & (pixels <= last_pixel(axis, at)))
 
 
 def channels_last(x: Op, channel: str) -> Op:
@@ -54,5 +53,5 @@ def weighted_corners(images: Op, taps: Sequence[Taps], image: Op | None = None) 
     """
     batch, weight = images.axes[0], functools.reduce(ng.multiply, [t.weights for t in taps])
     for each in taps:
-        images = ng.take(images, each.axis, each.pixels, wraps=False)
+        images = take_nearest(images, each.axis, each.pixels)
     return (images if image is None else ng.take(images, batch, image, wraps=False)) * weight

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _as_array(result: Any) -> Any:
+    """A classifier's dicts are the rows of a matrix."""
+    if isinstance(result, list):
+        return np.array([list(row.values()) for row in result], np.float32)
+    return result
+
+
 def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         models.require_apart(arguments.output, arguments)
         require_suffix(arguments.output, ".npz", ".npy")
     model = models.opened(arguments)
     results = model(arrays.read_inputs(arguments.input, model.inputs()))
-    outputs = {name: value for name, value in results.items() if value is not None}
+    outputs = {name: _as_array(value) for name, value in results.items() if value is not None}
     if arguments.output:
         arrays.write_outputs(arguments.output, outputs)
         show("wrote:", type_rows(outputs))

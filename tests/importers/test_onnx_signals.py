@@ -69,6 +69,15 @@ def test_the_mean_of_a_slope_over_a_bin_is_its_value_in_the_middle(ratio):
         net(x=x, rois=[[0, 0, 1, 1]], at=[1])
 
 
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_each_bin_shares_a_gradient_of_one_among_its_pixels(ratio):
+    net = on_numpy(roi_align(ratio))
+    slope = ng.deriv(ng.sum(net.outputs["y"], out_axes=()), net.inputs["x"])
+    run = net.transformer.computation(slope, *net.inputs.values())
+    shares = run(np.zeros((1, 1, 9, 8)), [[2, 1, 4, 5]], [0])[0, 0]
+    np.testing.assert_allclose(shares, np.pad(np.full((4, 2), 0.25), [(1, 4), (2, 4)]))
+
+
 def test_deform_conv_refuses_offsets_of_another_shape():
     text = """g (float[1, 1, 4] x, float[1, 2, n] by) => (float[1, 1, n] y) {
         y = DeformConv (x, w, by) }"""

@@ -26,7 +26,7 @@ def one_node(op, inputs, outputs=("y",), opset=20, stored=(), **attributes):
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def assert_agree(model, *feeds, compiles=1, atol=1e-5, rtol=1e-5, optimised=True):
+def assert_agree(model, *feeds, atol=1e-5, rtol=1e-5, optimised=True):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     if not optimised:
@@ -36,4 +36,5 @@ def assert_agree(model, *feeds, compiles=1, atol=1e-5, rtol=1e-5, optimised=True
     for arrays in feeds:
         for actual, expected in zip(net(arrays).values(), session.run(None, arrays), strict=True):
             np.testing.assert_allclose(actual, expected, rtol, atol, strict=True)
-    assert net.computation(feeds[-1]).stats.compiles == compiles
+    stats = net.computation(feeds[-1]).stats
+    assert stats.compiles == 1, stats.recompiled_because

@@ -3,9 +3,14 @@
 from ngraph_ir.importers.onnx.ops import (  # noqa: F401
     control,
     detection,
+    determinant,
     elementwise,
+    flex_attention,
     indexing,
     leaves,
+    ml_features,
+    ml_linear,
+    ml_trees,
     norms,
     packed,
     products,
@@ -17,5 +22,6 @@ from ngraph_ir.importers.onnx.ops import (  # noqa: F401
     sequences,
     shapes,
     spectra,
+    training,
     windows,
 )

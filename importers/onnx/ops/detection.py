@@ -11,11 +11,16 @@ from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.onnx import regions
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
-from ngraph_ir.op_graph.axes import Axis
-from ngraph_ir.op_graph.dtypes import INT64, widened
+from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.counts import MAX_COUNT
+from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.symbolic import differ
+
+_BOX, _SAMPLE = "POS_box", "POS_sample"
+# So many samples are added up in registers, before their sum joins its box's.
+_RUN = 4
 
 
 class _Bins(NamedTuple):
@@ -35,6 +40,49 @@ class _Bins(NamedTuple):
         last = regions.last_pixel(self.axis, at)
         taps = regions.linear_taps(ng.clip(at, 0, last), self.axis)
         return taps.only((at >= -1) & (at <= last + 1))
+
+
+class _Boxes(NamedTuple):
+    image: Op
+    rows: _Bins
+    columns: _Bins
+
+    def count(self) -> Op:
+        """The samples of each bin. A vast box gets too many for any length, and no overflow."""
+        rows, columns = (converted(each.samples, FLOAT64) for each in (self.rows, self.columns))
+        return converted(ng.minimum(rows * columns, 2 * _RUN * MAX_COUNT), INT64)
+
+    def at(self, box: Op) -> _Boxes:
+        own = functools.partial(ng.take, axis=_BOX, indices=box)
+        rows, columns = (_Bins(*bins[:2], *map(own, bins[2:])) for bins in self[1:])
+        return _Boxes(own(self.image), rows, columns)
+
+    def terms(self, images: Op, sample: Op) -> Op:
+        """The weighted corners of these samples of each bin. One too many has no weight."""
+        per_row = converted(self.columns.samples, INT64)
+        down = self.rows.taps(sample // per_row).only(sample < self.count())
+        across = self.columns.taps(sample % per_row)
+        return regions.weighted_corners(images, [down, across], self.image)
+
+
+def _sum_of_own_samples(images: Op, boxes: _Boxes, kept: Axes) -> Op:
+    """Runs of samples of all boxes are one list, so that a large box costs the others nothing."""
+    runs = (boxes.count() + (_RUN - 1)) // _RUN
+    box = ng.rename(ng.repeat(ng.arange(kept[_BOX], INT64), runs, _BOX), {_BOX: "POS_run"})
+    run = ng.arange(box.axes, INT64) - ng.take(ng.cumsum(runs, _BOX) - runs, _BOX, box)
+    terms = boxes.at(box).terms(images, run * _RUN + ng.arange(Axis(_RUN, _SAMPLE), INT64))
+    within = kept[2:] + images.axes["POS_c"]
+    zeros = ng.broadcast(ps.constant(0, terms.dtype), kept[:1] + within)
+    sums = regions.channels_last(ng.sum(terms, out_axes=box.axes + within), "POS_c")
+    return ng.scatter_add(sums, _BOX, box, zeros)
+
+
+def _max_of_own_samples(images: Op, boxes: _Boxes, kept: Axes) -> Op:
+    """A box with fewer samples than the largest repeats its last."""
+    last = ng.maximum(boxes.count() - 1, 0)
+    most = ng.max(ng.pad(last, [(1, 0)]), _BOX) + 1
+    sample = ng.minimum(ps.labelled(ng.arange(most, INT64), [_SAMPLE]), last)
+    return ng.max(boxes.terms(images, sample), out_axes=kept)
 
 
 @onnx_op("RoiAlign", since=16)
@@ -64,7 +112,7 @@ def roi_align(
         raise ModelError("its output must have pixels, and sampling_ratio cannot be negative")
     working = widened(x.dtype)
     images = ps.labelled(converted(x, working), ["POS_n", "POS_c", "POS_y", "POS_x"])
-    corners = ps.labelled(converted(rois, working), ["POS_box", "POS_corner"])
+    corners = ps.labelled(converted(rois, working), [_BOX, "POS_corner"])
     corners = corners * spatial_scale - shift
 
     def bins(name: str, count: int, first: int) -> _Bins:
@@ -77,30 +125,14 @@ def roi_align(
         )
 
     rows, columns = bins("POS_y", output_height, 1), bins("POS_x", output_width, 0)
-    per_row = converted(columns.samples, INT64)
-    count = converted(rows.samples, INT64) * per_row
-    image = ps.labelled(batch_indices, ["POS_box"])
-    images = regions.channels_last(images, "POS_c")
-    kept = ["POS_box", "POS_c", rows.bins.name, columns.bins.name]
-
-    def pooled(sample: Op) -> Op:
-        """Over these samples of each bin. A box that has fewer repeats its last."""
-        at = ng.minimum(sample, count - 1)
-        down, across = rows.taps(at // per_row), columns.taps(at % per_row)
-        down = down.only(sample < count if is_mean else count > 0)
-        terms = regions.weighted_corners(images, [down, across], image)
-        return (ng.sum if is_mean else ng.max)(terms, out_axes=kept)
-
+    boxes = _Boxes(ps.labelled(batch_indices, [_BOX]), rows, columns)
+    images, count = regions.channels_last(images, "POS_c"), boxes.count()
+    kept = Axes([corners.axes[_BOX], images.axes["POS_c"], rows.bins, columns.bins])
     if sampling_ratio:
-        result = pooled(ng.arange(Axis(sampling_ratio**2, "POS_sample"), INT64))
+        terms = boxes.terms(images, ng.arange(Axis(sampling_ratio**2, _SAMPLE), INT64))
+        result = (ng.sum if is_mean else ng.max)(terms, out_axes=kept)
     else:
-        combine = ng.add if is_mean else ng.maximum
-        first = ps.constant(0, INT64)
-        _, result = ng.while_loop(
-            lambda carry: ng.sum(ng.cast(carry[0] < count, INT64), out_axes=()),
-            lambda carry: (carry[0] + 1, combine(carry[1], pooled(carry[0]))),
-            (first + 1, pooled(first)),
-        )
+        result = (_sum_of_own_samples if is_mean else _max_of_own_samples)(images, boxes, kept)
     if is_mean:
         result = result / converted(ng.maximum(count, 1), working)
     names = [ps.names(rois)[0], *ps.names(x)[1:]]

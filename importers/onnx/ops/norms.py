@@ -118,9 +118,11 @@ def rms_normalization(
 
 @onnx_op("MeanVarianceNormalization")
 @norms.in_float32
-def mean_variance_normalization(x: Op, *, axes: Sequence[int] = (0, 2, 3)) -> Op:
+def mean_variance_normalization(
+    x: Op, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Op:
     over = ps.axes_at(x, axes or None)
-    return (x - ng.mean(x, over)) / (norms.root(ng.variance(x, over)) + 1e-9)
+    return (x - ng.mean(x, over)) / (norms.root(ng.variance(x, over)) + epsilon)
 
 
 @onnx_op("LpNormalization")
