@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from op_table.records.counted import suppressed
 
 import ngraph_ir as ng
 from ngraph_ir.transformers import make_transformer
@@ -141,16 +142,6 @@ def test_slices_and_ranges_with_computed_bounds(transformer):
         calls[:: 1 if transformer.transformer_name == "cpu" else 5],
         expected,
     )
-
-
-def suppressed(boxes, scores, overlap, most, least):
-    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
-    areas, kept = (high - low).prod(1), []
-    for i in np.argsort(-scores, kind="stable"):
-        common = (np.minimum(high[i], high[kept]) - np.maximum(low[i], low[kept])).clip(0).prod(1)
-        if scores[i] > least and not (common / (areas[i] + areas[kept] - common) > overlap).any():
-            kept.append(i)
-    return np.array(kept[:most], int)
 
 
 def test_suppression(transformer):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from fuzz.guards import Guards
 
 import ngraph_ir as ng
 
@@ -122,3 +123,12 @@ def test_the_gradient_of_a_large_norm(transformer):
     assert_accurate(
         transformer.computation(ng.deriv(ng.L2_norm(x), x), x)([3e30, 4e30]), [0.6, 0.8]
     )
+
+
+def test_no_terms_leave_a_table_without_rows_alone():
+    table, at = ng.placeholder({"V": None, "F": None}), ng.placeholder({"N": None}, "int32")
+    rows = ng.take(table, "V", at)
+    with Guards(at_end=True).installed():
+        cpu = ng.transformers.make_transformer_factory("cpu")()
+        run = cpu.computation(ng.deriv(rows, table, rows), table, at)
+        assert run(np.ones((0, 3)), []).shape == (0, 3)

@@ -29,7 +29,7 @@ def test_ops_compute_at_once(record, transformer_factory):
             result = sample.call(record.op, *tensors_of(case, values))
             assert type(result) is ng.Tensor
             assert result.axes.names == case.result.axes.names
-            assert result.axes.lengths == case.result.axes.lengths
+            assert result.axes.lengths == case.reference(values).shape
             case.check(result.numpy(), values)
 
 
@@ -52,6 +52,6 @@ def test_no_op_or_gradient_pins_a_length(record, transformer_factory):
         for case in cases:
             values = case.values(rng)
             result, _ = function(*tensors_of(case, values))
-            assert result.axes.lengths == case.result.axes.lengths
+            assert result.axes.lengths == case.reference(values).shape
             case.check(result.numpy(), values)
         assert function.stats.traces == 1, function.stats.retraced_because

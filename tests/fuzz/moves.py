@@ -417,7 +417,7 @@ COSTLY = [
     one_of("ng.#({x}, {axis})", "categorical permutation"),
     template("ng.dropout({x}, 0.25, {axes})"),
     template("ng.clip({x}, 0, 1)"),
-    template("ng.nonzero({x}, {axis})[{flag}]"),
+    template("ng.nonzero({x}, {axis}, 5)[{flag}]"),
     template("{x} * ng.as_op(2)"),
 ]
 _WINDOWS = [convolve, convolve, convolve, depthwise, pool, pool, by_position, resize, pad]

@@ -32,6 +32,8 @@ def ops_with_values(record, sample):
     results = [case.result, *ng.deriv(ng.squared_L2(case.result, out_axes=()), floats)]
     key = ng.persistent_tensor((), np.uint64)
     graph = purify(results, case.inputs, lambda: key).graph
+    if any(op._counts for op in graph.ops()):
+        return []  # Two sets of values would have different lengths, and so make no batch.
     ops = [op for op in graph.ops() if can_batch(op)]
     body = Body((*graph.arguments, *graph.state), tuple(x for op in ops for x in op.args))
     rng, state = np.random.default_rng(0), [np.ones(x.axes.lengths, x.dtype) for x in graph.state]

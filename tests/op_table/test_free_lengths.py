@@ -23,12 +23,13 @@ SHORT = around(2, 4, 6, 8, 12, 16, 18, 24, 32, 48, 64, 96, 128)
 # The longest blocks of a sum, and the parts of a reduction.
 LONG = [*around(1024, 16384), 33_001]
 # The oracle takes these one trip at a time.
-LONGEST = {"scan": 129, "ctc": 33}
+LONGEST = {"scan": 129, "ctc": 33, "non_max_suppression": 49, "unique": 129}
 
 WINDOWS = ["conv", "conv_transpose", "pool", "convolution", "deconvolution", "pooling"]
 # The only ops that are compiled again, for lengths of 0 and for others.
 GUARDED_AGAINST_ZERO = {
     "scan": "its first trip is taken for granted",
+    "unique": "it sorts slices in a scan over their elements",
     "resize": "an empty axis can only be resized to an empty one",
     **dict.fromkeys(WINDOWS[:3], "an empty axis has no windows to pad"),
 }

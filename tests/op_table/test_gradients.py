@@ -20,7 +20,8 @@ class Derivatives:
         self.case = case
         self.free = [i for i, tensor in enumerate(case.sample.tensors) if tensor.dtype is None]
         self.xs = [case.inputs[i] for i in self.free]
-        self.error = ng.placeholder(case.result.axes, case.dtype)
+        axes = [ng.make_axis(name=a.name) if a._counts else a for a in case.result.axes]
+        self.error = ng.placeholder(axes, case.dtype)
         self.tangents = [ng.placeholder(x.axes, case.dtype) for x in self.xs]
         self.gradients = ng.deriv(case.result, self.xs, self.error)
         for gradient, x in zip(self.gradients, self.xs, strict=True):

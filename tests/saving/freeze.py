@@ -16,8 +16,10 @@ import ngraph_ir as ng
 from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.op_graph.lengths import Least
 from ngraph_ir.op_graph.ops.checks import NoDerivative, assertion
+from ngraph_ir.op_graph.ops.counting import enough_of
 from ngraph_ir.op_graph.ops.resizing import ScaledInFloat32
 from ngraph_ir.op_graph.ops.sparse import is_sparse
+from ngraph_ir.op_graph.ops.stretching import Joint, Stretch
 
 from .editing import contents, seeded
 from .test_table import gradients
@@ -39,6 +41,8 @@ def features(path):
     found = set()
     for entry in graph["ops"] + graph["axes"]:
         name = next(((kind, entry[kind]) for kind in ("op", "rule") if kind in entry), ("axis", ""))
+        if "count" in entry:
+            name = "axis", "count"
         found |= {name, *((*name, *pair) for pair in words(entry.get("with", {})))}
     return found
 
@@ -61,6 +65,7 @@ def candidates():
         yield from (([each], values) for each in gradients(case.result, case.inputs))
     yield from effects()
     yield from others()
+    yield from counted()
 
 
 def effects():
@@ -93,6 +98,21 @@ def others():
     matrix = ng.sparse_placeholder({"row": 2, "W": 6})
     product = ng.dot(matrix, x)
     yield [product, *gradients(product, [x])], {**values, matrix: np.eye(2, 6, 1, np.float32)}
+
+
+def counted():
+    """Lengths that regions decide, and those that only a run can broadcast."""
+    x = ng.placeholder({"W": None})
+    values = {x: np.array([1, -2, 3, 4], np.float32)}
+    either = ng.cond(x[0] > 0, lambda: x[x > 0], lambda: x * 2)
+    yield [either, *gradients(either, [x])], values
+    yield [ng.while_loop(lambda v: ng.tensor_size(v) > 1, lambda v: v[1:], x[x > 0])], values
+    positions = ng.arange(enough_of(x.axes[0], last := ng.argmax(x)))
+    yield [ng.sum(ng.where(positions < last, positions, 0), "W")], values
+    one = x[x < 0]
+    joint = DerivedAxis(x.axes[0], Joint(), [*one.axes, *x.axes])
+    stretched = ng.Op(Stretch(ng.make_axes(joint)), one)
+    yield [stretched, *gradients(stretched, [x])], values
 
 
 def fed(parameters, arrays):

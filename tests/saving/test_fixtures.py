@@ -20,6 +20,7 @@ from .test_saver import restore
 def test_every_stored_name_is_in_a_fixture():
     names = {("op", name) for name in PRIMITIVES.entries}
     names |= {("rule", name) for name in LENGTH_RULES.entries}
+    names.add(("axis", "count"))
     missing = names - frozen_features()
     assert not missing, "run `python -m saving.freeze` in tests/"
 

@@ -19,6 +19,7 @@ from ngraph_ir.op_graph.ops.logic import EQUAL, GREATER, select
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.recurrence import Recurrence
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
+from ngraph_ir.op_graph.ops.slicing import slice_along_axis
 from ngraph_ir.op_graph.ops.views import Relabel, broadcast_to
 from ngraph_ir.op_graph.ops.windows import sized
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
@@ -89,10 +90,11 @@ def _with_busy_rows_apart(table: Op, axis: Axis, indices: Op, values: Op) -> Op:
     # Adding -0.0 changes nothing.
     empty = filled(-0.0, FLOAT64, slots + (table.axes - axis))
     sums = Op(Scatter(slots, True), empty, slot, converted(values, FLOAT64))
-    busy = select(GREATER(Op(Iota(slots)), 0), converted(sums, FLOAT32), -0.0)
+    # Slot 0 has no row, and an empty table has none to lend it.
+    busy_rows, busy = (slice_along_axis(x, slots, slice(1, None)) for x in (row_of_slot, sums))
     short = ShortScatter(axis, True)
     rest = Op(short, table, indices, select(EQUAL(slot, 0), values, -0.0))
-    return Op(short, rest, row_of_slot, busy)
+    return Op(short, rest, busy_rows, converted(busy, FLOAT32))
 
 
 class Lookup(NamedTuple):

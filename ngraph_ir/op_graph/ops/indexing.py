@@ -141,7 +141,8 @@ class Scatter(Primitive):
         return [Argument(), Argument(INT64), Argument(op.dtype)]
 
     def acts_along(self, op: Op) -> Axes:
-        return Axes(self.axis)
+        # Sums of some of the points add up to the whole, but writes of some do not.
+        return Axes(self.axis) | (NO_AXES if self.adds else op.args[1].axes - op.axes)
 
     def batched(self, op: Op, args: Sequence[Op], axis: Axis) -> Application:
         return self, [along(axis, args[0]), *args[1:]]

@@ -26,7 +26,7 @@ from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER, LESS, NOT, NOT_EQUAL, select
 from ngraph_ir.op_graph.ops.nonzero import listed, listing_axis
 from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
-from ngraph_ir.op_graph.ops.reductions import peak, total
+from ngraph_ir.op_graph.ops.reductions import Reduce, total
 from ngraph_ir.op_graph.ops.slicing import bordered, slice_along_axis
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.views import broadcast_to, relabelled
@@ -84,7 +84,7 @@ def surviving(
         is_good = GREATER(scores, operand_as(min_score, scores.dtype))
     counts, rows = total(converted(is_good, INT64), Axes(along)), scores.axes - along
     # Only the candidates are sorted and visited. One more keeps the axis from being empty.
-    most = peak(bordered(counts, [(0, 1)] * len(rows), 0), rows) if rows else counts
+    most = Op(Reduce("max", rows), bordered(counts, [(0, 1)] * len(rows), 0)) if rows else counts
     ranked = DerivedAxis(
         spare_axis("ranked", boxes.axes | scores.axes), Total(1), [counted_axis(most)]
     )
@@ -138,7 +138,7 @@ def _greedy(sides: Sequence[Op], alive: Op, max_overlap: Op, limit: Op) -> tuple
     areas = (right - left) * (bottom - top)
 
     def first_of(waiting: Op) -> Op:
-        return converted(-peak(-waiting, axes[-1:]), INT64)
+        return converted(Op(Reduce("min", axes[-1:]), waiting), INT64)
 
     def goes_on(state: list[Op]) -> Op:
         trip, _, first, *_ = state

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..record import DTYPES, BadInput, OpRecord, Sample, always, axis_of, floating, tensor
+from ..record import DTYPES, BadInput, OpRecord, Sample, Tensor, always, axis_of, floating, tensor
 
 GRID = np.arange(12).reshape(3, 4)
 GRID_LENGTHS = {"A": 3, "B": 4}
@@ -84,6 +84,14 @@ RECORDS = [
                 "A",
                 lambda x: np.arange(len(x)),
                 lambda op, x: op(axis_of(x, "A")),
+                gives=always(np.int32),
+            ),
+            Sample(
+                [Tensor("", 0, 40, np.uint8)],
+                "A",
+                np.arange,
+                lambda op, count: op({"A": count}),
+                order=None,
                 gives=always(np.int32),
             ),
         ],

@@ -1,4 +1,4 @@
-"""Ops that look up, list or draw positions."""
+"""Ops that look up or draw positions."""
 
 import numpy as np
 
@@ -15,11 +15,6 @@ from ..record import (
 )
 
 ENTRIES = Tensor("N", 0, 4, np.int32)
-
-
-def listed(x, length, fill):
-    rows = [[*np.flatnonzero(row), *[fill] * length][:length] for row in x]
-    return np.array(rows, int).reshape(len(x), length)
 
 
 def looking_up(*arguments):
@@ -56,27 +51,6 @@ RECORDS = [
             BadInput(looking_up(tensor(N=2), {"N": 2, "F": 3}), "differ in length"),
             BadInput(looking_up(tensor(N=2), {"N": 2, "F": 2}, True, 3), "pad_idx 3 is out of"),
         ],
-        specials=Specials.SCATTERED,
-    ),
-    OpRecord(
-        "nonzero",
-        [
-            Sample(
-                ["A B"], "A B", lambda x: listed(x, x.shape[1], -1), lambda op, x: op(x, "B")[0]
-            ),
-            Sample(
-                [Tensor("A B", 0, 1, np.uint8)],
-                "A B",
-                lambda x: listed(x, 17, 99),
-                lambda op, x: op(x, "B", 17, 99)[0],
-            ),
-            Sample(["A B"], "A", lambda x: np.count_nonzero(x, 1), lambda op, x: op(x, "B", 2)[1]),
-        ],
-        [
-            BadInput(lambda op: op(tensor(A=2), "B"), "has no such axis"),
-            BadInput(lambda op: op(tensor(A=2), "A", -1), "an integer of at least 0"),
-        ],
-        gives=always(np.int32),
         specials=Specials.SCATTERED,
     ),
     OpRecord(

@@ -4,7 +4,7 @@ import numpy as np
 
 import ngraph_ir as ng
 
-from ..record import BadInput, OpRecord, Sample, Specials, axis_of, replacing, same, tensor
+from ..record import BadInput, OpRecord, Sample, Specials, Tensor, axis_of, replacing, same, tensor
 
 
 def shape_op(name, samples, *bad_inputs):
@@ -118,7 +118,15 @@ RECORDS = [
                 lambda op, x: op(x, np.s_[::3, -1, :-1], unset("X", "Y")),
                 nonempty="D",
             ),
+            by_position(
+                ["A B", Tensor("", -2, 2, np.int8), Tensor("", -3, -1, np.int64)],
+                "A B",
+                lambda x, i, step: x[i:, :i:step],
+                lambda op, x, i, step: op(x, np.s_[i:, :i:step]),
+            ),
         ],
+        BadInput(lambda op: op(tensor(A=2), [slice(tensor())]), "must be an integer"),
+        BadInput(lambda op: op(tensor(A=2), [slice(tensor(int, B=1))]), "must be a scalar"),
         BadInput(lambda op: op(tensor(A=2), [2]), "index 2 is out of range for axis A=2"),
         BadInput(lambda op: op(tensor(A=2, B=2), [0]), "cannot slice 2 axes with 1 indices"),
         BadInput(lambda op: op(tensor(A=2), [slice(None, None, 0)]), "step cannot be zero"),
