@@ -1,7 +1,8 @@
-"""The `onnx` package's own node tests: each gives the expected values, or is refused by name."""
+"""The `onnx` package's own node tests: each gives the expected values, or is listed as refused."""
 
 import re
 import warnings
+from fnmatch import fnmatchcase
 
 import numpy as np
 import onnx
@@ -18,6 +19,30 @@ TOO_EXACT = re.compile(
     "logsoftmax_small_log_probability.*expanded|attention_4d_causal_fp16|dft_inverse"
 )
 
+# Older packages hold narrow floats and integers in other types, or expect values since corrected.
+OUTDATED = re.compile(
+    "cast.*(BFLOAT16|FLOAT8|INT4)|quantizelinear_(e[45]m|u?int4)|adam_multiple"
+    "|qlinearmatmul_.D_int8|maxunpool_export_with_output_shape"
+    "|resize_downsample_scales_(linear|cubic)_align_corners"
+)
+IS_OLD = np.lib.NumpyVersion(onnx.__version__) < "1.24.0"
+# Each case that matches is refused, and no other. Older versions of the package lack some.
+REFUSED = {
+    "images are not decoded": "image_decoder_*",
+    "text is not computed with": """
+        ai_onnx_ml_label_encoder_* equal_string* regex_full_match_* string_concat* string_split_*
+        strnormalizer_* tfidfvectorizer_* cast*_STRING*""",
+    "an input is a sequence, or is left empty": """
+        identity_sequence identity_opt loop13_seq loop16_seq_none optional_get_element*_sequence
+        optional_has_element_empty_optional_input sequence_insert_* sequence_map_*""",
+    "the standard's reference and ONNX Runtime disagree": """
+        averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True""",
+    "Scan had another form before opset 9": "scan_sum",
+    "they expect NumPy's draw for a node's seed, and only a transformer has a seed": """
+        training_dropout training_dropout_mask training_dropout_default*""",
+    "data decides the lengths of their results": "nonmaxsuppression_* unique_*",
+}
+
 
 @pytest.fixture(scope="module")
 def cases():
@@ -25,7 +50,8 @@ def cases():
         warnings.simplefilter("ignore")
         from onnx.backend.test.case.node import collect_testcases
 
-        return [case for case in collect_testcases(None) if not RANDOM.search(case.name)]
+        found = [case for case in collect_testcases(None) if not RANDOM.search(case.name)]
+    return [case for case in found if not (IS_OLD and OUTDATED.search(case.name))]
 
 
 def plain(value):
@@ -50,7 +76,7 @@ def compare(case, actual, expected):
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, atol)
 
 
-def outcomes(cases, backend):
+def check(cases, backend):
     found = {}
     for case in cases:
         try:
@@ -64,22 +90,23 @@ def outcomes(cases, backend):
             found[case.name] = "refused"
         except (AssertionError, ValueError) as error:
             found[case.name] = str(error)
-    assert {name: how for name, how in found.items() if how not in ("right", "refused")} == {}
-    return list(found.values())
+    patterns = [f"test_{each}" for group in REFUSED.values() for each in group.split()]
+    listed = {name for name in found if any(fnmatchcase(name, each) for each in patterns)}
+    expected = {name: "refused" if name in listed else "right" for name in found}
+    assert {name: how for name, how in found.items() if how != expected[name]} == {}
 
 
 @pytest.mark.slow
-def test_most_are_right_and_the_rest_are_refused(cases):
-    assert outcomes(cases, "numpy").count("right") >= 0.85 * len(cases)
+def test_every_case(cases):
+    check(cases, "numpy")
 
 
 @pytest.mark.slow
 def test_one_case_of_each_op_on_compiled_code(cases):
     single = [case for case in cases if len(case.model.graph.node) == 1]
-    chosen = {case.model.graph.node[0].op_type: case for case in reversed(single)}
-    assert outcomes(chosen.values(), "cpu").count("right") >= 0.85 * len(chosen)
+    check({case.model.graph.node[0].op_type: case for case in reversed(single)}.values(), "cpu")
 
 
 @pytest.mark.exhaustive
 def test_every_case_on_compiled_code(cases):
-    assert outcomes(cases, "cpu").count("right") >= 0.85 * len(cases)
+    check(cases, "cpu")

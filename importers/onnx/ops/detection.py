@@ -47,7 +47,7 @@ class _Boxes(NamedTuple):
     rows: _Bins
     columns: _Bins
 
-    def count(self) -> Op:
+    def samples(self) -> Op:
         """The samples of each bin. A vast box gets too many for any length, and no overflow."""
         rows, columns = (converted(each.samples, FLOAT64) for each in (self.rows, self.columns))
         return converted(ng.minimum(rows * columns, 2 * _RUN * MAX_COUNT), INT64)
@@ -60,14 +60,14 @@ class _Boxes(NamedTuple):
     def terms(self, images: Op, sample: Op) -> Op:
         """The weighted corners of these samples of each bin. One too many has no weight."""
         per_row = converted(self.columns.samples, INT64)
-        down = self.rows.taps(sample // per_row).only(sample < self.count())
+        down = self.rows.taps(sample // per_row).only(sample < self.samples())
         across = self.columns.taps(sample % per_row)
         return regions.weighted_corners(images, [down, across], self.image)
 
 
 def _sum_of_own_samples(images: Op, boxes: _Boxes, kept: Axes) -> Op:
     """Runs of samples of all boxes are one list, so that a large box costs the others nothing."""
-    runs = (boxes.count() + (_RUN - 1)) // _RUN
+    runs = (boxes.samples() + (_RUN - 1)) // _RUN
     box = ng.rename(ng.repeat(ng.arange(kept[_BOX], INT64), runs, _BOX), {_BOX: "POS_run"})
     run = ng.arange(box.axes, INT64) - ng.take(ng.cumsum(runs, _BOX) - runs, _BOX, box)
     terms = boxes.at(box).terms(images, run * _RUN + ng.arange(Axis(_RUN, _SAMPLE), INT64))
@@ -79,7 +79,7 @@ def _sum_of_own_samples(images: Op, boxes: _Boxes, kept: Axes) -> Op:
 
 def _max_of_own_samples(images: Op, boxes: _Boxes, kept: Axes) -> Op:
     """A box with fewer samples than the largest repeats its last."""
-    last = ng.maximum(boxes.count() - 1, 0)
+    last = ng.maximum(boxes.samples() - 1, 0)
     most = ng.max(ng.pad(last, [(1, 0)]), _BOX) + 1
     sample = ng.minimum(ps.labelled(ng.arange(most, INT64), [_SAMPLE]), last)
     return ng.max(boxes.terms(images, sample), out_axes=kept)
@@ -126,7 +126,7 @@ def roi_align(
 
     rows, columns = bins("POS_y", output_height, 1), bins("POS_x", output_width, 0)
     boxes = _Boxes(ps.labelled(batch_indices, [_BOX]), rows, columns)
-    images, count = regions.channels_last(images, "POS_c"), boxes.count()
+    images, count = regions.channels_last(images, "POS_c"), boxes.samples()
     kept = Axes([corners.axes[_BOX], images.axes["POS_c"], rows.bins, columns.bins])
     if sampling_ratio:
         terms = boxes.terms(images, ng.arange(Axis(sampling_ratio**2, _SAMPLE), INT64))
