@@ -8,6 +8,7 @@ from typing import Any
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
+from ngraph_ir.importers.computed import noting_sources
 from ngraph_ir.importers.errors import ModelError, NeedsState, NeedsValues
 from ngraph_ir.importers.input_shapes import Declared, InputShapes
 from ngraph_ir.importers.inputs import Placeholders
@@ -135,8 +136,9 @@ class Calls:
     ) -> _Translated:
         label = self._net.label
         weights: Weights | FrozenWeights = FrozenWeights(self._weights)
+        deciding = set(self._deciding)
         while True:
-            read = {name: arrays[name].copy() for name in arrays.keys() & self._deciding}
+            read = {name: arrays[name].copy() for name in arrays.keys() & deciding}
             names = [name for name in arrays if name not in read]
             shapes = InputShapes(
                 {label(name): arrays[name].shape for name in names}, [declared[n] for n in names]
@@ -148,17 +150,23 @@ class Calls:
             }
             inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
-                translation = Translation(self._net, weights, inputs, {})
-                results = translation.values(self._outputs)
-                self.presenters = translation.presenters(self._outputs)
+                with noting_sources() as computed:
+                    translation = Translation(self._net, weights, inputs, {})
+                    results = translation.values(self._outputs)
+                    self.presenters = translation.presenters(self._outputs)
             except NeedsState:
                 weights = self._weights
-            except NeedsValues as need:
-                names = [name for name, op in fed.items() if op in need.inputs]
-                if not names or any(arrays[n].size > limits.MAX_DECIDING_ELEMENTS for n in names):
+            except ModelError as error:
+                # What cannot be built on computed lengths may be built on their values.
+                wanted = error.inputs if isinstance(error, NeedsValues) else []
+                sources = set(wanted or Op.ordered_ops(computed))
+                names = [name for name, op in fed.items() if op in sources]
+                small = [n for n in names if arrays[n].size <= limits.MAX_DECIDING_ELEMENTS]
+                if not small or (wanted and small != names):
                     raise
-                self._deciding.update(names)
+                deciding.update(small)
             else:
+                self._deciding = deciding
                 shapes.fix_pinned()
                 computation = transformer.computation(results, *fed.values())
                 return _Translated(computation, fed, read, shapes, weights)

@@ -61,7 +61,7 @@ def proved_lengths(x: Op) -> list[Length] | None:
     ops = post_order([x], lambda op: () if op in _values or is_computed(op) else op.args)
     if not any(is_computed(op) or isinstance(op._primitive, Sequential) for op in ops):
         try:
-            return _lengths(_evaluate(x, _Price.NOTHING))
+            return as_lengths(_evaluate(x, _Price.NOTHING))
         except (NeedsValues, ValueError, LookupError):
             pass  # An index that is out of range is an error only if it is ever computed.
     _computed.add(x)
@@ -70,11 +70,22 @@ def proved_lengths(x: Op) -> list[Length] | None:
 
 def known_or_none(x: Op) -> Array | None:
     """The value of `x`, unless it depends on inputs or weights, or is made of free lengths."""
+    values = settled_value(x)
+    return None if values is None or values.dtype == object else values
+
+
+def settled_value(x: Op) -> Array | None:
+    """The value of `x`, which may hold free lengths, if that takes no input and pins no length."""
     try:
-        values = _evaluate(x, _Price.COMPARISONS)
+        return _evaluate(x, _Price.COMPARISONS)
     except (UndecidedError, NeedsValues):
         return None
-    return None if values.dtype == object else values
+
+
+def value_from(op: Op, args: list[Array]) -> Array:
+    """As `settled_value`, from the values of the arguments. It raises where that gives None."""
+    with np.errstate(all="ignore"):
+        return _value(op, args, _Price.COMPARISONS)
 
 
 def known(x: Any) -> Array:
@@ -84,15 +95,10 @@ def known(x: Any) -> Array:
 
 def known_lengths(x: Any) -> list[Length]:
     """The elements of an integer op or attribute, as a flat list."""
-    return _lengths(_evaluate(x, _Price.EXACT_LENGTHS) if isinstance(x, Op) else np.asarray(x))
+    return as_lengths(_evaluate(x, _Price.EXACT_LENGTHS) if isinstance(x, Op) else np.asarray(x))
 
 
-def known_elements(x: Op) -> list[Any]:
-    """As `known_lengths`, but floats stay as they are."""
-    return list(_evaluate(x, _Price.EXACT_LENGTHS).flat)
-
-
-def _lengths(values: Array) -> list[Length]:
+def as_lengths(values: Array) -> list[Length]:
     return [simplest(n) if isinstance(n, Symbolic) else int(n) for n in values.flat]
 
 
@@ -104,7 +110,7 @@ def known_floats(x: Any) -> list[float]:
     return [float(value) for value in known(x).flat]
 
 
-def _single(read: Callable[[Any], list[Any]]) -> Callable[[Any], Any]:
+def single(read: Callable[[Any], list[Any]]) -> Callable[[Any], Any]:
     def read_one(x: Any) -> Any:
         if len(values := read(x)) != 1:
             raise ModelError(f"expected one number, not {len(values)}")
@@ -115,12 +121,10 @@ def _single(read: Callable[[Any], list[Any]]) -> Callable[[Any], Any]:
 
 # An entry's parameter with one of these types gets the value, from an input or an attribute.
 Known: TypeAlias = Annotated[Array, known]
-Lengths: TypeAlias = Annotated[list[Length], known_lengths]
 Ints: TypeAlias = Annotated[list[int], known_ints]
 Floats: TypeAlias = Annotated[list[float], known_floats]
-OneLength: TypeAlias = Annotated[Length, _single(known_lengths)]
-Int: TypeAlias = Annotated[int, _single(known_ints)]
-Float: TypeAlias = Annotated[float, _single(known_floats)]
+Int: TypeAlias = Annotated[int, single(known_ints)]
+Float: TypeAlias = Annotated[float, single(known_floats)]
 
 
 def _pinned(values: Array, op: Op) -> Array:

@@ -45,7 +45,7 @@ def _least(a: Length, b: Length) -> Length:
     return least(a, b)
 
 
-_MOVES = (Identity, Broadcast, Relabel, Merge, Split, Slice, Window, Concat)
+MOVES = (Identity, Broadcast, Relabel, Merge, Split, Slice, Window, Concat)
 _REDUCING = {"sum": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -107,7 +107,7 @@ class _Inexpressible(Exception):
 def on_lengths(op: Op, args: list[Array], may_ask: bool) -> Any:
     """The value of `op`, or None if it takes numbers. Only if it `may_ask` are guards made."""
     primitive = op._primitive
-    if isinstance(primitive, _MOVES) or (isinstance(primitive, Gather) and args[1].dtype != object):
+    if isinstance(primitive, MOVES) or (isinstance(primitive, Gather) and args[1].dtype != object):
         return primitive.reference(op, *args)
     try:
         if isinstance(primitive, Cast):

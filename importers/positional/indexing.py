@@ -6,11 +6,20 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.positional.leaves import full_like, iota, length_op
 from ngraph_ir.importers.positional.maths import along, elementwise
-from ngraph_ir.importers.positional.naming import dimension, labelled, like, named, names, shape
+from ngraph_ir.importers.positional.naming import (
+    dimension,
+    is_counted,
+    labelled,
+    like,
+    named,
+    names,
+    shape,
+)
 from ngraph_ir.importers.positional.shaping import (
     expand,
     reshape,
     slice_along,
+    stretch_of,
     unsqueeze,
     unstack,
 )
@@ -117,7 +126,9 @@ def _overwritten(rows: Op, at: Op, values: Op) -> Op:
     following = ng.take(ordered, updates, ng.minimum(place + 1, last))
     is_last = ng.logical_or(ng.not_equal(ordered, following), ng.equal(place, last))
     winners = ng.scatter_add(ng.where(is_last, order + 1, 0), axis, ordered)
-    chosen = ng.where(winners, ng.take(values, updates, winners - 1), rows)
+    if updates._counts:  # There may be none to take.
+        values = ng.pad(values, [(0, int(own == updates)) for own in values.axes])
+    chosen = ng.where(winners, ng.take(values, updates.name, winners - 1), rows)
     return ng.axes_with_order(chosen, rows.axes)
 
 
@@ -134,7 +145,9 @@ def top_k(x: Op, k: Length, position: int, largest: bool = True) -> tuple[Op, Op
     length = shape(x)[place]
     if exceeds(0, k) or exceeds(k, length):
         raise ModelError(f"cannot take the top {k} of {length} elements")
-    order = slice_along(ng.argsort(x, x.axes[place], descending=largest), place, 0, k)
+    order = ng.argsort(x, x.axes[place], descending=largest)
+    is_open = is_counted(k) or is_counted(length)
+    order = stretch_of(order, place, 0, k) if is_open else slice_along(order, place, 0, k)
     return take_along(x, order, place), order
 
 

@@ -11,19 +11,23 @@ from numpy.typing import DTypeLike
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
+from ngraph_ir.importers.computed import computed_lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import known, known_elements, known_lengths, proved_lengths, remember
+from ngraph_ir.importers.known import known_or_none, proved_lengths, remember, settled_value
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.positional.naming import axes_for, shape
 from ngraph_ir.importers.shape_arithmetic import is_whole
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_dtype, is_float
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import Constant, InitialValue, Size, Storage
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
 from ngraph_ir.op_graph.symbolic import Length, Symbolic, ceil_div, greatest
+
+_NO_STEP = "the step of a range cannot be 0"
 
 
 def supported(dtype: DTypeLike) -> DType:
@@ -65,6 +69,10 @@ def length_op(length: Length, dtype: DTypeLike = INT64) -> Op:
     return remember(converted(Op(Size(Axes(axis_of(length, "POS_0")))), as_dtype(dtype)), [length])
 
 
+def as_op(n: Length | Op) -> Op:
+    return n if isinstance(n, Op) else length_op(n)
+
+
 def lengths_op(lengths: Sequence[Length], dtype: DTypeLike = INT64) -> Op:
     if not any(isinstance(length, Symbolic) for length in lengths):
         return constant(lengths, dtype)
@@ -96,22 +104,36 @@ def iota(length: Length, dtype: DTypeLike = INT64) -> Op:
 
 def arange(start: Op, stop: Op, step: Op, counted_in: DType | None = None) -> Op:
     """`np.arange` of scalar ops. Floats are counted in their own type, or in `counted_in`."""
-    if not known(step).all():
-        raise ModelError("the step of a range cannot be 0")
-    if is_float(start.dtype) and not _are_whole(start, stop, step):
-        kind = (counted_in or start.dtype).type
-        first, last, gap = (kind(known(each).item()) for each in (start, stop, step))
+    start, stop, step = (
+        each[(0,) * len(each.axes)] if each.axes else each for each in (start, stop, step)
+    )
+    if (stride := known_or_none(step)) is not None and not stride:
+        raise ModelError(_NO_STEP)
+    values = [settled_value(each) for each in (start, stop, step)]
+    numbers = [each.item() for each in values if each is not None]
+    is_float_range = is_float(start.dtype)
+    kind = counted_in or start.dtype
+    if len(numbers) == 3 and is_float_range and all(isinstance(n, int | float) for n in numbers):
+        first, last, gap = map(kind.type, numbers)
         with np.errstate(all="ignore"):
             count: Length = max(math.ceil(float((last - first) / gap)), 0)
+    elif len(numbers) == 3 and all(map(is_whole, numbers)) and stride is not None:
+        low, high, by = (n if isinstance(n, Symbolic) else int(n) for n in numbers)
+        span, by = (high - low, by) if by > 0 else (low - high, -by)
+        count = greatest(ceil_div(span, by), 0)
     else:
-        (low,), (high,), (stride,) = map(known_lengths, (start, stop, step))
-        span, stride = (high - low, stride) if stride > 0 else (low - high, -stride)
-        count = greatest(ceil_div(span, stride), 0)
-    start, step = (each[(0,) * len(each.axes)] if each.axes else each for each in (start, step))
+        count = _computed_count(start, stop, step, kind if is_float_range else INT64)
     return iota(count, start.dtype) * step + start
 
 
-def _are_whole(*scalars: Op) -> bool:
-    """Whether some are free lengths, and the others whole numbers."""
-    values = [known_elements(each)[0] for each in scalars]
-    return any(isinstance(n, Symbolic) for n in values) and all(map(is_whole, values))
+def _computed_count(start: Op, stop: Op, step: Op, dtype: DType) -> Length:
+    first, last, gap = (converted(each, dtype) for each in (start, stop, step))
+    if known_or_none(step) is None:
+        gap = required(gap, ng.not_equal(gap, 0), _NO_STEP)
+    # A count that is far too large must still be past the limit as an integer.
+    steps = (
+        ng.clip(ng.ceil((last - first) / gap), 0, 2.0**62)
+        if is_float(dtype)
+        else -((first - last) // gap)
+    )
+    return computed_lengths(ng.maximum(converted(steps, INT64), 0))[0]

@@ -16,11 +16,13 @@ from ngraph_ir.importers.positional.naming import (
     axis_names,
     dimension,
     dimensions,
+    joint_length,
     labelled,
     named,
     names,
     own_name,
     shape,
+    stretched,
     stretching,
 )
 from ngraph_ir.importers.positional.shaping import flip, pad, slice_along, unsqueeze
@@ -41,6 +43,13 @@ def _aligned(operands: Sequence[Op], skip: int = 0) -> tuple[list[Op], list[str]
     """
     shapes = [shape(x) for x in operands]
     rank = max(max(map(len, shapes)) - skip, 0)
+    if any(x.axes._counts for x in operands):
+        columns = (
+            [own[-k] for own in shapes if k <= len(own)] for k in range(rank + skip, skip, -1)
+        )
+        joint = [*map(joint_length, columns), *[None] * skip]
+        operands = [stretched(x, joint) for x in operands]
+        shapes = [shape(x) for x in operands]
     wanted: list[str | None] = []
     stays: list[list[bool]] = [[] for _ in operands]
     for k in range(rank + skip, skip, -1):
@@ -100,6 +109,8 @@ def along(vector: Op, x: Op, position: int) -> Op:
     if len(vector.axes) != 1:
         raise ModelError(f"expected a vector, not the shape {shape(vector)}")
     axis = axis_at(x, position)
+    if joint_length([*shape(vector), axis._length]) is not None:
+        vector = stretched(vector, [axis._length])
     stretches = stretching([vector.axes[0]._length, axis._length])
     return vector[0] if stretches and stretches[0] else labelled(vector, [axis.name])
 
@@ -112,6 +123,10 @@ def reduce(
     if function in (ng.max, ng.min) and axes_at(x, places)._is_empty():
         kept = [length for place, length in enumerate(shape(x)) if place not in places]
         result = full(kept, dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
+    elif function in (ng.max, ng.min) and (over := axes_at(x, places))._counts:
+        widths = [(0, int(axis in over and bool(axis._counts))) for axis in x.axes]
+        padded = ng.pad(x, widths, value=dtypes.extremes(x.dtype)[function is ng.min])
+        result = function(padded, axes_at(padded, places))
     else:
         result = function(x, axes_at(x, places))
     if not keep_dims:

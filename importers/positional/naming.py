@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.lengths import axis_of, free_axis
-from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.stretching import Joint, Stretch
 from ngraph_ir.op_graph.ops.views import Relabel, relabelled
 from ngraph_ir.op_graph.symbolic import (
     Length,
@@ -30,6 +32,36 @@ def rank(x: Op) -> int:
 
 def shape(x: Op) -> tuple[Length, ...]:
     return tuple([n if type(n := axis._length) is int else simplest(n) for axis in x.axes])
+
+
+def is_counted(length: Length) -> bool:
+    """Whether the data decides it, so that no call at hand answers questions about it."""
+    is_open = isinstance(length, Symbolic) and length.judge is None
+    return is_open and bool(axis_of(length, "POS_0")._counts)
+
+
+def joint_length(lengths: Sequence[Length]) -> Length | None:
+    """What lengths broadcast to, if only a run can tell which of them stretch."""
+    longer = [n for n in dict.fromkeys(lengths) if n != 1]
+    if len(longer) < 2 or not any(map(is_counted, longer)):
+        return None
+    if fixed := [n for n in longer if isinstance(n, int)]:
+        return fixed[0]
+    axes = [axis_of(n, "POS_0") for n in longer]
+    return reduce(lambda a, b: DerivedAxis(a, Joint(), [a, b]), axes)._length
+
+
+def stretched(x: Op, lengths: Sequence[Length | None]) -> Op:
+    """`x` with these lengths for its last dimensions, which must be the same or 1 in a run.
+
+    None leaves a dimension as it is, and so does a length that is known to be 1.
+    """
+    wanted = [*[None] * len(x.axes), *lengths][len(lengths) :]
+    axes = [
+        axis if n is None or own in (1, n) else axis_of(n, axis.name)
+        for axis, own, n in zip(x.axes, shape(x), wanted, strict=True)
+    ]
+    return x if all(map(operator.is_, axes, x.axes)) else Op(Stretch(Axes(axes)), x)
 
 
 def stretching(lengths: Sequence[Length]) -> list[bool] | None:

@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 from ngraph_ir import language as ng
+from ngraph_ir.importers.computed import count_of
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.lengths import axis_of
-from ngraph_ir.importers.positional.leaves import full, length_op
+from ngraph_ir.importers.positional.leaves import as_op, full, length_op
 from ngraph_ir.importers.positional.naming import (
     axes_for,
+    axis_at,
     axis_names,
     dimension,
     dimensions,
+    is_counted,
+    joint_length,
     labelled,
+    like,
     named,
     names,
     shape,
+    stretched,
     stretching,
 )
 from ngraph_ir.importers.shape_arithmetic import ENDLESS, is_less
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.joining import Window, _folded
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.views import Relabel, broadcast_to, relabelled
@@ -40,6 +48,8 @@ from ngraph_ir.op_graph.symbolic import (
     simplest,
 )
 
+Bound: TypeAlias = "Length | Op | None"
+
 
 def _running_products(lengths: Iterable[Length]) -> Iterable[Length]:
     return itertools.accumulate(lengths, operator.mul, initial=1)
@@ -51,6 +61,10 @@ def reshape(x: Op, lengths: Sequence[Length]) -> Op:
     old = shape(x)
     if tuple(new) == old:
         return x
+    if any(map(is_counted, (*old, *new))) and product(old) != product(new):
+        # Only a run can tell that the sizes are equal, and so every axis takes part in its check.
+        whole, axes = Axis(name="POS_whole"), axes_for(new)
+        return Op(Split(whole, axes), Op(Merge(x.axes, whole), x))
     if 0 in old:
         return full(new, 0, x.dtype)
     groups, own = _groups(old, new), names(x)
@@ -79,6 +93,22 @@ def reshape(x: Op, lengths: Sequence[Length]) -> Op:
             whole = Axis(name="POS_whole")
             x = Op(Split(whole, new_parts), Op(Merge(parts, whole), x))
     return broadcast_to(x, axes)
+
+
+def resolved_shape(x: Op, asked: Sequence[Length | Op], copies_zeros: bool = False) -> list[Length]:
+    """A shape for `reshape`, with a count for each element that is computed. Such an element may
+    turn out to be -1, or a 0 that `copies_zeros` of `x`."""
+    old, wanted = shape(x), list(asked)
+    if not any(isinstance(n, Op) for n in asked):
+        return cast(list[Length], wanted)
+    for at, n in enumerate(asked[: len(old) * copies_zeros]):
+        if isinstance(n, Op):
+            wanted[at] = ng.where(ng.equal(n, 0), length_op(old[at]), n)
+    others = math.prod(abs(as_op(n)) for n in wanted)
+    rest = length_op(product(old)) // ng.maximum(others, 1)
+    return [
+        count_of(ng.where(ng.equal(n, -1), rest, n)) if isinstance(n, Op) else n for n in wanted
+    ]
 
 
 def _completed(old: Sequence[Length], new: list[Length]) -> list[Length]:
@@ -129,6 +159,9 @@ def squeeze(x: Op, positions: int | Iterable[int] | None = None) -> Op:
     """By default it drops every dimension whose length is known to be 1."""
     lengths = shape(x)
     if positions is None:
+        for length in filter(is_counted, lengths):
+            problem = "cannot drop every dimension of length 1: a computed length is 1; list them"
+            x = like(required(x, ng.not_equal(length_op(length), 1), problem), x)
         positions = [place for place, length in enumerate(lengths) if coincide(length, 1)]
     dropped = dimensions(positions, len(lengths))
     if wrong := [place for place in dropped if differ(lengths[place], 1)]:
@@ -152,6 +185,13 @@ def expand(x: Op, lengths: Sequence[Length]) -> Op:
     rank = max(len(lengths), len(x.axes))
     x = unsqueeze(x, range(rank - len(x.axes)))
     old, asked = shape(x), [*[1] * (rank - len(lengths)), *lengths]
+    if any(joint := [joint_length(pair) for pair in zip(old, asked, strict=True)]) or 0 in joint:
+        # Both sides are stretched, so that a run checks each.
+        target = stretched(full(asked, True), joint)
+        x = stretched(x, joint)
+        fits = target[tuple(slice(1) for _ in asked)]
+        x = like(required(x, fits, "the shape to broadcast to does not fit"), x)
+        old, asked = shape(x), [b if n is None else n for n, b in zip(joint, asked, strict=True)]
     new, stays = [], []
     for a, b in zip(old, asked, strict=True):
         if exceeds(0, b) or (stretches := stretching([a, b])) is None:
@@ -174,7 +214,7 @@ def tile(x: Op, repeats: Sequence[Length]) -> Op:
 
 
 def index(x: Op, items: Sequence[Any]) -> Op:
-    """`x[items]`, as in NumPy, for integers, slices, None and `...`. Bounds may be free lengths."""
+    """`x[items]`, as in NumPy, for integers, slices, None and `...`. Each may be computed."""
     items = list(items)
     gap = [slice(None)] * (len(x.axes) - sum(i is not None and i is not ... for i in items))
     at = next((place for place, item in enumerate(items) if item is ...), len(items))
@@ -183,11 +223,14 @@ def index(x: Op, items: Sequence[Any]) -> Op:
     if len(taken) != len(x.axes):
         raise ModelError(f"cannot take {len(taken)} indices of the shape {shape(x)}")
     for place, item in enumerate(taken):
-        if isinstance(item, Symbolic):
+        if isinstance(item, Op) or (isinstance(item, Symbolic) and is_counted(item)):
+            at = ng.broadcast(as_op(item), Axes(Axis(1, "POS_taken")))
+            x, taken[place] = labelled(ng.take(x, x.axes[place], at), x.axes.names), 0
+        elif isinstance(item, Symbolic):
             start = item + shape(x)[place] * is_less(item, 0)
             if exceeds(0, start) or exceeds(start + 1, shape(x)[place]):
                 raise ModelError(f"the index {item} is out of range for the shape {shape(x)}")
-            x, taken[place] = _stretch(x, place, start, 1), 0
+            x, taken[place] = stretch_of(x, place, start, 1), 0
         elif isinstance(item, slice) and item != slice(None):
             x, taken[place] = slice_along(x, place, item.start, item.stop, item.step), slice(None)
     if any(not isinstance(item, slice) for item in taken):
@@ -196,11 +239,13 @@ def index(x: Op, items: Sequence[Any]) -> Op:
     return unsqueeze(x, [place for place, item in enumerate(remaining) if item is None])
 
 
-def slice_along(
-    x: Op, position: int, start: Length | None, stop: Length | None, step: int | None = 1
-) -> Op:
-    """A Python slice of one dimension."""
-    place, step = dimension(position, len(x.axes)), 1 if step is None else operator.index(step)
+def slice_along(x: Op, position: int, start: Bound, stop: Bound, step: Bound = 1) -> Op:
+    """A Python slice of one dimension. An op among its parts is an integer scalar."""
+    place = dimension(position, len(x.axes))
+    if isinstance(start, Op) or isinstance(stop, Op) or isinstance(step, Op | Symbolic):
+        parts = (length_op(n) if isinstance(n, Symbolic) else n for n in (start, stop, step))
+        return ng.slice_along_axis(x, x.axes[place], slice(*parts))
+    step = 1 if step is None else operator.index(step)
     length = shape(x)[place]
     if isinstance(length, Symbolic):
         forwards = 1 if step > 0 else -1
@@ -223,11 +268,11 @@ def slice_along(
         return position if is_negative == 1 else least(position, length)
 
     first, last = clamped(0 if start is None else start), length if stop is None else clamped(stop)
-    stretch = _stretch(x, place, first, positive_part(last - first))
+    stretch = stretch_of(x, place, first, positive_part(last - first))
     return stretch if step == 1 else slice_along(stretch, place, None, None, step)
 
 
-def _stretch(x: Op, place: int, start: Length, count: Length) -> Op:
+def stretch_of(x: Op, place: int, start: Length, count: Length) -> Op:
     if start == 0 and count == shape(x)[place]:
         return x
     name = x.axes[place].name
@@ -238,9 +283,16 @@ def split(x: Op, position: int, sizes: Sequence[Length]) -> list[Op]:
     length, total = shape(x)[dimension(position, len(x.axes))], sum(sizes)
     if differ(total, length) or any(exceeds(0, size) for size in sizes):
         raise ModelError(f"cannot split a length of {length} into {tuple(sizes)}")
+    if total != length and is_counted(total - length):
+        x = Op(
+            Relabel(
+                Axes(axis_of(total, a.name) if a is axis_at(x, position) else a for a in x.axes)
+            ),
+            x,
+        )
     starts = itertools.accumulate(sizes, initial=0)
     return [
-        _stretch(x, dimension(position, len(x.axes)), start, size)
+        stretch_of(x, dimension(position, len(x.axes)), start, size)
         if any(isinstance(n, Symbolic) for n in (start, size, length))
         else slice_along(x, position, start, start + size)
         for start, size in zip(starts, sizes, strict=False)
@@ -311,7 +363,7 @@ def _padded_freely(
         count = shape(x)[place] - start - positive_part(-after)
         if exceeds(0, count):
             raise ModelError(f"cannot pad the shape {shape(x)} by {before} and {after}")
-        return _stretch(x, place, start, count)
+        return stretch_of(x, place, start, count)
 
     if mode != "constant":
         return _repeated(cut(x), place, positive_part(before), positive_part(after), mode)

@@ -19,6 +19,7 @@ from ngraph_ir.importers.onnx.ops import (  # noqa: F401
     reductions,
     resampling,
     runtime,
+    selecting,
     sequences,
     shapes,
     spectra,

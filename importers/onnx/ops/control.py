@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ngraph_ir import language as ng
-from ngraph_ir.importers import limits
+from ngraph_ir.importers import limits, ragged
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
+from ngraph_ir.importers.computed import computed_lengths, count_of
+from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
 from ngraph_ir.importers.known import (
     known,
-    known_lengths,
     known_or_none,
+    settled_value,
 )
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.nodes import Subnet
@@ -21,22 +22,16 @@ from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.body import Parameter
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import (
     INT64,
 )
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.symbolic import UndecidedError, greatest
+from ngraph_ir.op_graph.walk import post_order
 
 
 def _scalar(x: Op) -> Op:
     return ps.reshape(x, [])
-
-
-def _same_types(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    return all(
-        isinstance(a, Op) and isinstance(b, Op) and (ps.shape(a), a.dtype) == (ps.shape(b), b.dtype)
-        for a, b in zip(these, those, strict=True)
-    )
 
 
 def _alike(new: Sequence[Op], old: Sequence[Op]) -> list[Op]:
@@ -45,23 +40,13 @@ def _alike(new: Sequence[Op], old: Sequence[Op]) -> list[Op]:
 
 @onnx_op("If")
 def branch(condition: Op, *, then_branch: Subnet, else_branch: Subnet, node: Call) -> list[Any]:
-    """Where the branches differ in shape, or one does not fit the inputs, the value must decide."""
+    """Where the branches differ in rank, or one does not fit the inputs, the value must decide."""
     if (value := known_or_none(condition)) is not None:
         return node.run(then_branch if value.item() else else_branch)
-    first: list[Op] = []
-
-    def then() -> list[Op]:
-        first.extend(node.run(then_branch))
-        return first
-
-    def otherwise() -> list[Op]:
-        second = node.run(else_branch)
-        if not _same_types(first, second):
-            raise UnsupportedError("its branches give different shapes")
-        return _alike(second, first)
-
     try:
-        return list(ng.cond(_scalar(condition), then, otherwise))
+        return ragged.cond(
+            _scalar(condition), lambda: node.run(then_branch), lambda: node.run(else_branch)
+        )
     except ModelError as error:
         try:
             value = known(condition)
@@ -74,84 +59,106 @@ def branch(condition: Op, *, then_branch: Subnet, else_branch: Subnet, node: Cal
 def loop(
     trips: Op | None = None, condition: Op | None = None, *carried: Any, body: Subnet, node: Call
 ) -> list[Any]:
-    """A scan or a while loop if the carried shapes stay the same. Otherwise it is unrolled."""
+    """It is unrolled if its trips cannot be one graph, or change shapes and are few and known."""
     if trips is None and condition is None:
         raise ModelError("it has neither a trip count nor a condition, so it never ends")
     count, true = len(carried), ps.constant(True)
 
-    def step(trip: Op, values: Sequence[Any]) -> tuple[Op, list[Any], list[Op]]:
+    def step(trip: Op, values: Sequence[Any]) -> _Trip:
         goes_on, *results = node.run(body, [trip, true, *values])
         return true if condition is None else _scalar(goes_on), results[:count], results[count:]
 
-    probe = _probe(step, carried)
-    if probe is None:
+    def unrolled() -> list[Any]:
         return _unrolled(step, trips, condition, carried, len(body.outputs) - 1 - count)
-    goes_on, _, stacked = probe
-    never_breaks = known_or_none(goes_on)
+
+    if (probe := _probe(step, carried)) is None:
+        return unrolled()
+    (goes_on, following, rows), has_counts = probe
     starts = true if condition is None else _scalar(condition)
-    if (
-        trips is not None
-        and never_breaks
-        and (stacked or (known_or_none(starts) and _is_length(trips)))
-    ):
-        (length,) = known_lengths(trips) if known(starts) else [0]
-
-        def scanned(values: list[Op], trip: Op) -> tuple[list[Op], list[Op]]:
-            _, following, rows = step(trip, values)
-            return _alike(following, values), rows
-
-        positions = ng.arange(axis_of(greatest(length, 0), _trip_name(node)), INT64)
-        final, stacks = ng.scan(scanned, list(carried), positions, positions.axes[0])
-        return [*final, *map(ps.named, stacks)]
-    if stacked:
-        return _unrolled(step, trips, condition, carried, len(stacked))
-    return _while(step, trips, starts, carried)
+    is_steady = ragged.same_types(following, carried)
+    is_counted = trips is not None and known_or_none(goes_on)
+    if trips is not None and is_counted and (has_counts or not is_steady):
+        most = known_or_none(trips)
+        if (
+            known_or_none(starts) is not None
+            and most is not None
+            and most.item() <= limits.MAX_UNROLLED
+        ):
+            return unrolled()
+    if trips is not None and is_counted and is_steady and (rows or _is_length(trips, starts)):
+        return _scanned(step, _scalar(trips), starts, carried, _trip_name(node))
+    return _while(step, trips, starts, ragged.loosened(carried, following), rows)
 
 
-_Step = Callable[[Op, Sequence[Any]], tuple[Op, list[Any], list[Op]]]
+_Trip = tuple[Op, list[Any], list[Op]]
+_Step = Callable[[Op, Sequence[Any]], _Trip]
 
 
 def _trip_name(node: Call) -> str:
     return f"POS_trip{node.depth}"
 
 
-def _is_length(trips: Op) -> bool:
-    try:
-        known_lengths(trips)
-    except (UndecidedError, NeedsValues):
-        return False
-    return True
+def _is_length(trips: Op, starts: Op) -> bool:
+    return bool(known_or_none(starts)) and settled_value(trips) is not None
 
 
-def _probe(step: _Step, carried: Sequence[Any]) -> tuple[Op, list[Any], list[Op]] | None:
-    """One trip on unknown values, or None if the trips cannot all be the same graph."""
+def _probe(step: _Step, carried: Sequence[Any]) -> tuple[_Trip, bool] | None:
+    """One trip on unknown values, and whether they decide lengths in it. None if the trips cannot
+    all be the same graph."""
     if not all(isinstance(x, Op) for x in carried):
         return None
+    trip, *given = Op(Parameter(Axes(), INT64)), *(Op(Parameter(x.axes, x.dtype)) for x in carried)
     try:
-        result = step(
-            Op(Parameter(Axes(), INT64)), [Op(Parameter(x.axes, x.dtype)) for x in carried]
-        )
-    except NeedsValues as need:
-        if need.inputs:
+        goes_on, following, rows = step(trip, given)
+    except (NeedsValues, NeedsLengths) as need:
+        if isinstance(need, NeedsValues) and need.inputs:
             raise
         return None
-    return result if _same_types(result[1], carried) else None
+    inside = Under({trip, *given})
+    if not ragged.same_kinds(following, carried) or any(map(inside.sizes, rows)):
+        return None
+    ops = post_order([goes_on, *following, *rows], inside)
+    return (goes_on, following, rows), any(inside.holds(n) for op in ops for n in op._counts)
 
 
-def _while(step: _Step, trips: Op | None, starts: Op, carried: Sequence[Op]) -> list[Op]:
+def _scanned(step: _Step, trips: Op, starts: Op, carried: Sequence[Op], name: str) -> list[Op]:
+    def scanned(values: list[Op], trip: Op) -> tuple[list[Op], list[Op]]:
+        _, following, rows = step(trip, values)
+        return _alike(following, values), rows
+
+    (length,) = computed_lengths(ng.where(starts, ng.maximum(trips, 0), 0))
+    positions = ng.arange(axis_of(length, name), INT64)
+    final, stacks = ng.scan(scanned, list(carried), positions, positions.axes[0])
+    return [*final, *map(ps.named, stacks)]
+
+
+def _while(
+    step: _Step, trips: Op | None, starts: Op, carried: Sequence[Op], rows: Sequence[Op]
+) -> list[Op]:
+    """`rows` are like those that each trip adds to the stacks."""
+    # A bound lets it be differentiated, which takes memory for that many trips.
+    bound = None if trips is None else known_or_none(trips)
+    most = None if bound is None or bound.item() > limits.MAX_UNROLLED else max(bound.item(), 0)
+
     def goes_on(state: list[Op]) -> Op:
         return state[1] if trips is None else ng.logical_and(state[1], state[0] < _scalar(trips))
 
     def advance(state: list[Op]) -> list[Op]:
-        again, following, _ = step(state[0], state[2:])
-        return [state[0] + 1, again, *_alike(following, state[2:])]
+        trip, values, stacks = state[0], state[2 : 2 + len(carried)], state[2 + len(carried) :]
+        again, following, added = step(trip, values)
+        written = map(ragged.with_row, stacks, [trip] * len(stacks), added)
+        return [trip + 1, again, *ragged.named_like(following, values), *written]
 
-    # A bound lets it be differentiated, which takes memory for that many trips.
-    bound = None if trips is None else known_or_none(trips)
-    most = None if bound is None or bound.item() > limits.MAX_UNROLLED else max(bound.item(), 0)
-    return list(
-        ng.while_loop(goes_on, advance, [ps.constant(0, INT64), starts, *carried], most)[2:]
-    )
+    room = 0 if most is None else most
+    stacks = [ps.full([room, *ps.shape(x)], 0, x.dtype) for x in rows]
+    start = [ps.constant(0, INT64), starts, *carried, *stacks]
+    if rows and most is None:
+        state = ragged.growing_loop(goes_on, advance, start, len(rows))
+    else:
+        state = start if most == 0 else ng.while_loop(goes_on, advance, start, most)
+    made = count_of(state[0]) if rows else 0
+    stacked = [ps.stretch_of(stack, 0, 0, made) for stack in state[2 + len(carried) :]]
+    return [*state[2 : 2 + len(carried)], *stacked]
 
 
 def _unrolled(

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.known import (
-    Known,
-    OneLength,
-    known,
-    known_or_none,
-)
+from ngraph_ir.importers.computed import OneLength
+from ngraph_ir.importers.known import known_or_none
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call
@@ -19,8 +13,6 @@ from ngraph_ir.op_graph.dtypes import (
     INT64,
 )
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.views import Broadcast
-from ngraph_ir.op_graph.primitive import Identity
 
 
 @onnx_op("Gather")
@@ -99,20 +91,3 @@ def reverse_sequence(x: Op, lengths: Op, *, batch_axis: int = 1, time_axis: int 
     time, ends = ps.positions_along(x, time_axis), ps.along(lengths, x, batch_axis)
     taken = ng.take(x, ps.axis_at(x, time_axis), ng.where(time < ends, ends - 1 - time, time))
     return ng.broadcast(taken, x.axes)
-
-
-@onnx_op("NonZero", settings=[0])
-def non_zero(x: Op) -> Op:
-    """Older exporters write a range as the positions of as many ones."""
-    fill = x
-    while isinstance(fill._primitive, Broadcast | Identity) and fill.axes:
-        (fill,) = fill.args
-    if ps.rank(x) == 1 and not fill.axes and known_or_none(fill):
-        return ps.unsqueeze(ps.iota(ps.shape(x)[0]), 0)
-    return ps.constant(np.argwhere(known(x)).T, INT64)
-
-
-@onnx_op("Compress")
-def compress(x: Op, condition: Known, *, axis: int | None = None) -> Op:
-    source = ps.reshape(x, [-1]) if axis is None else x
-    return ps.gather(source, ps.constant(np.flatnonzero(condition)), axis or 0)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.computed import Bounds, Lengths, SignedLengths
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import (
-    Ints,
-    Lengths,
-)
+from ngraph_ir.importers.known import Ints
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.symbolic import coincide, exceeds
+from ngraph_ir.op_graph.symbolic import Symbolic, coincide, exceeds
 
 
 @onnx_op("Identity")
@@ -33,16 +32,19 @@ def size(x: Op) -> Op:
 
 
 @onnx_op("Reshape")
-def reshape(x: Op, shape: Lengths, *, allowzero: int = 0) -> Op:
+def reshape(x: Op, shape: Bounds, *, allowzero: int = 0) -> Op:
     # A free length that is the old one needs no test: if it is 0, a copy gives the same.
     old = ps.shape(x)
     copies = [
-        not allowzero and old[at : at + 1] != (length,) and coincide(length, 0)
+        not (allowzero or isinstance(length, Op))
+        and old[at : at + 1] != (length,)
+        and coincide(length, 0)
         for at, length in enumerate(shape)
     ]
     if any(copies[ps.rank(x) :]):
         raise ModelError(f"cannot reshape {ps.shape(x)} to {tuple(shape)}")
-    return ps.reshape(x, [old[at] if copies[at] else n for at, n in enumerate(shape)])
+    asked = [old[at] if copies[at] else n for at, n in enumerate(shape)]
+    return ps.reshape(x, ps.resolved_shape(x, asked, copies_zeros=not allowzero))
 
 
 @onnx_op("Flatten")
@@ -95,15 +97,20 @@ def split_up(
 
 @onnx_op("Slice")
 def slice_out(
-    x: Op, starts: Lengths, ends: Lengths, axes: Ints | None = None, steps: Ints | None = None
+    x: Op, starts: Bounds, ends: Bounds, axes: Ints | None = None, steps: Bounds | None = None
 ) -> Op:
     places = ps.dimensions(axes or range(len(starts)), ps.rank(x))
     for place, start, end, step in zip(
         places, starts, ends, steps or [1] * len(starts), strict=True
     ):
         length = ps.shape(x)[place]
-        if step < 0 and start != -1 and exceeds(-start, length):
-            start = -length  # Python would give nothing from before the start.
+        # Going backwards, Python would give nothing from before the start.
+        if isinstance(step, Op | Symbolic) or (
+            step < 0 and (isinstance(start, Op) or ps.is_counted(length))
+        ):
+            start = ng.maximum(ps.as_op(start), -ps.length_op(length))
+        elif step < 0 and not isinstance(start, Op) and start != -1 and exceeds(-start, length):
+            start = -length
         x = ps.slice_along(x, place, start, end, step)
     return x
 
@@ -116,7 +123,7 @@ def pad_by_attributes(x: Op, *, pads: list[int], mode: str = "constant", value: 
 @onnx_op("Pad", since=11, settings=[2])
 def pad(
     x: Op,
-    pads: Lengths,
+    pads: SignedLengths,
     value: Op | None = None,
     axes: Ints | None = None,
     *,

@@ -6,8 +6,9 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.computed import Lengths, OneLength
 from ngraph_ir.importers.errors import UnsupportedError
-from ngraph_ir.importers.known import Int, Ints, Lengths, OneLength, known_ints
+from ngraph_ir.importers.known import Int, Ints, known_ints
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64, extremes, is_float
 from ngraph_ir.op_graph.op import Op

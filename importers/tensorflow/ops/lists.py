@@ -10,8 +10,9 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError, NeedsValues
-from ngraph_ir.importers.known import OneLength, known_lengths, known_or_none
+from ngraph_ir.importers.known import known_lengths, known_or_none
 from ngraph_ir.importers.tensorflow.complexes import Complex
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, DType

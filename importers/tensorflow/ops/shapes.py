@@ -9,16 +9,9 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.computed import Lengths, OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import (
-    Int,
-    Ints,
-    Known,
-    Lengths,
-    OneLength,
-    known_ints,
-    known_or_none,
-)
+from ngraph_ir.importers.known import Int, Ints, Known, known_ints, known_or_none
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType, is_float
 from ngraph_ir.op_graph.op import Op

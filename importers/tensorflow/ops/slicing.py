@@ -6,8 +6,9 @@ from typing import Any
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError, NeedsValues
-from ngraph_ir.importers.known import Ints, Lengths, known_lengths
+from ngraph_ir.importers.known import Ints, known_lengths
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op

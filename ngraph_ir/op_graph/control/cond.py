@@ -118,7 +118,11 @@ def cond(
             Body(tuple(arguments), (*results, *ragged.sizes(side)))
             for side, results in enumerate(alternatives)
         ]
-        region = Op((RaggedCond if ragged else Cond)(*bodies), chosen, *arguments.values())
+        # A branch is often there to keep an op away from a count of 0.
+        is_counted = any(op.axes._counts for body in bodies for op in body.ops)
+        region = Op(
+            (RaggedCond if ragged or is_counted else Cond)(*bodies), chosen, *arguments.values()
+        )
         made = ragged.outputs(region)
         leaves = scope.with_effects([pair[0] for pair in pairs], made)
     return tree.holding(named(leaves, tags))

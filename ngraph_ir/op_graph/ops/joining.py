@@ -86,6 +86,12 @@ class Window(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         (x,) = args
+        whole, ends = x.axes[x.axes.index(self.piece)], (self.start, self.piece)
+        if all(axis._is_set for axis in ends) and whole._is_below(sum(a._length for a in ends)):
+            raise AxisError.at_source(
+                f"cannot take {self.piece.length} positions of {whole} after {self.start.length}",
+                args,
+            )
         return Axes(self.piece if axis == self.piece else axis for axis in x.axes), x.dtype
 
     def acts_along(self, op: Op) -> Axes:
