@@ -33,6 +33,8 @@ _values: weakref.WeakKeyDictionary[Op, Array] = weakref.WeakKeyDictionary()
 _KEPT_ELEMENTS = 64
 # Ops that have been found to be no shape arithmetic.
 _computed: weakref.WeakSet[Op] = weakref.WeakSet()
+# Ops that only a run gives, so that the graph above them is walked once.
+_from_inputs: weakref.WeakSet[Op] = weakref.WeakSet()
 _AT_RUN_TIME = Parameter | Region | RandomBits | RandomStream
 
 
@@ -76,6 +78,14 @@ def known_or_none(x: Op) -> Array | None:
 
 def settled_value(x: Op) -> Array | None:
     """The value of `x`, which may hold free lengths, if that takes no input and pins no length."""
+    for op in post_order(
+        [x], lambda op: () if op in _values or op in _from_inputs else _sources(op)
+    ):
+        is_given = op.is_placeholder or isinstance(op._primitive, _AT_RUN_TIME)
+        if op not in _values and (is_given or any(arg in _from_inputs for arg in _sources(op))):
+            _from_inputs.add(op)
+    if x in _from_inputs:
+        return None
     try:
         return _evaluate(x, _Price.COMPARISONS)
     except (UndecidedError, NeedsValues):
