@@ -39,6 +39,7 @@ nav:
       - axes.md
       - ops.md
       - more-ops.md
+      - computed-lengths.md
       - convolution.md
       - state.md
       - derivatives.md
