@@ -43,10 +43,8 @@ def test_a_fused_convolution():
 def grouped(attributes=""):
     return load(
         f"""g (float[n, s, 16] qkv, float[n, 1, p, 4] past_k, float[n, 1, p, 4] past_v,
-                int32[n] last, bool[t] mask)
+                int32[n] last, int32 total)
             => (float[n, s, 8] y, float[n, 1, r, 4] k, float[n, 1, r, 4] v) {{
-            size = Size (mask)
-            total = Cast <to = 6> (size)
             y, k, v = com.microsoft.GroupQueryAttention
                 <num_heads = 2, kv_num_heads = 1 {attributes}>
                 (qkv, , , past_k, past_v, last, total, , , , , , , , gain, gain)
@@ -57,7 +55,7 @@ def grouped(attributes=""):
 
 def step(net, qkv, keys, values, total):
     last = np.full(len(qkv), total - 1)
-    return net(qkv=qkv, past_k=keys, past_v=values, last=last, mask=np.ones(total, bool)).values()
+    return net(qkv=qkv, past_k=keys, past_v=values, last=last, total=total).values()
 
 
 def test_a_sequence_in_pieces_attends_as_a_whole_does():

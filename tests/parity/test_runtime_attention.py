@@ -162,22 +162,7 @@ def step(lengths, tokens, reserved, packed=False):
 
 def grouped_model(calls, stored=None, **attributes):
     outputs, heads = "y keys values", {"num_heads": 4, "kv_num_heads": 2}
-    for call in calls:
-        call["mask"] = np.ones(call.pop("total"), np.int32)
-    model = model_of(
-        "GroupQueryAttention",
-        GROUPED.replace("total", "mask"),
-        calls,
-        stored,
-        outputs,
-        **heads,
-        **attributes,
-    )
-    # As in the LLM builder's models, the total is the length of the mask.
-    model.graph.node[0].input[6] = "total"
-    model.graph.node.insert(0, onnx.helper.make_node("Cast", ["size"], ["total"], to=6))
-    model.graph.node.insert(0, onnx.helper.make_node("Size", ["mask"], ["size"]))
-    return model
+    return model_of("GroupQueryAttention", GROUPED, calls, stored, outputs, **heads, **attributes)
 
 
 @pytest.mark.parametrize(
