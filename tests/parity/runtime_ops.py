@@ -43,6 +43,6 @@ def model_of(op, order, calls, stored=None, outputs="y", **attributes):
     return model
 
 
-def check(op, order, calls, stored=None, outputs="y", atol=1e-5, compiles=1, **attributes):
+def check(op, order, calls, stored=None, outputs="y", atol=1e-5, **attributes):
     model = model_of(op, order, calls, stored, outputs, **attributes)
-    assert_agree(model, *calls, atol=atol, compiles=compiles)
+    assert_agree(model, *calls, atol=atol)
