@@ -15,7 +15,9 @@ MAKEFLAGS += --no-print-directory
 demo: .venv/.has-examples
 	.venv/bin/python examples/digits_mlp.py
 
+# Many tests start Python. Where it may write no bytecode, each would compile the package again.
 test: .venv/.has-test
+	.venv/bin/python -m compileall -q ngraph_ir importers transformers
 	.venv/bin/pytest -n auto
 
 test-slow: .venv/.has-test

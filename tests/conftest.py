@@ -1,5 +1,7 @@
 """Every test runs with the IR verifier on, and with a kernel cache of its own."""
 
+import functools
+import gc
 import os
 import signal
 import zlib
@@ -7,10 +9,20 @@ import zlib
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.transformers import object_cache
+from ngraph_ir.transformers.cpu import peaks, variants
 
 os.environ["NGRAPH_VERIFY"] = "1"
 # A shell has its background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# By default the cycle collector takes much of the time.
+gc.set_threshold(20_000)
+# Kernels that differ only in the signs of the integers that they move have the same source.
+variants.object_code = functools.lru_cache(2048)(variants.object_code)
+# Each profile measures the machine's peaks, whose values no test relies on.
+peaks._STEPS, peaks._MEMORY_BYTES = 2**14, 2**22
+# A look at the size of the cache is slow once it holds the kernels of all the tests.
+object_cache._PRUNE_INTERVAL = 2**13
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -19,6 +31,13 @@ def private_kernel_cache(tmp_path_factory):
     # Parallel workers have sibling folders, and share one cache beside them.
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["NGRAPH_CACHE_DIR"] = str(shared / "kernels")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """The collector need not walk again what outlives a module, such as pytest's own objects."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_addoption(parser):

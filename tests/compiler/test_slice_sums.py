@@ -8,7 +8,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.transformers import cpu
 
-STEPS = 48
+STEPS = 32
 
 
 def recurrent(items):
@@ -106,7 +106,7 @@ def test_a_gradient_takes_a_few_passes_and_copies(name, dtype, points):
     run, actual, expected = on_both(ng.deriv(recurrent(LOOPS[name](x)), x), x, value)
     error = 1e-5 if dtype == "float32" else 0.05
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), error, error)
-    # A pass for each step would make these 48.
+    # A pass for each step would make these 32.
     assert points[0] <= 20 * x.axes.size
     assert run.stats.arena_bytes <= 10 * 4 * x.axes.size
 

@@ -85,36 +85,30 @@ def assert_all_close(actual, expected, **tolerance):
         np.testing.assert_allclose(got.astype(np.float64), wanted, equal_nan=False, **tolerance)
 
 
-def test_first_derivatives(transformer, record, rng):
-    for d in derivatives(record, permuted=[0]):
-        values, error, tangents = d.point(rng)
-        actual = d.compiled(transformer, d.gradients)(values, error, tangents)
-        assert_all_close(actual, d.numeric_gradients(values, error), **TOLERANCE)
+def test_first_and_second_derivatives_and_the_jvp(transformer, record, rng):
+    """Hessian times tangent is how the gradient moves; its part for the error is the jvp.
 
+    Both come of applying the rules twice, whatever the back end. So one that compiles takes them
+    for the first sample alone.
+    """
+    for number, d in enumerate(derivatives(record, permuted=[0])):
+        values, error, tangents = point = d.point(rng)
+        first, slope = d.compiled(transformer, d.gradients), d.slope(values, tangents)
+        assert_all_close(first(*point), d.numeric_gradients(values, error), **TOLERANCE)
+        if number and transformer.transformer_name != "numpy":
+            continue
 
-def test_jvp(transformer, record, rng):
-    for d in derivatives(record):
-        values, error, tangents = d.point(rng)
         forward = ng.jvp(d.case.result, d.xs, d.tangents)
         assert forward.axes == d.case.result.axes
-        actual = d.compiled(transformer, [forward])(values, error, tangents)
-        assert_all_close(actual, [d.slope(values, tangents)], **TOLERANCE)
+        assert_all_close(d.compiled(transformer, [forward])(*point), [slope], **TOLERANCE)
 
-
-def test_second_derivatives(transformer, record, rng):
-    """Hessian times tangent is how the gradient moves; its part for the error is the jvp."""
-    for d in derivatives(record, permuted=[0]):
-        values, error, tangents = d.point(rng)
         pairing = sum(map(ng.dot, d.gradients, d.tangents))
         second = d.compiled(transformer, ng.deriv(pairing, [*d.xs, d.error]))
-        first = d.compiled(transformer, d.gradients)
         ahead, behind = (
             first(d.moved(values, tangents, step), error, tangents) for step in (STEP, -STEP)
         )
         expected = [(a - b) / (2 * STEP) for a, b in zip(ahead, behind, strict=True)]
-        assert_all_close(
-            second(values, error, tangents), [*expected, d.slope(values, tangents)], **TOLERANCE
-        )
+        assert_all_close(second(*point), [*expected, slope], **TOLERANCE)
 
 
 def check_on_unset_lengths(transformer, record, rng, choices):

@@ -6,7 +6,8 @@ import pytest
 import ngraph_ir as ng
 
 from .harness import LONG, ODD, SHORT, Case, compile_cases
-from .record import Specials
+from .record import FLOATS, Specials
+from .records import RECORDS
 
 ONES = dict.fromkeys(ODD, 1)
 EDGE_LENGTHS = [ONES, {**SHORT, "A": 0}, {**SHORT, "B": 0, "N": 0}]
@@ -25,8 +26,24 @@ def check_once(transformer, cases, rng):
     compile_cases(transformer, cases)([case.values(rng) for case in cases])
 
 
+def dtypes_to_try(transformer, record, turn):
+    """Where an op first makes floats of integers, their kernels differ only in that cast.
+
+    `test_casts` has each cast, so a back end that compiles takes those types in turn.
+    """
+    cast = [d for d in record.dtypes if d not in FLOATS and record.takes(d) in FLOATS]
+    if not cast or transformer.transformer_name == "numpy":
+        return record.dtypes
+    chosen = cast[(RECORDS.index(record) + turn) % len(cast)]
+    return [dtype for dtype in record.dtypes if dtype == chosen or dtype not in cast]
+
+
 def check_every_dtype(transformer, record, samples, rng):
-    cases = [Case(record, sample, dtype, LONG) for sample in samples for dtype in record.dtypes]
+    cases = [
+        Case(record, sample, dtype, LONG)
+        for turn, sample in enumerate(samples)
+        for dtype in dtypes_to_try(transformer, record, turn)
+    ]
     check = compile_cases(transformer, cases)
     check([case.values(rng) for case in cases])
     if record.specials is not Specials.NONE:
@@ -42,13 +59,15 @@ def test_every_sample_in_every_dtype(transformer, record, rng):
     check_every_dtype(transformer, record, record.samples[1:], rng)
 
 
-def test_permuted_axis_orders(transformer, record, rng):
+def test_permuted_axis_orders_and_lengths_that_are_assigned_later(transformer, record, rng):
     cases = [
-        Case(record, sample, np.float32, ODD, permuted=[position])
+        Case(record, sample, np.float32, SHORT, permuted=[position])
         for sample in record.samples
-        for position, tensor in enumerate(sample.tensors)
-        if position == 0 or " " in tensor.axes
+        for position in range(max(len(sample.tensors), 1))
+        if position == 0 or " " in sample.tensors[position].axes
     ]
+    for case in cases:
+        case.resize(ODD)
     check_once(transformer, cases, rng)
 
 
@@ -77,13 +96,6 @@ def test_unset_lengths_are_bound_by_each_call(transformer, record, rng):
         check = compile_cases(transformer, [case])
         for lengths in (ODD, *EDGE_LENGTHS, ODD):
             check([case.values(rng, lengths)])
-
-
-def test_lengths_may_be_assigned_after_the_op_is_built(transformer, record, rng):
-    cases = [Case(record, sample, np.float32, SHORT) for sample in record.samples]
-    for case in cases:
-        case.resize(ODD)
-    check_once(transformer, cases, rng)
 
 
 def test_constant_operands(transformer, record, rng):
