@@ -89,7 +89,15 @@ def _loader(format: str) -> ModuleType:
     return importlib.import_module(f"ngraph_ir.importers.{format}.loading")
 
 
+def is_safetensors(source: Any) -> bool:
+    """Whether it is such a file. Its first bytes are a length, which may look like a message."""
+    is_file = _is_path(source) and Path(source).is_file()
+    return is_file and read_file(source, 10)[4:] == b'\0\0\0\0{"'
+
+
 def format_of(source: object) -> str | None:
+    if is_safetensors(source):
+        return None
     # Asking a format imports it, so a file's name says which to ask first.
     is_named = isinstance(source, str | os.PathLike) and Path(source).suffix == ".onnx"
     formats = ("onnx", *_FORMATS) if is_named else _FORMATS

@@ -6,12 +6,10 @@ import argparse
 import os
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ngraph_ir.cli.arrays import read_constants, split_constant, split_input
-from ngraph_ir.importers.loading import format_of, open_model
-from ngraph_ir.importers.protos import read_file
+from ngraph_ir.importers.loading import format_of, is_safetensors, open_model
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.dtypes import Array
@@ -135,8 +133,7 @@ def _by_name(results: Any) -> dict[str, Any]:
 
 def opened(arguments: argparse.Namespace) -> Imported | Saved:
     path, backend = arguments.model, getattr(arguments, "transformer", None)
-    is_saved = Path(path).is_file() and read_file(path, 10)[8:] == b'{"'
-    return (Saved if is_saved else Imported)(
+    return (Saved if is_safetensors(path) else Imported)(
         path,
         init=arguments.init,
         signature=arguments.signature,

@@ -9,6 +9,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.cli import main
 from ngraph_ir.importers import load_model
+from ngraph_ir.importers.loading import format_of
 
 from .onnx_models import by_rate, normal, parse
 
@@ -63,6 +64,12 @@ def test_the_file_takes_what_the_model_takes(command, kind):
     command(model, "convert m.onnx out")
     feed = {name: normal(*shape) for name, shape in shapes.items()}
     np.testing.assert_allclose(ng.load("out")(**feed)["y"], load_model(model)(feed)["y"], atol=1e-5)
+
+
+def test_no_length_of_its_header_makes_a_saved_file_look_like_a_model(tmp_path):
+    for length in range(8, 2**14, 136):
+        (tmp_path / "out").write_bytes(length.to_bytes(8, "little") + b'{"' + b" " * 99)
+        assert format_of(tmp_path / "out") is None
 
 
 def test_a_part_takes_only_its_own_inputs(command):
