@@ -2,7 +2,6 @@ import functools
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
 import ngraph_ir as ng
 from ngraph_ir.transformers.cpu.targets import usable_targets
@@ -12,9 +11,13 @@ USUAL_ERROR, WORST_ERROR = 2e-5, 1e-3
 
 
 def direct(images, filters):
-    windows = sliding_window_view(np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
+    padded = np.pad(images.astype(float), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    height, width = images.shape[1:3]
     with np.errstate(invalid="ignore"):
-        return np.einsum("nhwcrs,rsck->nhwk", windows.astype(float), filters, optimize=True)
+        return sum(
+            np.tensordot(padded, filters[r, s].astype(float), 1)[:, r : r + height, s : s + width]
+            for r, s in np.ndindex(3, 3)
+        )
 
 
 def compiled(images, filters, is_constant, **options):
