@@ -242,7 +242,13 @@ class Model:
 
     @staticmethod
     def _is_usable(declared: Input) -> bool:
-        return declared.shape is not None and declared.dtype is not None
+        if declared.shape is None or declared.dtype is None:
+            return False
+        try:
+            supported(declared.dtype)
+        except UnsupportedError:
+            return False
+        return True
 
     def _leaves(self, given: Mapping[str, Any]) -> set[str]:
         """The tensors that the outputs are computed from."""

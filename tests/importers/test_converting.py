@@ -39,6 +39,10 @@ RUNNABLE = {
         parse("g (float[n] a, float[m] b) => (float[n] y) { y = Neg (a) }"),
         {"a": (2,), "b": (3,)},
     ),
+    "an ignored input of a type that no tensor has": (
+        parse("g (float[n] a, complex64[2] b) => (float[n] y) { y = Neg (a) }"),
+        {"a": (2,)},
+    ),
     "free sides that fit only an unusual size": (
         parse(
             """g (float[n, 1, h, w] a) => (float[n, 2] y) {
