@@ -25,7 +25,7 @@ from ngraph_ir.importers.positional.shaping import (
 )
 from ngraph_ir.op_graph.dtypes import INT64, is_float
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.indexing import checked_indices
+from ngraph_ir.op_graph.ops.indexing import checked_indices, put_each
 from ngraph_ir.op_graph.symbolic import Length, exceeds, product
 
 
@@ -82,6 +82,12 @@ def scatter_nd(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op:
 def scatter_along(x: Op, indices: Op, updates: Op, position: int, reduction: str = "none") -> Op:
     """The counterpart of `take_along`."""
     place, size = dimension(position, len(x.axes)), product(shape(x))
+    pairs = enumerate(zip(shape(indices), shape(x), strict=True))
+    if reduction in _AT_ONCE and all(a == b for at, (a, b) in pairs if at != place):
+        own = _numbered("x", len(x.axes))
+        listed = [*own[:place], "POS_i", *own[place + 1 :]]
+        at, values = labelled(indices, listed), labelled(updates, listed)
+        return like(_AT_ONCE[reduction](labelled(x, own), own[place], at, values), x)
     flat = take_along(reshape(iota(size), shape(x)), indices, place)
     result = scatter_rows(
         reshape(x, [size]), reshape(flat, [-1]), reshape(updates, [-1]), reduction
@@ -96,17 +102,15 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
     values = labelled(expand(updates, [*shape(indices), *shape(x)[1:]]), ["POS_i", *own[1:]])
     if at.axes._is_empty():
         return x
-    if reduction == "add":
-        return like(ng.cast(ng.scatter_add(values, own[0], at, into=rows), x.dtype), x)
+    if reduction in _AT_ONCE:
+        return like(_AT_ONCE[reduction](rows, own[0], at, values), x)
     if reduction == "mean":
         counts = ng.scatter_add(full_like(at, 1, x.dtype), rows.axes[0], at) + 1
         sums = ng.scatter_add(values, own[0], at, into=rows)
         return like(ng.cast(sums / counts if is_float(x.dtype) else sums // counts, x.dtype), x)
-    combine = {"none": None, "mul": ng.multiply, "max": ng.maximum, "min": ng.minimum}
-    if reduction not in combine:
+    combine = {"mul": ng.multiply, "max": ng.maximum, "min": ng.minimum}
+    if (function := combine.get(reduction)) is None:
         raise UnsupportedError(f"the reduction {reduction!r} is not supported")
-    if (function := combine[reduction]) is None:
-        return like(_overwritten(rows, at, values), x)
 
     def step(carry: Op, item: tuple[Op, Op]) -> tuple[Op, None]:
         return ng.put(
@@ -116,20 +120,15 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
     return like(ng.scan(step, rows, (at, values), "POS_i")[0], x)
 
 
-def _overwritten(rows: Op, at: Op, values: Op) -> Op:
-    """Finds each row's last update, so that the result and its gradient are those of a gather."""
-    axis, (updates,) = rows.axes[0], at.axes
-    at = checked_indices(at, axis)
-    order = ng.cast(ng.argsort(at, updates), INT64)
-    ordered, place = ng.take(at, updates, order), ng.arange(updates, INT64)
-    last = length_op(shape(at)[0] - 1)
-    following = ng.take(ordered, updates, ng.minimum(place + 1, last))
-    is_last = ng.logical_or(ng.not_equal(ordered, following), ng.equal(place, last))
-    winners = ng.scatter_add(ng.where(is_last, order + 1, 0), axis, ordered)
-    if updates._counts:  # There may be none to take.
-        values = ng.pad(values, [(0, int(own == updates)) for own in values.axes])
-    chosen = ng.where(winners, ng.take(values, updates.name, winners - 1), rows)
-    return ng.axes_with_order(chosen, rows.axes)
+def _overwritten(x: Op, axis: str, at: Op, values: Op) -> Op:
+    return put_each(x, x.axes[x.axes.index(axis)], at, values)
+
+
+def _added_to(x: Op, axis: str, at: Op, values: Op) -> Op:
+    return ng.cast(ng.scatter_add(values, axis, at, into=x), x.dtype)
+
+
+_AT_ONCE = {"none": _overwritten, "add": _added_to}
 
 
 def one_hot(indices: Op, depth: Length, position: int = -1) -> Op:

@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex
 from ngraph_ir.op_graph.ops.leaves import Constant, Size, filled, scalar_value
 from ngraph_ir.op_graph.ops.logic import SELECT
 from ngraph_ir.op_graph.ops.operands import Cast, converted
@@ -26,6 +27,7 @@ from ngraph_ir.op_graph.ops.slicing import Slice, Update
 from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
+from ngraph_ir.op_graph.symbolic import is_at_most
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
@@ -103,6 +105,17 @@ def broadcast_last(op: Op) -> Op | None:
     """f(broadcast(x), y) -> broadcast(f(x, y)), so that each value is computed once."""
     args = tuple([_unbroadcast(arg) for arg in op.args])
     return None if args == op.args else Op(op._primitive, *args)
+
+
+@RULES.add(CheckedIndex)
+def check_once(op: Op) -> Op | None:
+    """Indices that are repeated along an axis of known length are checked before that."""
+    given = op.args[0]
+    source = _unbroadcast(given)
+    if source is given or type(op._primitive) is not CheckedIndex:
+        return None
+    repeated = [axis for axis in given.axes - source.axes if is_at_most(1, axis._length)]
+    return Op(op._primitive, broadcast_to(source, given.axes - repeated)) if repeated else None
 
 
 @RULES.add(Primitive)

@@ -162,7 +162,19 @@ class Scatter(Primitive):
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
         if position == 0:
             return dy if self.adds else Op(self, dy, args[1], filled(0, dy.dtype))
-        return Op(Gather(self.axis), dy, args[1]) if position == 2 else None
+        if position == 1:
+            return None
+        x, indices, _ = args
+        taken = Op(Gather(self.axis), dy, indices)
+        if self.adds or not (turns := indices.axes - (x.axes - self.axis)):
+            return taken
+        # Only the last value that is written to an element reaches the result.
+        turn = filled(0, INT64)
+        for axis in turns:
+            turn = turn * Op(Size(Axes(axis))) + Op(Iota(axis))
+        unwritten = filled(0, INT64, x.axes & (indices.axes | self.axis))
+        last = Op(Gather(self.axis), Op(self, unwritten, indices, turn), indices)
+        return select(EQUAL(last, turn), taken, filled(0, dy.dtype))
 
     def expand(self, *args: Op) -> Op | None:
         x, indices, values = args
@@ -261,7 +273,7 @@ def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]
 
 @constructor
 def put_each(x: Op, axis: Axis, indices: Op, values: Op, **_: Unpack[Tags]) -> Op:
-    """As `put`, for any number of positions. They must be distinct."""
+    """As `put`, for any number of positions. Of those that are equal, the last counts."""
     checked = checked_indices(indices, axis)
     return Op(Scatter(axis, adds=False), x, checked, converted(values, x.dtype))
 
