@@ -38,9 +38,6 @@ REFUSED = {
     "the standard's reference and ONNX Runtime disagree": """
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True""",
     "Scan had another form before opset 9": "scan_sum",
-    "they expect NumPy's draw for a node's seed, and only a transformer has a seed": """
-        training_dropout training_dropout_mask training_dropout_default*""",
-    "data decides the lengths of their results": "nonmaxsuppression_* unique_*",
 }
 
 

@@ -10,12 +10,11 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.bits import reinterpreted
-from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.known import (
     Float,
     Int,
 )
-from ngraph_ir.importers.onnx import narrow
+from ngraph_ir.importers.onnx import narrow, seeded
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of, stored_dtype
 from ngraph_ir.importers.registry import choose
@@ -246,7 +245,5 @@ def dropout(
 ) -> tuple[Op, Op]:
     if not (training_mode and ratio):
         return x, ps.full_like(x, 1, BOOL)
-    if seed is not None:
-        raise UnsupportedError("the attribute 'seed' is not supported; seed the transformer")
-    kept = ng.uniform(x) >= ratio
+    kept = (ng.uniform(x) if seed is None else seeded.uniform(x, seed)[0]) >= ratio
     return ng.where(kept, x / (1 - ratio), 0), converted(kept, BOOL)

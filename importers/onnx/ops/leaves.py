@@ -8,6 +8,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.onnx import seeded
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of
 from ngraph_ir.op_graph.dtypes import (
@@ -68,23 +69,47 @@ def _type_or_own(dtype: int, x: Op) -> DType:
 
 
 @onnx_op("RandomUniformLike")
-def uniform_like(x: Op, *, dtype: int = 0, low: float = 0.0, high: float = 1.0) -> Op:
-    return ng.cast(ng.uniform(x, low, high), _type_or_own(dtype, x))
+def uniform_like(
+    x: Op, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: float | None = None
+) -> Op:
+    drawn = (
+        ng.uniform(x, low, high)
+        if seed is None
+        else seeded.uniform(x, seed)[0] * (high - low) + low
+    )
+    return ng.cast(drawn, _type_or_own(dtype, x))
 
 
 @onnx_op("RandomNormalLike")
-def normal_like(x: Op, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0) -> Op:
-    return ng.cast(ng.normal(x, mean, scale), _type_or_own(dtype, x))
+def normal_like(
+    x: Op, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
+) -> Op:
+    drawn = ng.normal(x, mean, scale) if seed is None else seeded.normal(x, seed) * scale + mean
+    return ng.cast(drawn, _type_or_own(dtype, x))
 
 
 @onnx_op("RandomUniform")
-def uniform(*, shape: list[int], dtype: int = 1, low: float = 0.0, high: float = 1.0) -> Op:
-    return uniform_like(ps.full(shape, 0, dtype_of(dtype)), low=low, high=high)
+def uniform(
+    *,
+    shape: list[int],
+    dtype: int = 1,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+) -> Op:
+    return uniform_like(ps.full(shape, 0, dtype_of(dtype)), low=low, high=high, seed=seed)
 
 
 @onnx_op("RandomNormal")
-def normal(*, shape: list[int], dtype: int = 1, mean: float = 0.0, scale: float = 1.0) -> Op:
-    return normal_like(ps.full(shape, 0, dtype_of(dtype)), mean=mean, scale=scale)
+def normal(
+    *,
+    shape: list[int],
+    dtype: int = 1,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+) -> Op:
+    return normal_like(ps.full(shape, 0, dtype_of(dtype)), mean=mean, scale=scale, seed=seed)
 
 
 @onnx_op("Multinomial")
