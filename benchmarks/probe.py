@@ -180,8 +180,36 @@ def many_shapes(name: str, counts: list[int]) -> list[dict[str, int]]:
     return samples
 
 
+def counted_call(count: int) -> list[list[float]]:
+    """The seconds of a masked sum, and of a selected one at a new count and at the same again."""
+    x = ng.placeholder({"A": count})
+    transformer = ng.transformers.make_transformer()
+    masked = transformer.computation(ng.sum(ng.where(x > 0, x, 0)), x)
+    selected = transformer.computation(ng.sum(x[x > 0]), x)
+    runs = []
+    for kept in range(count):
+        values = (np.arange(count) <= kept).astype(np.float32)
+        plain = timeit.repeat(partial(masked, values), number=1, repeat=2)
+        runs.append([plain[1], *timeit.repeat(partial(selected, values), number=1, repeat=2)])
+    return runs
+
+
+def cached_step(rows: list[int], rounds: int) -> list[list[float]]:
+    """For a cache of each length in turn, the seconds of a step at the first position."""
+    steps = []
+    for length in rows:
+        x, position = ng.placeholder({"N": 1, "F": 256}), ng.placeholder((), np.int32)
+        attention = nn.MultiHeadAttention(heads=4, causal=True)
+        y = attention(x, cache=nn.KeyValueCache(length), position=position)
+        run = ng.transformers.make_transformer().computation(y, x, position)
+        steps.append(partial(run, np.ones((1, 256), np.float32), 0))
+    return [[min(timeit.repeat(step, number=1, repeat=5)) for step in steps] for _ in range(rounds)]
+
+
 if __name__ == "__main__":
     choose_transformer()
     functions = scalar_call, peak_gflops, chain_compile, lstm_compile, call_memory, graph_memory
-    probes = {f.__name__: f for f in (*functions, new_length, many_shapes)}
+    probes = {
+        f.__name__: f for f in (*functions, new_length, many_shapes, counted_call, cached_step)
+    }
     print(json.dumps(probes[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -15,6 +15,7 @@ from harness.workload import Case
 SCHEDULE = Schedule(rounds=15, seconds_per_turn=0.1)
 PROBED_MODELS = ["minilm", "small graph"]
 NEW_SHAPES = 300
+CACHE_ROWS = [128, 4096]
 SHAPE_COUNTS = [10, 100, 1_000]
 
 
@@ -58,3 +59,15 @@ def many_shapes(launcher: Launcher) -> Iterator[Figure]:
             name = f"growth in {name} from {SHAPE_COUNTS[-2]} to {SHAPE_COUNTS[-1]} shapes, {model}"
             detail = f"{', '.join(map(str, values))} at {counts} shapes"
             yield Figure(name, values[-1] - values[-2], unit, target, detail, values)
+
+
+def counts(launcher: Launcher) -> Iterator[Figure]:
+    runs = probe(launcher, "counted_call", NEW_SHAPES)
+    masked, new, repeated = (median(column) * 1e6 for column in zip(*runs, strict=True))
+    for name, time in ("a repeated", repeated), ("a new", new):
+        detail = f"{time:.0f} µs, against {masked:.0f} µs with a mask"
+        yield Figure(f"a call's cost for {name} count", time - masked, "µs", None, detail, runs)
+    runs = probe(launcher, "cached_step", CACHE_ROWS, NEW_SHAPES)
+    short, long = (median(column) * 1e6 for column in zip(*runs, strict=True))
+    name = f"a first step with {CACHE_ROWS[1]:,} over {CACHE_ROWS[0]} rows of cache"
+    yield Figure(name, long / short, "times", 1.2, f"{long:.0f} µs over {short:.0f} µs", runs)

@@ -7,7 +7,7 @@ from functools import partial
 from harness.contention import contention
 from harness.figures import Figure
 from harness.first_runs import first_result, peak_memory
-from harness.lengths import free_lengths, many_shapes, new_length
+from harness.lengths import counts, free_lengths, many_shapes, new_length
 from harness.overheads import OVERHEADS
 from harness.processes import Launcher
 from harness.suite import CONTENDED, GROUPS, MODELS, START_LIMITS, TRAINING, is_awkward
@@ -28,12 +28,12 @@ COSTS = {
     "contention": (contention, _standard_cases(CONTENDED)),
     "free_lengths": (free_lengths, _FREE_CASES),
 }
-PROBES = OVERHEADS | {"new_length": new_length, "many_shapes": many_shapes}
+PROBES = OVERHEADS | {"new_length": new_length, "many_shapes": many_shapes, "counts": counts}
 SECTIONS = {
     "workloads": WORKLOADS,
     "costs": ["first_result", "peak_memory", "contention"],
     "overheads": OVERHEADS,
-    "lengths": ["free_lengths", "new_length", "many_shapes"],
+    "lengths": ["free_lengths", "new_length", "many_shapes", "counts"],
 }
 
 NAMES_HELP = f"""names (by default all):
