@@ -1,9 +1,11 @@
-"""Exports a model to ONNX: `python -I export_onnx.py NAME PATH`."""
+"""Exports a model to ONNX: `python export_onnx.py NAME PATH`."""
 
 import sys
 from collections.abc import Callable
 from typing import Any
 
+# It also keeps `transformers` from loading a torchvision that does not fit this PyTorch.
+import detectors
 import torch
 import transformers
 
@@ -106,7 +108,9 @@ def _export_llama(path: str) -> None:
 
 def export(name: str, path: str) -> None:
     torch.manual_seed(0)
-    if name == "llama":
+    if name == "faster_rcnn":
+        detectors.export(detectors.faster_rcnn(), path, detectors.picture(240, 320))
+    elif name == "llama":
         _export_llama(path)
     elif name == "distilgpt2":
         _export_distilgpt2(path)

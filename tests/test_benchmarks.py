@@ -285,12 +285,16 @@ def test_a_job_runs_in_turn_with_an_empty_and_then_a_warm_cache(bench_job, tmp_p
     ours, peer = [["ours"], ["ours", "ours"]], [["peer"], ["peer", "peer"]]
     assert calls(tmp_path) == ours + peer + peer + ours
 
-    (job,), (empty, warm) = record(tmp_path)["jobs"], record(tmp_path)["summary"]
+    (job,), (empty, warm, compiled) = record(tmp_path)["jobs"], record(tmp_path)["summary"]
     for run in job["runs"]["ngraph_ir"]["warm"]:
         assert run["first_seconds"] > 0.05
         assert run["seconds"] == pytest.approx(run["first_seconds"] + run["rest_seconds"])
     ours, peer = ([each["seconds"] for each in runs.values()] for runs in job["medians"].values())
     assert (empty["value"], warm["value"]) == (peer[0] / ours[0], min(peer) / ours[1])
+    ours, peer = (
+        [run["rest_seconds"] for run in runs.values()] for runs in job["medians"].values()
+    )
+    assert compiled["value"] == min(peer) / ours[1]
     # Part of a job is not judged.
     assert warm["verdict"] is None
 

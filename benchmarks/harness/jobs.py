@@ -5,6 +5,8 @@
 - `with_<engine>(model, calls)`, for each engine that can do it: a generator of one array for each
   call, which is what the engines compare. It imports its own engine.
 - `TARGET`: the least that the fastest peer's time over ours should be, with a warm disk cache.
+- `TARGET_ONCE_COMPILED`, if it has one: the same for the calls after the first.
+- `TOLERANCE`, if a peer differs from itself by more than `agreement.py` allows.
 """
 
 import json
@@ -20,7 +22,7 @@ import numpy as np
 from rich import box
 from rich.table import Table
 
-from harness.agreement import require_agreement
+from harness.agreement import TOLERANCE, require_agreement
 from harness.engines import ENGINES, OURS
 from harness.figures import MEBIBYTE, Figure
 from harness.processes import BENCHMARKS, Launcher, WorkerError
@@ -54,16 +56,17 @@ def run_job(
                 for state, found in runs[engine].items():
                     run, results[f"{engine} ({state})"] = _run_once(job, engine, caching, data)
                     found.append(run)
-            require_agreement(results)
+            require_agreement(results, load_file(job).get("TOLERANCE", TOLERANCE))
     medians = {
         engine: {state: _medians(found) for state, found in states.items()}
         for engine, states in runs.items()
     }
-    target = load_file(job)["TARGET"] if most_calls is None else None
+    targets = load_file(job) if most_calls is None else {}
     return {
         "name": job.stem,
         "calls": len(calls),
-        "target": target,
+        "target": targets.get("TARGET"),
+        "target_once_compiled": targets.get("TARGET_ONCE_COMPILED"),
         "medians": medians,
         "runs": runs,
     }
@@ -94,10 +97,15 @@ def ratios(job: Record) -> Iterator[Figure]:
     peers = [engine for engine in medians if engine != OURS]
     if OURS not in medians or not peers:
         return
-    for state, allowed, target in ("empty", ["empty"], None), ("warm", CACHE_STATES, job["target"]):
-        theirs, peer = min((medians[each][s]["seconds"], each) for each in peers for s in allowed)
-        ours = medians[OURS][state]["seconds"]
-        name = f"fastest peer over ours, {job['name']}, {state} cache"
+    views = [
+        ("empty cache", "seconds", "empty", ["empty"], None),
+        ("warm cache", "seconds", "warm", CACHE_STATES, job["target"]),
+        ("once compiled", "rest_seconds", "warm", CACHE_STATES, job["target_once_compiled"]),
+    ]
+    for label, key, state, allowed, target in views[: 3 if job["calls"] > 1 else 2]:
+        theirs, peer = min((medians[each][s][key], each) for each in peers for s in allowed)
+        ours = medians[OURS][state][key]
+        name = f"fastest peer over ours, {job['name']}, {label}"
         detail = f"{theirs:.2f} s ({peer}) over {ours:.2f} s"
         yield Figure(name, theirs / ours, "times", target, detail, None, more_is_better=True)
 
@@ -118,7 +126,8 @@ def parts(record: Record) -> list[str | Table]:
     method = (
         "With an empty / a warm disk cache. Times run from the start of the process, and each "
         f"figure is the median of {record['setting']['repeats']} alternating repeats. Memory "
-        "leaves out the compilers that an engine runs as other processes."
+        "leaves out the compilers that an engine runs as other processes. Once compiled is the "
+        "time of all calls but the first, with a warm cache."
     )
     summary = [figure_table(record["summary"])] if record["summary"] else []
     return [describe(record["setting"]), table, method, *summary]

@@ -18,22 +18,27 @@ Model = Callable[[Arrays], Arrays]
 Shapes = dict[str, tuple[int, ...]]
 
 _EXPORTER = Path(__file__).parents[1] / "export_onnx.py"
+_PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
 
 
 def model_path(name: str) -> Path:
-    """Downloads "minilm", "resnet50" or "distilgpt2", or makes "mobilenet_v2" or "llama", once.
+    """Downloads a model, or has `export_onnx.py` make it, once.
 
     With "_any_size" after its name, an image model has a free height and width too.
     """
-    if name == "minilm":
+    if name in _PUBLISHED:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        return Path(hf_hub_download(*_PUBLISHED[name]))
     path = platformdirs.user_cache_path("ngraph-ir-models", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
         # A process of its own, so that no engine loads PyTorch.
-        subprocess.run([sys.executable, "-I", _EXPORTER, name, partial], check=True)
+        subprocess.run([sys.executable, "-E", _EXPORTER, name, partial], check=True)
         partial.replace(path)
     return path
 
@@ -51,6 +56,23 @@ def sentences(rng: np.random.Generator, batch: int, tokens: int) -> Arrays:
     """The inputs of MiniLM."""
     types = np.zeros((batch, tokens), np.int64)
     return padded_tokens(rng, batch, tokens) | {"token_type_ids": types}
+
+
+def phonemes(rng: np.random.Generator, count: int) -> Arrays:
+    """The inputs of Piper, without noise. A 0 follows each phoneme, and 1 and 2 are the ends."""
+    spoken = np.stack([rng.integers(14, 120, count), np.zeros(count, np.int64)], 1)
+    ids = np.array([[1, 0, *spoken.flat, 2]])
+    return {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
+
+
+def picture(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
+    """Channels of bytes, in smooth patches, so that places differ in more than their noise."""
+    patches = rng.uniform(0, 255, (3, 17, 22))
+    rows, columns = (
+        np.maximum(1 - abs(np.linspace(0, few - 1, many)[:, None] - np.arange(few)), 0)
+        for many, few in zip((height, width), patches.shape[1:], strict=True)
+    )
+    return (rows @ patches @ columns.T).astype(np.uint8)
 
 
 def ngraph_ir_model(path: Path, shapes: Shapes | None = None) -> Model:
