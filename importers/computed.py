@@ -68,6 +68,12 @@ def noting_sources() -> Iterator[list[Op]]:
         _sources.reset(token)
 
 
+def note_source(x: Op) -> None:
+    """Says that the values of `x` decide a length."""
+    if (noted := _sources.get()) is not None:
+        noted.append(x)
+
+
 def _elements(x: Any) -> list[Length | _Element]:
     if not isinstance(x, Op):
         return [*as_lengths(np.asarray(x))]
@@ -76,8 +82,7 @@ def _elements(x: Any) -> list[Length | _Element]:
         if not x.axes._are_set or x.axes.size > _MAX_ELEMENTS:
             raise NeedsValues(x.placeholders())
         values = _traced(x)
-        if (noted := _sources.get()) is not None:
-            noted.append(x)
+        note_source(x)
     return [
         n.element if isinstance(n, _Boxed) else as_lengths(np.array(n, object))[0]
         for n in values.flat
@@ -184,3 +189,4 @@ Lengths: TypeAlias = Annotated[list[Length], computed_lengths]
 OneLength: TypeAlias = Annotated[Length, single(computed_lengths)]
 SignedLengths: TypeAlias = Annotated[list[Length], signed_lengths]
 Bounds: TypeAlias = Annotated[list[Length | Op], computed_bounds]
+OneBound: TypeAlias = Annotated[Length | Op, single(computed_bounds)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ngraph_ir.importers.computed import computed_lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import known_or_none, proved_lengths, remember, settled_value
 from ngraph_ir.importers.lengths import axis_of
-from ngraph_ir.importers.positional.naming import axes_for, shape
+from ngraph_ir.importers.positional.naming import axes_for, may_be_negative, shape
 from ngraph_ir.importers.shape_arithmetic import is_whole
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType, as_dtype, is_float
@@ -24,7 +24,7 @@ from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import Constant, InitialValue, Size, Storage
 from ngraph_ir.op_graph.ops.operands import converted
-from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
+from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.symbolic import Length, Symbolic, ceil_div, greatest
 
 _NO_STEP = "the step of a range cannot be 0"
@@ -51,11 +51,19 @@ def stored(value: Array, trainable: bool = True) -> Op:
     return Op(Storage(kind, axes_for(value.shape), supported(value.dtype), initial))
 
 
+def _over(lengths: Sequence[Length], make: Callable[[Axes], Op]) -> Op:
+    """A length that turns out negative differs from its positive part, which a run reports."""
+    if not any(map(may_be_negative, lengths)):
+        return make(axes_for(lengths))
+    made = make(axes_for([greatest(n, 0) if may_be_negative(n) else n for n in lengths]))
+    return Op(Relabel(axes_for(lengths)), made)
+
+
 def full(lengths: Sequence[Length], value: Any, dtype: DTypeLike | None = None) -> Op:
     """`value`, a number or a scalar op, over a shape."""
     fill = value if isinstance(value, Op) else constant(value, dtype)
     limits.require_size(lengths, fill.dtype, "a filled tensor")
-    return ng.broadcast(fill, axes_for(lengths))
+    return _over(lengths, lambda axes: ng.broadcast(fill, axes))
 
 
 def full_like(x: Op, value: Any, dtype: DTypeLike | None = None) -> Op:
@@ -99,7 +107,7 @@ def shape_op(x: Op, dtype: DTypeLike = INT64) -> Op:
 
 def iota(length: Length, dtype: DTypeLike = INT64) -> Op:
     limits.require_size([length], supported(dtype), "a range")
-    return ng.arange(axes_for([length]), dtype)
+    return _over([length], lambda axes: ng.arange(axes, dtype))
 
 
 def arange(start: Op, stop: Op, step: Op, counted_in: DType | None = None) -> Op:

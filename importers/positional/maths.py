@@ -125,7 +125,9 @@ def reduce(
         result = full(kept, dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
     elif function in (ng.max, ng.min) and (over := axes_at(x, places))._counts:
         widths = [(0, int(axis in over and bool(axis._counts))) for axis in x.axes]
-        padded = ng.pad(x, widths, value=dtypes.extremes(x.dtype)[function is ng.min])
+        padded = ng.pad(
+            x, widths, value=full([], dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
+        )
         result = function(padded, axes_at(padded, places))
     else:
         result = function(x, axes_at(x, places))

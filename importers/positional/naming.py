@@ -40,6 +40,11 @@ def is_counted(length: Length) -> bool:
     return is_open and bool(axis_of(length, "POS_0")._counts)
 
 
+def may_be_negative(length: Length) -> bool:
+    """Whether only a run can tell."""
+    return is_counted(length) and not is_at_most(0, length)
+
+
 def joint_length(lengths: Sequence[Length]) -> Length | None:
     """What lengths broadcast to, if only a run can tell which of them stretch."""
     longer = [n for n in dict.fromkeys(lengths) if n != 1]

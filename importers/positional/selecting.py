@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 
 from ngraph_ir import language as ng
+from ngraph_ir.importers.computed import note_source
 from ngraph_ir.importers.known import known_or_none
 from ngraph_ir.importers.positional.leaves import constant, iota, length_op
 from ngraph_ir.importers.positional.naming import axis_at, labelled, named, names, shape
@@ -32,6 +33,7 @@ def nonzero(x: Op) -> list[Op]:
         return [iota(lengths[0])]  # Older exporters write a range in this way.
     if (value := known_or_none(x)) is not None:
         return [constant(each, INT64) for each in np.nonzero(value)]
+    note_source(x)
     if (flat := _searched.get(x)) is None:
         line = labelled(reshape(x, [product(lengths)]), ["POS_0"])
         flat = _searched[x] = ng.cast(listed(line, line.axes[0]), INT64)
@@ -46,6 +48,7 @@ def nonzero(x: Op) -> list[Op]:
 def unique(x: Op, position: int, is_sorted: bool) -> list[Op]:
     """The distinct slices; as int64, their first positions, each slice's place, and the counts."""
     along = axis_at(x, position)
+    note_source(x)
     values, *others = ng.unique(x, along, True, True, True, sorted=is_sorted)
     kept = [None if axis is along else name for axis, name in zip(x.axes, names(x), strict=True)]
     return [named(values, kept), *(named(ng.cast(each, INT64), [None]) for each in others)]

@@ -23,6 +23,7 @@ from ngraph_ir.importers.positional.naming import (
     joint_length,
     labelled,
     like,
+    may_be_negative,
     named,
     names,
     shape,
@@ -109,6 +110,19 @@ def resolved_shape(x: Op, asked: Sequence[Length | Op], copies_zeros: bool = Fal
     return [
         count_of(ng.where(ng.equal(n, -1), rest, n)) if isinstance(n, Op) else n for n in wanted
     ]
+
+
+def as_signed(n: Length | Op) -> Length | Op:
+    """A length as it is, unless only a run can tell its sign. Then it is an op."""
+    return length_op(n) if not isinstance(n, Op) and may_be_negative(n) else n
+
+
+def length_or(n: Length | Op, default: Length | Op) -> Length:
+    """`n` as a length, where -1 stands for `default`."""
+    if isinstance(n := as_signed(n), Op):
+        return count_of(ng.where(ng.equal(n, -1), as_op(default), n))
+    chosen = default if n == -1 else n
+    return count_of(chosen) if isinstance(chosen, Op) else chosen
 
 
 def _completed(old: Sequence[Length], new: list[Length]) -> list[Length]:
@@ -276,7 +290,12 @@ def stretch_of(x: Op, place: int, start: Length, count: Length) -> Op:
     if start == 0 and count == shape(x)[place]:
         return x
     name = x.axes[place].name
-    return Op(Window(axis_of(start, name), axis_of(count, name)), x)
+    first, taken = (positive_part(n) if may_be_negative(n) else n for n in (start, count))
+    piece = Op(Window(axis_of(first, name), axis_of(taken + first - start, name)), x)
+    if (first, taken) == (start, count):
+        return piece
+    # Its length is another if either is negative, which a run then reports.
+    return Op(Relabel(Axes(axis_of(count, name) if a.name == name else a for a in x.axes)), piece)
 
 
 def split(x: Op, position: int, sizes: Sequence[Length]) -> list[Op]:

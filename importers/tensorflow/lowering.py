@@ -37,7 +37,13 @@ from ngraph_ir.importers.tensorflow.tensors import DataType, Tensor
 from ngraph_ir.importers.translation import needed_nodes
 
 GRADIENT_SCOPES = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
-_COUNTS = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num", "ShapeN": "N"}
+_COUNTS = {
+    "Split": "num_split",
+    "SplitV": "num_split",
+    "Unpack": "num",
+    "ShapeN": "N",
+    "DynamicPartition": "num_partitions",
+}
 # Values of these types are objects of the importer's own.
 _HANDLES = ("resource", "variant")
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")

@@ -79,3 +79,35 @@ def compare(build, gradients=True, as_ops=True, back_end="numpy"):
     for got, want in zip(values, [*expected, *slopes.values()], strict=True):
         assert_close(got, want)
     return results[0]
+
+
+def compare_calls(function, *calls, compiles=1, as_ops=True):
+    """`function` of placeholders, free where `calls` differ: by plain calls, and as ops."""
+    calls = [[np.asarray(x) for x in call] for call in calls]
+    with tf.Graph().as_default() as graph:
+        inputs = []
+        for column in zip(*calls, strict=True):
+            lengths = zip(*(x.shape for x in column), strict=True)
+            shape = [ns[0] if len(set(ns)) == 1 else None for ns in lengths]
+            inputs.append(v1.placeholder(column[0].dtype, shape))
+        outputs = [tf.identity(each) for each in tf.nest.flatten(function(*inputs))]
+        feeds = [{x.name: value for x, value in zip(inputs, call, strict=True)} for call in calls]
+        expected = [session().run(outputs, feed) for feed in feeds]
+    names = [each.name for each in outputs]
+    if as_ops:
+        importer = TFImporter()
+        importer.import_graph_def(graph.as_graph_def())
+        transformer = ng.transformers.make_transformer_factory("numpy")()
+        run = transformer.computation(
+            importer.get_op_handle(names), *importer.get_op_handle(inputs)
+        )
+        for call, wanted in zip(calls, expected, strict=True):
+            for got, want in zip(run(*call), wanted, strict=True):
+                assert_close(got, want)
+    model = load_model(graph.as_graph_def(), outputs=names)
+    for feed, wanted in zip(feeds, expected, strict=True):
+        for got, want in zip(model(feed).values(), wanted, strict=True):
+            assert_close(got, want)
+    stats = model.computation(feeds[-1]).stats
+    assert stats.compiles <= compiles, stats.recompiled_because
+    return model

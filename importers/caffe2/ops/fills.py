@@ -13,8 +13,8 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.caffe2.schema import dtype_of
+from ngraph_ir.importers.computed import computed_lengths
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import known_lengths
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, INT64
 from ngraph_ir.op_graph.op import Op
@@ -40,7 +40,7 @@ def _lengths(
         raise ModelError("its shape must come either from the argument shape or from an input")
     if like is None:
         return list(shape)
-    return [*(known_lengths(like) if input_as_shape else ps.shape(like)), *extra_shape]
+    return [*(computed_lengths(like) if input_as_shape else ps.shape(like)), *extra_shape]
 
 
 def _given(

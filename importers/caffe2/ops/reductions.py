@@ -9,8 +9,8 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
+from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Int
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import INT64, extremes
 from ngraph_ir.op_graph.op import Op
@@ -113,7 +113,7 @@ def moments(x: Op, *, axes: Sequence[int] = (), keepdims: int = 1) -> list[Op]:
 
 
 @c2_op("TopK")
-def top_k(x: Op, k: Int, *, axis: int = -1) -> tuple[Op, Op, Op]:
+def top_k(x: Op, k: OneLength, *, axis: int = -1) -> tuple[Op, Op, Op]:
     """The values, their positions, and their positions in the flattened input."""
     values, positions = ps.top_k(x, k, axis)
     numbered = ps.reshape(ps.iota(ps.product(ps.shape(x))), ps.shape(x))

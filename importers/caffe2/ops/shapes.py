@@ -8,9 +8,10 @@ from functools import partial
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channels_last
-from ngraph_ir.importers.computed import Lengths, OneLength
+from ngraph_ir.importers.computed import Bounds, Lengths, OneLength
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import Int
+from ngraph_ir.importers.shape_arithmetic import is_less
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32
 from ngraph_ir.op_graph.op import Op
@@ -28,14 +29,18 @@ def size_of(x: Op) -> Op:
 
 
 @c2_op("Reshape")
-def reshape(x: Op, shape: Lengths) -> tuple[Op, Op]:
-    """A length of 0 keeps that of `x`. The second output is the old shape."""
+def reshape(x: Op, shape: Bounds) -> tuple[Op, Op]:
+    """A length of 0 keeps that of `x`, unless `x` is empty. The second output is the old shape."""
     old = ps.shape(x)
-    new = [
-        old[at] if old[at:] and n != old[at] and coincide(n, 0) and not x.axes._is_empty() else n
-        for at, n in enumerate(shape)
-    ]
-    return ps.reshape(x, new), ps.shape_op(x)
+
+    def copied(n: Length | Op, own: Length) -> Length | Op:
+        if isinstance(n, Op) or (n != own and ps.is_counted(n)):
+            is_copy = ng.equal(ps.as_op(n), 0) & (ps.length_op(ps.product(old)) > 0)
+            return ng.where(is_copy, ps.length_op(own), ps.as_op(n))
+        return own if n != own and coincide(n, 0) and not x.axes._is_empty() else n
+
+    new = [*map(copied, shape, old), *map(ps.as_signed, shape[len(old) :])]
+    return ps.reshape(x, ps.resolved_shape(x, new)), ps.shape_op(x)
 
 
 @c2_op("ResizeLike")
@@ -81,8 +86,8 @@ def transpose(x: Op, *, axes: Sequence[int] = ()) -> Op:
 
 
 @c2_op("Expand")
-def expand(x: Op, shape: Lengths) -> Op:
-    return ps.expand(x, [1 if length == -1 else length for length in shape])
+def expand(x: Op, shape: Bounds) -> Op:
+    return ps.expand(x, [ps.length_or(length, 1) for length in shape])
 
 
 @c2_op("Tile")
@@ -140,17 +145,20 @@ def split(
 
 
 @c2_op("Slice")
-def slice_of(x: Op, starts: Lengths, ends: Lengths) -> Op:
+def slice_of(x: Op, starts: Bounds, ends: Bounds) -> Op:
     """A bound of -1 is the end, -2 is one before it, and so on."""
     if not len(starts) == len(ends) <= ps.rank(x):
         raise ModelError(f"cannot slice the shape {ps.shape(x)} from {starts} to {ends}")
 
-    def bound(given: Length, length: Length) -> Length:
-        return length if given == -1 else given + 1 if given < 0 else given
+    def bound(given: Length | Op, length: Length) -> Length | Op:
+        if isinstance(given := ps.as_signed(given), Op):
+            return ng.where(given < 0, ng.maximum(given + ps.length_op(length + 1), 0), given)
+        return length if given == -1 else given + is_less(given, 0)
 
     for place, (start, end, length) in enumerate(zip(starts, ends, ps.shape(x), strict=False)):
+        is_to_end = isinstance(end, int) and end == -1
         x = ps.slice_along(
-            x, place, bound(start, length), None if end == -1 else bound(end, length)
+            x, place, bound(start, length), None if is_to_end else bound(end, length)
         )
     return x
 
@@ -175,7 +183,7 @@ c2_op("BatchGather")(partial(_gather, 1))
 
 
 @c2_op("OneHot")
-def one_hot(indices: Op, size: Int) -> Op:
+def one_hot(indices: Op, size: OneLength) -> Op:
     """Looking the indices up checks their range."""
     checked = ps.gather(ps.iota(size), indices, 0, wraps=False)
     return ng.cast(ps.one_hot(checked, size), FLOAT32)

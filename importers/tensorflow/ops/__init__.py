@@ -15,8 +15,11 @@ from ngraph_ir.importers.tensorflow.ops import (  # noqa: F401
     random,
     recurrent,
     reductions,
+    segments,
+    selecting,
     shapes,
     slicing,
     state,
+    suppression,
     windows,
 )

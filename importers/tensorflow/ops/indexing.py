@@ -1,4 +1,4 @@
-"""Gathers, scatters and segments."""
+"""Gathers and scatters."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths, OneLength
+from ngraph_ir.importers.computed import Lengths, OneLength, computed_lengths
 from ngraph_ir.importers.errors import UnsupportedError
-from ngraph_ir.importers.known import Int, Ints, known_ints
+from ngraph_ir.importers.known import Int, Ints
 from ngraph_ir.importers.tensorflow.registry import tf_op
-from ngraph_ir.op_graph.dtypes import INT64, extremes, is_float
+from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length
 
 REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Max": "max", "Min": "min"}
 
@@ -21,9 +22,15 @@ def _require_checked(policy: str) -> None:
         raise UnsupportedError(f"bad_indices_policy={policy!r} is not supported")
 
 
-def _unwrapped(indices: Op) -> Op:
+def unwrapped(indices: Op) -> Op:
     """A negative index is an error in TensorFlow, so it becomes one that is out of every range."""
     return ng.where(indices < 0, np.iinfo(np.int64).min, ng.cast(indices, INT64))
+
+
+def count_for(indices: Op) -> Length:
+    """How many rows it takes to have one for each index."""
+    highest = ps.reduce(ng.max, ng.cast(indices, INT64), None)
+    return computed_lengths(ng.maximum(highest, -1) + 1)[0]
 
 
 @tf_op("GatherV2")
@@ -41,7 +48,7 @@ def gather_rows(x: Op, indices: Op, *, batch_dims: int = 0, validate_indices: bo
 @tf_op("GatherNd", "ResourceGatherNd")
 def gather_nd(x: Op, indices: Op, *, bad_indices_policy: str = "") -> Op:
     _require_checked(bad_indices_policy)
-    return ps.gather_nd(x, _unwrapped(indices))
+    return ps.gather_nd(x, unwrapped(indices))
 
 
 @tf_op("OneHot")
@@ -57,7 +64,7 @@ def scattered(x: Op, indices: Op, updates: Op, kind: str) -> Op:
 
 def scattered_nd(x: Op, indices: Op, updates: Op, kind: str) -> Op:
     signed = -updates if kind == "Sub" else updates
-    return ps.scatter_nd(x, _unwrapped(indices), signed, REDUCTIONS[kind])
+    return ps.scatter_nd(x, unwrapped(indices), signed, REDUCTIONS[kind])
 
 
 def _register_tensor_scatter(kind: str) -> None:
@@ -84,35 +91,6 @@ def sparse_to_dense(
     rows = ps.reshape(indices, [-1, len(lengths)])
     spread = ps.expand(values, ps.shape(rows)[:1])
     return scattered_nd(ps.full(lengths, default), rows, spread, "Update")
-
-
-@tf_op("DynamicStitch", "ParallelDynamicStitch")
-def dynamic_stitch(*inputs: Op, N: int) -> Op:
-    item = ps.shape(inputs[N])[ps.rank(inputs[0]) :]
-    rows = ps.concat([ps.reshape(each, [-1, *item]) for each in inputs[N:]], 0)
-    places = [place for each in inputs[:N] for place in known_ints(each)]
-    zeros = ps.full([max(places, default=-1) + 1, *item], 0, rows.dtype)
-    return ps.scatter_rows(zeros, ps.constant(places, INT64), rows)
-
-
-def _register_segments(kind: str, reduction: str) -> None:
-    @tf_op(f"UnsortedSegment{kind}")
-    def entry(x: Op, ids: Op, count: OneLength) -> Op:
-        """What has a negative id is left out: it goes to a row that is then cut off."""
-        low, high = extremes(x.dtype)
-        if is_float(x.dtype):
-            high = float(np.nextafter(x.dtype.type(high), x.dtype.type(0)))
-            low = -high
-        start = {"add": 0, "mul": 1, "max": low, "min": high}[reduction]
-        item = ps.shape(x)[ps.rank(ids) :]
-        rows = ps.reshape(ng.maximum(ng.cast(ids, INT64), -1) + 1, [-1])
-        table = ps.full([count + 1, *item], start, x.dtype)
-        totals = ps.scatter_rows(table, rows, ps.reshape(x, [*ps.shape(rows), *item]), reduction)
-        return ps.split(totals, 0, [1, count])[1]
-
-
-for _kind, _reduction in {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}.items():
-    _register_segments(_kind, _reduction)
 
 
 @tf_op("ReverseSequence")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
+from ngraph_ir.importers.computed import OneBound, OneLength
 from ngraph_ir.importers.errors import ModelError, NeedsValues
 from ngraph_ir.importers.known import known_lengths, known_or_none
 from ngraph_ir.importers.tensorflow.complexes import Complex
@@ -211,8 +211,8 @@ def gather(items: TensorList, indices: Op, shape: Op) -> Op:
 
 
 @tf_op("TensorListScatter", "TensorListScatterV2")
-def scatter(x: Op, indices: Op, shape: Op, length: OneLength = -1) -> TensorList:
-    empty = TensorList(x.dtype, 0 if length == -1 else length, grows=True)
+def scatter(x: Op, indices: Op, shape: Op, length: OneBound = -1) -> TensorList:
+    empty = TensorList(x.dtype, ps.length_or(length, 0), grows=True)
     return replace(_scattered(empty, indices, x), grows=False)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
+from ngraph_ir.importers.computed import OneBound, computed_bounds
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.known import Ints
 from ngraph_ir.importers.tensorflow.registry import tf_op
@@ -84,18 +84,23 @@ def set_diagonal(x: Op, diagonal: Op, k: Ints | None = None, *, align: str = "")
 def with_diagonal(
     diagonal: Op,
     k: Ints | None = None,
-    rows: OneLength = -1,
-    columns: OneLength = -1,
+    rows: OneBound = -1,
+    columns: OneBound = -1,
     fill: Op | None = None,
     *,
     align: str = "",
 ) -> Op:
     offset, (*batch, length) = _one_diagonal(k), ps.shape(diagonal)
-    if rows == columns == -1:
-        rows = columns = length + abs(offset)
-    rows = length + max(-offset, 0) if rows == -1 else rows
-    columns = length + max(offset, 0) if columns == -1 else columns
-    filled = ps.full([*batch, rows, columns], 0 if fill is None else fill, diagonal.dtype)
+    lengths = [length + max(-offset, 0), length + max(offset, 0)]
+    square = length + abs(offset)
+    # Where both are -1 the matrix is square; where one is, it is as small as it can be.
+    is_square = ng.equal(ng.maximum(ps.as_op(rows), ps.as_op(columns)), -1)
+    defaults = [ng.where(is_square, ps.length_op(square), ps.length_op(n)) for n in lengths]
+    height, width = (
+        ps.length_or(n, computed_bounds(default)[0])
+        for n, default in zip((rows, columns), defaults, strict=True)
+    )
+    filled = ps.full([*batch, height, width], 0 if fill is None else fill, diagonal.dtype)
     return set_diagonal(filled, diagonal, k)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
+from ngraph_ir.importers.computed import OneBound, OneLength
 from ngraph_ir.importers.known import Int, Ints
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.axes import Axes
@@ -79,7 +79,7 @@ def top_k(x: Op, k: OneLength, *, sorted: bool = True, index_type: DType = INT32
 
 
 @tf_op("InTopK", "InTopKV2")
-def in_top_k(scores: Op, targets: Op, k: Int) -> Op:
+def in_top_k(scores: Op, targets: Op, k: OneBound) -> Op:
     """Ties count as inside. A row that is not all finite, or has no such class, is outside."""
     is_target = ps.one_hot(targets, ps.shape(scores)[1])
     own = ps.reduce(ng.sum, ps.select(is_target, scores, 0), 1, keep_dims=True)
@@ -87,7 +87,7 @@ def in_top_k(scores: Op, targets: Op, k: Int) -> Op:
     is_valid = ps.elementwise(
         ng.logical_and, ps.reduce(ng.max, is_target, 1), ps.reduce(ng.min, ng.isfinite(scores), 1)
     )
-    return ng.cast(ps.elementwise(ng.logical_and, is_valid, higher < k), BOOL)
+    return ng.cast(ps.elementwise(ng.logical_and, is_valid, higher < ps.as_op(k)), BOOL)
 
 
 def _bound(is_passed: Callable[[Op, Op], Op]) -> Callable[..., Op]:

@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths, OneLength
+from ngraph_ir.importers.computed import Bounds, Lengths, OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Int, Ints, Known, known_ints, known_or_none
+from ngraph_ir.importers.known import Int, Ints, known_ints, known_or_none
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType, is_float
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.views import relabelled
 from ngraph_ir.op_graph.symbolic import Length, greatest
 
 
 def pairs(flat: Sequence[Length]) -> list[tuple[Length, Length]]:
     return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def with_stated_lengths(x: Op, stated: Sequence[Length | None] | None) -> Op:
+    """`x` with the lengths that the file states in place of counted ones. A run checks them."""
+    if stated is None or len(stated) != ps.rank(x):
+        return x
+    axes = [
+        axis_of(n, axis.name) if n is not None and axis._counts else axis
+        for axis, n in zip(x.axes, stated, strict=True)
+    ]
+    return relabelled(x, axes) if x.axes._counts else x
 
 
 @tf_op("Shape", "VariableShape")
@@ -52,17 +64,6 @@ def invert_permutation(order: Op) -> Op:
     return ng.cast(ng.argsort(order, order.axes[0]), order.dtype)
 
 
-@tf_op("ListDiff", outputs=["out", "idx"])
-def list_diff(x: Known, y: Known, *, out_idx: DType = INT32) -> tuple[Op, Op]:
-    kept = np.flatnonzero(~np.isin(x, y))
-    return ps.constant(x[kept]), ps.constant(kept, out_idx)
-
-
-@tf_op("Where")
-def where(condition: Known) -> Op:
-    return ps.constant(np.argwhere(condition), INT64)
-
-
 @tf_op("Fill")
 def fill(lengths: Lengths, value: Op) -> Op:
     return ps.full(lengths, ps.reshape(value, []))
@@ -92,8 +93,19 @@ def linspace(start: Op, stop: Op, count: OneLength) -> Op:
 
 
 @tf_op("Reshape")
-def reshape(x: Op, lengths: Lengths) -> Op:
-    return ps.reshape(x, lengths)
+def reshape(x: Op, lengths: Bounds) -> Op:
+    asked = list(map(ps.as_signed, lengths))
+    plain = [n for n in asked if not isinstance(n, Op)]
+    if len(plain) == len(asked):
+        total, given = ps.product(ps.shape(x)), ps.product(n for n in plain if n != -1)
+        if -1 not in plain or not ps.is_counted(given) or total // given * given == total:
+            return ps.reshape(x, plain)
+    # Beside a length of 0, the -1 is worked out from the lengths that are not 0.
+    sizes = [abs(ps.as_op(n)) for n in asked]
+    floor = ng.cast(ng.equal(math.prod(sizes), 0), INT64)
+    held = math.prod(ng.maximum(ps.length_op(n), floor) for n in ps.shape(x))
+    rest = held // math.prod(ng.maximum(n, 1) for n in sizes)
+    return ps.reshape(x, [ps.length_or(n, rest) for n in asked])
 
 
 @tf_op("Squeeze")
@@ -113,7 +125,9 @@ def transpose(x: Op, order: Ints) -> Op:
 
 @tf_op("BroadcastTo")
 def broadcast_to(x: Op, lengths: Lengths) -> Op:
-    return ps.expand(x, lengths)
+    pairs = zip(ps.shape(x)[::-1], lengths[::-1], strict=False)
+    counted = [n if ps.is_counted(n) or ps.is_counted(own) else None for own, n in pairs]
+    return ps.expand(ps.stretched(x, counted[::-1]), lengths)
 
 
 @tf_op("Tile")
@@ -152,9 +166,9 @@ def split(axis: Int, x: Op, *, num_split: int) -> list[Op]:
 
 
 @tf_op("SplitV", outputs=["output"])
-def split_by_sizes(x: Op, sizes: Lengths, axis: Int, *, num_split: int) -> list[Op]:
-    rest = ps.shape(x)[ps.dimension(axis, ps.rank(x))] - sum(n for n in sizes if n != -1)
-    return ps.split(x, axis, [rest if n == -1 else n for n in sizes])
+def split_by_sizes(x: Op, sizes: Bounds, axis: Int, *, num_split: int) -> list[Op]:
+    rest = ps.shape(x)[ps.dimension(axis, ps.rank(x))] - sum(ps.length_or(n, 0) for n in sizes)
+    return ps.split(x, axis, [ps.length_or(n, rest) for n in sizes])
 
 
 @tf_op("ReverseV2")
@@ -171,7 +185,18 @@ def reverse_by_mask(x: Op, is_reversed: Ints) -> Op:
 def pad(x: Op, widths: Lengths, value: Op | None = None) -> Op:
     if any(isinstance(width, int) and width < 0 for width in widths):
         raise ModelError(f"the paddings {widths} cannot be negative")
-    return ps.pad(x, pairs(widths), value=0 if value is None else value)
+    fill = 0 if value is None else ps.reshape(value, [])
+    if not any(map(ps.is_counted, widths)):
+        return ps.pad(x, pairs(widths), value=fill)
+    # Borders cannot cut, so padding a selection up to a fixed length gives just that length.
+    for place, sides in zip(range(ps.rank(x)), pairs(widths), strict=True):
+        others = ps.shape(x)
+        before, after = (
+            [] if n == 0 else [ps.full([*others[:place], n, *others[place + 1 :]], fill, x.dtype)]
+            for n in sides
+        )
+        x = ps.concat([*before, x, *after], place)
+    return x
 
 
 @tf_op("MirrorPad")

@@ -13,6 +13,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.tensorflow.ops.indexing import REDUCTIONS, scattered, scattered_nd
 from ngraph_ir.importers.tensorflow.ops.lists import with_each_op
+from ngraph_ir.importers.tensorflow.ops.shapes import with_stated_lengths
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.importers.tensorflow.tensors import Tensor
 from ngraph_ir.importers.translation import Call
@@ -38,7 +39,7 @@ def ensure_shape(x: Op, *, shape: tuple[int | None, ...] | None) -> Op:
         len(shape) != ps.rank(x) or any(n is not None and differ(n, own) for n, own in pairs)
     ):
         raise ModelError(f"the shape {ps.shape(x)} is not {shape}")
-    return x
+    return with_stated_lengths(x, shape)
 
 
 @tf_op("Print")
