@@ -1,5 +1,6 @@
 """Runs a program on guarded memory at each of its lengths, and compares with the oracle."""
 
+import contextlib
 import dataclasses
 import zlib
 from functools import partial
@@ -8,14 +9,17 @@ import numpy as np
 
 import ngraph_ir as ng
 
+from .copies import COPIES
 from .guards import Guards, no_known_kernels
-from .oracle import WrongValue, compare
+from .oracle import TooClose, WrongValue, compare
 from .program import Built
+from .unrolling import Unrolled, can_unroll
 
 _SEED = 1
 _GUARDS = [Guards(at_end) for at_end in (True, False)]
 # One program in so many runs a second time, since that compiles it again.
 _REPLAYED = 3
+_UNSUITED = ng.AxisError, ng.OutOfRangeError
 
 
 class Runner:
@@ -30,14 +34,19 @@ class Runner:
         self._has_run = False
 
     def run(self, bound, guards=(None, None)):
-        """The results of two calls on the data of `bound`, and the state after each."""
+        """The results of two calls on the data of `bound`, and the state after each.
+
+        A call that its counts do not suit, as none suits the maximum of nothing, has no results.
+        """
         built, transformer, values = self._built, self._transformer, []
         for tensor in self.computation._pure.tensors if self._has_run else ():
             transformer.set(tensor, built.state.get(tensor, _SEED * (tensor is transformer._key)))
         self._has_run, originals = True, built.arguments(bound)
         for each in guards:
             fed = [each.copy(x) if each and isinstance(x, np.ndarray) else x for x in originals]
-            values += [*self.computation(*fed), *map(transformer.get, built.state)]
+            with contextlib.suppress(*_UNSUITED if self.computation._is_staged else ()):
+                values += self.computation(*fed)
+            values += map(transformer.get, built.state)
             pairs = zip(fed, originals, strict=True)
             if any(
                 x is not original and x.tobytes() != original.tobytes() for x, original in pairs
@@ -59,15 +68,31 @@ def check(program):
     # A scan of unset length may take no trip, so its gradient depends on more than a fixed one's.
     has_scan = any("ng.scan" in line for line in program.lines)
     for bound, values in zip(bounds, actual, strict=True):
-        compare(values, partial(_reference, built if has_scan else bound, bound), bound.lengths)
+        with contextlib.suppress(TooClose):
+            compare(values, partial(_reference, built if has_scan else bound, bound), bound.lengths)
 
-    if zlib.crc32(repr(program.results).encode()) % _REPLAYED == 0:
+    lot = zlib.crc32(repr(program.results).encode())
+    if runner.computation._is_staged:
+        _check_counts(program, built, bounds[0], COPIES[lot // _REPLAYED % len(COPIES)])
+    if lot % _REPLAYED == 0:
         with no_known_kernels():
             again = Runner(built, name, **options | {"threads": options.get("threads", 1) % 3 + 1})
             for bound, values in zip(bounds[::-1], actual[::-1], strict=True):
                 if [x.tobytes() for x in again.run(bound)] != [x.tobytes() for x in values]:
                     raise WrongValue(f"bits at {bound.lengths} depend on threads or earlier calls")
     return runner.computation, len(bounds)
+
+
+def _check_counts(program, built, bound, copied):
+    """`numpy` runs counts as `cpu` does, so it has to be checked in its turn."""
+    values = _reference(built, bound)
+    if [x.tobytes() for x in _reference(copied(built), bound)] != [x.tobytes() for x in values]:
+        raise WrongValue(f"the graph gives other bits once it is {copied.__name__}")
+    if can_unroll(program):
+        # With fixed lengths, ops that no result needs are refused too.
+        with contextlib.suppress(TooClose, *_UNSUITED):
+            unrolled = Unrolled(program)
+            compare(values, partial(_reference, unrolled, unrolled), "fixed counts")
 
 
 def _reference(built, bound):

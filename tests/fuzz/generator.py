@@ -11,6 +11,7 @@ from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.transformers.cpu.targets import usable_targets
 
 from . import moves
+from .counted_moves import COUNTED
 from .program import FLOATS, INTEGERS, Built, Program
 
 
@@ -32,13 +33,16 @@ FAMILIES = {
     "loops": Family(3, [1, 2, 3, 5, 9, 17], (2, 3), 2000, moves.LOOPS),
     "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
     "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
+    "counted": Family(12, [2, 3, 5, 8, 17], (2, 6), 2000, COUNTED),
     # Threads, sums in parts, blocks and bands of panels, and transposed squares.
     "large": Family(
         3, [2, 6, 24, 65, 96, 200, 257, 515, 1100, 40_001], (1, 4), 300_000, moves.HEAVY
     ),
 }
-_REFUSED_ON_PURPOSE = ("cannot differentiate through a write", "this training step would never")
+_REFUSED_ON_PURPOSE = ("cannot differentiate through a write", "this training step would never", "cannot differentiate a while_loop whose")
 _LATER_CALLS, _MAX_TRIPS = 3, 33
+# What the moves take a counted length to be.
+_COUNT = 5
 _DTYPES = ["float32"] * 12 + ["float64"] * 5 + ["int32"] * 2 + FLOATS + INTEGERS + ["bool"]
 
 
@@ -47,17 +51,14 @@ class Unfit(Exception):
 
 
 class Value(NamedTuple):
-    """Formats as its name in the source."""
+    """Formats as its name in the source. Among its `axes`, stand-ins replace the counted ones."""
 
     name: str
     op: ng.Op
+    axes: ng.Axes
 
     def __repr__(self):
         return self.name
-
-    @property
-    def axes(self):
-        return self.op.axes
 
     @property
     def dtype(self):
@@ -80,6 +81,8 @@ class Writer:
         # State keeps its shape, so it leaves the lengths that it has nothing to vary.
         self.has_free_state = self.chance(0.05)
         self._built = Built(self._program)
+        # The stand-in of each counted length, and by its id the axis that it stands for.
+        self._stand_ins, self._counted = {}, {}
         self._numbers, self._key = itertools.count(), rng.randrange(1000) * 1000
         # Leaves go among the outermost lines, even while a body is being written.
         self._outermost = self._lines = []
@@ -108,7 +111,7 @@ class Writer:
         choices = [*self.family.lengths * 2, 0, 1, 2, self.random.choice(_RAGGED)]
         if any("ng.scan" in line or "ng.ctc" in line for line in self._lines):
             choices = [length for length in choices if length <= _MAX_TRIPS]
-        values = [op for op in self._built.names.values() if isinstance(op, ng.Op)]
+        values = [self._value(*pair) for pair in self._built.names.items()]
         found = []
         for _ in range(8 * _LATER_CALLS):
             drawn = {name: self.random.choice(choices) for name in "abcd"}
@@ -116,8 +119,8 @@ class Writer:
             lengths = first | {name: drawn[name] for name in free}
             growth = {name: max(lengths[name], 1) / max(first[name], 1) for name in first}
             sizes = (
-                math.prod(max(axis.length, 1) * growth.get(axis.name, 1) for axis in op.axes)
-                for op in values
+                math.prod(max(axis.length, 1) * growth.get(axis.name, 1) for axis in value.axes)
+                for value in values
             )
             if lengths not in (first, *found) and max(sizes) <= self.family.max_size:
                 found.append(lengths)
@@ -153,17 +156,43 @@ class Writer:
         except ng.GraphError as error:
             self.require(not str(error).startswith(_REFUSED_ON_PURPOSE))
             raise
-        op = self._built.names[name]
-        self.require(not isinstance(op, ng.Op) or op.axes.size <= self.family.max_size)
+        value = self._value(name, self._built.names[name])
+        self.require(value.axes.size <= self.family.max_size)
         (self._lines if lines is None else lines).append(f"{name} = {expression}")
-        return Value(name, op)
+        return value
+
+    def _value(self, name, op):
+        axes = op.axes if isinstance(op, ng.Op) else ng.make_axes()
+        return Value(name, op, ng.make_axes(map(self._stand_in, axes)) if axes._counts else axes)
+
+    def _stand_in(self, axis):
+        if not axis._counts:
+            return axis
+        stand_in = self._stand_ins.setdefault((axis.name, axis._length), ng.make_axis(_COUNT, axis.name))
+        self._counted[id(stand_in)] = axis
+        return stand_in
+
+    def _parameter(self, axes, dtype):
+        plain = ng.placeholder([axis for axis in axes if not self.is_counted(axis)], dtype)
+        return ng.broadcast(plain, map(self._real, axes)) if plain.axes != axes else plain
+
+    def _real(self, axis):
+        return self._counted.get(id(axis), axis)
+
+    def is_counted(self, axis):
+        return id(axis) in self._counted
+
+    def _unequal(self, x, axes):
+        """The axes of `x` whose namesakes among `axes` may have other lengths."""
+        lengths = {axis.name: self._real(axis)._length for axis in axes}
+        return [own for own in x.axes & axes if lengths[own.name] != self._real(own)._length]
 
     def function(self, parameters, finish):
         """Defines a body for (axes, dtype) pairs. `finish(*parameters)` says what it returns."""
         self.require(self.depth < 2)
         name, outer, pool = self._name(), self._lines, self.pool
-        given = [Value(self._name(), ng.placeholder(*each)) for each in parameters]
-        self._built.names.update(given)
+        given = [self._value(self._name(), self._parameter(*each)) for each in parameters]
+        self._built.names.update({value.name: value.op for value in given})
         self._lines, self.pool, self.depth = [], pool + given, self.depth + 1
         try:
             self.grow(self.random.randint(1, 3))
@@ -179,6 +208,9 @@ class Writer:
 
     def leaf(self, axes, dtype=None, kind=None, *more):
         self.require(ng.make_axes(axes).size <= self.family.max_size)
+        if any(map(self.is_counted, axes)):
+            self.require(kind in (None, "indices"))
+            return self._cycled(axes, dtype, kind, *more)
         kind = kind or self.random.choices(["fed", "variable", "constant"], [5, 3, 2])[0]
         if kind == "variable" and not all(map(self.suits_state, axes)):
             kind = "fed"
@@ -189,8 +221,19 @@ class Writer:
             self.variables.append(value)
         return value
 
+    def _cycled(self, axes, *how):
+        """No leaf has a counted axis, so a short one is read over and over."""
+        short = [ng.make_axis(7, axis.name) if self.is_counted(axis) else axis for axis in axes]
+        value = self.leaf(short, *how)
+        for axis in filter(self.is_counted, axes):
+            value = self.let(f"ng.take({value}, {axis.name!r}, ng.arange({self.spell(axis)}) % 7)")
+        return value
+
     def indices(self, axes, into, wraps=True):
         self.require(into.length)
+        if self.is_counted(into):
+            size = f"ng.tensor_size(ng.arange({self.spell(into)}))"
+            return self.let(f"{self.leaf(axes, 'int32')} % {size}")
         dtype = self.random.choice(["int32", "int32", "int64", "float32"])
         return self.leaf(axes, dtype, "indices", self.spell(into, outermost=True), str(wraps))
 
@@ -204,29 +247,31 @@ class Writer:
         if not self.is_free(axes):
             return f"axis({axes.length}, {name!r})"
         for line in self._outermost if outermost else self._outermost + self._lines:
-            op = made.get(value := line.partition(" ")[0])
-            if isinstance(op, ng.Op) and any(axis is axes for axis in op.axes):
+            value = self._value(defined := line.partition(" ")[0], made.get(defined))
+            if any(axis is axes for axis in value.axes):
                 return f"{value}.axes[{name!r}]"
         raise Unfit
 
     def leaves(self):
         lines = (line.partition(" = ") for line in self._outermost)
         names = [name for name, _, value in lines if value.startswith(("fed(", "variable("))]
-        return [Value(name, self._built.names[name]) for name in names]
+        return [self._value(name, self._built.names[name]) for name in names]
 
     def is_free(self, axis):
         if isinstance(axis, DerivedAxis):
             return any(map(self.is_free, axis._sources))
-        return any(axis is self._built.names[name] for name in self._program.free)
+        free = (self._built.names[name] for name in self._program.free)
+        return self.is_counted(axis) or any(axis is each for each in free)
 
     def suits_state(self, axis):
-        return self.has_free_state or not self.is_free(axis)
+        return not self.is_counted(axis) if self.has_free_state else not self.is_free(axis)
 
     def like(self, x, axes, dtype):
         """`x`, made to fit these axes and this dtype."""
-        lengths = dict(zip(axes.names, axes.lengths, strict=True))
-        if extra := [each.name for each in x.axes if lengths.get(each.name) != each.length]:
-            x = self.let(f"ng.{self.random.choice(['mean', 'max', 'sum'])}({x}, {extra})")
+        if extra := x.axes - axes | self._unequal(x, axes):
+            # A count may well be 0, and only a sum has a value then.
+            kinds = ["sum"] if any(map(self.is_counted, extra)) else ["mean", "max", "sum"]
+            x = self.let(f"ng.{self.random.choice(kinds)}({x}, {moves.names(x.axes & extra)})")
         if x.dtype != dtype:
             x = self.let(f"ng.cast({x}, {dtype!r})")
         if not x.axes.is_equal_set(axes):
@@ -238,7 +283,10 @@ class Writer:
 
     def partner(self, x):
         if self.chance(0.5):
-            return self.operand()
+            y = self.operand()
+            unequal = [*self._unequal(x, y.axes), *self._unequal(y, x.axes)]
+            self.require(not any(map(self.is_counted, unequal)))
+            return y
         axes = self.some(x.axes | self.some(self.axes, most=1), self.random.randint(0, 2))
         return self.leaf(axes, self.random.choice(_DTYPES) if self.chance(0.15) else x.dtype)
 

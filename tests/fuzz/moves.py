@@ -342,11 +342,11 @@ def scratch(g, x):
     return f"ng.sequential([ng.assign({held}, {held} + {x}), {held}])"
 
 
-def _typed(*values):
+def typed(*values):
     return [(value.axes, value.dtype) for value in values]
 
 
-def _next(g, carry):
+def next_of(g, carry):
     return g.like(g.operand(), carry.axes, carry.dtype)
 
 
@@ -357,10 +357,11 @@ def scan(g, x):
 
     def finish(*given):
         y = g.operand()
-        y = g.like(y, y.axes - axis, y.dtype)
-        return f"{[_next(g, carry) for carry in given[:-1]]}, {y}"
+        kept = [own for own in y.axes - axis if not g.is_counted(own) or g.chance(0.3)]
+        y = g.like(y, ng.make_axes(kept), y.dtype)
+        return f"{[next_of(g, carry) for carry in given[:-1]]}, {y}"
 
-    step = g.function([*_typed(*carries), (x.axes - axis, x.dtype)], finish)
+    step = g.function([*typed(*carries), (x.axes - axis, x.dtype)], finish)
     arguments = f"{carries}, {x}, {axis.name!r}, {g.chance(0.4)}"
     both = g.let(f"ng.scan(lambda carry, x: {step}(*carry, x), {arguments})")
     picks = g.some([f"{both}[0][0]", f"{both}[0][-1]", f"{both}[1]"], 1, 2)
@@ -369,19 +370,19 @@ def scan(g, x):
 
 
 def cond(g, x):
-    branches = [g.function(_typed(x), lambda given: _next(g, given)) for _ in range(2)]
+    branches = [g.function(typed(x), lambda given: next_of(g, given)) for _ in range(2)]
     return f"ng.cond(ng.sum({g.operand()}, out_axes=()) > 0.3, {', '.join(branches)}, {x})"
 
 
 def while_loop(g, x):
-    body = g.function(_typed(x), lambda given: _next(g, given))
+    body = g.function(typed(x), lambda given: next_of(g, given))
     goes_on = "lambda s: ng.logical_and(ng.max(s[0], out_axes=()) > 0.3, s[1] < 3)"
     advance = f"lambda s: (({body})(s[0]), s[1] + 1)"
     return f"ng.while_loop({goes_on}, {advance}, ({x}, 0), max_trips=3)[0]"
 
 
 def checkpoint(g, x):
-    return f"ng.checkpoint({g.function(_typed(x), lambda given: g.pool[-1])}, {x})"
+    return f"ng.checkpoint({g.function(typed(x), lambda given: g.pool[-1])}, {x})"
 
 
 _ARITHMETIC = one_of("ng.#({x}, {y})", "add subtract multiply")
@@ -392,7 +393,7 @@ _ACTIVATE = one_of("ng.#({x})", "relu relu tanh sigmoid gelu silu softplus sin c
 _ORDER = one_of("ng.#({x}, {axis}, {flag})", "sort argsort")
 _ALONG = one_of("ng.#({x}, {axis})", "cumsum flip flip")
 _CENTRE = one_of("{x} - ng.#({x}, {axes})", "mean max")
-_CONTROL = [scan, scan, scan, cond, while_loop, checkpoint]
+CONTROL = [scan, scan, scan, cond, while_loop, checkpoint]
 
 PLAIN = [
     *[_ARITHMETIC, with_literal, _SUM, layer, derivative] * 3,
@@ -406,8 +407,8 @@ PLAIN = [
     template("ng.where({x} > 0, {x}, {y})"),
 ]
 COSTLY = [
-    *_CONTROL,
-    *map(differentiated, [*_CONTROL, convolve, convolve, pool, pool, derivative, derivative]),
+    *CONTROL,
+    *map(differentiated, [*CONTROL, convolve, convolve, pool, pool, derivative, derivative]),
     *[sparse_product, by_position, resize, flatten, look_up, one_hot, count, batch_size] * 2,
     *[cross_entropy, cross_entropy, ctc, substitute, scratch, read],
     *[one_of("ng.#({x}, {axes})", "prod squared_L2 L1_norm L2_norm tensor_size")] * 3,

@@ -44,17 +44,21 @@ class WrongValue(AssertionError):
     pass
 
 
+class TooClose(Exception):
+    """Rounding decides a count, and so the shape of a result or whether there is one."""
+
+
 @np.errstate(all="ignore")
 def compare(actual, reference, lengths):
     """`reference()` gives what `actual` should be, from `numpy` transformers.
 
     The envelopes are widened only as far as needed, which saves time and changes no verdict.
     """
-    envelopes = list(map(Envelope, in_float64(reference)))
-    types = [[(x.shape, x.dtype) for x in xs] for xs in (actual, [e.centre for e in envelopes])]
-    if types[0] != types[1]:
-        raise WrongValue(f"at {lengths} the types are {types[0]}, and not {types[1]}")
-    outcomes = with_errors(reference)
+    centres = in_float64(reference)
+    envelopes, outcomes = list(map(Envelope, centres)), _alike(with_errors(reference), centres)
+    if _types(actual) != _types(centres):
+        list(outcomes)
+        raise WrongValue(f"at {lengths} the types are {_types(actual)}, and not {_types(centres)}")
     for number, (value, envelope) in enumerate(zip(actual, envelopes, strict=True)):
         while (wrong := envelope.excludes(value)).any():
             if (outcome := next(outcomes, None)) is None:
@@ -65,6 +69,17 @@ def compare(actual, reference, lengths):
                 )
             for each, other in zip(envelopes, outcome, strict=True):
                 each.widen(other)
+
+
+def _types(values):
+    return [(x.shape, x.dtype) for x in values]
+
+
+def _alike(outcomes, centres):
+    for outcome in outcomes:
+        if [x.shape for x in outcome] != [x.shape for x in centres]:
+            raise TooClose
+        yield outcome
 
 
 def in_float64(run):

@@ -65,12 +65,13 @@ _FILLS = {"smooth": _smooth, "whole": _whole, "wild": _wild}
 class Built:
     """The ops of a program. With `bound`, its free axes have no lengths, and the data is shared."""
 
-    def __init__(self, program, bound=None):
+    def __init__(self, program, bound=None, language=ng):
         self.lengths, self._fill = program.lengths, _FILLS[program.data]
         self._arrays = bound._arrays if bound else {}
         self._keys, self.state = {}, {}
         free = program.free if bound else ""
-        self.names = {"ng": ng, "np": np, "axis": ng.make_axis, "bfloat16": DTYPES["bfloat16"]}
+        self.names = {"ng": language, "np": np, "axis": ng.make_axis}
+        self.names["bfloat16"] = DTYPES["bfloat16"]
         for leaf in (self.fed, self.variable, self.constant, self.indices, self.sparse):
             self.names[leaf.__name__] = leaf
         for name, length in program.lengths.items():
