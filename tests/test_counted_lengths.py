@@ -280,6 +280,12 @@ def test_a_scan_refuses_a_carry_that_has_changed_its_length(transformer):
     [
         (lambda x: ng.variable(x[x > 0].axes), "the data decides a length"),
         (lambda x: ng.nonzero(x + ng.arange({"B": 2}), "A"), "pass length="),
+        (lambda x: x[x > 0].axes.size, "ng.tensor_size gives it"),
+        (lambda x: ng.assign(x[x > 0], 0), "assign to the whole"),
+        (
+            lambda x: ng.scan(lambda c, v: (total(ng.PrintOp(x[x > v])), None), 0, x, "A"),
+            "cannot print",
+        ),
         (lambda x: ng.arange(total(x)), "must be an integer"),
         (lambda x: ng.make_axis(ng.cast(x, "int32")), "must be a scalar"),
         (lambda x: ng.compress(x, total(x) > 0), "cannot select along"),
@@ -387,3 +393,67 @@ def test_the_tools_see_every_part(tmp_path):
     ng.visualize(run, tmp_path / "page.html", profile=profile)
     with ng.debug_nans(), pytest.raises(FloatingPointError, match="log"):
         run([0.5, -1])
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        lambda k, n: ng.cond(n > 0, lambda: ng.max(k, "A") + k[0], lambda: 0.0),
+        lambda k, n: ng.while_loop(lambda s: s < n, lambda s: s + ng.max(k, "A") + k[0], 0.0, 1),
+        lambda k, n: ng.scan(lambda s, _: (ng.max(k, "A") + k[0], None), 0.0, k, "A")[0],
+        lambda k, n: ng.scan(
+            lambda s, _: (ng.cond(n > 0, lambda: ng.max(k, "A") + k[0], lambda: s), None),
+            0.0,
+            None,
+            ng.make_axis(2, "T"),
+        )[0],
+    ],
+    ids=["cond", "while", "scan", "nested"],
+)
+def test_a_body_that_does_not_run_need_not_suit_a_count(transformer, guarded):
+    x, calls = vector(), ng.persistent_tensor((), "int32")
+    y = guarded(x[x > 0], ng.tensor_size(x[x > 0]))
+    run = transformer.computation([y, ng.deriv(y, x), ng.assign(calls, calls + 1)], x)
+    for _ in range(2):
+        compiles = run.stats.compiles if transformer.get(calls) else None
+        assert [each.tolist() for each in run([-1, 2, 3])[:2]] == [5, [0, 1, 1]]
+        assert [each.tolist() for each in run([-1, -2, -3])[:2]] == [0, [0, 0, 0]]
+    assert (transformer.get(calls), run.stats.compiles) == (4, compiles)
+
+
+def test_a_body_that_runs_must_suit_its_counts(transformer):
+    x = vector()
+    kept = x[x > 0]
+    run = transformer.computation(ng.cond(x[0] < 5, lambda: ng.max(kept, "A"), lambda: 0.0), x)
+    for _ in range(2):
+        with pytest.raises(ng.AxisError, match="it is empty"):
+            run([-1])
+
+
+def test_second_derivatives_through_no_repeats(transformer):
+    x, times = vector(), ng.placeholder((), "int32")
+    slope = ng.deriv(total(ng.repeat(x, times, "A") ** 2), x)
+    calls = [(ROWS[0], n) for n in (2, 0)]
+    results = [ng.deriv(total(slope), x)]
+    check(transformer, results, [x, times], calls, lambda v, n: [np.full_like(v, 2 * n)])
+
+
+def test_top_k_of_a_computed_k(transformer):
+    x, k = ng.placeholder({"A": None, "B": 2}, "float64"), ng.placeholder((), "int32")
+    calls = [(RNG.random((n, 2)), k) for n, k in [(9, 3), (4, 0), (5, 5), (1, 1)]]
+    run = check(
+        transformer,
+        ng.top_k(x, "A", k),
+        [x, k],
+        calls,
+        lambda v, k: (-np.sort(-v, 0)[:k], np.argsort(-v, 0)[:k]),
+    )
+    with pytest.raises(ng.CheckError, match="k exceeds the length"):
+        run(np.ones((2, 2)), 3)
+
+
+def test_a_branch_that_cannot_be_compiled_ahead_does_not_stop_the_call(transformer):
+    x, calls = vector(), ng.persistent_tensor((), "int32")
+    y = ng.cond(ng.tensor_size(x) > 2, lambda: x[x > x[2]], lambda: x)
+    transformer.computation([y, ng.assign(calls, calls + 1)], x)([1])
+    assert transformer.get(calls) == 1

@@ -178,6 +178,11 @@ class Axis:
     def _extent(self) -> int:
         """The length as a number, for code that has values. A free length is pinned."""
         length = self.length
+        if length is None and self._counts:
+            raise AxisError.at_source(
+                f"the length of axis {self.name!r} is not known: the data decides it",
+                hint="ng.tensor_size gives it as an op",
+            )
         if length is None:
             raise AxisError.at_source(f"the length of axis {self.name!r} is not set")
         return length

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region, copied
+from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region, copied, with_nested
 from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.slicing import Slice
@@ -47,9 +47,12 @@ def needs_stages(graph: Graph) -> bool:
     return any(op._counts or _is_driven(op) for op in graph.ops())
 
 
-def cut(graph: Graph) -> list[Cut | Driven]:
-    """The last step gives the graph's outputs, and so is the only one that changes state."""
-    cutter = _Cutter(graph.arguments)
+def cut(graph: Graph, drives_all: bool) -> list[Cut | Driven]:
+    """The last step gives the graph's outputs, and so is the only one that changes state.
+
+    If it `drives_all`, no region that `has_counted_lengths` is left within a cut.
+    """
+    cutter = _Cutter(graph.arguments, drives_all)
     steps = cutter.before(graph.outputs, ())
     return [*steps, cutter.computing(graph.outputs)]
 
@@ -60,6 +63,13 @@ def reads(step: Cut | Driven) -> list[Op]:
         return list(step.inputs)
     inner = [op for body in step.bodies.values() for each in body.steps for op in reads(each)]
     return [*step.given, *inner, *(op for body in step.bodies.values() for op in body.results)]
+
+
+def has_counted_lengths(op: Op) -> bool:
+    """Whether it is a region whose bodies a count may not suit, although they need not run."""
+    return isinstance(op._primitive, Region) and any(
+        x._counts or x.axes._counts for x in with_nested([op])
+    )
 
 
 def _is_driven(op: Op) -> bool:
@@ -75,7 +85,8 @@ def _driven(op: Op) -> Driven:
 
 
 class _Cutter:
-    def __init__(self, arguments: Iterable[Op]) -> None:
+    def __init__(self, arguments: Iterable[Op], drives_all: bool) -> None:
+        self._drives_all = drives_all
         # The cut that computes each op, or None if a call or a driven region gives its value.
         self._homes: dict[Op, Cut | None] = dict.fromkeys(arguments)
         # Ops that no input goes into.
@@ -99,7 +110,7 @@ class _Cutter:
                 if not is_given:
                     counts[rounds[count]][count] = None
             rounds[op] = max(awaited, default=0)
-            if _is_driven(op):
+            if _is_driven(op) or (self._drives_all and has_counted_lengths(op)):
                 driven[op] = _driven(op)
             elif op.args and op.args[0] in driven:
                 driven[op.args[0]].outputs.append(op)

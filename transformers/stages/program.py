@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.transformers.profiling import Recorder
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.stages.cutting import Cut, cut
 from ngraph_ir.transformers.stages.driving import Sequenced
-from ngraph_ir.transformers.stages.stage import Setting, Stage
+from ngraph_ir.transformers.stages.stage import Setting, Stage, UnsuitedRegion
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.versions import CompileLog
 
@@ -25,19 +25,64 @@ _ADDED_UP = (
 )
 
 
+class _Route:
+    """One way to cut a graph."""
+
+    def __init__(self, setting: Setting, drives_all: bool) -> None:
+        *steps, last = cut(setting.graph, drives_all)
+        assert isinstance(last, Cut)
+        self._setting = setting
+        self._earlier = Sequenced(steps, list(last.inputs), setting)
+        self._last = Stage(last, setting, is_last=True)
+
+    def run(self, arguments: Sequence[Array], lengths: Sequence[int]) -> list[Array]:
+        values = Values(self._setting.axes, lengths)
+        values.update(zip(self._setting.graph.arguments, arguments, strict=True))
+        self._earlier.run(values)
+        return self._last.run(values)
+
+    def stages(self) -> list[Stage]:
+        return [*self._earlier.stages(), self._last]
+
+
+class _Routes:
+    """Regions are compiled whole wherever all their bodies suit the counts. A call in which one
+    does not, such as a branch for a count above 0, starts again and runs only what it takes."""
+
+    def __init__(self, setting: Setting, log: CompileLog) -> None:
+        self._setting, self._log = setting, log
+        self._whole = self.latest = _Route(setting, drives_all=False)
+        self._has_run = False
+
+    @cached_property
+    def _driven(self) -> _Route:
+        return _Route(self._setting, drives_all=True)
+
+    def run(self, arguments: Sequence[Array], lengths: Sequence[int]) -> list[Array]:
+        compiled, has_run = self._setting.compiled, self._has_run
+        self.latest, reason = self._whole, "a part of the graph runs for the first time"
+        try:
+            try:
+                results = self._whole.run(arguments, lengths)
+            except UnsuitedRegion:
+                self.latest, reason = self._driven, "a branch or a loop does not suit a count"
+            if self.latest is not self._whole:
+                results = self.latest.run(arguments, lengths)
+            self._has_run = True
+            return results
+        finally:
+            if compiled and has_run:
+                self._log.add(max(compiled) or reason)
+            compiled.clear()
+
+
 class StagedProgram(Program):
     """A call after the first that has to compile anything is one more compile in `log`."""
 
     def __init__(self, setting: Setting, log: CompileLog) -> None:
         super().__init__()
-        *steps, last = cut(setting.graph)
-        assert isinstance(last, Cut)
-        self._setting, self._log = setting, log
-        self._earlier = Sequenced(steps, list(last.inputs), setting)
-        self._last = Stage(last, setting, is_last=True)
+        self._routes = _Routes(setting, log)
         self._lengths: Sequence[int] = ()
-        # Shared with the copies for other lengths.
-        self._has_run = [False]
 
     def at(self, lengths: Sequence[int]) -> Program:
         other = copy.copy(self)
@@ -45,22 +90,10 @@ class StagedProgram(Program):
         return other
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
-        setting = self._setting
-        values = Values(setting.axes, self._lengths)
-        values.update(zip(setting.graph.arguments, arguments, strict=True))
-        try:
-            self._earlier.run(values)
-            return self._last.run(values)
-        finally:
-            if setting.compiled and self._has_run[0]:
-                self._log.add(
-                    max(setting.compiled) or "a part of the graph runs for the first time"
-                )
-            self._has_run[0] |= self._last.versions.latest is not None
-            setting.compiled.clear()
+        return self._routes.run(arguments, self._lengths)
 
     def _stages(self) -> list[Stage]:
-        return [*self._earlier.stages(), self._last]
+        return self._routes.latest.stages()
 
     def _programs(self) -> list[Program]:
         latest = [stage.versions.latest for stage in self._stages()]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,10 +23,10 @@ from ngraph_ir.transformers.debugging import fault_tests, require_finite
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.verify import verified
-from ngraph_ir.transformers.stages.cutting import Cut
+from ngraph_ir.transformers.stages.cutting import Cut, has_counted_lengths
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.state import Held
-from ngraph_ir.transformers.versions import Binding, Shapes, Version, Versions
+from ngraph_ir.transformers.versions import MAX_PROGRAMS, Binding, Shapes, Version, Versions
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.base import Transformer
@@ -41,6 +43,10 @@ class Setting(NamedTuple):
     compiled: list[str]
 
 
+class UnsuitedRegion(Exception):
+    """A stage refuses its lengths, and the cause may lie in a body that would not have run."""
+
+
 class Stage:
     """The last one gives the outputs of the whole graph, and makes its writes."""
 
@@ -49,6 +55,10 @@ class Stage:
         self.results = list(setting.graph.results if is_last else cut.results)
         self.versions = Versions()
         self._free: dict[Op, Axis] = {}
+        self._has_counted_regions = False
+        # The latest shapes for which it has raised `UnsuitedRegion`, and tried to `prepare`.
+        self._unsuited: deque[Shapes] = deque(maxlen=MAX_PROGRAMS)
+        self._tried: deque[Shapes] = deque(maxlen=MAX_PROGRAMS)
         self._graph, self._state = self._own_graph(setting.graph.updates if is_last else {})
         self._counts = list(self._free)
 
@@ -71,6 +81,7 @@ class Stage:
                 state[op._primitive.position] = done[op]
             else:
                 done[op] = rebuilt(op, [done[arg] for arg in op.args], axes)
+                self._has_counted_regions |= has_counted_lengths(op)
         graph = Graph(
             tuple(done[op] for op in self._inputs),
             tuple(state.values()),
@@ -98,10 +109,11 @@ class Stage:
     def prepare(self, values: Values) -> None:
         """Compiles for a branch that is not taken, if its lengths are known and it fits them."""
         if self.versions.latest is None and all(op in values for op in self._inputs + self._counts):
-            try:
-                self._bind(self._shapes(values, [values[op].shape for op in self._inputs]))
-            except GraphError:
-                return
+            with contextlib.suppress(GraphError, UnsuitedRegion):
+                shapes = self._shapes(values, [values[op].shape for op in self._inputs])
+                if shapes not in self._tried:
+                    self._tried.append(shapes)
+                    self._bind(shapes)
 
     def _shapes(self, values: Values, of_inputs: Shapes) -> tuple[tuple[int, ...], ...]:
         lengths = (*values.lengths, *map(values.count, self._counts))
@@ -114,17 +126,30 @@ class Stage:
         return [Fed(*pair, shape) for pair, shape in zip(labelled, shapes, strict=True)]
 
     def _bind(self, shapes: tuple[tuple[int, ...], ...]) -> Binding:
-        if (binding := self.versions.bind(shapes)) is None:
-            with current_call.get().interruptible():
-                binding = self.versions.add(self._compile(shapes), shapes)
-        return binding
+        if shapes in self._unsuited:
+            raise UnsuitedRegion
+        if (binding := self.versions.bind(shapes)) is not None:
+            return binding
+        with current_call.get().interruptible():
+            try:
+                return self.versions.add(self._compile(shapes), shapes)
+            except (GraphError, UnsuitedRegion) as error:
+                # The call may go on, and would be stopped if this were raised from within.
+                refusal = error
+        raise refusal
 
     @collector_paused()
     def _compile(self, shapes: Shapes) -> Version:
         started = time.perf_counter()
         transformer, feeds = self._setting.transformer, self._feeds(shapes)
         are_free = transformer._leaves_lengths_free(self._graph)
-        bound = bind_lengths(self._graph, feeds, are_free)
+        try:
+            bound = bind_lengths(self._graph, feeds, are_free)
+        except GraphError as error:
+            if not self._has_counted_regions:
+                raise
+            self._unsuited.append(shapes)
+            raise UnsuitedRegion from error
         _require_shapes(feeds)
         if self._counts:
             _require_sizes(bound.graph)

@@ -380,7 +380,8 @@ def scan(
         loop.stacked = [*closed.values[count:], *closed.printed]
         for y in filter(loop.inside().sizes, loop.stacked):
             raise AxisError.at_source(
-                "cannot stack this: each trip may give it another length",
+                f"cannot {'print' if y in set(closed.printed) else 'stack'} this: "
+                "each trip may give it another length",
                 [y],
                 "reduce it, or give it a fixed length, as ng.nonzero's `length` does",
             )

@@ -79,7 +79,9 @@ class Split(Primitive):
         (x,) = args
         axis, parts = pick_axis(x, self.axis, "split"), self.parts
         unset = [part for part in parts if not (part._is_set or part._counts)]
-        if len(unset) == 1 and not isinstance(unset[0], FlattenedAxis):
+        # A quotient would lose the length beside a part of 0, so it is the last resort.
+        is_left = len(unset) == 1 and axis._length != parts._size
+        if is_left and not isinstance(unset[0], FlattenedAxis):
             rest = DerivedAxis(unset[0], Quotient(), [axis, *(parts - unset)])
             is_known = axis._is_set or not axis.is_flattened
             parts = Axes(rest if is_known and part is unset[0] else part for part in parts)

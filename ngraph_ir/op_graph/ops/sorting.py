@@ -17,7 +17,11 @@ from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import required
+from ngraph_ir.op_graph.ops.counting import counted_axis, first_positions, integer_scalar
 from ngraph_ir.op_graph.ops.indexing import Gather
+from ngraph_ir.op_graph.ops.leaves import Size
+from ngraph_ir.op_graph.ops.logic import LESS_EQUAL
 from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.positions import as_positions
 from ngraph_ir.op_graph.ops.slicing import slice_along_axis
@@ -72,16 +76,23 @@ def sort(x: Op, axis: AxisPick, descending: bool = False, **_: Unpack[Tags]) -> 
 
 
 @intercepted
-def top_k(x: Op, axis: AxisPick, k: int, **tags: Unpack[Tags]) -> tuple[Op, Op]:
-    """The `k` largest elements along `axis`, largest first, and their int32 positions."""
+def top_k(x: Op, axis: AxisPick, k: int | Op, **tags: Unpack[Tags]) -> tuple[Op, Op]:
+    """The `k` largest elements along `axis`, largest first, and their int32 positions.
+
+    `k` may be an integer scalar op.
+    """
     values = _top_k(x, axis, k, **tags)
     with values._origin():
         return values, as_positions(values.args[1], Axes(pick_axis(x, axis, "sort along")))
 
 
 @constructor
-def _top_k(x: Op, axis: AxisPick, k: int, **_: Unpack[Tags]) -> Op:
+def _top_k(x: Op, axis: AxisPick, k: int | Op, **_: Unpack[Tags]) -> Op:
     along, order = _order(x, axis, descending=True)
+    if isinstance(k, Op):
+        k = integer_scalar(k, "k")
+        k = required(k, LESS_EQUAL(k, Op(Size(Axes(along)))), "k exceeds the length of the axis")
+        return Op(Gather(along), x, first_positions(order, along, counted_axis(k, along.name)))
     k = operator.index(k)
     if k < 0 or along._is_below(k):
         raise AxisError.at_source(f"cannot take the top {k} along {along}", [x])

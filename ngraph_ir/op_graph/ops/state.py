@@ -37,6 +37,12 @@ class Assign(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         target, value = args
+        if target._storage_kind is None and target.axes._counts:
+            raise GraphError.at_source(
+                "cannot assign to a part that a mask or a computed bound selects",
+                [target],
+                "assign to the whole, as in ng.assign(x, ng.where(mask, value, x))",
+            )
         if target._storage_kind is None:
             raise GraphError.at_source(
                 f"cannot assign to this {target._primitive.label}",
