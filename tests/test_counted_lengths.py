@@ -1,13 +1,17 @@
 """Lengths that the data decides, against NumPy."""
 
+import contextlib
 import copy
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
 from op_table.records.counted import suppressed
 
 import ngraph_ir as ng
+from ngraph_ir.testing import check_derivative
 from ngraph_ir.transformers import make_transformer
 
 RNG = np.random.default_rng(0)
@@ -457,3 +461,38 @@ def test_a_branch_that_cannot_be_compiled_ahead_does_not_stop_the_call(transform
     y = ng.cond(ng.tensor_size(x) > 2, lambda: x[x > x[2]], lambda: x)
     transformer.computation([y, ng.assign(calls, calls + 1)], x)([1])
     assert transformer.get(calls) == 1
+
+
+def test_a_carry_whose_length_mentions_a_count_but_does_not_change(transformer):
+    def advance(v):
+        return ng.concat_along_axis([v * 2, v[v > 0][:0]], "A")
+
+    x = vector()
+    y = ng.while_loop(lambda v: total(v) < 9, advance, x, max_trips=5)
+    run = transformer.computation([y, ng.deriv(total(y), x)], x)
+    assert [each.tolist() for each in run([4, -1])] == [[16, -4], [4, 4]]
+
+
+def test_a_refused_call_keeps_none_of_its_arrays(transformer):
+    x, value = vector(), -np.ones(3)
+    run, held = transformer.computation(ng.max(x[x > 0], "A"), x), weakref.ref(value)
+    gc.disable()
+    try:
+        with contextlib.suppress(ng.AxisError):
+            pytest.fail(f"the maximum of nothing is {run(value)}")
+        del value
+        assert held() is None
+    finally:
+        gc.enable()
+
+
+def test_check_derivative_takes_counted_results():
+    x = ng.placeholder({"A": 3, "B": 2}, "float64")
+    kept = x[ng.sum(x, "B") > 0] ** 2
+    for y in kept, ng.flatten(kept):
+        check_derivative(y, x, 1e-6, [[1, 2], [-3, 1], [2, 2]], atol=1e-6)
+
+
+def test_a_drawing_links_a_count_to_what_it_sizes(tmp_path):
+    ng.visualize(ng.arange(ng.placeholder((), "int64")), tmp_path / "graph.dot")
+    assert (tmp_path / "graph.dot").read_text().count("->") == 2

@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from ngraph_ir.autodiff import deriv
+from ngraph_ir.op_graph.axes import Axis
+from ngraph_ir.op_graph.control.ragged import named_after
 from ngraph_ir.op_graph.dtypes import Array, as_float
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import placeholder
@@ -42,7 +44,8 @@ class ExecutorFactory:
 
     def derivative(self, f: Op, px: Op, *parameters: Op) -> Callable[..., Array]:
         """A function of `(x, *values)` that gives the Jacobian of `f`, by `ng.deriv`."""
-        error = placeholder(f.axes, as_float(f.dtype))
+        axes = [named_after(Axis(), axis) if axis._counts else axis for axis in f.axes]
+        error = placeholder(axes, as_float(f.dtype))
         row = self.executor(deriv(f, px, error), error, px, *parameters)
         value = self.executor(f, px, *parameters) if None in f.axes.lengths else None
 

@@ -197,6 +197,8 @@ class _Collector:
     def _op(self, op: Op, site: _Site, kernel: Box | None = None) -> None:
         box = kernel or site.box_for(op)
         operands = [self.value(arg, site, box) for arg in op.args if _literal(arg) is None]
+        known = {count for arg in op.args for count in arg.axes._counts}
+        operands += [self.value(count, site, box) for count in op._counts if count not in known]
         node = self.node(box, self._op_box(op, site.device), operands)
         self._values[op] = _Value(node, self._type_of(op))
 

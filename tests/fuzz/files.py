@@ -5,7 +5,7 @@ import json
 import random
 import resource
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -107,9 +107,9 @@ def onnx_model(rng, folder):
     return _open_and_run(folder / "model.onnx", arrays)
 
 
-def saved_graph(rng, folder):
+def saved_graph(rng, folder, family="small"):
     """A random graph. Most changes come with checksums that fit, and some are run natively."""
-    built, path = Built(random_program(rng.randrange(10**6), "small")), folder / "graph"
+    built, path = Built(random_program(rng.randrange(10**6), family)), folder / "graph"
     ng.save(path, ng.computation(built.results, *built.parameters), _transformer())
     if rng.random() < 0.15:
         path.write_bytes(mutate_bytes(rng, path.read_bytes()))
@@ -128,7 +128,13 @@ def saved_graph(rng, folder):
     return False
 
 
-FORMATS = {"caffe2": caffe2, "tensorflow": tensorflow, "onnx": onnx_model, "saved": saved_graph}
+FORMATS = {
+    "caffe2": caffe2,
+    "tensorflow": tensorflow,
+    "onnx": onnx_model,
+    "saved": saved_graph,
+    "counted": partial(saved_graph, family="counted"),
+}
 
 
 @contextlib.contextmanager

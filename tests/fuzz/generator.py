@@ -39,7 +39,11 @@ FAMILIES = {
         3, [2, 6, 24, 65, 96, 200, 257, 515, 1100, 40_001], (1, 4), 300_000, moves.HEAVY
     ),
 }
-_REFUSED_ON_PURPOSE = ("cannot differentiate through a write", "this training step would never", "cannot differentiate a while_loop whose")
+_REFUSED_ON_PURPOSE = (
+    "cannot differentiate through a write",
+    "this training step would never",
+    "cannot differentiate a while_loop whose",
+)
 _LATER_CALLS, _MAX_TRIPS = 3, 33
 # What the moves take a counted length to be.
 _COUNT = 5
@@ -168,7 +172,9 @@ class Writer:
     def _stand_in(self, axis):
         if not axis._counts:
             return axis
-        stand_in = self._stand_ins.setdefault((axis.name, axis._length), ng.make_axis(_COUNT, axis.name))
+        stand_in = self._stand_ins.setdefault(
+            (axis.name, axis._length), ng.make_axis(_COUNT, axis.name)
+        )
         self._counted[id(stand_in)] = axis
         return stand_in
 

@@ -91,21 +91,29 @@ def test_the_order_of_results_where_an_infinite_filter_meets_the_padding():
 
 
 @pytest.mark.parametrize(
-    "format", ["caffe2", "tensorflow", "saved", pytest.param("onnx", marks=slow)]
+    "format",
+    [
+        "caffe2",
+        "tensorflow",
+        "saved",
+        *(pytest.param(name, marks=slow) for name in ("onnx", "counted")),
+    ],
 )
 def test_damaged_files_work_or_are_refused(format):
     assert {check_file(seed, format) for seed in range(60)} == {True, False}
 
 
 @slow
-@pytest.mark.parametrize("seed", [5606, 15145])
-def test_files_that_once_gave_a_bare_error_are_refused(seed):
-    assert not check_file(seed)
+@pytest.mark.parametrize(("seed", "format"), [(5606, "onnx"), (15145, "tensorflow")])
+def test_files_that_once_gave_a_bare_error_are_refused(seed, format):
+    assert not check_file(seed, format)
 
 
 @slow
 def test_the_generator_uses_every_op():
-    source = "\n".join(line for seed in range(700) for line in random_program(seed, "deep").lines)
+    programs = [random_program(seed, "deep") for seed in range(700)]
+    programs += [random_program(seed, "counted") for seed in range(50)]
+    source = "\n".join(line for program in programs for line in program.lines)
     functions = {name for name in ng.__all__ if inspect.isfunction(getattr(ng, name))}
     ops = {name for name in functions if ".op_graph." in getattr(ng, name).__module__}
     leaves = {"placeholder", "sparse_placeholder", "variable"}

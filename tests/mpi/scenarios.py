@@ -65,6 +65,20 @@ def ragged(expected_file):
     assert f.stats.compiles == 1
 
 
+def counted():
+    """Every rank learns each count, and so takes the same trips."""
+    with group(SIZE, "N"):
+        x, w = ng.placeholder({"N": None}), ng.variable((), initial_value=1)
+        kept = (x * w)[x > 0]
+        left = ng.while_loop(lambda v: ng.tensor_size(v, "N") > 2, lambda v: v[1:], kept)
+        most = ng.cond(ng.batch_size(kept) > 0, lambda: ng.max(kept, "N"), lambda: 0.0)
+        step = ng.assign(w, w - 0.01 * ng.deriv(ng.sum(kept * kept, "N"), w))
+        results = [kept, left, ng.sequential([step, most])]
+    f, oracle = (each.computation(results, x) for each in (make(comm=COMM), make("numpy")))
+    for values in [1, -2, 3, 4, 5, -6, 7], [-1, -2], [2], np.arange(-3, 9):
+        assert_same(f(values), oracle(values))
+
+
 def guard_of_one_rank():
     """The last rank's back end asks whether its shard is short, so all depend on the answer."""
     compile_plainly = CPUTransformer._compile

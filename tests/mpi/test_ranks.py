@@ -37,6 +37,10 @@ def test_all_ranks_compile_again_when_one_must(ranks):
     succeed(ranks, "guard_of_one_rank")
 
 
+def test_lengths_that_the_data_decides():
+    succeed(2, "counted")
+
+
 def test_ranks_must_call_at_the_same_lengths():
     status, output = launch(2, "other_lengths", time_out=60)
     assert status != 0 and "finished" not in output

@@ -136,7 +136,10 @@ class Stage:
             except (GraphError, UnsuitedRegion) as error:
                 # The call may go on, and would be stopped if this were raised from within.
                 refusal = error
-        raise refusal
+        try:
+            raise refusal
+        finally:
+            del refusal  # A cycle through its traceback would keep the call's arrays.
 
     @collector_paused()
     def _compile(self, shapes: Shapes) -> Version:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import NO_AXES, Axis
+from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.backward import pullback
 from ngraph_ir.op_graph.control.body import Body, Parameter, Region, copied, outputs, parameter_like
@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.ops.logic import AND, LESS, NOT
 from ngraph_ir.op_graph.ops.state import sequential
+from ngraph_ir.op_graph.primitive import TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 
 
@@ -48,6 +49,16 @@ class While(Region):
     def check(self, args: Sequence[Op]) -> None:
         super().check(args)
         require_steady(self.body, self.carries)
+
+    def output_type(self, args: Sequence[Op], position: int) -> TensorType:
+        """The counts of a trip stay in the body."""
+        axes, dtype = super().output_type(args, position)
+        if self.body.inside.sizes(self.body.results[position]):
+            pairs = zip(axes, args[position].axes, strict=True)
+            axes = Axes(
+                old if any(map(self.body.inside.holds, new._counts)) else new for new, old in pairs
+            )
+        return axes, dtype
 
     def run(self, op: Op, values: Sequence[Array]) -> list[Array]:
         carries = list(values[: self.carries])
