@@ -50,6 +50,8 @@ class Soundness:
             self._require_matrix(op.args[0], matrix)
         if isinstance(primitive, Region):
             for body in primitive.bodies.values():
+                if any(isinstance(result._primitive, Region) for result in body.results):
+                    raise ValueError("a body gives a loop or a branch, and not one of its values")
                 given = op.args[len(op.args) - len(body.parameters) :]
                 for position, parameter in enumerate(body.parameters):
                     for expected in list(self._matrices_expected.get(parameter, ())):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import zlib
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 
 import ngraph_ir as ng
 
-from .copies import COPIES
+from .copies import COPIES, under_jit
 from .guards import Guards, no_known_kernels
 from .oracle import TooClose, WrongValue, compare
 from .program import Built
@@ -19,6 +20,8 @@ _SEED = 1
 _GUARDS = [Guards(at_end) for at_end in (True, False)]
 # One program in so many runs a second time, since that compiles it again.
 _REPLAYED = 3
+# `jit` orders writes and draws in its own way, and takes no sparse argument.
+_NOT_UNDER_JIT = re.compile("sequential|uniform|normal|dropout|categorical|permutation|sparse")
 _UNSUITED = ng.AxisError, ng.OutOfRangeError
 
 
@@ -88,6 +91,11 @@ def _check_counts(program, built, bound, copied):
     values = _reference(built, bound)
     if [x.tobytes() for x in _reference(copied(built), bound)] != [x.tobytes() for x in values]:
         raise WrongValue(f"the graph gives other bits once it is {copied.__name__}")
+    has_results = len(values) > 2 * len(built.state)
+    if has_results and not _NOT_UNDER_JIT.search("\n".join(program.lines)):
+        for x, wanted in zip(under_jit(built, bound, program.free), values, strict=False):
+            if (x.shape, x.tobytes()) != (wanted.shape, wanted.tobytes()):
+                raise WrongValue("the graph gives other bits under jit")
     if can_unroll(program):
         # With fixed lengths, ops that no result needs are refused too.
         with contextlib.suppress(TooClose, *_UNSUITED):

@@ -47,3 +47,18 @@ def saved(built):
 
 
 COPIES = [substituted, pickled, saved]
+
+
+def under_jit(built, bound, free):
+    """The results of a program that neither writes nor draws."""
+    transformer = _transformer()
+    for variable, value in built.state.items():
+        transformer.set(variable, value)
+
+    def function(*tensors):
+        return ng.substitute(built.results, dict(zip(built.parameters, tensors, strict=True)))
+
+    pairs = zip(built.parameters, built.arguments(bound), strict=True)
+    tensors = [ng.tensor(value, op.axes.names, op.dtype) for op, value in pairs]
+    results = ng.jit(function, free=list(free), transformer=transformer)(*tensors)
+    return [each.numpy() for each in results]

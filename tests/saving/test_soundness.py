@@ -148,3 +148,27 @@ def test_a_write_of_another_dtype(path):
     ng.save(path, ng.assign(ng.variable({"A": 2}), ng.placeholder({"A": 2})))
     edit(path, lambda graph: graph["ops"][1]["with"].update(dtype="uint16"))
     assert "assign has an argument of type uint16, not float32" in str(refusal(ng.load, path))
+
+
+def test_a_body_that_gives_a_region(path):
+    ng.save(path, ng.checkpoint(lambda x: ng.checkpoint(ng.sin, x), ng.placeholder(())))
+
+    def change(graph):
+        inner, outer = entries(graph, "checkpoint")
+        outer["with"]["body"]["results"] = [graph["ops"].index(inner)]
+
+    edit(path, change)
+    assert "not one of its values" in str(refusal(ng.load, path))
+
+
+def test_a_counted_output_that_is_longer_than_what_its_region_gives(path):
+    x, n = ng.placeholder({"A": 3}), ng.placeholder((), np.int64)
+    ng.save(path, ng.computation([ng.arange({"A": n}), ng.checkpoint(ng.sin, x) + 1], x, n))
+
+    def change(graph):
+        (output,), (iota,) = entries(graph, "output"), entries(graph, "iota")
+        output["op"], output["with"]["axes"] = "counted_output", [iota["with"]["axis"]]
+
+    edit(path, change)
+    with pytest.raises(ng.AxisError, match="length"):
+        ng.load(path)([1, 2, 3], 1000)

@@ -215,7 +215,10 @@ class CountedOutput(Output):
 
     def result_type(self, *args: Op) -> TensorType:
         own, dtype = super().result_type(*args)
-        assert own == self.axes
+        if own != self.axes:
+            raise GraphError.at_source(f"an output with the axes {own} cannot have {self.axes}")
+        # Within one program, kernels would take the count for the length of the region's buffer.
+        refine(self.axes, own, "take this output", ())
         return self.axes, dtype
 
 
