@@ -42,7 +42,7 @@ FAMILIES = {
 _REFUSED_ON_PURPOSE = (
     "cannot differentiate through a write",
     "this training step would never",
-    "cannot differentiate a while_loop whose",
+    "cannot differentiate a while_loop",
 )
 _LATER_CALLS, _MAX_TRIPS = 3, 33
 # What the moves take a counted length to be.

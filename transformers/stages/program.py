@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.transformers.profiling import Recorder
@@ -101,7 +102,9 @@ class StagedProgram(Program):
 
     def current_stats(self) -> Stats:
         parts = [program.current_stats() for program in self._programs()]
-        sums = {name: sum(getattr(part, name) for part in parts) for name in _ADDED_UP}
+        sums: dict[str, Any] = {
+            name: sum(getattr(part, name) for part in parts) for name in _ADDED_UP
+        }
         return Stats(**sums, arena_bytes=max((part.arena_bytes for part in parts), default=0))
 
     def stages(self) -> dict[str, Callable[[], str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias, TypeGuard, Unpack
 
 import numpy as np
 
@@ -154,7 +154,7 @@ def bordered(x: Op, widths: Sequence[tuple[int, int]], value: Operand) -> Op:
     return Op(Update(inside), border, x)
 
 
-def _is_computed(item: Any) -> bool:
+def _is_computed(item: Any) -> TypeGuard[slice]:
     return isinstance(item, slice) and any(
         isinstance(part, Op) for part in (item.start, item.stop, item.step)
     )
