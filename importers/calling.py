@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
@@ -77,7 +78,8 @@ class Calls:
         self._translated: list[_Translated] = []
         # The inputs whose values decide shapes, as translations have found them.
         self._deciding: set[str] = set()
-        self.presenters: Mapping[str, Callable[[Any], Any]] = {}
+        # For each computation, what makes its results of those outputs that are no tensors.
+        self.presenters = WeakKeyDictionary[Computation, Mapping[str, Callable[[Any], Any]]]()
         self._lock = make_lock()
 
     def find(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]] | None:
@@ -153,7 +155,7 @@ class Calls:
                 with noting_sources() as computed:
                     translation = Translation(self._net, weights, inputs, {})
                     results = translation.values(self._outputs)
-                    self.presenters = translation.presenters(self._outputs)
+                    presenters = translation.presenters(self._outputs)
             except NeedsState:
                 weights = self._weights
             except ModelError as error:
@@ -169,4 +171,5 @@ class Calls:
                 self._deciding = deciding
                 shapes.fix_pinned()
                 computation = transformer.computation(results, *fed.values())
+                self.presenters[computation] = presenters
                 return _Translated(computation, fed, read, shapes, weights)

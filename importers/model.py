@@ -151,7 +151,7 @@ class Model:
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         computation, arguments = self._prepared({**(arrays or {}), **named})
         results = dict(zip(self._outputs, computation(*arguments), strict=True))
-        narrow, presenters = self._net.narrow, self._calls.presenters
+        narrow, presenters = self._net.narrow, self._calls.presenters[computation]
         for label, name in self._outputs.items() if narrow or presenters else ():
             if name in narrow:
                 results[label] = results[label].astype(narrow[name])

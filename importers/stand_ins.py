@@ -20,7 +20,7 @@ _ONNX_STRING = 8
 
 
 class StandIn:
-    def exposed(self) -> Op:
+    def exposed(self) -> Any:
         """The op that is computed for it."""
         raise NotImplementedError
 

@@ -25,6 +25,7 @@ from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import Constant, InitialValue, Size, Storage
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
+from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.symbolic import Length, Symbolic, ceil_div, greatest
 
 _NO_STEP = "the step of a range cannot be 0"
@@ -68,6 +69,13 @@ def full(lengths: Sequence[Length], value: Any, dtype: DTypeLike | None = None) 
 
 def full_like(x: Op, value: Any, dtype: DTypeLike | None = None) -> Op:
     return ng.broadcast(constant(value, x.dtype if dtype is None else dtype), x.axes)
+
+
+def fill_of(x: Op) -> Array | None:
+    """The number that `x` is a fill of, if it is known to be one."""
+    while isinstance(x._primitive, Broadcast | Identity) and x.axes:
+        x = x.args[-1]
+    return None if x.axes else known_or_none(x)
 
 
 def length_op(length: Length, dtype: DTypeLike = INT64) -> Op:

@@ -45,10 +45,17 @@ def may_be_negative(length: Length) -> bool:
     return is_counted(length) and not is_at_most(0, length)
 
 
+def _is_one_row(n: Length) -> bool:
+    """The last row of a free length, say, is better taken for 1 than for equal to other lengths."""
+    return isinstance(n, Symbolic) and is_at_most(n, 1) and coincide(n, 1)
+
+
 def joint_length(lengths: Sequence[Length]) -> Length | None:
     """What lengths broadcast to, if only a run can tell which of them stretch."""
     longer = [n for n in dict.fromkeys(lengths) if n != 1]
     if len(longer) < 2 or not any(map(is_counted, longer)):
+        return None
+    if len(longer := [n for n in longer if not _is_one_row(n)]) < 2:
         return None
     if fixed := [n for n in longer if isinstance(n, int)]:
         return fixed[0]
@@ -76,12 +83,7 @@ def stretching(lengths: Sequence[Length]) -> list[bool] | None:
     """
     longer = [n for n in dict.fromkeys(lengths) if n != 1]
     if len(longer) > 1:
-        # The last row of a free length, say, is better taken for 1 than for equal to the others.
-        longer = [
-            n
-            for n in longer
-            if not (isinstance(n, Symbolic) and is_at_most(n, 1) and coincide(n, 1))
-        ]
+        longer = [n for n in longer if not _is_one_row(n)]
         if any(differ(longer[0], n) for n in longer[1:]):
             longer = [n for n in longer if not are_equal(n, 1)]
             if any(differ(longer[0], n) for n in longer[1:]):

@@ -9,15 +9,13 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.importers.computed import note_source
 from ngraph_ir.importers.known import known_or_none
-from ngraph_ir.importers.positional.leaves import constant, iota, length_op
+from ngraph_ir.importers.positional.leaves import constant, fill_of, iota, length_op
 from ngraph_ir.importers.positional.naming import axis_at, labelled, named, names, shape
 from ngraph_ir.importers.positional.shaping import reshape, squeeze
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.nonzero import listed
 from ngraph_ir.op_graph.ops.suppression import surviving
-from ngraph_ir.op_graph.ops.views import Broadcast
-from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.symbolic import product
 
 # Exporters search one mask again for each tensor that it selects from.
@@ -26,10 +24,8 @@ _searched: weakref.WeakValueDictionary[Op, Op] = weakref.WeakValueDictionary()
 
 def nonzero(x: Op) -> list[Op]:
     """`np.nonzero`: for each dimension, a vector of int64 positions."""
-    lengths, fill = shape(x), x
-    while isinstance(fill._primitive, Broadcast | Identity) and fill.axes:
-        (fill,) = fill.args
-    if len(lengths) == 1 and not fill.axes and known_or_none(fill):
+    lengths = shape(x)
+    if len(lengths) == 1 and fill_of(x):
         return [iota(lengths[0])]  # Older exporters write a range in this way.
     if (value := known_or_none(x)) is not None:
         return [constant(each, INT64) for each in np.nonzero(value)]

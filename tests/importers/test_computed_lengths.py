@@ -265,3 +265,15 @@ def test_suppression_of_several_samples_and_classes():
         [([boxes] * 2, scores, [most]) for most in wanted],
         lambda b, s, most: [wanted[most[0]]],
     )
+
+
+def test_the_first_row_of_a_free_length_stretches_to_any_count():
+    net = model("""g (float[n] x) => (y) <float level = {0}> {
+        mask = Greater (x, level)
+        kept = Compress (x, mask)
+        first = Slice (x, zero, one)
+        shape = Shape (first)
+        wide = Expand (kept, shape)
+        y = Add (wide, first)
+    }""")
+    check(net, [[x] for x in VECTORS], lambda x: [x[x > 0] + x[0]])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ngraph_ir import language as ng
@@ -18,7 +20,19 @@ from ngraph_ir.importers.known import (
 )
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.nodes import Subnet
+from ngraph_ir.importers.onnx.pieces import (
+    AnySequence,
+    ItemType,
+    Pieces,
+    UnevenItems,
+    flattened,
+    item_type,
+    kinds_of,
+    packed,
+    restored,
+)
 from ngraph_ir.importers.onnx.registry import onnx_op
+from ngraph_ir.importers.onnx.types import TensorSequence
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.body import Parameter
@@ -44,7 +58,7 @@ def branch(condition: Op, *, then_branch: Subnet, else_branch: Subnet, node: Cal
     if (value := known_or_none(condition)) is not None:
         return node.run(then_branch if value.item() else else_branch)
     try:
-        return ragged.cond(
+        return _either(
             _scalar(condition), lambda: node.run(then_branch), lambda: node.run(else_branch)
         )
     except ModelError as error:
@@ -53,6 +67,33 @@ def branch(condition: Op, *, then_branch: Subnet, else_branch: Subnet, node: Cal
         except NeedsValues as need:
             raise (need if need.inputs else error) from None
     return node.run(then_branch if value.item() else else_branch)
+
+
+class _GivesSequences(Exception):
+    pass
+
+
+def _either(condition: Op, *branches: Callable[[], list[Any]]) -> list[Any]:
+    def tensors_only(values: list[Any]) -> list[Any]:
+        if any(isinstance(x, AnySequence) for x in values):
+            raise _GivesSequences
+        return values
+
+    then, otherwise = branches
+    with suppress(_GivesSequences):
+        return ragged.cond(condition, lambda: tensors_only(then()), otherwise)
+    since = ps.constant(0)
+    kinds = kinds_of(then(), otherwise(), since)
+    flat = ragged.cond(
+        condition, lambda: flattened(then(), kinds), lambda: flattened(otherwise(), kinds)
+    )
+    return restored(flat, kinds)
+
+
+_Trip = tuple[Op, list[Any], list[Op]]
+_Step = Callable[[Op, Sequence[Any]], _Trip]
+# Of a step and its first carries: the last carries and the stacks, or None if it must be unrolled.
+_Roll = Callable[[_Step, Sequence[Any]], list[Any] | None]
 
 
 @onnx_op("Loop")
@@ -68,13 +109,26 @@ def loop(
         goes_on, *results = node.run(body, [trip, true, *values])
         return true if condition is None else _scalar(goes_on), results[:count], results[count:]
 
-    def unrolled() -> list[Any]:
-        return _unrolled(step, trips, condition, carried, len(body.outputs) - 1 - count)
+    def roll(step: _Step, carried: Sequence[Any]) -> list[Any] | None:
+        starts = true if condition is None else _scalar(condition)
+        return _rolled(step, trips, starts, carried, _trip_name(node))
 
+    results = None
+    if not any(isinstance(x, AnySequence) for x in carried):
+        results = roll(step, carried)
+    else:
+        with suppress(UnevenItems):
+            results = _stacking_sequences(roll, step, carried, _only_appended(body))
+            results = results or _carrying_sequences(roll, step, carried)
+    return results or _unrolled(step, trips, condition, carried, len(body.outputs) - 1 - count)
+
+
+def _rolled(
+    step: _Step, trips: Op | None, starts: Op, carried: Sequence[Any], name: str
+) -> list[Any] | None:
     if (probe := _probe(step, carried)) is None:
-        return unrolled()
+        return None
     (goes_on, following, rows), has_counts = probe
-    starts = true if condition is None else _scalar(condition)
     is_steady = ragged.same_types(following, carried)
     is_counted = trips is not None and known_or_none(goes_on)
     if trips is not None and is_counted and (has_counts or not is_steady):
@@ -84,14 +138,76 @@ def loop(
             and most is not None
             and most.item() <= limits.MAX_UNROLLED
         ):
-            return unrolled()
+            return None
     if trips is not None and is_counted and is_steady and (rows or _is_length(trips, starts)):
-        return _scanned(step, _scalar(trips), starts, carried, _trip_name(node))
+        return _scanned(step, _scalar(trips), starts, carried, name)
     return _while(step, trips, starts, ragged.loosened(carried, following), rows)
 
 
-_Trip = tuple[Op, list[Any], list[Op]]
-_Step = Callable[[Op, Sequence[Any]], _Trip]
+def _only_appended(body: Subnet) -> list[int]:
+    """The places of the carried sequences that each trip adds one tensor to, and never reads."""
+    uses = Counter([*body.outputs, *(name for node in body.nodes for name in node.needs)])
+    appends = {
+        (node.inputs[0], node.outputs[0])
+        for node in body.nodes
+        if node.op_type == "SequenceInsert" and node.inputs and not any(node.inputs[2:])
+    }
+    return [
+        place
+        for place, pair in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
+        if pair in appends and all(uses[name] == 1 for name in pair)
+    ]
+
+
+def _stacking_sequences(
+    roll: _Roll, step: _Step, carried: Sequence[Any], appended: Sequence[int]
+) -> list[Any] | None:
+    """What is only appended is stacked, as the loop's other rows are, so no trip copies it."""
+    others = [place for place in range(len(carried)) if place not in appended]
+
+    def stacking(trip: Op, values: Sequence[Any]) -> _Trip:
+        given = dict(zip(others, values, strict=True))
+        goes_on, following, rows = step(
+            trip, [given.get(place, TensorSequence()) for place in range(len(carried))]
+        )
+        added = [following[place][0] for place in appended]
+        return goes_on, [following[place] for place in others], added + rows
+
+    if not appended or not (results := roll(stacking, [carried[place] for place in others])):
+        return None
+    final = dict(zip([*others, *appended], results, strict=False))
+    for place in appended:
+        first, added = carried[place], Pieces(final[place])
+        final[place] = added
+        if first and (kind := item_type([first, added])):
+            final[place] = packed(first, kind).spliced(None, 0, packed(added, kind))
+    return [*(final[place] for place in range(len(carried))), *results[len(carried) :]]
+
+
+def _carrying_sequences(roll: _Roll, step: _Step, carried: Sequence[Any]) -> list[Any] | None:
+    """Each is carried as tensors, once trips on unknown values have shown what its items are."""
+    since, kinds = ps.constant(0), list[ItemType | None]([None] * len(carried))
+    while True:
+        given = [_unknown(x) for x in flattened(carried, kinds)]
+        try:
+            following = step(Op(Parameter(Axes(), INT64)), restored(given, kinds))[1]
+        except (NeedsValues, NeedsLengths):
+            return None
+        found = kinds_of(restored(given, kinds), following, since)
+        if found == kinds:
+            break
+        kinds = found
+
+    def flat(trip: Op, values: Sequence[Any]) -> _Trip:
+        goes_on, following, rows = step(trip, restored(values, kinds))
+        return goes_on, flattened(following, kinds), rows
+
+    results = roll(flat, flattened(carried, kinds))
+    return results and restored(results, kinds)
+
+
+def _unknown(x: Any) -> Any:
+    return Op(Parameter(x.axes, x.dtype)) if isinstance(x, Op) else x
 
 
 def _trip_name(node: Call) -> str:

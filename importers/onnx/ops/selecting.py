@@ -49,7 +49,9 @@ def suppress(
         raise ModelError(f"cannot take boxes of {ps.shape(boxes)} and scores of {ps.shape(scores)}")
     if center_point_box:
         centres, sizes = ps.split(boxes, 2, [2, 2])
-        boxes = ps.concat([centres - sizes / 2, centres + sizes / 2], 2)
+        # Corners may come in any order, but a box of negative size overlaps nothing.
+        reach = ng.maximum(sizes, 0) / 2
+        boxes = ps.concat([centres - reach, centres + reach], 2)
     limit, bound, floor = (None if x is None else ps.reshape(x, []) for x in (most, overlap, least))
     kept, counts = ps.suppressed(
         ps.unsqueeze(boxes, 1),
