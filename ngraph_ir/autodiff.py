@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
 from ngraph_ir.op_graph.ops.operands import operand_as, valued
 from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.state import Assign
+from ngraph_ir.op_graph.ops.views import Broadcast
 from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.statements import active_statements
 
@@ -84,7 +85,8 @@ def _seed(role: str, given: Operand, like: Op) -> Op:
             "give it those axes with ng.broadcast or ng.rename",
         )
     refine(like.axes, given.axes, f"use this {role}", [like, given])
-    return given
+    # The run checks counted lengths here. Within the pass, a length of 1 would stretch.
+    return Op(Broadcast(like.axes), given) if like.axes._counts or given.axes._counts else given
 
 
 def _backward_pass(dependent: Op, error: Operand | None) -> BackwardPass:

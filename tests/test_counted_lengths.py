@@ -290,6 +290,8 @@ def test_a_scan_refuses_a_carry_that_has_changed_its_length(transformer):
             lambda x: ng.scan(lambda c, v: (total(ng.PrintOp(x[x > v])), None), 0, x, "A"),
             "cannot print",
         ),
+        (lambda x: ng.scan(lambda c, _: (x[x > total(c)], None), 0, x, "A"), "begins as a number"),
+        (lambda x: ng.jit(lambda v: v[v > 0].axes)(ng.tensor([1], "A")), "cannot return"),
         (lambda x: ng.arange(total(x)), "must be an integer"),
         (lambda x: ng.make_axis(ng.cast(x, "int32")), "must be a scalar"),
         (lambda x: ng.compress(x, total(x) > 0), "cannot select along"),
@@ -496,3 +498,11 @@ def test_check_derivative_takes_counted_results():
 def test_a_drawing_links_a_count_to_what_it_sizes(tmp_path):
     ng.visualize(ng.arange(ng.placeholder((), "int64")), tmp_path / "graph.dot")
     assert (tmp_path / "graph.dot").read_text().count("->") == 2
+
+
+def test_an_error_of_length_one_does_not_stretch_to_a_count(transformer):
+    x, error = vector(), vector()
+    run = transformer.computation(ng.deriv(x[x > 0], x, error), x, error)
+    assert run([1, -1, 1], [2, 3]).tolist() == [2, 0, 3]
+    with pytest.raises(ng.AxisError, match="length 1"):
+        run([1, -1, 1], [2])

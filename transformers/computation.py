@@ -192,7 +192,9 @@ class Computation:
         state = list(map(self._store.array, pure.tensors, bound.graph.state))
         if self._is_staged:
             axes = [feeds[parameter].axes[dimension] for parameter, dimension in bound.deciders]
-            setting = Setting(transformer, pure.graph, state, axes, [])
+            pairs = zip(graph.arguments, self._parameters, strict=True)
+            shards = [op for op, parameter in pairs if parameter.takes_shard]
+            setting = Setting(transformer, pure.graph, state, axes, shards, [])
             program: Program = StagedProgram(setting, self._log)
             bound = bound._replace(graph=pure.graph)
         else:

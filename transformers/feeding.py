@@ -23,6 +23,9 @@ _PLAIN_SCALARS = {float: 1e38, np.float32: 1e38, np.float64: 1e38, int: 2**24}
 class Parameter:
     """A tensor that a call supplies. `axes` are its axes when the computation was made."""
 
+    # Whether each process is given only its own part of the value.
+    takes_shard = False
+
     def __init__(self, op: Op, axes: Axes) -> None:
         self.op = op
         self.axes = axes

@@ -23,6 +23,7 @@ from ngraph_ir.functional.tracing import FunctionTrace
 from ngraph_ir.functional.value_types import Lengths, value_type
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 
@@ -87,6 +88,11 @@ class _Traced:
                 _ = op.axes.full_lengths
         for leaf in self.leaves:
             if isinstance(leaf, Axis | Axes):
+                if leaf._counts:
+                    raise GraphError.at_source(
+                        f"cannot return {leaf} from a jit function: the data decides its length",
+                        hint="return ng.tensor_size of a tensor that has it",
+                    )
                 _ = Axes(leaf).full_lengths
         self.lengths = [traced_lengths(op.axes) for op in valued]
 

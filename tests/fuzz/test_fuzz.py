@@ -31,6 +31,8 @@ slow = pytest.mark.slow
     [
         (None, range(30)),
         ("large", range(4)),
+        ("counted", range(4)),
+        pytest.param("counted", range(4, 30), marks=slow),
         pytest.param("large", range(4, 30), marks=slow),
     ],
     ids=str,

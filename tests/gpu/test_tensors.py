@@ -133,3 +133,15 @@ def test_cupy(real):
     ours = on_card(theirs, copy=False)
     assert address(ours) == theirs.data.ptr == cupy.asarray(ours).data.ptr
     np.testing.assert_array_equal(cupy.from_dlpack(ours + 1).get(), 2 * VALUES + 1)
+
+
+def test_results_whose_lengths_the_data_decides_stay_on_the_card():
+    def shortened(x):
+        return ng.while_loop(lambda v: ng.tensor_size(v) > 4, lambda v: v[v > v[0]], x[x > 2])
+
+    def sizes(x):
+        return ng.scan(lambda n, row: (n, ng.tensor_size(row[row > 2])), 0, x, "a")[1]
+
+    for function, expected in (shortened, [8, 9, 10, 11]), (sizes, [1, 4, 4]):
+        for result in function(on_card()), ng.jit(function)(on_card()):
+            assert address(result) and result.numpy().tolist() == expected

@@ -74,9 +74,12 @@ def counted():
         most = ng.cond(ng.batch_size(kept) > 0, lambda: ng.max(kept, "N"), lambda: 0.0)
         step = ng.assign(w, w - 0.01 * ng.deriv(ng.sum(kept * kept, "N"), w))
         results = [kept, left, ng.sequential([step, most])]
-    f, oracle = (each.computation(results, x) for each in (make(comm=COMM), make("numpy")))
+    transformers = make(comm=COMM), make(comm=COMM, feed="shards"), make("numpy")
+    whole, shards, oracle = (each.computation(results, x) for each in transformers)
     for values in [1, -2, 3, 4, 5, -6, 7], [-1, -2], [2], np.arange(-3, 9):
-        assert_same(f(values), oracle(values))
+        expected = oracle(values)
+        assert_same(whole(values), expected)
+        assert_same(shards(np.array_split(values, SIZE)[RANK]), expected)
 
 
 def guard_of_one_rank():

@@ -17,6 +17,8 @@ from ngraph_ir.transformers.passes.placement import Placement
 class ShardParameter(Parameter):
     """If the split axis has no length, it gets the sum of those that the ranks feed."""
 
+    takes_shard = True
+
     def __init__(self, op: Op, axes: Axes, placement: Placement, job: Job) -> None:
         super().__init__(op, axes)
         self._placement, self._job = placement, job

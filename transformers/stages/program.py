@@ -33,17 +33,23 @@ class _Route:
         *steps, last = cut(setting.graph, drives_all)
         assert isinstance(last, Cut)
         self._setting = setting
+        shards = dict.fromkeys(setting.shards)
+        # Values pass whole from step to step, so these are gathered first.
+        self._gathering = [Stage(Cut(shards, shards), setting)] if shards else []
         self._earlier = Sequenced(steps, list(last.inputs), setting)
         self._last = Stage(last, setting, is_last=True)
 
     def run(self, arguments: Sequence[Array], lengths: Sequence[int]) -> list[Array]:
         values = Values(self._setting.axes, lengths)
         values.update(zip(self._setting.graph.arguments, arguments, strict=True))
+        for stage in self._gathering:
+            shapes = [tuple(map(values.length, op.axes)) for op in stage.results]
+            values.update(zip(stage.results, stage.run(values, shapes), strict=True))
         self._earlier.run(values)
         return self._last.run(values)
 
     def stages(self) -> list[Stage]:
-        return [*self._earlier.stages(), self._last]
+        return [*self._gathering, *self._earlier.stages(), self._last]
 
 
 class _Routes:

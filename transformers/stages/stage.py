@@ -34,12 +34,14 @@ if TYPE_CHECKING:
 
 class Setting(NamedTuple):
     """What all the stages of a graph share. `axes` are those that the arguments decide, and
-    `compiled` gets the reason for each compile, which is empty for a stage's first."""
+    `shards` the arguments of which each process is given a part. `compiled` gets the reason for
+    each compile, which is empty for a stage's first."""
 
     transformer: Transformer
     graph: Graph
     state: Sequence[Held]
     axes: Sequence[Axis]
+    shards: Sequence[Op]
     compiled: list[str]
 
 
@@ -96,9 +98,10 @@ class Stage:
         free = self._free.setdefault(axis.count, FrozenAxis(None, axis.name))
         return free if free == axis else renamed_axis(free, axis.name)
 
-    def run(self, values: Values) -> list[Any]:
+    def run(self, values: Values, whole_shapes: Shapes = ()) -> list[Any]:
+        """`whole_shapes` are those of its inputs, if their values are shards."""
         arguments = [values[op] for op in self._inputs]
-        shapes = self._shapes(values, [argument.shape for argument in arguments])
+        shapes = self._shapes(values, whole_shapes or [argument.shape for argument in arguments])
         binding = self.versions.bound.get(shapes) or self._bind(shapes)
         self.versions.latest = binding
         if fault_tests.get():

@@ -13,6 +13,7 @@ from ngraph_ir.op_graph.constructor import Tags, require_keywords
 from ngraph_ir.op_graph.control.body import Parameter
 from ngraph_ir.op_graph.control.ragged import named_after
 from ngraph_ir.op_graph.control.scope import Scope
+from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op
@@ -142,6 +143,7 @@ class Carry:
                 for i, (leaf, old) in enumerate(zip(leaves, parameters, strict=True))
             ]
             widened = [self._widened(position, new) for position, new in enumerate(nexts)]
+            self._require_outer_lengths(widened, Under({*parameters, *self.counts.values()}))
             if self._may_change_lengths and (more := self._changing(parameters, nexts)):
                 changing += more
                 continue
@@ -183,6 +185,15 @@ class Carry:
         if not is_number(leaf) or (dtype == old.dtype and new.axes.is_sub_set(old.axes)):
             return old
         return _filled(leaf, dtype, new.axes | old.axes)
+
+    def _require_outer_lengths(self, widened: Sequence[Op], inside: Under) -> None:
+        for path, start in zip(self._paths, widened, strict=True):
+            if inside.sizes(start):
+                raise IncompatibleAxesError.at_source(
+                    f"{path} begins as a number, which cannot take a length that a trip decides",
+                    [start],
+                    "begin with a tensor that has these axes",
+                )
 
     def _checked(self, position: int, new: Op) -> Op:
         old, path = self.initial[position], self._paths[position]
