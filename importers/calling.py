@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.computed import noting_sources
 from ngraph_ir.importers.errors import ModelError, NeedsState, NeedsValues
+from ngraph_ir.importers.guesses import Answers, checked, guessing
 from ngraph_ir.importers.input_shapes import Declared, InputShapes
 from ngraph_ir.importers.inputs import Placeholders
 from ngraph_ir.importers.net import Net
@@ -18,14 +18,18 @@ from ngraph_ir.importers.positional import constant
 from ngraph_ir.importers.translation import Translation
 from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import CheckError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.versions import MAX_PROGRAMS
 
+# How many guesses are turned round in search of a graph that can be built.
+_MAX_OTHER_GUESSES = 16
 
-class _Translated:
+
+class Translated:
     """A computation, and the calls that it serves. `read` are the inputs whose values it holds."""
 
     def __init__(
@@ -43,13 +47,27 @@ class _Translated:
         self._read = {name: _content(array) for name, array in read.items()}
         # Why it serves one set of shapes alone, if free lengths were tried.
         self.exact_because = ""
+        # What makes a call's results of those outputs that are no tensors.
+        self.presenters: Mapping[str, Callable[[Any], Any]] = {}
+        # What earlier runs of its calls have found about ranks, and all that it takes them to be.
+        self.answers: Answers = {}
+        self.guessed: Answers = {}
 
     @property
     def is_current(self) -> bool:
         return isinstance(self._weights, Weights) or self._weights.is_current
 
-    def objection(self, arrays: Mapping[str, Array]) -> str | None:
+    def corrected(self, error: CheckError) -> Answers | None:
+        """The answers to try next, if the error of a run says that a guess was wrong."""
+        for question, answer in self.guessed.items():
+            if question not in self.answers and question.problem in str(error):
+                return {**self.answers, question: not answer}
+        return None
+
+    def objection(self, arrays: Mapping[str, Array], answers: Answers) -> str | None:
         """Why it does not serve a call, or None if it does."""
+        if answers != self.answers:
+            return "the data gives a tensor another rank"
         if arrays.keys() != self._all_names:
             return "other tensors are fed"
         fed = [arrays[name] for name in self.names]
@@ -75,39 +93,39 @@ class Calls:
     ) -> None:
         self._net, self._weights, self._inputs, self._outputs = net, weights, inputs, outputs
         # The one that was used last comes first.
-        self._translated: list[_Translated] = []
+        self._translated: list[Translated] = []
         # The inputs whose values decide shapes, as translations have found them.
         self._deciding: set[str] = set()
-        # For each computation, what makes its results of those outputs that are no tensors.
-        self.presenters = WeakKeyDictionary[Computation, Mapping[str, Callable[[Any], Any]]]()
         self._lock = make_lock()
 
-    def find(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]] | None:
+    def find(
+        self, arrays: Mapping[str, Array], answers: Answers
+    ) -> tuple[Translated, list[Array]] | None:
         """What runs for these arrays and its arguments, if they need no new translation."""
         with self._lock:
             for each in self._translated:
-                if each.objection(arrays) is None:
+                if each.objection(arrays, answers) is None:
                     if each is not self._translated[0]:
                         self._put_first(each)
-                    return each.computation, [arrays[name] for name in each.names]
+                    return each, [arrays[name] for name in each.names]
         return None
 
     @collector_paused()
     def add(
-        self, arrays: Mapping[str, Array], transformer: Transformer
-    ) -> tuple[Computation, list[Array]]:
+        self, arrays: Mapping[str, Array], answers: Answers, transformer: Transformer
+    ) -> tuple[Translated, list[Array]]:
         """As `find`, but it translates, unless another thread just has."""
         with self._lock:
-            objections = [each.objection(arrays) for each in self._translated]
+            objections = [each.objection(arrays, answers) for each in self._translated]
             if None in objections:
                 new = self._translated[objections.index(None)]
                 self._put_first(new)
             else:
-                new = self._translate(arrays, transformer)
+                new = self._translate(arrays, answers, transformer)
                 self._put_first(new, new.computation._log.count, next(iter(objections), None))
-            return new.computation, [arrays[name] for name in new.names]
+            return new, [arrays[name] for name in new.names]
 
-    def _put_first(self, chosen: _Translated, compiles: int = 0, reason: str | None = None) -> None:
+    def _put_first(self, chosen: Translated, compiles: int = 0, reason: str | None = None) -> None:
         """It takes over the count of compiles and their reasons, so that its `stats` have all."""
         if self._translated:
             old, new = self._translated[0].computation._log, chosen.computation._log
@@ -116,17 +134,19 @@ class Calls:
         others = [each for each in self._translated if each is not chosen and each.is_current]
         self._translated = [chosen, *others[: MAX_PROGRAMS - 1]]
 
-    def _translate(self, arrays: Mapping[str, Array], transformer: Transformer) -> _Translated:
+    def _translate(
+        self, arrays: Mapping[str, Array], answers: Answers, transformer: Transformer
+    ) -> Translated:
         declared = {name: self._inputs.dimensions(name, x.ndim) for name, x in arrays.items()}
         exact = {name: array.shape for name, array in arrays.items()}
         try:
-            return self._on_lengths(arrays, declared, transformer)
+            return self._on_lengths(arrays, declared, answers, transformer)
         except ModelError as error:
             if declared == exact:
                 raise
             cause = str(error).partition("\n")[0]
         # With numbers in place of free lengths, an error says what the user needs to know.
-        translated = self._on_lengths(arrays, exact, transformer)
+        translated = self._on_lengths(arrays, exact, answers, transformer)
         translated.exact_because = f"it was translated for exact lengths, because of {cause}"
         return translated
 
@@ -134,11 +154,12 @@ class Calls:
         self,
         arrays: Mapping[str, Array],
         declared: Mapping[str, Declared],
+        answers: Answers,
         transformer: Transformer,
-    ) -> _Translated:
+    ) -> Translated:
         label = self._net.label
         weights: Weights | FrozenWeights = FrozenWeights(self._weights)
-        deciding = set(self._deciding)
+        deciding, tried, failure = set(self._deciding), dict(answers), None
         while True:
             read = {name: arrays[name].copy() for name in arrays.keys() & deciding}
             names = [name for name in arrays if name not in read]
@@ -152,24 +173,32 @@ class Calls:
             }
             inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
-                with noting_sources() as computed:
+                with noting_sources() as computed, guessing(tried) as guesses:
                     translation = Translation(self._net, weights, inputs, {})
                     results = translation.values(self._outputs)
-                    presenters = translation.presenters(self._outputs)
             except NeedsState:
                 weights = self._weights
             except ModelError as error:
-                # What cannot be built on computed lengths may be built on their values.
                 wanted = error.inputs if isinstance(error, NeedsValues) else []
+                failure = error if wanted else failure or error
+                untried = [question for question in guesses if question not in tried]
+                if untried and not wanted and len(tried) < len(answers) + _MAX_OTHER_GUESSES:
+                    tried[untried[-1]] = True
+                    continue
+                # What cannot be built on computed lengths may be built on their values.
                 sources = set(wanted or Op.ordered_ops(computed))
                 names = [name for name, op in fed.items() if op in sources]
                 small = [n for n in names if arrays[n].size <= limits.MAX_DECIDING_ELEMENTS]
                 if not small or (wanted and small != names):
-                    raise
+                    raise failure from failure.__cause__
                 deciding.update(small)
+                tried, failure = dict(answers), None
             else:
                 self._deciding = deciding
                 shapes.fix_pinned()
+                results = checked(results, guesses, self._net.nodes)
                 computation = transformer.computation(results, *fed.values())
-                self.presenters[computation] = presenters
-                return _Translated(computation, fed, read, shapes, weights)
+                made = Translated(computation, fed, read, shapes, weights)
+                made.presenters, made.answers = translation.presenters(self._outputs), answers
+                made.guessed = {question: each.answer for question, each in guesses.items()}
+                return made

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ngraph_ir.importers.calling import Calls
+from ngraph_ir.importers.calling import Calls, Translated
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.guesses import Answers
 from ngraph_ir.importers.inputs import Placeholders, as_input, described, narrow_values, require_fit
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import Weight, nested_nodes
@@ -19,7 +20,7 @@ from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers
 from ngraph_ir.importers.weights import Trainable, Weights
 from ngraph_ir.op_graph.dtypes import Array, DType, is_float
-from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.errors import CheckError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
@@ -149,9 +150,9 @@ class Model:
                 self._translation.values([name])
 
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
-        computation, arguments = self._prepared({**(arrays or {}), **named})
-        results = dict(zip(self._outputs, computation(*arguments), strict=True))
-        narrow, presenters = self._net.narrow, self._calls.presenters[computation]
+        translated, computed = self._run({**(arrays or {}), **named})
+        results = dict(zip(self._outputs, computed, strict=True))
+        narrow, presenters = self._net.narrow, translated.presenters
         for label, name in self._outputs.items() if narrow or presenters else ():
             if name in narrow:
                 results[label] = results[label].astype(narrow[name])
@@ -161,7 +162,8 @@ class Model:
 
     def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:
         """What a plain call with these arrays runs, for its `stats` and `ir()`."""
-        computation, arguments = self._prepared({**(arrays or {}), **named})
+        translated, arguments = self._prepared({**(arrays or {}), **named})
+        computation = translated.computation
         if computation._is_open:
             with computation._lock:
                 computation._select(arguments)
@@ -256,7 +258,21 @@ class Model:
         used = {*self._outputs.values(), *(name for node in nodes for name in node.needs)}
         return {name for name in used if name in given or name not in self._made_by}
 
-    def _prepared(self, values: Mapping[str, Any]) -> tuple[Computation, list[Array]]:
+    def _run(self, values: Mapping[str, Any]) -> tuple[Translated, Any]:
+        """It starts again wherever the data gives another rank than was guessed."""
+        answers: Answers = {}
+        while True:
+            translated, arguments = self._prepared(values, answers)
+            try:
+                return translated, translated.computation(*arguments)
+            except CheckError as error:
+                if (corrected := translated.corrected(error)) is None:
+                    raise
+                answers = corrected
+
+    def _prepared(
+        self, values: Mapping[str, Any], answers: Answers | None = None
+    ) -> tuple[Translated, list[Array]]:
         """What a plain call runs, and its arguments."""
         arrays = {}
         for label, value in values.items():
@@ -268,10 +284,10 @@ class Model:
         for name, pinned in self._pinned.items():
             if name in arrays:
                 require_same(self._net.label(name), arrays.pop(name), pinned)
-        if found := self._calls.find(arrays):
+        if found := self._calls.find(arrays, answers or {}):
             return found
         self._require_valid(arrays)
-        return self._calls.add(arrays, self.transformer)
+        return self._calls.add(arrays, answers or {}, self.transformer)
 
     def _require_valid(self, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():

@@ -13,6 +13,7 @@ from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.control.ragged import size_of
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.views import Relabel
 
 # How many rows a stack that grows has at first.
@@ -72,6 +73,29 @@ def cond(
         return named_like(second, first)
 
     return list(ng.cond(condition, then, otherwise))
+
+
+def only_if(holds: Op, problem: str, build: Callable[[], Sequence[Any]]) -> list[Op]:
+    """The results of `build`, none of which is computed unless `holds`. If not, it raises."""
+    built: list[Op] = []
+
+    def then() -> list[Op]:
+        built.extend(build())
+        if not same_kinds(built, built):
+            raise UnsupportedError("its branches give different ranks or types")
+        return built
+
+    def fail() -> list[Op]:
+        zero = required(ps.constant(0), holds, problem)
+        return [
+            ps.full(
+                [count_of(zero) if ps.is_counted(n) else n for n in ps.shape(x)],
+                ng.cast(zero, x.dtype),
+            )
+            for x in built
+        ]
+
+    return cond(holds, then, fail)
 
 
 def with_row(stack: Op, position: Op, row: Op) -> Op:

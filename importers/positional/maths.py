@@ -115,6 +115,14 @@ def along(vector: Op, x: Op, position: int) -> Op:
     return vector[0] if stretches and stretches[0] else labelled(vector, [axis.name])
 
 
+def never_empty(x: Op, over: Axes, highest: bool = False) -> Op:
+    """With the lowest or highest value after each counted axis of `over`, as a count may be 0."""
+    if not over._counts:
+        return x
+    widths = [(0, int(axis in over and bool(axis._counts))) for axis in x.axes]
+    return ng.pad(x, widths, value=full([], dtypes.extremes(x.dtype)[highest], x.dtype))
+
+
 def reduce(
     function: Callable[[Op, Axes], Op], x: Op, positions: Positions, keep_dims: bool = False
 ) -> Op:
@@ -123,11 +131,8 @@ def reduce(
     if function in (ng.max, ng.min) and axes_at(x, places)._is_empty():
         kept = [length for place, length in enumerate(shape(x)) if place not in places]
         result = full(kept, dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
-    elif function in (ng.max, ng.min) and (over := axes_at(x, places))._counts:
-        widths = [(0, int(axis in over and bool(axis._counts))) for axis in x.axes]
-        padded = ng.pad(
-            x, widths, value=full([], dtypes.extremes(x.dtype)[function is ng.min], x.dtype)
-        )
+    elif function in (ng.max, ng.min):
+        padded = never_empty(x, axes_at(x, places), highest=function is ng.min)
         result = function(padded, axes_at(padded, places))
     else:
         result = function(x, axes_at(x, places))
@@ -191,6 +196,7 @@ def einsum(equation: str, operands: Sequence[Op]) -> Op:
     if not arrow:
         out = "..." + "".join(sorted(c for c in set(terms) if c.isalpha() and terms.count(c) == 1))
     result = letters(out, max(hidden))
+    operands = _jointly_stretched(operands, spelt)
     meeting = [
         pair
         for own, x in zip(spelt, operands, strict=True)
@@ -208,6 +214,15 @@ def einsum(equation: str, operands: Sequence[Op]) -> Op:
         total = ng.dot(total, factor, [a for a in total.axes & factor.axes if a.name not in later])
     ordered = ng.sum(total, out_axes=result, dtype=common_dtype(operands))
     return named(ordered, [kept.get(letter) for letter in result])
+
+
+def _jointly_stretched(operands: Sequence[Op], spelt: Sequence[list[str]]) -> list[Op]:
+    lengths: dict[str, list[Length]] = {}
+    for own, x in zip(spelt, operands, strict=True):
+        for letter, length in zip(own, shape(x), strict=True):
+            lengths.setdefault(letter, []).append(length)
+    joint = {letter: joint_length(each) for letter, each in lengths.items()}
+    return [stretched(x, [joint[c] for c in own]) for own, x in zip(spelt, operands, strict=True)]
 
 
 def _lettered(x: Op, letters: list[str], long: set[str]) -> Op:

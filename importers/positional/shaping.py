@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, cast
 from ngraph_ir import language as ng
 from ngraph_ir.importers.computed import count_of
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.guesses import guess
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.positional.leaves import as_op, full, length_op
 from ngraph_ir.importers.positional.naming import (
@@ -173,9 +174,9 @@ def squeeze(x: Op, positions: int | Iterable[int] | None = None) -> Op:
     """By default it drops every dimension whose length is known to be 1."""
     lengths = shape(x)
     if positions is None:
-        for length in filter(is_counted, lengths):
-            problem = "cannot drop every dimension of length 1: a computed length is 1; list them"
-            x = like(required(x, ng.not_equal(length_op(length), 1), problem), x)
+        for place in [place for place, length in enumerate(lengths) if is_counted(length)]:
+            x = _settled_as_one_or_not(x, place)
+        lengths = shape(x)
         positions = [place for place, length in enumerate(lengths) if coincide(length, 1)]
     dropped = dimensions(positions, len(lengths))
     if wrong := [place for place in dropped if differ(lengths[place], 1)]:
@@ -183,6 +184,16 @@ def squeeze(x: Op, positions: int | Iterable[int] | None = None) -> Op:
     if not all(coincide(lengths[place], 1) for place in dropped):
         return reshape(x, [n for place, n in enumerate(lengths) if place not in dropped])
     return named(x[tuple(0 if place in dropped else slice(None) for place in range(len(lengths)))])
+
+
+def _settled_as_one_or_not(x: Op, place: int) -> Op:
+    """The count itself is checked, so that no later length is looked at if the guess is wrong."""
+    length = length_op(shape(x)[place])
+    made = guess(f"whether dimension {place} is 1 long", is_one := ng.equal(length, 1))
+    problem = "cannot drop every dimension of length 1: a computed length is 1; list them"
+    answer, is_right, problem = made or (False, ng.logical_not(is_one), problem)
+    x = stretch_of(x, place, 0, count_of(required(length, is_right, problem)))
+    return reshape(x, [1 if at == place else n for at, n in enumerate(shape(x))]) if answer else x
 
 
 def unsqueeze(x: Op, positions: int | Sequence[int]) -> Op:
@@ -238,8 +249,8 @@ def index(x: Op, items: Sequence[Any]) -> Op:
         raise ModelError(f"cannot take {len(taken)} indices of the shape {shape(x)}")
     for place, item in enumerate(taken):
         if isinstance(item, Op) or (isinstance(item, Symbolic) and is_counted(item)):
-            at = ng.broadcast(as_op(item), Axes(Axis(1, "POS_taken")))
-            x, taken[place] = labelled(ng.take(x, x.axes[place], at), x.axes.names), 0
+            one = ng.broadcast(as_op(item), Axes(Axis(1, "POS_taken")))
+            x, taken[place] = labelled(ng.take(x, x.axes[place], one), x.axes.names), 0
         elif isinstance(item, Symbolic):
             start = item + shape(x)[place] * is_less(item, 0)
             if exceeds(0, start) or exceeds(start + 1, shape(x)[place]):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.importers import load_model
+from ngraph_ir.importers import ModelError, load_model
 
 from .onnx_models import normal, parse
 
@@ -277,3 +277,51 @@ def test_the_first_row_of_a_free_length_stretches_to_any_count():
         y = Add (wide, first)
     }""")
     check(net, [[x] for x in VECTORS], lambda x: [x[x > 0] + x[0]])
+
+
+SELECTING = """g (float[n] x) => (y) <float level = {{0}}> {{
+    mask = Greater (x, level)
+    kept = Compress (x, mask)
+    {}
+}}"""
+# As PyTorch writes `squeeze(0)`.
+SQUEEZING_IF = """count = Size (kept)
+    single = Equal (count, unit)
+    few = If (single) <then_branch = a () => (p) { p = Squeeze (kept, zero) },
+                       else_branch = b () => (q) { q = Identity (kept) }>"""
+
+
+@pytest.mark.parametrize("squeezing", ["few = Squeeze (kept)", SQUEEZING_IF], ids=["all", "if"])
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [("y = Neg (few)", np.negative), ("shape = Shape (few)  y = Size (shape)", np.ndim)],
+)
+def test_a_count_of_one_changes_a_rank(squeezing, use, expected):
+    net = model(SELECTING.format(f"{squeezing}  {use}"))
+    for x in [*VECTORS, np.float32([-1, 3, -2]), normal(2000)]:
+        np.testing.assert_array_equal(net(x=x)["y"], expected(x[x > 0].squeeze()), strict=True)
+    assert net.computation(x=x).stats.compiles <= 3
+
+
+def test_a_rank_that_only_one_answer_fits():
+    use = "  row = Unsqueeze (few, zero)  y = Concat <axis = 0> (row, x)"
+    net = model(SELECTING.format(SQUEEZING_IF + use))
+    assert net(x=[-1, 3])["y"].tolist() == [3, -1, 3]
+    with pytest.raises(ModelError, match="cannot join"):
+        net(x=np.ones(2000))
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        ("y = LogSoftmax (kept)", lambda x: x - np.logaddexp.reduce(x)),
+        ("y = Hardmax (kept)", lambda x: x == x.max(initial=0)),
+    ],
+)
+def test_normalising_a_count_of_zero(use, expected):
+    check(model(SELECTING.format(use)), [[x] for x in VECTORS], lambda x: [expected(x[x > 0])])
+
+
+def test_a_count_of_one_stretches_in_einsum():
+    net = model(SELECTING.format('y = Einsum <equation = "i,i"> (kept, x)'))
+    assert [net(x=x)["y"] for x in ([1, 2], [-1, 3, -4])] == [5, -6]

@@ -154,3 +154,29 @@ def test_a_scripted_decoder_that_stops_early(tmp_path):
     assert len({len(model(x)) for x in prompts}) > 1
     file = exported(torch.jit.script(model), prompts[0], tmp_path / "m.onnx", dynamo=False)
     assert_agree(file, *({"x": x.numpy()} for x in prompts))
+
+
+def test_kokoro(pretrained):
+    """Its vocoder takes the phases of a spectrum, and where that is nearly 0 rounding decides them.
+    So the wave is compared from ONNX Runtime's spectrum on."""
+    path, rng = pretrained.model_path("kokoro"), np.random.default_rng(0)
+    spectrum = "/decoder/decoder/generator/Concat_3_output_0"
+    before = ["/encoder/Round", "/encoder/F0_proj/Conv", "/encoder/N_proj/Conv"]
+    before = [f"{node}_output_0" for node in [*before, "/decoder/decoder/decode.3/Div_4"]]
+    file = onnx.load(path)
+    file.graph.output.extend(onnx.ValueInfoProto(name=name) for name in [*before, spectrum])
+    session = onnxruntime.InferenceSession(file.SerializeToString())
+    net = load_model(path, outputs=["waveform", *before])
+    for count in 12, 7:
+        feed = {
+            "input_ids": rng.integers(1, 100, (1, count)),
+            "style": rng.normal(0, 0.1, (1, 256)).astype("f"),
+            "speed": np.float32([1]),
+        }
+        (wave, *tensors), (wanted, *expected, given) = net(feed).values(), session.run(None, feed)
+        assert wave.shape == wanted.shape
+        for got, each in zip(tensors, expected, strict=True):
+            np.testing.assert_allclose(got, each, 0, 2e-4 * abs(each).max(), strict=True)
+    assert net.computation(feed).stats.compiles == 1
+    wave = net(feed | {spectrum: given})["waveform"]
+    np.testing.assert_allclose(wave, wanted, 0, 2e-4 * abs(wanted).max())

@@ -13,6 +13,7 @@ from ngraph_ir.importers import limits, ragged
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.computed import computed_lengths, count_of
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
+from ngraph_ir.importers.guesses import guess
 from ngraph_ir.importers.known import (
     known,
     known_or_none,
@@ -35,10 +36,11 @@ from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import TensorSequence
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.control.body import Parameter
+from ngraph_ir.op_graph.control.body import Parameter, Region
 from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import (
     INT64,
+    is_float,
 )
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.walk import post_order
@@ -54,7 +56,8 @@ def _alike(new: Sequence[Op], old: Sequence[Op]) -> list[Op]:
 
 @onnx_op("If")
 def branch(condition: Op, *, then_branch: Subnet, else_branch: Subnet, node: Call) -> list[Any]:
-    """Where the branches differ in rank, or one does not fit the inputs, the value must decide."""
+    """Where the branches differ in rank, or one does not fit the inputs, only one is built: a flag
+    among the inputs is read, and any other condition is guessed."""
     if (value := known_or_none(condition)) is not None:
         return node.run(then_branch if value.item() else else_branch)
     try:
@@ -62,11 +65,25 @@ def branch(condition: Op, *, then_branch: Subnet, else_branch: Subnet, node: Cal
             _scalar(condition), lambda: node.run(then_branch), lambda: node.run(else_branch)
         )
     except ModelError as error:
+        made = guess("its condition", _scalar(condition)) if _is_data(condition) else None
+        if made is not None:
+            chosen = then_branch if made.answer else else_branch
+            return ragged.only_if(made.is_right, made.problem, lambda: node.run(chosen))
         try:
             value = known(condition)
         except NeedsValues as need:
             raise (need if need.inputs else error) from None
     return node.run(then_branch if value.item() else else_branch)
+
+
+def _is_data(condition: Op) -> bool:
+    """Whether more goes into it than lengths, weights and single integers or bools that are fed."""
+    return any(
+        op._counts
+        or isinstance(op._primitive, Region)
+        or (op.is_placeholder and (is_float(op.dtype) or op.axes._size != 1))
+        for op in Op.ordered_ops(condition)
+    )
 
 
 class _GivesSequences(Exception):

@@ -86,17 +86,20 @@ def cumulative_product(x: Op, axis: Int, *, exclusive: int = 0, reverse: int = 0
 
 def _log_softmax(x: Op, over: Axes) -> Op:
     """The largest term's 1 is left out of the sum, so that a result near 0 keeps its digits."""
-    shifted = _wide(x) - ng.stop_gradient(ng.max(x, over))
+    shifted = _wide(x) - ng.stop_gradient(ng.max(ps.never_empty(x, over), over.names))
     is_top = ng.equal(shifted, 0)
     rest = ng.sum(ng.where(is_top, ng.expm1(shifted), ng.exp(shifted)), over)
     return converted(shifted - ng.log1p(rest + (ng.sum(is_top, over) - 1)), x.dtype)
 
 
 def _hardmax(x: Op, over: Axes) -> Op:
+    padded = ps.never_empty(x, over)
     flat = functools.reduce(
-        lambda at, axis: at * ng.tensor_size(x, axis) + ng.arange(axis), over, ps.constant(0)
+        lambda at, axis: at * ng.tensor_size(padded, axis.name) + ng.arange(axis),
+        over,
+        ps.constant(0),
     )
-    return ng.broadcast(ng.equal(flat, ng.argmax(x, over), dtype=x.dtype), x.axes)
+    return ng.broadcast(ng.equal(flat, ng.argmax(padded, over.names), dtype=x.dtype), x.axes)
 
 
 _NORMALISERS: dict[str, Callable[[Op, Axes], Op]] = {
