@@ -12,6 +12,7 @@ from ngraph_ir.importers.tensorflow.tensors import Tensor
 # The places of the list and of the index among the inputs of each op.
 _READS = {"TensorListGetItem": (0, 1), "TensorArrayReadV3": (2, 1)}
 _WRITES = {"TensorListSetItem": (0, 1), "TensorArrayWriteV3": (3, 1)}
+_RESIZES = "resize_if_index_out_of_bounds"
 # For each comparison: the place of the counter, and how far past the limit it runs.
 _COMPARISONS = {"Less": (0, 0), "LessEqual": (0, 1), "Greater": (1, 0), "GreaterEqual": (1, 1)}
 
@@ -29,6 +30,8 @@ class Counting:
     # Each parameter that is a list which only gets one item a trip, and the counter that places
     # the item. None stands for the list's end.
     writes: dict[Ref, Ref | None] = field(default_factory=dict)
+    # Those of them whose write may make them longer.
+    growing: set[Ref] = field(default_factory=set)
 
 
 def analyse(nodes: Nodes, loop: TFNode, live: Sequence[int], inside: Sequence[TFNode]) -> Counting:
@@ -63,6 +66,8 @@ def analyse(nodes: Nodes, loop: TFNode, live: Sequence[int], inside: Sequence[TF
                 found.writes[parameter] = index
             elif step.op == "TensorListPushBack" and origin(nodes, step.inputs[0]) == parameter:
                 found.writes[parameter] = None
+            if step.op == "TensorListPushBack" or step.attributes.get(_RESIZES):
+                found.growing.add(parameter)
     return found
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import ngraph_ir as ng
 from ngraph_ir.importers.tensorflow import TFImporter
 
-from .support import Feeds, assert_close, compare, session, v1
+from .support import Feeds, assert_close, compare, compare_calls, session, v1
 
 
 @pytest.fixture(autouse=True, params=[1, 2], ids=["frames", "functions"])
@@ -145,6 +145,178 @@ def test_a_carry_may_change_its_shape():
     compare(growing_carry, gradients=False)
 
 
+def test_a_list_that_stops_growing_early_has_a_gradient():
+    def build(f):
+        def step(k, x, items):
+            return k + 1, x * 2, items.write(k, tf.sin(x))
+
+        start = 0, f(3), growing()
+        ends = tf.while_loop(lambda k, x, _: tf.norm(x) < 9, step, start, maximum_iterations=20)
+        return ends[2].stack()
+
+    compare(build, back_end="cpu")
+
+
+def test_slices_at_a_counter_have_known_lengths_in_a_loop_of_known_trips():
+    def build(f):
+        x = f(2, 5)
+        return tf.map_fn(lambda k: tf.sin(x[:, k : k + 2]), tf.range(3), tf.float32), tf.while_loop(
+            lambda k, _: k < 5, lambda k, h: (k + 1, tf.reshape(h * tf.squeeze(x[:, k : k + 1]), [2])), [0, x[:, 0]]
+        )[1]
+
+    compare(build, back_end="cpu")
+
+
+def growing(dtype=tf.float32, size=0, **options):
+    return tf.TensorArray(dtype, size, True, clear_after_read=False, **options)
+
+
+def loose(*ranks):
+    return [tf.TensorShape(None if rank is None else [None] * rank) for rank in ranks]
+
+
+def branches_of_different_lengths(x, n):
+    return [
+        tf.cond(n > 2, lambda: x[:1], lambda: tf.concat([x, x], 0)),
+        tf.cond(tf.size(y := x[x > 1]) > 0, lambda: y - y[tf.argmax(y)], lambda: tf.zeros(2)),
+        tf.switch_case(n, [lambda: x, lambda: tf.ones([5, 1]), lambda: x[:n]]),
+    ]
+
+
+def decoding(x, n, most=None):
+    def step(k, h, items):
+        return k + 1, h + abs(x[0]) + 0.01, items.write(k, h)
+
+    start = 0, x[0] * 0, growing(element_shape=[3])
+    far = tf.cast(n, tf.float32)
+    ends = tf.while_loop(lambda k, h, _: h[0] < far, step, start, maximum_iterations=most)
+    return ends[2].stack(), ends[2].size()
+
+
+def decoding_up_to_a_constant(x, n):
+    return decoding(x, n, 7), decoding(x, n, 10**9)
+
+
+def decoding_up_to_an_input(x, n):
+    return decoding(x, n, n), decoding(x, n, tf.shape(x)[0])
+
+
+def trips_from_an_input(x, n):
+    def step(k, items, more):
+        return k + 1, items.write(k, x * tf.cast(k, tf.float32)), more.write(k, k)
+
+    start = 0, tf.TensorArray(tf.float32, n + 1), growing(tf.int32, 1)
+    ends = tf.while_loop(lambda k, *_: k <= n, step, start)
+    return ends[1].stack(), ends[2].stack()
+
+
+def carries_that_grow_and_shrink(x, n):
+    def step(k, rows, left, behind):
+        return k + 1, tf.concat([rows, x[:1] + tf.reduce_sum(rows)], 0) / 4, left[1:], left
+
+    return tf.while_loop(lambda k, *_: k < n, step, [0, x[:0], x, x], loose(0, 2, 2, 2))
+
+
+def doubling(x, n):
+    def step(k, rows):
+        return k + 1, tf.concat([rows, -rows], 0)
+
+    return tf.while_loop(lambda k, _: k < tf.shape(x)[0], step, [0, x], loose(0, 2))
+
+
+def items_added_in_a_branch(x, n):
+    def step(k, items):
+        return k + 1, tf.cond(x[k, 0] > 0, lambda: items.write(items.size(), x[k]), lambda: items)
+
+    start = 0, growing(element_shape=[3])
+    return tf.while_loop(lambda k, _: k < tf.shape(x)[0], step, start)[1].stack()
+
+
+def growing_list_that_is_read(x, n):
+    def step(k, items):
+        return k + 1, items.write(k, tf.sin(items.read(k - 1)))
+
+    return tf.while_loop(lambda k, _: k < n, step, [1, growing().write(0, x)])[1].stack()
+
+
+def items_of_different_lengths(x, n):
+    def step(k, items):
+        return k + 1, items.write(k, tf.boolean_mask(x, x[:, 0] > x[k, 1]))
+
+    ends = [
+        tf.while_loop(lambda k, _, end=end: k < end, step, [0, growing(infer_shape=False)])[1]
+        for end in (tf.shape(x)[0], 2)
+    ]
+    return [(items.concat(), items.read(1)) for items in ends]
+
+
+def windows(x, n):
+    return tf.map_fn(lambda k: x[k : k + 2], tf.range(tf.shape(x)[0] - 1), tf.float32)
+
+
+def map_over_a_selection(x, n):
+    rows = tf.concat([x[x[:, 0] > 0], x[:1]], 0)
+    return tf.map_fn(lambda row: tf.reduce_sum(row[row > 0]), rows), tf.scan(tf.add, rows)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        *[branches_of_different_lengths, decoding, decoding_up_to_a_constant],
+        *[decoding_up_to_an_input, trips_from_an_input, carries_that_grow_and_shrink, doubling],
+        *[items_added_in_a_branch, growing_list_that_is_read, items_of_different_lengths],
+        *[windows, map_over_a_selection],
+    ],
+)
+def test_lengths_that_the_data_decides(build):
+    feeds = Feeds()
+    calls = [[feeds.normal(rows, 3), np.int32(n)] for rows, n in [(4, 3), (6, 0), (2, 1), (5, 70)]]
+    compare_calls(build, *calls)
+
+
+def test_items_of_different_shapes_cannot_be_stacked():
+    model = compare_calls(
+        lambda x: tf.map_fn(lambda row: row[row > 0], x, infer_shape=False),
+        [np.eye(2)],
+        [np.eye(3)],
+    )
+    with pytest.raises(ng.CheckError, match="differ in shape"):
+        model(Placeholder=np.tri(3))
+
+
+def test_the_end_of_a_detector():
+    """Suppression for each image and class, and the best of all, padded, as SSD exports have it."""
+
+    def padded(x, length):
+        room = tf.shape(x)[0] - length
+        sizes = [tf.where(room > 0, length, -1), *[-1] * (len(x.shape) - 1)]
+        cut = tf.slice(x, [0] * len(sizes), sizes)
+        return tf.pad(cut, [[0, length - tf.shape(cut)[0]], *[[0, 0]] * (len(sizes) - 1)])
+
+    def of_image(pair):
+        found = []
+        for label, scores in enumerate(tf.unstack(pair[1], axis=1)):
+            good = tf.reshape(tf.where(scores > 0.5), [-1])
+            boxes, scores = tf.gather(pair[0], good), tf.gather(scores, good)
+            kept = tf.image.non_max_suppression(boxes, scores, tf.minimum(4, tf.size(good)), 0.4)
+            scores = tf.gather(scores, kept)
+            found.append([tf.gather(boxes, kept), scores, tf.zeros_like(scores) + label])
+        columns = [tf.concat(each, 0) for each in zip(*found, strict=True)]
+        count = tf.shape(columns[1])[0]
+        order = tf.cond(count > 0, lambda: tf.math.top_k(columns[1], count)[1], lambda: tf.range(0))
+        return *(padded(tf.gather(x, order), 6) for x in columns), tf.minimum(count, 6)
+
+    def build(centres, logits):
+        half = tf.exp(centres[..., 2:] / 4)
+        boxes = tf.concat([centres[..., :2] - half, centres[..., :2] + half], -1)
+        kinds = (*[tf.float32] * 3, tf.int32)
+        return tf.map_fn(of_image, (boxes, tf.sigmoid(logits)), fn_output_signature=kinds)
+
+    f = Feeds()
+    sizes = [(2, 30, 0), (3, 7, -1), (1, 50, -9)]
+    compare_calls(build, *[[f.normal(b, n, 4), f.normal(b, n, 2) + k] for b, n, k in sizes])
+
+
 def test_a_loop_without_a_bound():
     def collatz(f):
         def step(n, trips):
@@ -160,7 +332,7 @@ def test_a_fed_value_chooses_between_shapes():
         x = f(4)
         return tf.cond(f.of(True), lambda: x[:2], lambda: x)
 
-    compare(build, as_ops=False)
+    compare(build, gradients=False)
 
 
 def test_a_recurrence_is_one_scan():

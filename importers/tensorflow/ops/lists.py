@@ -10,10 +10,12 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneBound, OneLength
+from ngraph_ir.importers.computed import OneBound, OneLength, count_of
 from ngraph_ir.importers.errors import ModelError, NeedsValues
 from ngraph_ir.importers.known import known_lengths, known_or_none
 from ngraph_ir.importers.tensorflow.complexes import Complex
+from ngraph_ir.importers.tensorflow.ops.indexing import count_for
+from ngraph_ir.importers.tensorflow.pieces import Pieces
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, DType
 from ngraph_ir.op_graph.op import Op
@@ -33,6 +35,8 @@ class TensorList:
     items: Op | None = None
     # Whether setting an item past the end makes it longer.
     grows: bool = False
+    # Set by a loop whose items may differ in shape. Computing `items` then checks that they do not.
+    pieces: Pieces | None = None
 
     def stacked(self, item_shape: Shape = None) -> Op:
         if self.items is not None:
@@ -43,19 +47,28 @@ class TensorList:
                 return ps.full(lengths, 0, self.dtype)
         raise ModelError("a list is read before any item has given it a shape")
 
+    def as_stated(self, item_shape: Shape) -> Op:
+        """As `stacked`, with the stated lengths of an item where only a run finds its own."""
+        if self.pieces is None:
+            return self.stacked(item_shape)
+        return self.pieces.stacked(item_shape)
+
     def holding(self, items: Op) -> TensorList:
-        return replace(self, length=ps.shape(items)[0], items=items)
+        return replace(self, length=ps.shape(items)[0], items=items, pieces=None)
 
     def at(self, index: Op, item_shape: Shape = None) -> Op:
+        if self.pieces is not None:
+            return self.pieces.at(index)
         return ps.gather(self.stacked(item_shape), index, 0, wraps=False)
 
     def with_item(self, index: Op, item: Op, grows: bool = False) -> Any:
         if grows or self.grows:
             if (start := fixed_length(index)) is not None:
                 return self.with_run(start, ps.unsqueeze(item, 0))
-            if self.length == 0:
-                raise NeedsValues(index.placeholders())
-        items = self.stacked(ps.shape(item))
+            length = count_of(ng.maximum(ps.length_op(self.length, index.dtype), index + 1))
+            items = _with_rows(self.stacked(ps.shape(item)), length)
+        else:
+            items = self.stacked(ps.shape(item))
         one = ps.labelled(item, items.axes.names[1:])
         return self.holding(ng.put(items, items.axes[0], index, one))
 
@@ -68,14 +81,19 @@ class TensorList:
         if start == 0 and is_at_most(self.length, end):
             return self.holding(run)
         old = self.stacked(ps.shape(run)[1:])
-        widths = [(0, greatest(start - self.length, 0)), *[(0, 0)] * (ps.rank(old) - 1)]
-        before = ps.slice_along(ps.pad(old, widths), 0, 0, start)
+        before = _with_rows(old, start)
         rest = [] if is_at_most(self.length, end) else [ps.slice_along(old, 0, end, None)]
         return self.holding(ps.concat([before, run, *rest], 0))
 
 
+def _with_rows(x: Op, count: Length) -> Op:
+    """Cut, or filled up with zeros."""
+    widths = [(0, greatest(count - ps.shape(x)[0], 0)), *[(0, 0)] * (ps.rank(x) - 1)]
+    return ps.stretch_of(ps.pad(x, widths), 0, 0, count)
+
+
 class Recorder(TensorList):
-    """Stands for a list that a scan's step only adds an item to. Adding gives just that item."""
+    """Stands for a list that a loop's trip only adds an item to. Adding gives just that item."""
 
     def with_item(self, index: Op, item: Op, grows: bool = False) -> Op:
         return item
@@ -86,6 +104,8 @@ class Recorder(TensorList):
 
 def with_each_op(value: Any, change: Callable[[Op], Op]) -> Any:
     if isinstance(value, TensorList):
+        if value.pieces is not None:
+            value = replace(value, pieces=replace(value.pieces, flat=change(value.pieces.flat)))
         return value if value.items is None else replace(value, items=change(value.items))
     return value.each(change) if isinstance(value, Complex) else change(value)
 
@@ -93,7 +113,7 @@ def with_each_op(value: Any, change: Callable[[Op], Op]) -> Any:
 def op_within(value: Any) -> Any:
     """What must be computed for `value` to be there. A list without items gives None."""
     if isinstance(value, TensorList):
-        return value.items
+        return value.items if value.pieces is None else value.pieces.flat
     return value.stacked() if isinstance(value, Complex) else value
 
 
@@ -131,11 +151,14 @@ def _scattered(old: TensorList, indices: Op, items: Op) -> TensorList:
     if _counts_up(indices):
         return old.with_run(0, items)
     if old.grows:
-        old = resize(old, greatest(old.length, max(known_lengths(indices), default=-1) + 1))
+        old = resize(old, greatest(old.length, count_for(indices)))
     return old.holding(ps.scatter_rows(old.stacked(ps.shape(items)[1:]), indices, items))
 
 
-def _joined(items: Op) -> tuple[Op, Op]:
+def _joined(source: TensorList) -> tuple[Op, Op]:
+    if source.pieces is not None:
+        return source.pieces.joined()
+    items = source.stacked()
     count, each, *rest = ps.shape(items)
     return ps.reshape(items, [count * each, *rest]), ps.full([count], ps.length_op(each))
 
@@ -159,7 +182,7 @@ def from_tensor(x: Op, shape: Op) -> TensorList:
 def stack(items: TensorList, shape: Op, *, num_elements: int = -1) -> Op:
     if isinstance(items.length, int) and num_elements not in (-1, items.length):
         raise ModelError(f"the list has {items.length} items, not {num_elements}")
-    return items.stacked(_shape(shape))
+    return items.as_stated(_shape(shape))
 
 
 @tf_op("TensorListGetItem")
@@ -188,8 +211,7 @@ def pop_back(items: TensorList, shape: Op) -> tuple[TensorList, Op]:
 def resize(items: TensorList, length: OneLength) -> TensorList:
     if items.items is None:
         return replace(items, length=length)
-    widths = [(0, length - items.length), *[(0, 0)] * (ps.rank(items.items) - 1)]
-    return items.holding(ps.pad(items.items, widths))
+    return items.holding(_with_rows(items.items, length))
 
 
 @tf_op("TensorListLength")
@@ -207,7 +229,7 @@ def element_shape(items: TensorList, *, shape_type: DType) -> Op:
 
 @tf_op("TensorListGather")
 def gather(items: TensorList, indices: Op, shape: Op) -> Op:
-    return _gathered(items.stacked(_shape(shape)), indices)
+    return _gathered(items.as_stated(_shape(shape)), indices)
 
 
 @tf_op("TensorListScatter", "TensorListScatterV2")
@@ -224,7 +246,7 @@ def scatter_into(items: TensorList, x: Op, indices: Op) -> TensorList:
 
 @tf_op("TensorListConcat", "TensorListConcatV2", outputs=["tensor", "lengths"])
 def concat(items: TensorList, *hints: Op, element_shape: Shape = None) -> tuple[Op, Op]:
-    return _joined(items.stacked())
+    return _joined(items)
 
 
 @tf_op("TensorArrayV3", outputs=["handle", "flow"])
@@ -256,7 +278,7 @@ def array_write(handle: object, index: Op, item: Op, flow: TensorList) -> Any:
 def array_gather(
     handle: object, indices: Op, flow: TensorList, *, element_shape: Shape = None
 ) -> Op:
-    return _gathered(flow.stacked(element_shape), indices)
+    return _gathered(flow.as_stated(element_shape), indices)
 
 
 @tf_op("TensorArrayScatterV3")
@@ -273,4 +295,4 @@ def array_size(handle: object, flow: TensorList) -> Op:
 def array_concat(
     handle: object, flow: TensorList, *, element_shape_except0: Shape = None
 ) -> tuple[Op, Op]:
-    return _joined(flow.stacked())
+    return _joined(flow)
