@@ -61,7 +61,7 @@ from ngraph_ir.importers.positional.naming import (
     stretched,
     with_names,
 )
-from ngraph_ir.importers.positional.selecting import nonzero, suppressed, unique
+from ngraph_ir.importers.positional.selecting import count_for, nonzero, suppressed, unique
 from ngraph_ir.importers.positional.shaping import (
     as_signed,
     concat,
@@ -109,6 +109,7 @@ __all__ = [
     "constant",
     "conv",
     "conv_transpose",
+    "count_for",
     "cumsum",
     "dimension",
     "dimensions",

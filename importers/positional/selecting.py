@@ -7,16 +7,17 @@ import weakref
 import numpy as np
 
 from ngraph_ir import language as ng
-from ngraph_ir.importers.computed import note_source
+from ngraph_ir.importers.computed import computed_lengths, note_source
 from ngraph_ir.importers.known import known_or_none
 from ngraph_ir.importers.positional.leaves import constant, fill_of, iota, length_op
+from ngraph_ir.importers.positional.maths import reduce
 from ngraph_ir.importers.positional.naming import axis_at, labelled, named, names, shape
 from ngraph_ir.importers.positional.shaping import reshape, squeeze
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.nonzero import listed
 from ngraph_ir.op_graph.ops.suppression import surviving
-from ngraph_ir.op_graph.symbolic import product
+from ngraph_ir.op_graph.symbolic import Length, product
 
 # Exporters search one mask again for each tensor that it selects from.
 _searched: weakref.WeakValueDictionary[Op, Op] = weakref.WeakValueDictionary()
@@ -39,6 +40,12 @@ def nonzero(x: Op) -> list[Op]:
         flat, place = flat // divisor, flat % divisor
         places.append(place)
     return [flat, *places[::-1]]
+
+
+def count_for(indices: Op) -> Length:
+    """How many rows it takes to have one for each index."""
+    highest = reduce(ng.max, ng.cast(indices, INT64), None)
+    return computed_lengths(ng.maximum(highest, -1) + 1)[0]
 
 
 def unique(x: Op, position: int, is_sorted: bool) -> list[Op]:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import ngraph_ir as ng
 
-from .support import compare_calls, v1
+from .support import compare, compare_calls, v1
 
 RANDOM = np.random.default_rng(0)
 raw = tf.raw_ops
@@ -88,6 +88,19 @@ ON_SELECTED_ROWS = {
         parts := tf.dynamic_partition(x, side := tf.cast(x[:, 0] > 0, tf.int32), 3),
         tf.dynamic_stitch(tf.dynamic_partition(tf.range(tf.size(side)), side, 3), parts),
     ],
+    "layers": lambda x, y, n: [
+        image := tf.reshape(tf.tile(y, [1, 8]), [-1, 4, 4, 2]),
+        tf.nn.max_pool2d(tf.nn.conv2d(image, np.ones((3, 3, 2, 2), "f"), 1, "SAME"), 2, 2, "VALID"),
+        tf.nn.conv2d_transpose(image, np.ones((2, 2, 1, 2), "f"), [n, 8, 8, 1], 2),
+        tf.nn.depth_to_space(tf.concat([image, image], 3), 2),
+        tf.space_to_batch(image, [2, 2], [[0, 0], [0, 2]]),
+        tf.nn.sparse_softmax_cross_entropy_with_logits(tf.argmax(y, 1), y),
+    ],
+    "images": lambda x, y, n: [
+        image := tf.reshape(x[:3], [1, 3, 4, 1]),
+        tf.image.crop_and_resize(image, tf.sigmoid(y), tf.zeros([n], tf.int32), [2, 3]),
+        *[tf.image.resize(image, [n + 1, 3], method) for method in ("bilinear", "nearest")],
+    ],
     "stated_shape": lambda x, y, n: tf.ensure_shape(tf.concat([y, x[n:]], 0)[:3], [3, 4]),
 }
 
@@ -99,6 +112,17 @@ def test_on_none_one_or_more_selected_rows(name):
         return ON_SELECTED_ROWS[name](x, tf.boolean_mask(x, x[:, 0] > 0), count)
 
     compare_calls(build, *SELECTIONS, compiles=1 + (name in APART_WHEN_EMPTY))
+
+
+def test_gradients_flow_through_what_is_selected():
+    def build(f):
+        x, ids = f(6, 3, free=[0]), f.of(ints(0, 2, 2, 0, 1, 0), free=[0])
+        first, *others = tf.dynamic_partition(tf.sin(x), ids, 3)
+        pieces = [tf.repeat(x, ids, 0), tf.math.segment_mean(x, tf.sort(ids)), x[: ids[1]]]
+        chosen = tf.cond(ids[0] > 0, lambda: first, lambda: tf.concat(others, 0))
+        return tf.concat([tf.boolean_mask(x * x, ids > 0), chosen, *pieces], 0)
+
+    compare(build, back_end="cpu")
 
 
 IDS = [ints(3, 0, 3, 1, 5, 0), ints(0, 0), ints(2, 2, 7, 1)]

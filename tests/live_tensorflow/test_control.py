@@ -161,7 +161,9 @@ def test_slices_at_a_counter_have_known_lengths_in_a_loop_of_known_trips():
     def build(f):
         x = f(2, 5)
         return tf.map_fn(lambda k: tf.sin(x[:, k : k + 2]), tf.range(3), tf.float32), tf.while_loop(
-            lambda k, _: k < 5, lambda k, h: (k + 1, tf.reshape(h * tf.squeeze(x[:, k : k + 1]), [2])), [0, x[:, 0]]
+            lambda k, _: k < 5,
+            lambda k, h: (k + 1, tf.reshape(h * tf.squeeze(x[:, k : k + 1]), [2])),
+            [0, x[:, 0]],
         )[1]
 
     compare(build, back_end="cpu")
@@ -250,6 +252,36 @@ def items_of_different_lengths(x, n):
     return [(items.concat(), items.read(1)) for items in ends]
 
 
+def list_that_a_branch_makes_room_in(x, n):
+    """Older releases of TensorFlow 2 write a list of dynamic size in this way."""
+
+    def step(k, items):
+        def longer():
+            return tf.raw_ops.TensorListResize(input_handle=items, size=k + 1)
+
+        room = tf.raw_ops.TensorListLength(input_handle=items)
+        roomy = tf.cond(k >= room, longer, lambda: items)
+        return k + 1, tf.raw_ops.TensorListSetItem(input_handle=roomy, index=k, item=x[k % 2])
+
+    kind = {"element_shape": [3], "element_dtype": tf.float32}
+    start = 0, tf.raw_ops.TensorListReserve(num_elements=0, **kind)
+    items = tf.while_loop(lambda k, _: k < n, step, start)[1]
+    return tf.raw_ops.TensorListStack(input_handle=items, **kind)
+
+
+def python_loop_with_a_break(x, n):
+    @tf.function
+    def until_negative(x):
+        items = growing(element_shape=[3])
+        for row in x:
+            if row[0] < -0.5:
+                break
+            items = items.write(items.size(), row * 2)
+        return items.stack()
+
+    return until_negative(x)
+
+
 def windows(x, n):
     return tf.map_fn(lambda k: x[k : k + 2], tf.range(tf.shape(x)[0] - 1), tf.float32)
 
@@ -265,7 +297,8 @@ def map_over_a_selection(x, n):
         *[branches_of_different_lengths, decoding, decoding_up_to_a_constant],
         *[decoding_up_to_an_input, trips_from_an_input, carries_that_grow_and_shrink, doubling],
         *[items_added_in_a_branch, growing_list_that_is_read, items_of_different_lengths],
-        *[windows, map_over_a_selection],
+        *[list_that_a_branch_makes_room_in, python_loop_with_a_break, windows],
+        map_over_a_selection,
     ],
 )
 def test_lengths_that_the_data_decides(build):

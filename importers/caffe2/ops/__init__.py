@@ -11,7 +11,9 @@ from ngraph_ir.importers.caffe2.ops import (  # noqa: F401
     normalization,
     reductions,
     segments,
+    selecting,
     shapes,
+    suppression,
     windows,
 )
 from ngraph_ir.importers.caffe2.ops.registry import c2_op

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.op_graph.dtypes import INT64, extremes
+from ngraph_ir.op_graph.dtypes import INT32, INT64, extremes
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.symbolic import Length
 
 _WEIGHTS = ("grad_on_weights", slice(1, 2))
 
@@ -78,3 +81,44 @@ def sparse_lengths_positional_sum(table: Op, weights: Op, indices: Op, lengths: 
     starts = _looked_up(ps.cumsum(lengths, 0) - lengths, _segment_ids(indices, lengths))
     places = ps.positions_along(starts, 0) - starts
     return sparse_lengths_weighted_sum(table, _looked_up(weights, places), indices, lengths)
+
+
+@c2_op("BooleanMaskLengths")
+def masked_lengths(lengths: Op, mask: Op) -> Op:
+    return lengths_sum(ng.cast(mask, lengths.dtype), lengths)
+
+
+def _sums_by_id(rows: Op, ids: Op, count: Length) -> Op:
+    """Looking the ids up checks their range."""
+    blank = ps.full([count, *ps.shape(rows)[1:]], 0, rows.dtype)
+    if ps.rank(ids) != 1:
+        raise ModelError(f"the ids have the shape {ps.shape(ids)}, and are no vector")
+    rows = ps.reshape(rows, [*ps.shape(ids), *ps.shape(rows)[1:]])
+    return ps.scatter_rows(blank, _looked_up(ps.iota(count), ids), rows, "add")
+
+
+@c2_op("SegmentIdsToLengths")
+def lengths_of_ids(ids: Op, like: Op | None = None) -> Op:
+    ids = ps.reshape(ids, [ps.product(ps.shape(ids))])
+    count = ps.count_for(ids) if like is None else ps.shape(like)[0]
+    return _sums_by_id(ps.full_like(ids, 1, INT32), ids, count)
+
+
+def _by_id(is_mean: bool, rows: Op, ids: Op, *, num_segments: int = -1) -> Op:
+    """By default the greatest id gives the count. A segment without rows gives 0."""
+    count = ps.count_for(ids) if num_segments == -1 else num_segments
+    sums = _sums_by_id(rows, ids, count)
+    if not is_mean:
+        return sums
+    sizes = _sums_by_id(ps.full_like(ids, 1, rows.dtype), ids, count)
+    return sums / ps.along(ng.maximum(sizes, 1), sums, 0)
+
+
+def _sparse_by_id(is_mean: bool, table: Op, indices: Op, ids: Op, *, num_segments: int = -1) -> Op:
+    return _by_id(is_mean, _looked_up(table, indices), ids, num_segments=num_segments)
+
+
+for _kind in "Sum", "Mean":
+    _types = f"SortedSegment{_kind}", f"UnsortedSegment{_kind}"
+    c2_op(*_types)(partial(_by_id, _kind == "Mean"))
+    c2_op(*(f"Sparse{name}" for name in _types))(partial(_sparse_by_id, _kind == "Mean"))

@@ -6,13 +6,12 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths, OneLength, computed_lengths
+from ngraph_ir.importers.computed import Lengths, OneLength
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.known import Int, Ints
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.symbolic import Length
 
 REDUCTIONS = {"Update": "none", "Add": "add", "Sub": "add", "Max": "max", "Min": "min"}
 
@@ -25,12 +24,6 @@ def _require_checked(policy: str) -> None:
 def unwrapped(indices: Op) -> Op:
     """A negative index is an error in TensorFlow, so it becomes one that is out of every range."""
     return ng.where(indices < 0, np.iinfo(np.int64).min, ng.cast(indices, INT64))
-
-
-def count_for(indices: Op) -> Length:
-    """How many rows it takes to have one for each index."""
-    highest = ps.reduce(ng.max, ng.cast(indices, INT64), None)
-    return computed_lengths(ng.maximum(highest, -1) + 1)[0]
 
 
 @tf_op("GatherV2")

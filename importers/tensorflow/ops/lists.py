@@ -14,7 +14,6 @@ from ngraph_ir.importers.computed import OneBound, OneLength, count_of
 from ngraph_ir.importers.errors import ModelError, NeedsValues
 from ngraph_ir.importers.known import known_lengths, known_or_none
 from ngraph_ir.importers.tensorflow.complexes import Complex
-from ngraph_ir.importers.tensorflow.ops.indexing import count_for
 from ngraph_ir.importers.tensorflow.pieces import Pieces
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, DType
@@ -151,7 +150,7 @@ def _scattered(old: TensorList, indices: Op, items: Op) -> TensorList:
     if _counts_up(indices):
         return old.with_run(0, items)
     if old.grows:
-        old = resize(old, greatest(old.length, count_for(indices)))
+        old = resize(old, greatest(old.length, ps.count_for(indices)))
     return old.holding(ps.scatter_rows(old.stacked(ps.shape(items)[1:]), indices, items))
 
 

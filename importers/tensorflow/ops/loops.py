@@ -64,8 +64,8 @@ def while_loop(
     trips = functools.reduce(least, bounds) if bounds else None
     is_exact = is_exact and bool(bounds) and len(bounds) == len(limited)
     runs = {}
-    for k, counter in written_at.items():
-        start = firsts[k].length if counter is None else fixed_length(firsts[counter])
+    for k, at in written_at.items():
+        start = firsts[k].length if at is None else fixed_length(firsts[at])
         if start is not None and is_at_most(0, start):
             fits = trips is not None and is_at_most(start + trips, firsts[k].length)
             if fits or k in growing or firsts[k].grows:

@@ -8,7 +8,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.tensorflow.ops.indexing import count_for, unwrapped
+from ngraph_ir.importers.tensorflow.ops.indexing import unwrapped
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64, extremes, is_float
 from ngraph_ir.op_graph.op import Op
@@ -47,7 +47,7 @@ def _sorted(kind: str, x: Op, ids: Op, count: Length | None) -> Op:
     earlier, later = ps.slice_along(ids, 0, None, -1), ps.slice_along(ids, 0, 1, None)
     is_sorted = ps.like(earlier, later) <= later
     places = ps.like(required(unwrapped(ids), is_sorted, "the segment ids must be sorted"), ids)
-    count = count_for(places) if count is None else count
+    count = ps.count_for(places) if count is None else count
     totals = _combined(x, places, count, _REDUCTIONS.get(kind, "add"))
     if kind in ("Sum", "Prod"):
         return totals

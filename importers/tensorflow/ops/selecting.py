@@ -9,7 +9,7 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.known import Ints, known_or_none
-from ngraph_ir.importers.tensorflow.ops.indexing import count_for, unwrapped
+from ngraph_ir.importers.tensorflow.ops.indexing import unwrapped
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT32, INT64, DType, is_float
 from ngraph_ir.op_graph.op import Op
@@ -69,5 +69,5 @@ def dynamic_stitch(*inputs: Op, N: int) -> Op:
     pieces = zip(inputs[N:], indices, strict=True)
     rows = ps.concat([ps.reshape(x, [*ps.shape(at), *item]) for x, at in pieces], 0)
     places = ps.concat(indices, 0)
-    blank = ps.full([count_for(places), *item], 0, rows.dtype)
+    blank = ps.full([ps.count_for(places), *item], 0, rows.dtype)
     return ps.scatter_rows(blank, unwrapped(places), rows)
