@@ -30,7 +30,9 @@ class Counting:
     # Each parameter that is a list which only gets one item a trip, and the counter that places
     # the item. None stands for the list's end.
     writes: dict[Ref, Ref | None] = field(default_factory=dict)
-    # Those of them whose write may make them longer.
+    # Each list that is set in each trip, and also read, with the counter that places the item.
+    updates: dict[Ref, Ref] = field(default_factory=dict)
+    # Those of `writes` whose write may make them longer.
     growing: set[Ref] = field(default_factory=set)
 
 
@@ -60,14 +62,16 @@ def analyse(nodes: Nodes, loop: TFNode, live: Sequence[int], inside: Sequence[TF
     uses = Counter(origin(nodes, r) for n in inside if not forwarded(n, 0) for r in n.inputs)
     uses.update(origin(nodes, ref) for ref in results)
     for parameter, step in steps.items():
+        items, index = _operands(nodes, step, _WRITES)
         if uses[parameter] == uses[Ref(step.name)] == 1:
-            items, index = _operands(nodes, step, _WRITES)
             if items == parameter and index in counters:
                 found.writes[parameter] = index
             elif step.op == "TensorListPushBack" and origin(nodes, step.inputs[0]) == parameter:
                 found.writes[parameter] = None
             if step.op == "TensorListPushBack" or step.attributes.get(_RESIZES):
                 found.growing.add(parameter)
+        elif items == parameter and index in counters and index is not None:
+            found.updates[parameter] = index
     return found
 
 

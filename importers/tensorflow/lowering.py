@@ -352,6 +352,7 @@ class _Scope:
                 place[items]: None if counter is None else place[counter]
                 for items, counter in plan.writes.items()
             },
+            "updated_at": {place[items]: place[at] for items, at in plan.updates.items()},
             "growing": tuple(sorted(place[items] for items in plan.growing)),
         }
 

@@ -115,6 +115,16 @@ def array_read_back(f):
     return tf.while_loop(lambda k, _: k <= 5, step, [1, items])[1].stack()
 
 
+def roomy_array_read_back(f):
+    x = sequence(f)
+    items = tf.TensorArray(tf.float32, tf.shape(x)[0], True, clear_after_read=False).write(0, x[0])
+
+    def step(k, items):
+        return k + 1, items.write(k, tf.sin(items.read(k - 1)) * x[k])
+
+    return tf.while_loop(lambda k, _: k < tf.shape(x)[0], step, [1, items])[1].stack()
+
+
 def arrays_without_a_loop(f):
     items = tf.TensorArray(tf.float32, 3, clear_after_read=False).scatter([2, 0], f(2, 4))
     items = items.write(1, f(4))
@@ -133,6 +143,7 @@ DIFFERENTIABLE = [
     *[recurrence, backwards, folded, nested_maps, condition_in_loop, loop_in_condition],
     *[nested_conditions, shared_work, chosen_by_index, untaken_branch_would_fail, stops_early],
     *[bounded, no_trips, growing_array, array_read_back, arrays_without_a_loop],
+    roomy_array_read_back,
 ]
 
 
@@ -219,6 +230,17 @@ def carries_that_grow_and_shrink(x, n):
     return tf.while_loop(lambda k, *_: k < n, step, [0, x[:0], x, x], loose(0, 2, 2, 2))
 
 
+def list_beside_a_carry_that_grows(x, n):
+    def step(k, rows, items):
+        return [k + 1, tf.concat([rows, x[k][None]], 0), items.write(k, tf.reduce_sum(rows, 0))]
+
+    count = tf.shape(x)[0]
+    start = [0, x[:1], tf.TensorArray(tf.float32, count, element_shape=[3])]
+    shapes = loose(0, 2, None)
+    ends = tf.while_loop(lambda k, *_: k < n, step, start, shapes, maximum_iterations=count)
+    return ends[1], ends[2].stack()
+
+
 def doubling(x, n):
     def step(k, rows):
         return k + 1, tf.concat([rows, -rows], 0)
@@ -298,7 +320,7 @@ def map_over_a_selection(x, n):
         *[decoding_up_to_an_input, trips_from_an_input, carries_that_grow_and_shrink, doubling],
         *[items_added_in_a_branch, growing_list_that_is_read, items_of_different_lengths],
         *[list_that_a_branch_makes_room_in, python_loop_with_a_break, windows],
-        map_over_a_selection,
+        *[map_over_a_selection, list_beside_a_carry_that_grows],
     ],
 )
 def test_lengths_that_the_data_decides(build):

@@ -34,6 +34,8 @@ class TensorList:
     items: Op | None = None
     # Whether setting an item past the end makes it longer.
     grows: bool = False
+    # Set within a loop that is known to set no item past the end.
+    has_room: bool = False
     # Set by a loop whose items may differ in shape. Computing `items` then checks that they do not.
     pieces: Pieces | None = None
 
@@ -61,7 +63,7 @@ class TensorList:
         return ps.gather(self.stacked(item_shape), index, 0, wraps=False)
 
     def with_item(self, index: Op, item: Op, grows: bool = False) -> Any:
-        if grows or self.grows:
+        if (grows or self.grows) and not self.has_room:
             if (start := fixed_length(index)) is not None:
                 return self.with_run(start, ps.unsqueeze(item, 0))
             length = count_of(ng.maximum(ps.length_op(self.length, index.dtype), index + 1))

@@ -22,9 +22,9 @@ from ngraph_ir.importers.tensorflow.ops.conditions import (
 )
 from ngraph_ir.importers.tensorflow.ops.lists import Recorder, TensorList, fixed_length
 from ngraph_ir.importers.tensorflow.ops.shapes import with_stated_lengths
+from ngraph_ir.importers.tensorflow.ops.trial import Trial, TripsDiffer, tried
 from ngraph_ir.importers.tensorflow.pieces import Pieces
 from ngraph_ir.importers.tensorflow.registry import tf_op
-from ngraph_ir.importers.tensorflow.trial import Trial, TripsDiffer, tried
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op
@@ -49,6 +49,7 @@ def while_loop(
     lists: Subnet,
     read_at: Sequence[int],
     written_at: Mapping[int, int | None],
+    updated_at: Mapping[int, int],
     growing: Sequence[int],
     node: Call,
 ) -> list[Any]:
@@ -63,21 +64,30 @@ def while_loop(
             bounds.append(greatest(end + extra - start, 0))
     trips = functools.reduce(least, bounds) if bounds else None
     is_exact = is_exact and bool(bounds) and len(bounds) == len(limited)
+
+    def has_room(k: int, start: Length | None) -> bool:
+        return (
+            start is not None and trips is not None and is_at_most(start + trips, firsts[k].length)
+        )
+
+    # A list that need not grow keeps its length, and so the loop its gradient.
+    roomy = [k for k, at in updated_at.items() if has_room(k, fixed_length(firsts[at]))]
+    carries = [replace(x, has_room=True) if k in roomy else x for k, x in enumerate(firsts)]
     runs = {}
     for k, at in written_at.items():
         start = firsts[k].length if at is None else fixed_length(firsts[at])
-        if start is not None and is_at_most(0, start):
-            fits = trips is not None and is_at_most(start + trips, firsts[k].length)
-            if fits or k in growing or firsts[k].grows:
-                runs[k] = _Run(start, fits)
+        fits, grows = has_room(k, start), k in growing or firsts[k].grows
+        if start is not None and is_at_most(0, start) and (fits or grows):
+            runs[k] = _Run(start, fits)
     reads = list(zip(node.run(lists), read_at, strict=True))
-    loop = _Loop(node, firsts, condition, body, reads, runs, trips, is_exact)
+    loop = _Loop(node, carries, condition, body, reads, runs, trips, is_exact)
     try:
         results = loop.built()
     except (TripsDiffer, NeedsValues, NeedsLengths) as error:
         if getattr(error, "inputs", None):
             raise
         results = loop.unrolled(error)
+    results = [replace(x, has_room=False) if k in roomy else x for k, x in enumerate(results)]
     return in_order(results, firsts, node)
 
 
