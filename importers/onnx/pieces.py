@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -121,11 +122,15 @@ class Pieces(StandIn):
     def tensors(self) -> list[Op]:
         return [self.whole] if self.sizes is None else [self.whole, self.sizes]
 
+    @cached_property
+    def _is_exposed_as_list(self) -> bool:
+        return isinstance(self.count, int)
+
     def exposed(self) -> Any:
-        return self.listed() if isinstance(self.count, int) else tuple(self.tensors)
+        return self.listed() if self._is_exposed_as_list else tuple(self.tensors)
 
     def presented(self, computed: Any) -> Any:
-        if isinstance(self.count, int):
+        if self._is_exposed_as_list:
             return computed
         whole = computed[0]
         sizes = np.ones(whole.shape[self.place], int) if self.sizes is None else computed[1]
@@ -201,6 +206,12 @@ def packed(sequence: AnySequence, kind: ItemType) -> Pieces:
         return Pieces(ps.stack(sequence))
     sizes = ps.lengths_op([ps.shape(x)[place] for x in sequence])
     return holding(kind, [ps.concat(sequence, place), sizes])
+
+
+def extended(first: AnySequence, second: AnySequence) -> AnySequence:
+    if not first or (kind := item_type([first, second])) is None:
+        return second
+    return packed(first, kind).spliced(None, 0, packed(second, kind))
 
 
 def flattened(values: Sequence[Any], kinds: Sequence[ItemType | None]) -> list[Any]:

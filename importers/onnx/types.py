@@ -11,7 +11,7 @@ from ngraph_ir.op_graph.op import Op
 
 
 class TensorSequence(tuple[Op, ...]):
-    """A sequence, whose length is known when the graph is built."""
+    """A sequence whose length is known when the graph is built. `Pieces` holds the others."""
 
 
 # Older versions of the `onnx` package give a wider type for these codes, which start at 17.

@@ -126,3 +126,18 @@ def test_tensors_that_differ_in_two_lengths_stay_a_list():
         np.testing.assert_array_equal(net(feed, at=at)["y"], feed[name])
     with pytest.raises(ModelError, match="no position 2"):
         net(feed, at=2)
+
+
+def test_a_loop_stacks_windows_that_its_trip_cuts():
+    net = model("""g (float[n, 3] x, int64 trips) => (y) {
+        y = Loop (trips, "") <body = b (int64 i, bool on) => (go, window) {
+            go = Identity (on)
+            start = Unsqueeze (i, zero)
+            end = Add (start, two)
+            window = Slice (x, start, end)
+        }>
+    }""")
+    calls = [(normal(5, 3), 4), (normal(9, 3), 1), (normal(9, 3), 6)]
+    check(net, calls, lambda x, trips: [[x[i : i + 2] for i in range(trips)]])
+    with pytest.raises(ng.CheckError, match="differ in shape"):
+        net(x=normal(5, 3), trips=5)

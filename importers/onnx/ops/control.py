@@ -26,10 +26,9 @@ from ngraph_ir.importers.onnx.pieces import (
     ItemType,
     Pieces,
     UnevenItems,
+    extended,
     flattened,
-    item_type,
     kinds_of,
-    packed,
     restored,
 )
 from ngraph_ir.importers.onnx.registry import onnx_op
@@ -130,14 +129,17 @@ def loop(
         starts = true if condition is None else _scalar(condition)
         return _rolled(step, trips, starts, carried, _trip_name(node))
 
-    results = None
-    if not any(isinstance(x, AnySequence) for x in carried):
-        results = roll(step, carried)
-    else:
-        with suppress(UnevenItems):
+    results, stacks = None, len(body.outputs) - 1 - count
+    has_sequences = any(isinstance(x, AnySequence) for x in carried)
+    with suppress(UnevenItems):
+        if has_sequences:
             results = _stacking_sequences(roll, step, carried, _only_appended(body))
             results = results or _carrying_sequences(roll, step, carried)
-    return results or _unrolled(step, trips, condition, carried, len(body.outputs) - 1 - count)
+        else:
+            results = roll(step, carried)
+        if stacks and not results:
+            results = _carrying_rows(roll, step, carried, stacks)
+    return results or _unrolled(step, trips, condition, carried, stacks)
 
 
 def _rolled(
@@ -194,10 +196,7 @@ def _stacking_sequences(
         return None
     final = dict(zip([*others, *appended], results, strict=False))
     for place in appended:
-        first, added = carried[place], Pieces(final[place])
-        final[place] = added
-        if first and (kind := item_type([first, added])):
-            final[place] = packed(first, kind).spliced(None, 0, packed(added, kind))
+        final[place] = extended(carried[place], Pieces(final[place]))
     return [*(final[place] for place in range(len(carried))), *results[len(carried) :]]
 
 
@@ -221,6 +220,20 @@ def _carrying_sequences(roll: _Roll, step: _Step, carried: Sequence[Any]) -> lis
 
     results = roll(flat, flattened(carried, kinds))
     return results and restored(results, kinds)
+
+
+def _carrying_rows(
+    roll: _Roll, step: _Step, carried: Sequence[Any], stacks: int
+) -> list[Any] | None:
+    """Rows whose lengths a trip computes are gathered in sequences, and stacked afterwards."""
+
+    def gathering(trip: Op, values: Sequence[Any]) -> _Trip:
+        goes_on, following, rows = step(trip, values[:-stacks])
+        added = (TensorSequence([row]) for row in rows)
+        return goes_on, [*following, *map(extended, values[-stacks:], added)], []
+
+    results = _carrying_sequences(roll, gathering, [*carried, *[TensorSequence()] * stacks])
+    return results and [*results[:-stacks], *(each.stacked() for each in results[-stacks:])]
 
 
 def _unknown(x: Any) -> Any:
