@@ -95,7 +95,6 @@ from ngraph_ir.op_graph.ops.reductions import (
     tensor_size,
     variance,
 )
-from ngraph_ir.op_graph.ops.repeats import repeat, unique
 from ngraph_ir.op_graph.ops.reshaping import flatten, flatten_at, merge_axes, split_axis, unflatten
 from ngraph_ir.op_graph.ops.resizing import resize
 from ngraph_ir.op_graph.ops.sampling import categorical, dropout, permutation
@@ -104,7 +103,6 @@ from ngraph_ir.op_graph.ops.softmax import log_softmax, logsumexp, softmax
 from ngraph_ir.op_graph.ops.sorting import argsort, sort, top_k
 from ngraph_ir.op_graph.ops.sparse import sparse_placeholder
 from ngraph_ir.op_graph.ops.state import assign, doall, fill, sequential, set_item
-from ngraph_ir.op_graph.ops.suppression import non_max_suppression
 from ngraph_ir.op_graph.ops.transcendental import (
     cos,
     erf,
@@ -129,6 +127,8 @@ from ngraph_ir.op_graph.ops.views import (
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import metadata
 from ngraph_ir.op_graph.rebuild import substitute
+from ngraph_ir.op_graph.repeats import repeat, unique
+from ngraph_ir.op_graph.suppression import non_max_suppression
 from ngraph_ir.op_graph.trees import TreeError
 
 __all__ = [

@@ -11,6 +11,8 @@ import pytest
 from op_table.records.counted import suppressed
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.axes import DerivedAxis
+from ngraph_ir.op_graph.lengths import Remainder
 from ngraph_ir.testing import check_derivative
 from ngraph_ir.transformers import make_transformer
 
@@ -506,3 +508,13 @@ def test_an_error_of_length_one_does_not_stretch_to_a_count(transformer):
     assert run([1, -1, 1], [2, 3]).tolist() == [2, 0, 3]
     with pytest.raises(ng.AxisError, match="length 1"):
         run([1, -1, 1], [2])
+
+
+def test_a_length_that_follows_from_a_count_cannot_be_negative(transformer):
+    n = ng.placeholder((), "int32")
+    rest = DerivedAxis(ng.make_axis(name="A"), Remainder(), [ng.make_axis(2), ng.make_axis(n)])
+    joined = ng.concat_along_axis([ng.arange({"A": 3}), ng.arange(rest)], "A")
+    run = transformer.computation(joined, n)
+    assert run(1).tolist() == [0, 1, 2, 0]
+    with pytest.raises(ng.CheckError, match="-1 is negative"):
+        run(3)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ngraph_ir import language as ng
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.positional.leaves import full_like, iota, length_op
@@ -25,7 +27,7 @@ from ngraph_ir.importers.positional.shaping import (
 )
 from ngraph_ir.op_graph.dtypes import INT64, is_float
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.indexing import checked_indices, put_each
+from ngraph_ir.op_graph.ops.indexing import checked_indices
 from ngraph_ir.op_graph.symbolic import Length, exceeds, product
 
 
@@ -120,15 +122,11 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
     return like(ng.scan(step, rows, (at, values), "POS_i")[0], x)
 
 
-def _overwritten(x: Op, axis: str, at: Op, values: Op) -> Op:
-    return put_each(x, x.axes[x.axes.index(axis)], at, values)
-
-
 def _added_to(x: Op, axis: str, at: Op, values: Op) -> Op:
     return ng.cast(ng.scatter_add(values, axis, at, into=x), x.dtype)
 
 
-_AT_ONCE = {"none": _overwritten, "add": _added_to}
+_AT_ONCE: dict[str, Callable[[Op, str, Op, Op], Op]] = {"none": ng.put, "add": _added_to}
 
 
 def one_hot(indices: Op, depth: Length, position: int = -1) -> Op:

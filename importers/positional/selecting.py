@@ -16,7 +16,7 @@ from ngraph_ir.importers.positional.shaping import reshape, squeeze
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.nonzero import listed
-from ngraph_ir.op_graph.ops.suppression import surviving
+from ngraph_ir.op_graph.suppression import surviving
 from ngraph_ir.op_graph.symbolic import Length, product
 
 # Exporters search one mask again for each tensor that it selects from.

@@ -8,8 +8,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.nn.carrying import Carried
 from ngraph_ir.nn.layer import Layer, Owned
 from ngraph_ir.nn.precision import like_input
-from ngraph_ir.op_graph.ops.counting import enough_of, first_positions
-from ngraph_ir.op_graph.ops.indexing import put_each
+from ngraph_ir.op_graph.enough import cut_to, enough_of
 
 # Rows are read in whole blocks, so that most steps of decoding have the lengths of the one before.
 _BLOCK = 64
@@ -41,8 +40,8 @@ class KeyValueCache(Layer):
             carried = Carried(
                 self, name, others.batch_axes() + slots | others, new, shares_rows=False
             )
-            written = put_each(carried.value, slots, at, new)
-            rows = written if used is slots else first_positions(written, slots, used)
+            written = ng.put(carried.value, slots, at, new)
+            rows = cut_to(written, used)
             stored.append(like_input(ng.sequential([carried.write(written), rows]), new))
         return stored
 

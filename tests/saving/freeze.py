@@ -14,9 +14,9 @@ from scipy.sparse import csr_array
 
 import ngraph_ir as ng
 from ngraph_ir.op_graph.axes import DerivedAxis
+from ngraph_ir.op_graph.enough import enough_of
 from ngraph_ir.op_graph.lengths import Least
 from ngraph_ir.op_graph.ops.checks import NoDerivative, assertion
-from ngraph_ir.op_graph.ops.counting import enough_of
 from ngraph_ir.op_graph.ops.resizing import ScaledInFloat32
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.op_graph.ops.stretching import Joint, Stretch

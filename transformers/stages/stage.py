@@ -7,7 +7,7 @@ import dataclasses
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, FrozenAxis, renamed_axis
@@ -23,13 +23,21 @@ from ngraph_ir.transformers.debugging import fault_tests, require_finite
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.verify import verified
+from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.stages.cutting import Cut, has_counted_lengths
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.state import Held
 from ngraph_ir.transformers.versions import MAX_PROGRAMS, Binding, Shapes, Version, Versions
 
-if TYPE_CHECKING:
-    from ngraph_ir.transformers.base import Transformer
+
+class BackEnd(Protocol):
+    """What stages ask of a transformer."""
+
+    transformer_name: ClassVar[str]
+
+    def _compile(self, graph: Graph, state: Sequence[Any]) -> Program: ...
+
+    def _leaves_lengths_free(self, graph: Graph) -> bool: ...
 
 
 class Setting(NamedTuple):
@@ -37,7 +45,7 @@ class Setting(NamedTuple):
     `shards` the arguments of which each process is given a part. `compiled` gets the reason for
     each compile, which is empty for a stage's first."""
 
-    transformer: Transformer
+    transformer: BackEnd
     graph: Graph
     state: Sequence[Held]
     axes: Sequence[Axis]
@@ -174,7 +182,12 @@ def _require_shapes(feeds: Sequence[Fed]) -> None:
 
 
 def _require_sizes(graph: Graph) -> None:
-    """The comparisons become guards, so no later call that is too large gets past them either."""
+    """The comparisons become guards, so no later call that does not fit gets past them either."""
+    lengths = {axis._length: (op, axis) for op in with_nested(graph.ops()) for axis in op.axes}
+    for length, (op, axis) in lengths.items():
+        if length < 0:
+            with op._origin():
+                raise CheckError.at_source(f"the computed length {axis.length} is negative")
     ops = [op for op in with_nested(graph.ops()) if not isinstance(op._primitive, Broadcast)]
     for op in (*ops, *graph.outputs):
         if op.axes._size > MAX_COUNTED_BYTES // op.dtype.itemsize:

@@ -15,11 +15,11 @@ from ngraph_ir.op_graph.control.body import (
 )
 from ngraph_ir.op_graph.control.scan import Loop, Scan, Thread
 from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.enough import Enough
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import maximum
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.correlation import Correlation
-from ngraph_ir.op_graph.ops.counting import Enough
 from ngraph_ir.op_graph.ops.leaves import filled
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt, rebuilt_as, with_count
 from ngraph_ir.transformers.passes.graph import Graph

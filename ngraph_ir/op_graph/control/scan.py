@@ -33,11 +33,11 @@ from ngraph_ir.op_graph.control.carries import Carry, Tree, named, tagging
 from ngraph_ir.op_graph.control.cond import Cond
 from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, Array
+from ngraph_ir.op_graph.enough import Enough
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import meet, pick_axis, refine
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.counting import Enough
 from ngraph_ir.op_graph.ops.leaves import Iota
 from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, with_names

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
-
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis
-from ngraph_ir.op_graph.dtypes import INT64, UINT64, Array
+from ngraph_ir.op_graph.dtypes import INT64, UINT64
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import maximum, minimum
@@ -21,8 +16,7 @@ from ngraph_ir.op_graph.ops.operands import converted, valued
 from ngraph_ir.op_graph.ops.views import relabelled
 from ngraph_ir.op_graph.ops.windows import spare_axis
 from ngraph_ir.op_graph.origin import Origin, current_origin
-from ngraph_ir.op_graph.primitive import IDENTITY, Argument, Primitive, TensorType
-from ngraph_ir.op_graph.saved_form import SavedForm
+from ngraph_ir.op_graph.primitive import IDENTITY
 
 _INT64_MAX = 2**63 - 1
 
@@ -56,32 +50,6 @@ def counted_axis(count: Op, name: str | None = None) -> Axis:
     with Origin(origin.line, origin.metadata):
         # An op of its own reads a variable once, at this point.
         return CountedAxis(Op(IDENTITY, integer_scalar(count, "a length")), name)
-
-
-@dataclass(frozen=True, eq=False)
-class Enough(Primitive):
-    """A count of positions of `axis`, in whose place all of them would give the same results."""
-
-    axis: Axis
-
-    saved_as = SavedForm("enough", axis=Axis)
-
-    def result_type(self, *args: Op) -> TensorType:
-        return args[0].axes, INT64
-
-    def arguments(self, op: Op) -> Sequence[Argument]:
-        return [Argument(INT64)]
-
-    def reference(self, op: Op, *values: Array) -> Array:
-        return np.minimum(values[0], self.axis._extent)
-
-    def expand(self, *args: Op) -> Op | None:
-        return minimum(args[0], Op(Size(Axes(self.axis))))
-
-
-def enough_of(axis: Axis, count: Op) -> Axis:
-    """The first `count` positions of `axis`, or all of them where counting would cost more."""
-    return CountedAxis(Op(Enough(axis), integer_scalar(count, "a length")), axis.name)
 
 
 def picked(x: Op, axis: Axis, positions: Op) -> Op:

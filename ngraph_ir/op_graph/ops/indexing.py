@@ -13,7 +13,7 @@ from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, Axis, AxisPick
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, Array
-from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError, OutOfRangeError
+from ngraph_ir.op_graph.errors import GraphError, OutOfRangeError
 from ngraph_ir.op_graph.matching import (
     aligned,
     pick_axis,
@@ -258,24 +258,11 @@ def scatter_add(
 
 @constructor
 def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]) -> Op:
-    """`x` with one position along `axis` replaced. It may vary along the other axes of `x`."""
+    """`x` with what `take` would read at `index` replaced. Of equal positions, the last counts."""
     x = valued(x)
     along = pick_axis(x, axis, "put along")
     checked = checked_indices(index, along)
-    if extra := checked.axes - (x.axes - along):
-        raise IncompatibleAxesError.at_source(
-            f"put replaces one position along {along.name!r}, but the index varies along {extra}",
-            [x, checked.args[0]],
-            "use ng.scatter_add for several positions",
-        )
     return Op(Scatter(along, adds=False), x, checked, operand_as(value, x.dtype))
-
-
-@constructor
-def put_each(x: Op, axis: Axis, indices: Op, values: Op, **_: Unpack[Tags]) -> Op:
-    """As `put`, for any number of positions. Of those that are equal, the last counts."""
-    checked = checked_indices(indices, axis)
-    return Op(Scatter(axis, adds=False), x, checked, converted(values, x.dtype))
 
 
 @constructor

@@ -38,6 +38,13 @@ def added_in_columns(x, rows, base):
     return result
 
 
+def put_in_turn(x, indices, values):
+    x = x.copy()
+    for at, row in zip(indices, values, strict=True):
+        x[at] = row
+    return x
+
+
 def put_in_columns(x, rows, values):
     result = x.copy()
     result[rows, np.arange(x.shape[1])] = values
@@ -147,9 +154,17 @@ RECORDS = [
                 nonempty="A",
             )
             for axes in ("B", "")
+        ]
+        + [
+            Sample(
+                ["A B", indices("N", "A"), "N B"],
+                "A B",
+                put_in_turn,
+                lambda op, x, i, value: op(x, "A", i, value),
+                nonempty="A",
+            )
         ],
         [
-            BadInput(lambda op: op(tensor(A=2), "A", tensor(B=2), 0), "ng.scatter_add"),
             BadInput(lambda op: op(tensor(A=2), "A", 0, tensor(B=2)), "[B=2] is not among"),
             BadInput(lambda op: op(tensor(A=2), "A", -3, 0), "index -3 is out of range"),
         ],
