@@ -9,14 +9,15 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import NeedsValues
-from ngraph_ir.importers.known import as_lengths, settled_value, single, value_from
+from ngraph_ir.importers.evaluation import as_lengths, settled_value, value_from
 from ngraph_ir.importers.shape_arithmetic import MOVES
 from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.dtypes import INT64, Array
@@ -36,11 +37,12 @@ _MAX_ELEMENTS = max(2 * limits.MAX_RANK, limits.MAX_UNROLLED)
 _MAX_STEPS = 256
 
 # One axis for each element, so that the lengths that a file takes from one place are one symbol.
-_axes: weakref.WeakValueDictionary[tuple[Op, int], Axis] = weakref.WeakValueDictionary()
+_axes: weakref.WeakValueDictionary[_Element, Axis] = weakref.WeakValueDictionary()
 _sources: ContextVar[list[Op] | None] = ContextVar("ngraph_ir.computed", default=None)
 
 
-class _Element(NamedTuple):
+@dataclass(frozen=True)
+class _Element:
     """One that only a run gives, by its row-major position."""
 
     op: Op
@@ -49,13 +51,6 @@ class _Element(NamedTuple):
     def scalar(self) -> Op:
         place = np.unravel_index(self.position, self.op.axes._extents)
         return converted(self.op[tuple(map(int, place))] if place else self.op, INT64)
-
-
-class _Boxed:
-    """Keeps NumPy from taking an element for a sequence."""
-
-    def __init__(self, element: _Element) -> None:
-        self.element = element
 
 
 @contextmanager
@@ -84,8 +79,7 @@ def _elements(x: Any) -> list[Length | _Element]:
         values = _traced(x)
         note_source(x)
     return [
-        n.element if isinstance(n, _Boxed) else as_lengths(np.array(n, object))[0]
-        for n in values.flat
+        n if isinstance(n, _Element) else as_lengths(np.array(n, object))[0] for n in values.flat
     ]
 
 
@@ -111,14 +105,14 @@ def _is_arithmetic(op: Op) -> bool:
 
 
 def _opaque(op: Op) -> Array:
-    boxes = (_Boxed(_Element(op, position)) for position in range(op.axes.size))
-    return np.fromiter(boxes, object).reshape(op.axes._extents)
+    elements = (_Element(op, position) for position in range(op.axes.size))
+    return np.fromiter(elements, object).reshape(op.axes._extents)
 
 
 def _combined(op: Op, args: list[Array]) -> Array | None:
     """The value of `op`, as far as its arguments' elements are known."""
     primitive = op._primitive
-    unknown = [np.frompyfunc(lambda n: isinstance(n, _Boxed), 1, 1)(arg) for arg in args]
+    unknown = [np.frompyfunc(lambda n: isinstance(n, _Element), 1, 1)(arg) for arg in args]
     unknown = [np.asarray(each, bool) for each in unknown]
     if isinstance(primitive, Gather) and args[1].dtype == object:
         return None
@@ -182,11 +176,3 @@ def signed_lengths(x: Any) -> list[Length]:
         count_of(ng.maximum(n, 0)) - count_of(ng.maximum(-n, 0)) if isinstance(n, Op) else n
         for n in computed_bounds(x)
     ]
-
-
-# An entry's parameter with one of these types gets the value, from an input or an attribute.
-Lengths: TypeAlias = Annotated[list[Length], computed_lengths]
-OneLength: TypeAlias = Annotated[Length, single(computed_lengths)]
-SignedLengths: TypeAlias = Annotated[list[Length], signed_lengths]
-Bounds: TypeAlias = Annotated[list[Length | Op], computed_bounds]
-OneBound: TypeAlias = Annotated[Length | Op, single(computed_bounds)]

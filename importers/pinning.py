@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.evaluation import known_or_none
 from ngraph_ir.importers.inputs import as_input, require_fit
-from ngraph_ir.importers.known import known_or_none
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight, with_subnets
 from ngraph_ir.importers.translation import Translation, needed_nodes, producers

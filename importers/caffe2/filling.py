@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.caffe2.ops import c2_op
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import known
+from ngraph_ir.importers.evaluation import known
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, Weight
 from ngraph_ir.importers.translation import Translation

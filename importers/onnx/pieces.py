@@ -14,7 +14,7 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.computed import count_of
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import known
+from ngraph_ir.importers.evaluation import known
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.onnx.types import TensorSequence
 from ngraph_ir.importers.stand_ins import StandIn

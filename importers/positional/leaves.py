@@ -13,7 +13,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.computed import computed_lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import known_or_none, proved_lengths, remember, settled_value
+from ngraph_ir.importers.evaluation import known_or_none, proved_lengths, remember, settled_value
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.positional.naming import axes_for, may_be_negative, shape
 from ngraph_ir.importers.shape_arithmetic import is_whole

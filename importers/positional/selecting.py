@@ -8,7 +8,7 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers.computed import computed_lengths, note_source
-from ngraph_ir.importers.known import known_or_none
+from ngraph_ir.importers.evaluation import known_or_none
 from ngraph_ir.importers.positional.leaves import constant, fill_of, iota, length_op
 from ngraph_ir.importers.positional.maths import reduce
 from ngraph_ir.importers.positional.naming import axis_at, labelled, named, names, shape

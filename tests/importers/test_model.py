@@ -5,8 +5,8 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.known import Lengths
 from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import NetNode, Weight

@@ -5,7 +5,7 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.known import known_lengths
+from ngraph_ir.importers.evaluation import known_lengths
 from ngraph_ir.op_graph.origin import current_origin
 from ngraph_ir.transformers import make_transformer_factory
 

@@ -9,8 +9,8 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op
-from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.known import OneLength
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import INT64, extremes
 from ngraph_ir.op_graph.op import Op

@@ -8,9 +8,8 @@ from functools import partial
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channels_last
-from ngraph_ir.importers.computed import Bounds, Lengths, OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Int
+from ngraph_ir.importers.known import Bounds, Int, Lengths, OneLength
 from ngraph_ir.importers.shape_arithmetic import is_less
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32

@@ -13,12 +13,8 @@ from ngraph_ir.importers import limits, ragged
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.computed import computed_lengths, count_of
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
+from ngraph_ir.importers.evaluation import known, known_or_none, settled_value
 from ngraph_ir.importers.guesses import guess
-from ngraph_ir.importers.known import (
-    known,
-    known_or_none,
-    settled_value,
-)
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.onnx.pieces import (

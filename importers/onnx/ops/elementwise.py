@@ -10,10 +10,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import formulas, norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.bits import reinterpreted
-from ngraph_ir.importers.known import (
-    Float,
-    Int,
-)
+from ngraph_ir.importers.known import Float, Int
 from ngraph_ir.importers.onnx import narrow, seeded
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of, stored_dtype

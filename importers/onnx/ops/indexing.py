@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
-from ngraph_ir.importers.known import known_or_none
+from ngraph_ir.importers.evaluation import known_or_none
+from ngraph_ir.importers.known import OneLength
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call

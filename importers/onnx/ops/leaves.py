@@ -6,8 +6,8 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.known import Lengths
 from ngraph_ir.importers.onnx import seeded
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of

@@ -8,10 +8,7 @@ from collections.abc import Callable
 from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.known import (
-    Int,
-    Ints,
-)
+from ngraph_ir.importers.known import Int, Ints
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.axes import Axes

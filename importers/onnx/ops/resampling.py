@@ -15,9 +15,8 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import Floats
+from ngraph_ir.importers.known import Floats, Lengths
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.op_graph.dtypes import (

@@ -9,7 +9,8 @@ from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.computed import computed_bounds
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import known_ints, known_or_none, single
+from ngraph_ir.importers.evaluation import known_ints, known_or_none
+from ngraph_ir.importers.known import single
 from ngraph_ir.importers.net import Input
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.onnx.pieces import AnySequence, Pieces, UnevenItems, item_type, packed

@@ -6,9 +6,8 @@ from typing import Any
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Bounds, Lengths, SignedLengths
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Ints
+from ngraph_ir.importers.known import Bounds, Ints, Lengths, SignedLengths
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call

@@ -7,9 +7,8 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.importers import fourier, limits
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Float, Int
+from ngraph_ir.importers.known import Float, Int, OneLength
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of
 from ngraph_ir.op_graph.dtypes import FLOAT64

@@ -10,9 +10,8 @@ from typing import Any
 from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import Ints
+from ngraph_ir.importers.known import Ints, Lengths
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.registry import choose
 from ngraph_ir.importers.translation import Call

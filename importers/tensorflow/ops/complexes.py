@@ -9,9 +9,8 @@ from typing import Any
 from ngraph_ir import language as ng
 from ngraph_ir.importers import fourier
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Ints
+from ngraph_ir.importers.known import Ints, Lengths
 from ngraph_ir.importers.tensorflow.complexes import (
     PART_TYPES,
     Complex,

@@ -11,7 +11,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers import ragged
 from ngraph_ir.importers.computed import note_source
 from ngraph_ir.importers.errors import ModelError, NeedsValues
-from ngraph_ir.importers.known import known_or_none
+from ngraph_ir.importers.evaluation import known_or_none
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.tensorflow.complexes import Complex
 from ngraph_ir.importers.tensorflow.ops.lists import TensorList, op_within, with_each_op

@@ -10,9 +10,8 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Ints, Known
+from ngraph_ir.importers.known import Ints, Known, Lengths
 from ngraph_ir.importers.tensorflow.ops.windows import is_channels_last
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array

@@ -6,9 +6,8 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths, OneLength
 from ngraph_ir.importers.errors import UnsupportedError
-from ngraph_ir.importers.known import Int, Ints
+from ngraph_ir.importers.known import Int, Ints, Lengths, OneLength
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.op import Op

@@ -10,9 +10,10 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneBound, OneLength, count_of
+from ngraph_ir.importers.computed import count_of
 from ngraph_ir.importers.errors import ModelError, NeedsValues
-from ngraph_ir.importers.known import known_lengths, known_or_none
+from ngraph_ir.importers.evaluation import known_lengths, known_or_none
+from ngraph_ir.importers.known import OneBound, OneLength
 from ngraph_ir.importers.tensorflow.complexes import Complex
 from ngraph_ir.importers.tensorflow.pieces import Pieces
 from ngraph_ir.importers.tensorflow.registry import tf_op

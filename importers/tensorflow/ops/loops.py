@@ -12,7 +12,7 @@ from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers import ragged
 from ngraph_ir.importers.computed import count_of, note_source
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsValues, UnsupportedError
-from ngraph_ir.importers.known import known, proved_lengths
+from ngraph_ir.importers.evaluation import known, proved_lengths
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.nodes import Subnet
 from ngraph_ir.importers.tensorflow.ops.conditions import (

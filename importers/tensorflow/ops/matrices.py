@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneBound, computed_bounds
+from ngraph_ir.importers.computed import computed_bounds
 from ngraph_ir.importers.errors import UnsupportedError
-from ngraph_ir.importers.known import Ints
+from ngraph_ir.importers.known import Ints, OneBound
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64, DType
 from ngraph_ir.op_graph.op import Op

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths, OneLength
+from ngraph_ir.importers.known import Lengths, OneLength
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, DType
 from ngraph_ir.op_graph.op import Op

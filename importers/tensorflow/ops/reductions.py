@@ -7,8 +7,7 @@ from collections.abc import Callable
 from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneBound, OneLength
-from ngraph_ir.importers.known import Int, Ints
+from ngraph_ir.importers.known import Int, Ints, OneBound, OneLength
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import BOOL, INT32, INT64, DType, is_float

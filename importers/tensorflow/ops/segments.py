@@ -6,8 +6,8 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.known import OneLength
 from ngraph_ir.importers.tensorflow.ops.indexing import unwrapped
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64, extremes, is_float

@@ -8,7 +8,8 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import limits
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Ints, known_or_none
+from ngraph_ir.importers.evaluation import known_or_none
+from ngraph_ir.importers.known import Ints
 from ngraph_ir.importers.tensorflow.ops.indexing import unwrapped
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT32, INT64, DType, is_float

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Bounds, Lengths, OneLength
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import Int, Ints, known_ints, known_or_none
+from ngraph_ir.importers.evaluation import known_ints, known_or_none
+from ngraph_ir.importers.known import Bounds, Int, Ints, Lengths, OneLength
 from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType, is_float

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Bounds
 from ngraph_ir.importers.errors import ModelError
+from ngraph_ir.importers.known import Bounds
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.op import Op
 

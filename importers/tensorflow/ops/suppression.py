@@ -8,9 +8,10 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength, count_of, note_source
+from ngraph_ir.importers.computed import count_of, note_source
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.known import known_or_none
+from ngraph_ir.importers.evaluation import known_or_none
+from ngraph_ir.importers.known import OneLength
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT32, INT64
 from ngraph_ir.op_graph.op import Op

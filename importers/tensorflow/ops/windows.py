@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import Lengths
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.known import Ints
+from ngraph_ir.importers.known import Ints, Lengths
 from ngraph_ir.importers.tensorflow.ops.shapes import mirror_pad, pairs
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.dtypes import INT64, DType

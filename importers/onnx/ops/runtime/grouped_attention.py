@@ -6,8 +6,8 @@ import math
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.computed import OneLength
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.known import OneLength
 from ngraph_ir.importers.onnx.ops.norms import rms_normalization
 from ngraph_ir.importers.onnx.ops.runtime.heads import mixed, scores_of, split_heads
 from ngraph_ir.importers.onnx.ops.runtime.operands import plus, refuse_inputs, require_default
