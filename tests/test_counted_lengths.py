@@ -5,6 +5,7 @@ import copy
 import gc
 import pickle
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,9 @@ from op_table.records.counted import suppressed
 import ngraph_ir as ng
 from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.op_graph.lengths import Remainder
+
+
+from ngraph_ir.op_graph.control import scan as scans
 from ngraph_ir.testing import check_derivative
 from ngraph_ir.transformers import make_transformer
 
@@ -518,3 +522,11 @@ def test_a_length_that_follows_from_a_count_cannot_be_negative(transformer):
     assert run(1).tolist() == [0, 1, 2, 0]
     with pytest.raises(ng.CheckError, match="-1 is negative"):
         run(3)
+
+
+def test_building_a_scan_does_not_walk_the_graph_behind_an_outer_count():
+    x = vector()
+    kept = x[x > 0]
+    with mock.patch.object(scans, "_unused_axis", wraps=scans._unused_axis) as naming:
+        ng.scan(lambda s, _: (s + total(ng.arange(kept.axes)), None), 0, None, ng.make_axis(2, "T"))
+    assert x not in naming.call_args.args[1]

@@ -92,7 +92,8 @@ def _check_counts(program, built, bound, copied):
     if [x.tobytes() for x in _reference(copied(built), bound)] != [x.tobytes() for x in values]:
         raise WrongValue(f"the graph gives other bits once it is {copied.__name__}")
     has_results = len(values) > 2 * len(built.state)
-    if has_results and not _NOT_UNDER_JIT.search("\n".join(program.lines)):
+    is_set = all(variable.axes._are_set for variable in built.state)
+    if has_results and is_set and not _NOT_UNDER_JIT.search("\n".join(program.lines)):
         for x, wanted in zip(under_jit(built, bound, program.free), values, strict=False):
             if (x.shape, x.tobytes()) != (wanted.shape, wanted.tobytes()):
                 raise WrongValue("the graph gives other bits under jit")

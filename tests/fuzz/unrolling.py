@@ -56,7 +56,7 @@ class Unrolled(Built):
                 return region(*args, **options)
             with mock.patch.object(self, "_is_typing", True):
                 typed = region(*args, **options)
-            return ng.tree_map(_as, unrolled(typed, *args), typed)
+            return _like(unrolled(typed, *args), typed)
 
         return call
 
@@ -65,7 +65,7 @@ class Unrolled(Built):
         if not axis.length:
             return carry, ng.constant(0, typed[1].axes)
         for trip in range(axis.length)[:: -1 if reverse else 1]:
-            carry, y = step(ng.tree_map(_as, carry, typed[0]), ng.slice_along_axis(xs, name, trip))
+            carry, y = step(_like(carry, typed[0]), ng.slice_along_axis(xs, name, trip))
             ys.append(y)
         return carry, ng.stack(ys[:: -1 if reverse else 1], axis)
 
@@ -73,7 +73,7 @@ class Unrolled(Built):
         return (if_true if self._value(predicate) else if_false)(x)
 
     def _while_loop(self, typed, goes_on, advance, carry):
-        while self._value(goes_on(carry := ng.tree_map(_as, carry, typed))):
+        while self._value(goes_on(carry := _like(carry, typed))):
             carry = advance(carry)
         return carry
 
@@ -81,5 +81,8 @@ class Unrolled(Built):
         return function(x)
 
 
-def _as(x, typed):
-    return ng.Op(IDENTITY, ng.axes_with_order(ng.cast(x, typed.dtype), typed.axes.names))
+def _like(tree, typed):
+    def leaf(x, like):
+        return ng.Op(IDENTITY, ng.axes_with_order(ng.cast(x, like.dtype), like.axes.names))
+
+    return ng.tree_map(leaf, tree, typed, strict=False)

@@ -368,7 +368,8 @@ def scan(
         count = len(parameters)
         starts = dict(zip(parameters, carry.initial, strict=True)) | scope.threaded
         nexts = [*closed.values[:count], *scope.threads_after(closed)]
-        inner = [*starts, *items, *Op.ordered_ops([*nexts, *closed.values, *closed.printed])]
+        inside = Under({trip, *starts, *items, *scope.captured})
+        inner = [*starts, *items, *post_order([*nexts, *closed.values, *closed.printed], inside)]
 
         loop = Loop(_unused_axis(along, inner), bool(reverse))
         for (parameter, start), new in zip(starts.items(), nexts, strict=True):
