@@ -13,10 +13,8 @@ from op_table.records.counted import suppressed
 
 import ngraph_ir as ng
 from ngraph_ir.op_graph.axes import DerivedAxis
-from ngraph_ir.op_graph.lengths import Remainder
-
-
 from ngraph_ir.op_graph.control import scan as scans
+from ngraph_ir.op_graph.lengths import Remainder
 from ngraph_ir.testing import check_derivative
 from ngraph_ir.transformers import make_transformer
 
