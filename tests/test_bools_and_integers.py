@@ -58,8 +58,8 @@ def test_a_predicate_is_no_index():
     ):
         with pytest.raises(ng.GraphError, match="cannot be bool"):
             mistake()
-    with pytest.raises((TypeError, ValueError), match="where"):
-        x[x > 0]
+    with pytest.raises(TypeError, match="ng.compress a mask"):
+        ng.slice_along_axis(x, "A", x > 0)
 
 
 def test_a_carry_may_turn_between_a_predicate_and_numbers(transformer):

@@ -6,14 +6,17 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis
-from ngraph_ir.op_graph.control.body import Parameter, Region
-from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.control.body import Body, Parameter, Region
+from ngraph_ir.op_graph.control.cond import Cond
+from ngraph_ir.op_graph.control.while_loop import While
+from ngraph_ir.op_graph.dtypes import BOOL, INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
 from ngraph_ir.op_graph.ops.resizing import Clamped
 from ngraph_ir.op_graph.ops.sorting import ArgSort
 from ngraph_ir.op_graph.ops.sparse import Addresses, SparseDot
+from ngraph_ir.op_graph.ops.state import Sequential
 from ngraph_ir.op_graph.primitive import Identity, Primitive
 
 
@@ -45,13 +48,15 @@ class Soundness:
         primitive = op._primitive
         if fault := primitive.argument_fault(op):
             raise ValueError(fault)
+        _require_values(op)
+        if isinstance(primitive, Cond | While) and (op.args[0].axes or op.args[0].dtype != BOOL):
+            raise ValueError(f"the condition of a {primitive.label} is not one bool")
         if isinstance(primitive, SparseDot):
             matrix = (*map(self._length_class, primitive.axes), primitive.stored)
             self._require_matrix(op.args[0], matrix)
         if isinstance(primitive, Region):
             for body in primitive.bodies.values():
-                if any(isinstance(result._primitive, Region) for result in body.results):
-                    raise ValueError("a body gives a loop or a branch, and not one of its values")
+                _require_closed(body)
                 given = op.args[len(op.args) - len(body.parameters) :]
                 for position, parameter in enumerate(body.parameters):
                     for expected in list(self._matrices_expected.get(parameter, ())):
@@ -89,3 +94,26 @@ class Soundness:
             number = self._definitions.setdefault(definition, len(self._definitions))
             self._classes[id(top)] = top, classes[0] if is_renaming else number
         return self._classes[id(axis)][1]
+
+
+def _is_value(op: Op) -> bool:
+    return op._primitive.has_value and not isinstance(op._primitive, Region)
+
+
+def _require_values(op: Op) -> None:
+    primitive = op._primitive
+    if isinstance(primitive, Sequential):
+        needed = op.args[-1:] if primitive.has_value else ()
+    else:
+        needed = (
+            () if isinstance(primitive, Addresses) or primitive.arguments(op) is None else op.args
+        )
+    if not all(map(_is_value, needed)):
+        raise ValueError(f"an argument of {primitive.label} has no value")
+
+
+def _require_closed(body: Body) -> None:
+    if not all(map(_is_value, body.results)):
+        raise ValueError("a result of a body has no value")
+    if any(isinstance(op._primitive, Parameter) for op in {*body.ops} - {*body.parameters}):
+        raise ValueError("a body uses a parameter of another")

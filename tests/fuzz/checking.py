@@ -97,7 +97,9 @@ def _check_counts(program, built, bound, copied):
         for x, wanted in zip(under_jit(built, bound, program.free), values, strict=False):
             if (x.shape, x.tobytes()) != (wanted.shape, wanted.tobytes()):
                 raise WrongValue("the graph gives other bits under jit")
-    if can_unroll(program):
+    # A branch that is not taken gives a gradient of 0, which can make a NaN, unless it is unrolled.
+    has_gradient = any("ng.deriv" in line or "ng.jvp" in line for line in program.lines)
+    if can_unroll(program) and not (has_gradient and any((x != x).any() for x in values)):
         # With fixed lengths, ops that no result needs are refused too.
         with contextlib.suppress(TooClose, *_UNSUITED):
             unrolled = Unrolled(program)

@@ -158,6 +158,8 @@ class Writer:
         try:
             self._built.run([f"{name} = {expression}"])
         except ng.GraphError as error:
+            # A body that was written for a count may be given a length that it does not suit.
+            self.require(not (self._counted and isinstance(error, ng.OutOfRangeError)))
             self.require(not str(error).startswith(_REFUSED_ON_PURPOSE))
             raise
         value = self._value(name, self._built.names[name])

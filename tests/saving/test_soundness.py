@@ -115,6 +115,7 @@ def test_an_op_over_an_axis_that_its_operand_lacks(reduce, path):
     [
         ({"op": "add"}, "add has 1 arguments, not 2"),
         ({"op": "sin"}, "sin has an argument of type int32, not float32"),
+        ({"op": "not"}, "not has an argument of type int32, not bool"),
         ({"args": [0, 0]}, "negative has 2 arguments, not 1"),
     ],
 )
@@ -158,7 +159,7 @@ def test_a_body_that_gives_a_region(path):
         outer["with"]["body"]["results"] = [graph["ops"].index(inner)]
 
     edit(path, change)
-    assert "not one of its values" in str(refusal(ng.load, path))
+    assert "a result of a body has no value" in str(refusal(ng.load, path))
 
 
 def test_a_counted_output_that_is_longer_than_what_its_region_gives(path):
@@ -172,3 +173,43 @@ def test_a_counted_output_that_is_longer_than_what_its_region_gives(path):
     edit(path, change)
     with pytest.raises(ng.AxisError, match="length"):
         ng.load(path)([1, 2, 3], 1000)
+
+
+def position(graph, name):
+    return graph["ops"].index(entries(graph, name)[0])
+
+
+def with_a_vector_as_condition(graph):
+    entries(graph, "cond")[0]["args"][0] = position(graph, "less")
+
+
+def with_a_region_as_operand(graph):
+    entries(graph, "not")[0]["args"] = [position(graph, "cond")]
+
+
+def with_a_write_as_value(graph):
+    entries(graph, "sequential")[0]["args"].pop()
+
+
+def with_a_foreign_parameter(graph):
+    at, body = position(graph, "cond"), entries(graph, "cond")[0]["with"]["if_false"]
+    graph["ops"][at + 1 :] = []
+    graph["ops"].insert(at, graph["ops"][body["parameters"][0]])
+    body["parameters"][0] = at
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (with_a_vector_as_condition, "is not one bool"),
+        (with_a_region_as_operand, "an argument of not has no value"),
+        (with_a_write_as_value, "an argument of sequential has no value"),
+        (with_a_foreign_parameter, "a parameter of another"),
+    ],
+)
+def test_regions_and_writes_where_values_belong(change, fault, path):
+    x, seen = ng.placeholder({"A": 2}), ng.variable({"A": 2}, bool)
+    y = ng.sequential([ng.assign(seen, x < 0), ng.cond(x[0] > 0, ng.sin, ng.cos, x)])
+    ng.save(path, [seen & (x < 0), y, ng.logical_not(y > 0)])
+    edit(path, change)
+    assert fault in str(refusal(ng.load, path))

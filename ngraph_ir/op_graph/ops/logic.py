@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ngraph_ir.op_graph.constructor import Tags, broadcasting_constructor, constructor
-from ngraph_ir.op_graph.dtypes import BOOL, as_dtype, as_float
+from ngraph_ir.op_graph.dtypes import BOOL, DType, as_dtype, as_float
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.operands import common_dtype, converted, operand_as, valued
@@ -21,15 +21,19 @@ class _Selection(Elementwise):
         return [Argument(BOOL), Argument(op.dtype), Argument(op.dtype)]
 
 
+def _as_bool(dtype: DType) -> DType:
+    return BOOL
+
+
 EQUAL = Elementwise("equal", np.equal, is_predicate=True)
 NOT_EQUAL = Elementwise("not_equal", np.not_equal, is_predicate=True)
 LESS = Elementwise("less", np.less, is_predicate=True)
 LESS_EQUAL = Elementwise("less_equal", np.less_equal, is_predicate=True)
 GREATER = Elementwise("greater", np.greater, is_predicate=True)
 GREATER_EQUAL = Elementwise("greater_equal", np.greater_equal, is_predicate=True)
-AND = Elementwise("and", np.logical_and, is_predicate=True)
-OR = Elementwise("or", np.logical_or, is_predicate=True)
-NOT = Elementwise("not", np.logical_not, is_predicate=True)
+AND = Elementwise("and", np.logical_and, domain=_as_bool, is_predicate=True)
+OR = Elementwise("or", np.logical_or, domain=_as_bool, is_predicate=True)
+NOT = Elementwise("not", np.logical_not, domain=_as_bool, is_predicate=True)
 ISNAN = Elementwise(
     "isnan", np.isnan, domain=as_float, is_predicate=True, composition=lambda x: NOT_EQUAL(x, x)
 )

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, make_axes
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import UINT64, DType
+from ngraph_ir.op_graph.dtypes import UINT64, DType, is_float
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.matching import require_within
 from ngraph_ir.op_graph.op import Op, Operand
@@ -30,8 +30,13 @@ from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 
-XOR = Elementwise("xor", np.bitwise_xor)
-SHIFT_RIGHT = Elementwise("shift_right", np.right_shift)
+
+def _as_bits(dtype: DType) -> DType:
+    return UINT64 if is_float(dtype) else dtype
+
+
+XOR = Elementwise("xor", np.bitwise_xor, domain=_as_bits)
+SHIFT_RIGHT = Elementwise("shift_right", np.right_shift, domain=_as_bits)
 
 # The increment and the output function are those of SplitMix64.
 _INCREMENT = 0x9E3779B97F4A7C15
