@@ -58,7 +58,7 @@ def test_a_predicate_is_no_index():
     ):
         with pytest.raises(ng.GraphError, match="cannot be bool"):
             mistake()
-    with pytest.raises(TypeError, match="ng.compress a mask"):
+    with pytest.raises(TypeError, match="compress a mask"):
         ng.slice_along_axis(x, "A", x > 0)
 
 
