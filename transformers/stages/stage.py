@@ -183,13 +183,13 @@ def _require_shapes(feeds: Sequence[Fed]) -> None:
 
 def _require_sizes(graph: Graph) -> None:
     """The comparisons become guards, so no later call that does not fit gets past them either."""
-    lengths = {axis._length: (op, axis) for op in with_nested(graph.ops()) for axis in op.axes}
-    for length, (op, axis) in lengths.items():
+    ops = list(with_nested(graph.ops()))
+    for length, op in {length: op for op in ops for length in op.axes._lengths}.items():
         if length < 0:
             with op._origin():
-                raise CheckError.at_source(f"the computed length {axis.length} is negative")
-    ops = [op for op in with_nested(graph.ops()) if not isinstance(op._primitive, Broadcast)]
-    for op in (*ops, *graph.outputs):
+                raise CheckError.at_source(f"the computed length {int(length)} is negative")
+    stored = [*(op for op in ops if not isinstance(op._primitive, Broadcast)), *graph.outputs]
+    for op in {(op.axes._lengths, op.dtype): op for op in stored}.values():
         if op.axes._size > MAX_COUNTED_BYTES // op.dtype.itemsize:
             with op._origin():
                 raise CheckError.at_source(
