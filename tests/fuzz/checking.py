@@ -101,7 +101,8 @@ def _check_counts(program, built, bound, copied):
     has_gradient = any("ng.deriv" in line or "ng.jvp" in line for line in program.lines)
     if can_unroll(program) and not (has_gradient and any((x != x).any() for x in values)):
         # With fixed lengths, ops that no result needs are refused too.
-        with contextlib.suppress(TooClose, *_UNSUITED):
+        # And where rounding moves a count, the positions no longer go with its fixed value.
+        with contextlib.suppress(TooClose, IndexError, *_UNSUITED):
             unrolled = Unrolled(program)
             compare(values, partial(_reference, unrolled, unrolled), "fixed counts")
 

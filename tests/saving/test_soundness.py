@@ -213,3 +213,21 @@ def test_regions_and_writes_where_values_belong(change, fault, path):
     ng.save(path, [seen & (x < 0), y, ng.logical_not(y > 0)])
     edit(path, change)
     assert fault in str(refusal(ng.load, path))
+
+
+@pytest.mark.parametrize("length", [99, None])
+def test_a_body_with_counts_that_takes_an_argument_for_longer_than_it_is(length, path):
+    x = ng.placeholder({"A": None}, metadata={"spare": ng.make_axis(length, "A", "spare")})
+    at = ng.placeholder((), np.int64)
+    y = ng.checkpoint(lambda v: ng.take(v, "A", at) * ng.arange(at), x)
+    ng.save(path, ng.computation(y, x, at))
+
+    def change(graph):
+        other = [axis.get("docstring") for axis in graph["axes"]].index("spare")
+        (parameter,) = (each for each in entries(graph, "parameter") if each["with"]["axes"])
+        parameter["with"]["axes"] = [other]
+        entries(graph, "checked_index")[0]["with"]["axis"] = other
+
+    edit(path, change)
+    with pytest.raises(ng.AxisError, match="length"):
+        ng.load(path)([1, 2, 3], 50)

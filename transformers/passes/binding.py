@@ -11,6 +11,7 @@ from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
 from ngraph_ir.op_graph.symbolic import Assumptions, Length
 from ngraph_ir.transformers.passes.graph import Graph
@@ -93,6 +94,8 @@ def require_lengths(graph: Graph) -> None:
 def _mentioned_axes(op: Op) -> Sequence[Axis]:
     if isinstance(op._primitive, Scan):
         return [op._primitive.axis]
+    if isinstance(op._primitive, CheckedIndex):
+        return [*op.axes, op._primitive.axis]
     return op.axes or getattr(op._primitive, "axes", ())
 
 

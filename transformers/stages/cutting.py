@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
+from ngraph_ir.op_graph.rebuild import rebuilt_as
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.graph import Graph, Input
 
@@ -82,6 +83,13 @@ def _driven(op: Op) -> Driven:
     leading = len(op.args) - len(next(iter(region.bodies.values())).parameters)
     sequences = region.sequences if isinstance(region, Scan) else 0
     return Driven(op, op.args[: leading + region.carried + sequences])
+
+
+def _fitted(arg: Op, parameter: Op) -> Op:
+    """No stage holds the region itself, so a view checks the lengths that its body relies on."""
+    if arg.axes._lengths == parameter.axes._lengths:
+        return arg
+    return rebuilt_as(parameter, Broadcast(parameter.axes), [arg])
 
 
 class _Cutter:
@@ -158,7 +166,8 @@ class _Cutter:
         shared = region.op.args[len(region.given) :]
         own = body.parameters[: len(body.parameters) - len(shared)]
         self._homes |= dict.fromkeys(own)
-        results = copied(body.results, dict(zip(body.parameters, (*own, *shared), strict=True)))
+        fitted = map(_fitted, shared, body.parameters[len(own) :])
+        results = copied(body.results, dict(zip(body.parameters, (*own, *fitted), strict=True)))
         steps = self.before(results, known_counts)
         return Steps(own, [*steps, *self._giving(results)], results)
 
