@@ -103,3 +103,14 @@ def test_a_replacement_that_does_not_fit_is_refused(model):
         ng.substitute(y, {"x": x})
     with pytest.raises(TypeError, match="rebuilds ops"):
         ng.substitute("y", {x: x})
+
+
+def test_copied_writes_keep_their_order(transformer):
+    x, other, held = ng.placeholder(()), ng.placeholder(()), ng.variable(())
+    first = ng.sequential([ng.assign(held, x), x])
+    second = ng.sequential([ng.assign(held, held * 2 + x), x])
+    both = second + first
+    for y, fed in (both, x), (ng.substitute(both, {x: other}), other):
+        transformer.computation(y, fed)(1)
+        assert transformer.get(held) == 3
+        transformer.set(held, 0)

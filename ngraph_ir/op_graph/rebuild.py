@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, DerivedAxis, FlattenedAxis
@@ -10,6 +11,7 @@ from ngraph_ir.op_graph.errors import IncompatibleAxesError
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.operands import converted, operand_as
+from ngraph_ir.op_graph.ops.state import Assign, DoAll, Sequential
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.walk import post_order
@@ -131,19 +133,41 @@ def substitute(results: Results, replacements: Mapping[Op, Operand]) -> Results:
         op._primitive.with_axes(note)
         return any(replaced) and op._primitive.adapts_to_lengths
 
-    def copy_of(root: Op) -> Op:
-        for op in post_order([root], lambda op: () if op in done else op._predecessors()):
-            if op in done:
-                continue
-            changed = any(done[earlier] is not earlier for earlier in op._predecessors())
-            if changed or (pairs and uses_replaced_axes(op)):
-                follows = None if op._follows is None else done[op._follows]
-                done[op] = rebuilt(op, [done[arg] for arg in op.args], axis_map, follows)
-            else:
-                done[op] = op
-        return done[root]
+    def needs(op: Op) -> Sequence[Op]:
+        return () if op in done else op._predecessors()
 
-    return _mapped(copy_of, results)
+    roots: list[Op] = []
+
+    def listed(root: Op) -> Op:
+        roots.append(root)
+        return root
+
+    results = _mapped(listed, results)
+    # Reads and writes take turns in the order in which they were made. So the copies keep it, and
+    # what uses a tensor after a copied write is copied too.
+    written: set[Op] = set()
+    for op in post_order(sorted(post_order(roots, needs), key=attrgetter("_serial")), needs):
+        if op in done:
+            continue
+        changed = any(done[earlier] is not earlier for earlier in op._predecessors())
+        if changed or not written.isdisjoint(op.args) or (pairs and uses_replaced_axes(op)):
+            written.update(_written_by(op))
+            follows = None if op._follows is None else done[op._follows]
+            done[op] = rebuilt(op, [done[arg] for arg in op.args], axis_map, follows)
+        else:
+            done[op] = op
+    copies: Results = _mapped(done.__getitem__, results)
+    return copies
+
+
+def _written_by(op: Op) -> list[Op]:
+    """The tensors that a write changes, or those that a sequential's own steps do."""
+    if not isinstance(op._primitive, Sequential):
+        return [op.args[0]] if isinstance(op._primitive, Assign) else []
+    steps = post_order(
+        op.args, lambda step: step.args if isinstance(step._primitive, DoAll) else ()
+    )
+    return [step.args[0] for step in steps if isinstance(step._primitive, Assign)]
 
 
 def _mapped(function: Callable[[Op], Op], results: Any) -> Any:
