@@ -1,5 +1,7 @@
 """Rebuilding a graph on other inputs."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,7 @@ def test_copied_writes_keep_their_order(transformer):
         transformer.computation(y, fed)(1)
         assert transformer.get(held) == 3
         transformer.set(held, 0)
+    with transformer.as_source():
+        both, x, held = copy.deepcopy((both, x, held))
+    transformer.computation(both, x)(1)
+    assert transformer.get(held) == 3

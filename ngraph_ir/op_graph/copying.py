@@ -8,8 +8,9 @@ import pkgutil
 import sys
 import threading
 import weakref
-from collections.abc import Callable, MutableSet
+from collections.abc import Callable, MutableSet, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 from ngraph_ir.op_graph import ops
@@ -54,8 +55,13 @@ class _Copy:
     def ancestors(self, op: Op) -> list[Op]:
         """Those that are not yet copied. They go first, so that depth is unlimited."""
         listed = self._listed
-        walked = post_order([op], lambda each: () if each in listed else each._predecessors())
-        new = [each for each in walked[:-1] if each not in listed]
+
+        def needs(each: Op) -> Sequence[Op]:
+            return () if each in listed else each._predecessors()
+
+        # Reads and writes take turns in the order in which they were made.
+        walked = post_order(sorted(post_order([op], needs), key=attrgetter("_serial")), needs)
+        new = [each for each in walked if each is not op and each not in listed]
         listed.update(walked)
         return new
 
