@@ -184,7 +184,7 @@ def _require_shapes(feeds: Sequence[Fed]) -> None:
 def _require_sizes(graph: Graph) -> None:
     """The comparisons become guards, so no later call that does not fit gets past them either."""
     ops = list(with_nested(graph.ops()))
-    for length, op in {length: op for op in ops for length in op.axes._lengths}.items():
+    for length, op in {n: each for each in ops for n in each.axes._lengths}.items():
         if length < 0:
             with op._origin():
                 raise CheckError.at_source(f"the computed length {int(length)} is negative")
