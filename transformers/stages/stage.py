@@ -189,7 +189,7 @@ def _require_sizes(graph: Graph) -> None:
             with op._origin():
                 raise CheckError.at_source(f"the computed length {int(length)} is negative")
     stored = [*(op for op in ops if not isinstance(op._primitive, Broadcast)), *graph.outputs]
-    for op in {(op.axes._lengths, op.dtype): op for op in stored}.values():
+    for op in {(each.axes._lengths, each.dtype): each for each in stored}.values():
         if op.axes._size > MAX_COUNTED_BYTES // op.dtype.itemsize:
             with op._origin():
                 raise CheckError.at_source(
