@@ -200,6 +200,5 @@ class Computation:
         else:
             program = transformer._compile(verified(bound.graph, "binding"), state)
         program.stats.compile_seconds = time.perf_counter() - started
-        exact_on = None if are_free else transformer.transformer_name
-        self._log.add(self._versions.objection(shapes, exact_on))
+        self._log.add(self._versions.objection(shapes, transformer, are_free))
         return Version(bound, program, state, shapes)

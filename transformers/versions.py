@@ -118,10 +118,11 @@ class Versions:
         assert binding is not None
         return binding
 
-    def objection(self, shapes: Shapes, exact_on: str | None) -> str:
-        """Why they need another version, if there is one. `exact_on` names a back end that takes
-        no free lengths."""
+    def objection(self, shapes: Shapes, transformer: object, are_free: bool) -> str:
+        """Why they need another version, if there is one."""
         if not self._versions:
             return ""
-        exact = f"the {exact_on} transformer compiles this for exact lengths"
-        return exact if exact_on else self._versions[0].objection(shapes)
+        if are_free:
+            return self._versions[0].objection(shapes)
+        name = getattr(transformer, "transformer_name", type(transformer).__name__)
+        return f"the {name} transformer compiles this for exact lengths"

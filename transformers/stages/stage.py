@@ -7,7 +7,7 @@ import dataclasses
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, FrozenAxis, renamed_axis
@@ -32,8 +32,6 @@ from ngraph_ir.transformers.versions import MAX_PROGRAMS, Binding, Shapes, Versi
 
 class BackEnd(Protocol):
     """What stages ask of a transformer."""
-
-    transformer_name: ClassVar[str]
 
     def _compile(self, graph: Graph, state: Sequence[Any]) -> Program: ...
 
@@ -169,8 +167,7 @@ class Stage:
             _require_sizes(bound.graph)
         program = transformer._compile(verified(bound.graph, "binding"), self._state)
         program.stats.compile_seconds = time.perf_counter() - started
-        name = None if are_free else transformer.transformer_name
-        self._setting.compiled.append(self.versions.objection(shapes, name))
+        self._setting.compiled.append(self.versions.objection(shapes, transformer, are_free))
         return Version(bound, program, self._state, shapes)
 
 
