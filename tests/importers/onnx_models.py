@@ -1,14 +1,28 @@
 """Small ONNX models for the tests."""
 
+import re
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
+
+LEFT_OUT = "left_out_"
+
+
+def _leave_out(graph):
+    for node in graph.node:
+        node.input[:] = ["" if name == LEFT_OUT else name for name in node.input]
+        for attribute in node.attribute:
+            _leave_out(attribute.g)
 
 
 def parse(text, opset=18, **weights):
     """From ONNX's own text syntax, in which the domain `local` holds functions."""
     header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>\n'
-    model = onnx.parser.parse_model(header + text)
+    # Older parsers cannot read "", the name of an input that is left out.
+    model = onnx.parser.parse_model(header + re.sub(r'(?<=[( ])""(?=[,)])', LEFT_OUT, text))
+    for graph in model.graph, *model.functions:
+        _leave_out(graph)
     for name, value in weights.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     return model
