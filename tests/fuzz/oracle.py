@@ -150,7 +150,7 @@ class _Arithmetic:
             result = np.asarray(primitive.reference(op, *values))
         if label == "correlation" and self._ulps > 0 and not np.isfinite(values[1]).all():
             # An infinite filter or error may meet the zeros of the padding.
-            is_traced = self._ulps == 1 and primitive.gives == "output"
+            is_traced = self._ulps == 1 and primitive.gives != "input"
             result = np.where(_meets_padding(op, *values) if is_traced else True, np.nan, result)
         if label in _UNSIGNED_ZEROS:
             result = np.where(result == 0, self._noise(result, self._ulps) * 0, result)
@@ -177,9 +177,9 @@ def _wide(op, values):
     return np.asarray(primitive.reference(op, *values))
 
 
-def _meets_padding(op, x, filters):
-    """For each result of a convolution, whether a tap that is not finite lies on the padding."""
-    axes, marked = op.args[1].axes, (~np.isfinite(filters)).astype(FLOAT64)
+def _meets_padding(op, x, factors):
+    """For each result, whether a tap or an error that is not finite multiplies the padding."""
+    axes, marked = op.args[1].axes, (~np.isfinite(factors)).astype(FLOAT64)
     summed = axes & (op._primitive.sliding | op._primitive.over)
     everywhere = marked.sum(tuple(map(axes.index, summed)))
     return _wide(op, [np.ones(x.shape), marked]) < aligned(everywhere, axes - summed, op.axes)

@@ -92,6 +92,18 @@ def test_the_order_of_results_where_an_infinite_filter_meets_the_padding():
     check(Program({"b": 70, "c": 130}, "wild", lines, ("v3",)))
 
 
+def test_the_order_of_gradients_where_an_infinite_error_meets_the_padding():
+    lines = (
+        "v0 = fed(721000, [b, a, d], 'float32')",
+        "v1 = fed(721003, [c, a, axis(2, 'd'), axis(5, 'b')], 'float32')",
+        "v2 = ng.conv(v0, v1, ['d', 'b'], ['a'], strides=[2, 3], dilation=[1, 2],"
+        " padding=['same', (0, 2)])",
+        "v3 = constant(721006, [c, v2.axes['b'], v2.axes['d']], 'float32')",
+        "v4 = ng.sort(ng.deriv(v2, v1, v3), 'b', True)",
+    )
+    check(Program({"a": 3, "b": 17, "c": 8, "d": 3}, "wild", lines, ("v4",)))
+
+
 @pytest.mark.parametrize(
     "format",
     [
