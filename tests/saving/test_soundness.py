@@ -1,10 +1,14 @@
 """A file with valid checksums cannot send a kernel outside its tensors by an index or a matrix."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
+from ngraph_ir.saving.table import PRIMITIVES
 
 from .editing import contents, edit, refusal
 
@@ -115,6 +119,7 @@ def test_an_op_over_an_axis_that_its_operand_lacks(reduce, path):
     [
         ({"op": "add"}, "add has 1 arguments, not 2"),
         ({"op": "sin"}, "sin has an argument of type int32, not float32"),
+        ({"op": "ceil"}, "ceil has an argument of type int32, not float32"),
         ({"op": "not"}, "not has an argument of type int32, not bool"),
         ({"args": [0, 0]}, "negative has 2 arguments, not 1"),
     ],
@@ -123,6 +128,25 @@ def test_a_function_of_the_wrong_count_or_kind_of_arguments(change, fault, path)
     ng.save(path, -ng.placeholder({"A": 2}, "int32"))
     edit(path, lambda graph: graph["ops"][-1].update(change))
     assert fault in str(refusal(ng.load, path))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64"])
+def test_every_function_that_a_file_may_apply_to_a_type_compiles_for_it(dtype, path):
+    x = ng.placeholder({"A": 3}, dtype)
+
+    def apply(name, count):
+        ng.save(path, ng.equal(x, x))
+        edit(path, lambda graph: graph["ops"][1].update(op=name, args=[0] * count))
+        factories = map(ng.transformers.make_transformer_factory, ["cpu", "numpy"])
+        return [ng.load(path, make())(np.array([0, 1, 3]).astype(dtype)) for make in factories]
+
+    accepted = set()
+    for name, entry in PRIMITIVES.entries.items():
+        for count in (1, 2, 3) if isinstance(entry.source, Elementwise) else ():
+            with contextlib.suppress(ng.SavedFileError):
+                np.testing.assert_array_equal(*apply(name, count), err_msg=name, strict=True)
+                accepted.add(name)
+    assert {"equal", "maximum", "absolute"} <= accepted
 
 
 @pytest.mark.parametrize("function", [lambda x: ng.cast(x, "int8"), ng.softmax, ng.variance])

@@ -82,9 +82,9 @@ RSQRT = Elementwise(
     as_float,
     composition=lambda x: 1 / SQRT(x),
 )
-FLOOR = _Rounding("floor", np.floor)
-CEIL = _Rounding("ceil", np.ceil)
-ROUND = _Rounding("round", np.rint)
+FLOOR = _Rounding("floor", np.floor, domain=as_float)
+CEIL = _Rounding("ceil", np.ceil, domain=as_float)
+ROUND = _Rounding("round", np.rint, domain=as_float)
 
 
 @broadcasting_constructor

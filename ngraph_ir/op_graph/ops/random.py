@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, AxesLike, make_axes
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import UINT64, DType, is_float
+from ngraph_ir.op_graph.dtypes import UINT64, DType
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.matching import require_within
 from ngraph_ir.op_graph.op import Op, Operand
@@ -32,7 +32,7 @@ from ngraph_ir.op_graph.saved_form import SavedForm
 
 
 def _as_bits(dtype: DType) -> DType:
-    return UINT64 if is_float(dtype) else dtype
+    return UINT64
 
 
 XOR = Elementwise("xor", np.bitwise_xor, domain=_as_bits)
