@@ -19,6 +19,7 @@ from ngraph_ir.saving.keys import by_name, named_state
 from ngraph_ir.saving.paths import expanded
 from ngraph_ir.saving.reader import GraphReader
 from ngraph_ir.saving.results import ops_in, with_values
+from ngraph_ir.saving.soundness import require_results
 from ngraph_ir.saving.state import install, stored_key
 from ngraph_ir.saving.values import VALUE
 from ngraph_ir.transformers.base import Transformer
@@ -90,6 +91,7 @@ def load(path: str | os.PathLike[str], transformer: Transformer | None = None) -
         with decoding(file.path, "the graph"):
             results = VALUE.read(reader, file.graph["results"])
             signature = Signature(ops_in(results), OPS.read(reader, file.graph["parameters"]))
+            require_results(signature.results)
             values = {
                 reader.op(op): file.tensor(expect(key, str)) for op, key in file.graph["state"]
             }

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis
-from ngraph_ir.op_graph.control.body import Body, Parameter, Region
+from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region
 from ngraph_ir.op_graph.control.cond import Cond
 from ngraph_ir.op_graph.control.while_loop import While
 from ngraph_ir.op_graph.dtypes import BOOL, INT64
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.checks import NoDerivative
+from ngraph_ir.op_graph.ops.identity import Reread
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter
 from ngraph_ir.op_graph.ops.resizing import Clamped
 from ngraph_ir.op_graph.ops.sorting import ArgSort
@@ -49,6 +51,12 @@ class Soundness:
         if fault := primitive.argument_fault(op):
             raise ValueError(fault)
         _require_values(op)
+        if isinstance(primitive, Identity) and not isinstance(primitive, NoDerivative):
+            count = 2 if isinstance(primitive, Reread) else 1
+            if len(op.args) != count:
+                raise ValueError(f"{primitive.label} has {len(op.args)} arguments, not {count}")
+        if isinstance(primitive, Output) and primitive.position < 0:
+            raise ValueError(f"a region has no output {primitive.position}")
         if isinstance(primitive, Cond | While) and (op.args[0].axes or op.args[0].dtype != BOOL):
             raise ValueError(f"the condition of a {primitive.label} is not one bool")
         if isinstance(primitive, SparseDot):
@@ -96,6 +104,12 @@ class Soundness:
         return self._classes[id(axis)][1]
 
 
+def require_results(results: Iterable[Op]) -> None:
+    for op in results:
+        if isinstance(op._primitive, Region):
+            raise ValueError(f"a result is a whole {op._primitive.label}, not one of its outputs")
+
+
 def _is_value(op: Op) -> bool:
     return op._primitive.has_value and not isinstance(op._primitive, Region)
 
@@ -117,3 +131,6 @@ def _require_closed(body: Body) -> None:
         raise ValueError("a result of a body has no value")
     if any(isinstance(op._primitive, Parameter) for op in {*body.ops} - {*body.parameters}):
         raise ValueError("a body uses a parameter of another")
+    for op in body.ops:
+        if op._storage_kind:
+            raise ValueError(f"a body uses a {op._storage_kind} directly, not as a parameter")

@@ -1,6 +1,7 @@
 """A file with valid checksums cannot send a kernel outside its tensors by an index or a matrix."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -149,7 +150,10 @@ def test_every_function_that_a_file_may_apply_to_a_type_compiles_for_it(dtype, p
     assert {"equal", "maximum", "absolute"} <= accepted
 
 
-@pytest.mark.parametrize("function", [lambda x: ng.cast(x, "int8"), ng.softmax, ng.variance])
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: ng.cast(x, "int8"), ng.softmax, ng.variance, ng.value_of, ng.stop_gradient],
+)
 def test_an_argument_too_many(function, path):
     ng.save(path, function(ng.placeholder({"A": 2})))
     edit(path, lambda graph: graph["ops"][1].update(args=[0, 0]))
@@ -167,6 +171,34 @@ def test_the_gradient_of_a_pooled_maximum_without_its_winners(path):
     ng.save(path, ng.jvp(ng.pool(x, {"A": 2}), x, x))
     edit(path, lambda graph: entries(graph, "from_pool_winners")[0]["args"].pop())
     assert "has 1 arguments, not 2" in str(refusal(ng.load, path))
+
+
+def with_wider_padding(graph, pooling):
+    pooling["slides"][0]["padding"] = "full"
+
+
+def with_a_longer_input(graph, pooling):
+    graph["axes"].append({"name": "A", "length": 9999})
+    pooling["inputs"] = [len(graph["axes"]) - 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("max_pool", with_a_longer_input),
+        *itertools.product(
+            ["pool_winners", "from_pool_winners", "to_pool_winners"],
+            [with_wider_padding, with_a_longer_input],
+        ),
+    ],
+)
+def test_windows_that_do_not_match_their_arguments(name, change, path):
+    x = ng.placeholder({"A": 6})
+    y = ng.pool(x, {"A": 3})
+    derived = {"max_pool": y, "from_pool_winners": ng.jvp(y, x, x)}
+    ng.save(path, derived.get(name, ng.deriv(ng.sum(y), x)))
+    edit(path, lambda graph: change(graph, entries(graph, name)[0]["with"]))
+    assert "cannot pool" in str(refusal(ng.load, path))
 
 
 def test_a_write_of_another_dtype(path):
@@ -222,9 +254,24 @@ def with_a_foreign_parameter(graph):
     body["parameters"][0] = at
 
 
+def with_a_region_as_result(graph):
+    graph["results"]["list"][0] = {"op": position(graph, "cond")}
+
+
+def with_an_output_counted_from_the_end(graph):
+    entries(graph, "output")[0]["with"]["position"] = -1
+
+
+def with_a_tensor_in_a_body(graph):
+    entries(graph, "sin")[0]["args"] = [entries(graph, "cond")[0]["args"][-1]]
+
+
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
+        (with_a_region_as_result, "a result is a whole cond"),
+        (with_an_output_counted_from_the_end, "has no output -1"),
+        (with_a_tensor_in_a_body, "a body uses a placeholder directly"),
         (with_a_vector_as_condition, "is not one bool"),
         (with_a_region_as_operand, "an argument of not has no value"),
         (with_a_write_as_value, "an argument of sequential has no value"),

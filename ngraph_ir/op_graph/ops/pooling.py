@@ -14,7 +14,7 @@ from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.dtypes import INT32, INT64, Array, DType
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
-from ngraph_ir.op_graph.matching import aligned
+from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM, MINIMUM
 from ngraph_ir.op_graph.ops.correlation import Correlation
@@ -62,7 +62,9 @@ class _OverWindows(Primitive):
 
     def result_type(self, *args: Op) -> TensorType:
         require_fit(self.slides, self.inputs, self.taps, args)
-        return replacing(args[0].axes, self._outputs()), args[0].dtype
+        outputs = self._outputs()
+        _require_lengths(args, [self.inputs, outputs])
+        return replacing(args[0].axes, outputs), args[0].dtype
 
     def arguments(self, op: Op) -> Sequence[Argument]:
         return [Argument()] * 2
@@ -95,6 +97,11 @@ class _OverWindows(Primitive):
         for track, position in zip(self._tracks(), positions, strict=True):
             number = number * track.taps + position
         return number
+
+
+def _require_lengths(args: Sequence[Op], sliding: Sequence[Axes]) -> None:
+    for arg, axes in zip(args, sliding, strict=False):
+        refine(arg.axes, axes, "pool", args)
 
 
 def _positions(walk: Walk) -> Op:
@@ -199,6 +206,7 @@ class ToWinners(_OverWindows):
     saved_as = SavedForm("to_pool_winners", **_SAVED_FIELDS)
 
     def result_type(self, *args: Op) -> TensorType:
+        _require_lengths(args, [self._outputs()] * 2)
         return replacing(args[0].axes, self.inputs), args[0].dtype
 
     def reference(self, op: Op, *values: Array) -> Array:
