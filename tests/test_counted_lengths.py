@@ -528,3 +528,22 @@ def test_building_a_scan_does_not_walk_the_graph_behind_an_outer_count():
     with mock.patch.object(scans, "_unused_axis", wraps=scans._unused_axis) as naming:
         ng.scan(lambda s, _: (s + total(ng.arange(kept.axes)), None), 0, None, ng.make_axis(2, "T"))
     assert x not in naming.call_args.args[1]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_the_derivative_of_a_loop_with_counts_that_is_taken_in_a_branch(depth, transformer):
+    """Both loops read one view of the rows, which each has computed for itself."""
+
+    def slope(depth):
+        if not depth:
+            return ng.deriv(squares, x)
+        return ng.cond(total(x) > 0, lambda: slope(depth - 1), lambda: x)
+
+    x, zero = ng.placeholder({"T": None, "A": None}, "float64"), ng.constant(0, (), "float64")
+    squares, _ = ng.scan(lambda s, row: (s + total((row * row)[row > 0]), None), zero, x, "T")
+
+    def expected(v):
+        return 2 * v * (v > 0) if v.sum() > 0 else v, (v[v > 0] ** 2).sum()
+
+    calls = [np.array([[3.0, -1], [2, 4]]), np.array([[-3.0, 0.5, 0.25]])]
+    check(transformer, [slope(depth), squares], [x], zip(calls), expected)

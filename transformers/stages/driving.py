@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,16 @@ from ngraph_ir.transformers.stages.values import Values
 class Sequenced:
     """Steps that are ready to run. Each is followed by the release of what no later one reads."""
 
-    def __init__(self, steps: Sequence[Cut | Driven], kept: Sequence[Op], setting: Setting) -> None:
+    def __init__(
+        self, steps: Sequence[Cut | Driven], kept: Collection[Op], setting: Setting
+    ) -> None:
+        made = {op for step in steps for op in _made_by(step) if op.axes}.difference(kept)
+        # A body may make the same view again, and must then leave its release to these steps.
+        around = made.union(kept)
         self._steps = [
-            Stage(step, setting) if isinstance(step, Cut) else _Region(step, setting)
+            Stage(step, setting) if isinstance(step, Cut) else _Region(step, around, setting)
             for step in steps
         ]
-        made = {op for step in steps for op in _made_by(step) if op.axes}.difference(kept)
         last_reads = {op: at for at, step in enumerate(steps) for op in reads(step) if op in made}
         self._released: list[list[Op]] = [[] for _ in steps]
         for op, at in last_reads.items():
@@ -57,8 +61,8 @@ def _made_by(step: Cut | Driven) -> list[Op]:
 class _Body:
     """Stands in for a body in the region's own `run`, which asks this much of it."""
 
-    def __init__(self, steps: Steps, setting: Setting) -> None:
-        self.steps = Sequenced(steps.steps, steps.results, setting)
+    def __init__(self, steps: Steps, kept: Collection[Op], setting: Setting) -> None:
+        self.steps = Sequenced(steps.steps, [*steps.results, *kept], setting)
         self._parameters, self._results = steps.parameters, steps.results
         self.results: Sequence[Op] = ()
         self.values: Values | None = None
@@ -73,9 +77,9 @@ class _Body:
 
 
 class _Region:
-    def __init__(self, driven: Driven, setting: Setting) -> None:
+    def __init__(self, driven: Driven, kept: Collection[Op], setting: Setting) -> None:
         self._op, self._given, self.results = driven.op, driven.given, driven.outputs
-        self.bodies = {role: _Body(steps, setting) for role, steps in driven.bodies.items()}
+        self.bodies = {role: _Body(steps, kept, setting) for role, steps in driven.bodies.items()}
         self._positions = [
             op._primitive.position for op in self.results if isinstance(op._primitive, Output)
         ]
