@@ -63,6 +63,8 @@ class Soundness:
             matrix = (*map(self._length_class, primitive.axes), primitive.stored)
             self._require_matrix(op.args[0], matrix)
         if isinstance(primitive, Region):
+            if len({len(body.parameters) for body in primitive.bodies.values()}) > 1:
+                raise ValueError(f"the bodies of a {primitive.label} take different parameters")
             for body in primitive.bodies.values():
                 _require_closed(body)
                 given = op.args[len(op.args) - len(body.parameters) :]

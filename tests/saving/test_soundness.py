@@ -201,6 +201,30 @@ def test_windows_that_do_not_match_their_arguments(name, change, path):
     assert "cannot pool" in str(refusal(ng.load, path))
 
 
+@pytest.mark.parametrize(
+    ("changed", "fault"), [("dtype", "of type float16, not float32"), ("over", "lacks the axes")]
+)
+def test_a_convolution_of_arguments_that_do_not_match(changed, fault, path):
+    ng.save(path, ng.conv(ng.placeholder({"A": 5}), ng.placeholder({"K": 2, "A": 3}), "A", []))
+
+    def change(graph):
+        filters, correlation = graph["ops"][1]["with"], entries(graph, "correlation")[0]["with"]
+        if changed == "dtype":
+            filters["dtype"] = "float16"
+        else:
+            correlation["over"] = filters["axes"][:1]
+
+    edit(path, change)
+    assert fault in str(refusal(ng.load, path))
+
+
+def test_branches_with_different_parameters(path):
+    x, y = ng.placeholder(()), ng.placeholder(())
+    ng.save(path, ng.cond(x > 0, lambda a, b: a + b, lambda a, b: -b, x, y))
+    edit(path, lambda graph: entries(graph, "cond")[0]["with"]["if_false"]["parameters"].pop(0))
+    assert "take different parameters" in str(refusal(ng.load, path))
+
+
 def test_a_write_of_another_dtype(path):
     ng.save(path, ng.assign(ng.variable({"A": 2}), ng.placeholder({"A": 2})))
     edit(path, lambda graph: graph["ops"][1]["with"].update(dtype="uint16"))

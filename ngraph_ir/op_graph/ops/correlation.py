@@ -87,7 +87,7 @@ class Correlation(Primitive):
         return replacing(axes - self.over, self.sliding), x.dtype
 
     def arguments(self, op: Op) -> Sequence[Argument]:
-        return [Argument()] * 2
+        return [Argument(op.dtype, self.over)] * 2
 
     def acts_along(self, op: Op) -> Axes:
         return self.sliding
