@@ -547,3 +547,19 @@ def test_the_derivative_of_a_loop_with_counts_that_is_taken_in_a_branch(depth, t
 
     calls = [np.array([[3.0, -1], [2, 4]]), np.array([[-3.0, 0.5, 0.25]])]
     check(transformer, [slope(depth), squares], [x], zip(calls), expected)
+
+
+@pytest.mark.parametrize("picks", [False, True])
+def test_forward_mode_through_a_checkpoint_that_indexes_its_own_count(picks, transformer):
+    """Only the changed part of such a gradient leaves a checkpoint, but its axis cannot."""
+
+    def change(v, w):
+        kept = ng.put(ng.stop_gradient(v)[v > 0], "A", 0, w * w)
+        return ng.take(kept, "A", 0) if picks else kept
+
+    def expected(v, w):
+        return [2 * w if picks else 2 * w * (np.arange((v > 0).sum()) == 0)]
+
+    x, w = vector(), ng.placeholder((), "float64")
+    moved = ng.jvp(ng.checkpoint(change, x, w), w, 1)
+    check(transformer, [moved], [x, w], [(ROWS[0], 3.0), (ROWS[2], -1.5)], expected)

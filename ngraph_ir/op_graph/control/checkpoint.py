@@ -41,7 +41,10 @@ class Checkpoint(Region):
         inside = Under(parameters)
 
         def is_sparse(dx: Op) -> bool:
-            return _is_sparse(dx) and not any(map(inside.sizes, dx.args))
+            if not _is_sparse(dx):
+                return False
+            # The op is rebuilt outside, where the body's own counts have no value.
+            return not (any(map(inside.holds, dx._counts)) or any(map(inside.sizes, dx.args)))
 
         parts = [() if dx is None else dx.args[1:] if is_sparse(dx) else (dx,) for dx in gradients]
         body = Body(parameters, tuple(op for each in parts for op in each))
