@@ -56,7 +56,7 @@ class Unrolled(Built):
                 return region(*args, **options)
             with mock.patch.object(self, "_is_typing", True):
                 typed = region(*args, **options)
-            return _like(unrolled(typed, *args), typed)
+            return ng.tree_map(_as_output, _like(unrolled(typed, *args), typed), strict=False)
 
         return call
 
@@ -79,6 +79,11 @@ class Unrolled(Built):
 
     def _checkpoint(self, typed, function, x):
         return function(x)
+
+
+def _as_output(x):
+    """No gradient flows into a region through a bool."""
+    return ng.stop_gradient(x) if x.dtype == bool else x
 
 
 def _like(tree, typed):
