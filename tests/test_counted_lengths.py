@@ -563,3 +563,13 @@ def test_forward_mode_through_a_checkpoint_that_indexes_its_own_count(picks, tra
     x, w = vector(), ng.placeholder((), "float64")
     moved = ng.jvp(ng.checkpoint(change, x, w), w, 1)
     check(transformer, [moved], [x, w], [(ROWS[0], 3.0), (ROWS[2], -1.5)], expected)
+
+
+def test_a_count_that_leaves_a_region_but_follows_from_none_of_its_arguments(transformer):
+    def body(v):
+        filled = ng.sequential([ng.doall([ng.assign(w, v), ng.fill(w, 1)]), w])
+        return filled * ng.arange({"B": total(ng.cast(filled > 0, "int32"))})
+
+    x, w = ng.placeholder({"A": 2}), ng.variable({"A": 2})
+    results = [ng.checkpoint(body, x)]
+    check(transformer, results, [x], [([-1, 2],), ([0, 0],)], lambda v: [[[0, 1], [0, 1]]])

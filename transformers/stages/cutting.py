@@ -7,7 +7,15 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region, copied, with_nested
+from ngraph_ir.op_graph.control.body import (
+    Body,
+    CountedOutput,
+    Output,
+    Parameter,
+    Region,
+    copied,
+    with_nested,
+)
 from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.slicing import Slice
@@ -107,7 +115,10 @@ class _Cutter:
         rounds: defaultdict[Op, int] = defaultdict(int)
         counts: defaultdict[int, dict[Op, None]] = defaultdict(dict)
         driven: dict[Op, Driven] = {}
-        for op in post_order(roots, lambda op: () if op in scheduled else op._inputs):
+        ops = post_order(roots, lambda op: () if op in scheduled else op._inputs)
+        # Such a region gives a count along with its values, even if no parameter decides it.
+        ragged = {op.args[0] for op in ops if isinstance(op._primitive, CountedOutput)}
+        for op in ops:
             if op in scheduled:
                 continue
             scheduled.add(op)
@@ -118,7 +129,7 @@ class _Cutter:
                 if not is_given:
                     counts[rounds[count]][count] = None
             rounds[op] = max(awaited, default=0)
-            if _is_driven(op) or (self._drives_all and has_counted_lengths(op)):
+            if op in ragged or _is_driven(op) or (self._drives_all and has_counted_lengths(op)):
                 driven[op] = _driven(op)
             elif op.args and op.args[0] in driven:
                 driven[op.args[0]].outputs.append(op)
