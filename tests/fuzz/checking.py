@@ -72,7 +72,8 @@ def check(program):
     has_scan = any("ng.scan" in line for line in program.lines)
     for bound, values in zip(bounds, actual, strict=True):
         with contextlib.suppress(TooClose):
-            compare(values, partial(_reference, built if has_scan else bound, bound), bound.lengths)
+            reference = partial(_reference, built if has_scan else bound, bound)
+            compare(values, reference, bound.lengths, is_placed=bool(program.placement))
 
     lot = zlib.crc32(repr(program.results).encode())
     if runner.computation._is_staged:

@@ -49,13 +49,14 @@ class TooClose(Exception):
 
 
 @np.errstate(all="ignore")
-def compare(actual, reference, lengths):
+def compare(actual, reference, lengths, is_placed=False):
     """`reference()` gives what `actual` should be, from `numpy` transformers.
 
     The envelopes are widened only as far as needed, which saves time and changes no verdict.
     """
     centres = in_float64(reference)
-    envelopes, outcomes = list(map(Envelope, centres)), _alike(with_errors(reference), centres)
+    envelopes = list(map(Envelope, centres))
+    outcomes = _alike(with_errors(reference, is_placed), centres)
     if _types(actual) != _types(centres):
         list(outcomes)
         raise WrongValue(f"at {lengths} the types are {_types(actual)}, and not {_types(centres)}")
@@ -87,17 +88,17 @@ def in_float64(run):
     return _Arithmetic(None, 0).applied_to(run)
 
 
-def with_errors(run):
+def with_errors(run, is_placed):
     """Outcomes of `run()` that rounding could cause, for as long as more are asked for."""
     yield run()
     for seed, ulps in enumerate([4, 1, 4, 8, 1, 8, 2, 8, 1, 8, 8, 8]):
         for sign in (1, -1):
-            yield _Arithmetic(np.random.default_rng(seed), sign * ulps).applied_to(run)
+            yield _Arithmetic(np.random.default_rng(seed), sign * ulps, is_placed).applied_to(run)
 
 
 class _Arithmetic:
-    def __init__(self, rng, ulps):
-        self._rng, self._ulps = rng, ulps
+    def __init__(self, rng, ulps, is_placed=False):
+        self._rng, self._ulps, self._is_placed = rng, ulps, is_placed
         self._first_summed = {}
 
     def applied_to(self, run):
@@ -135,7 +136,7 @@ class _Arithmetic:
         if not is_float(op.dtype):
             return np.asarray(primitive.reference(op, *values))
         if label in _ROUNDING and not _is_exact(op, values):
-            error = self._ulps * np.finfo(widened(op.dtype)).eps * math.sqrt(_terms(op))
+            error = self._ulps * np.finfo(widened(self._precision(op))).eps * math.sqrt(_terms(op))
             is_moved = label not in _CORRECTLY_ROUNDED
             moved = [self._moved(x, error) if is_moved and is_float(x.dtype) else x for x in values]
             # A whole exponent must stay whole, or a negative base would give NaN.
@@ -155,6 +156,15 @@ class _Arithmetic:
         if label in _UNSIGNED_ZEROS:
             result = np.where(result == 0, self._noise(result, self._ulps) * 0, result)
         return np.asarray(result).astype(op.dtype)
+
+    def _precision(self, op):
+        """The devices' shares of a mean travel in the type of its operand, and not in float64."""
+        x = op.args[0]
+        if self._is_placed and op._primitive.label == "sum" and isinstance(x._primitive, Cast):
+            source = x.args[0].dtype
+            if is_float(source) and source.itemsize < op.dtype.itemsize:
+                return source
+        return op.dtype
 
     def _moved(self, x, error):
         return np.asarray(x.astype(FLOAT64) * (1 + self._noise(x, error)))

@@ -104,6 +104,12 @@ def test_the_order_of_gradients_where_an_infinite_error_meets_the_padding():
     check(Program({"a": 3, "b": 17, "c": 8, "d": 3}, "wild", lines, ("v4",)))
 
 
+def test_the_shares_of_a_mean_are_rounded_before_they_are_added():
+    lines = ("v0 = fed(865000, [a, b], 'float32')", "v1 = v0 - ng.mean(v0, ['a'])")
+    placement = {"v1": {"device_id": ("2", "0"), "parallel": "a"}}
+    check(Program({"a": 3, "b": 17}, "smooth", lines, ("v1",), placement=placement))
+
+
 @pytest.mark.parametrize(
     "format",
     [
