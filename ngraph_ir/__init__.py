@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.jit import jit
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
+    from ngraph_ir.quantizing import quantize
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
     from ngraph_ir.viewing import Drawing, visualize
 
@@ -29,6 +30,7 @@ _LATE = {
     "tree_map": "functional.mapping:tree_map",
     "Tensor": "functional.tensors:Tensor",
     "tensor": "functional.tensors:tensor",
+    "quantize": "quantizing:quantize",
     "LoadedGraph": "saving:LoadedGraph",
     "SavedFileError": "saving:SavedFileError",
     "load": "saving:load",
@@ -63,6 +65,7 @@ __all__ = [
     "load",
     "nn",
     "op_graph",
+    "quantize",
     "save",
     "shaped",
     "tensor",

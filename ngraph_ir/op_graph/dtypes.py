@@ -16,6 +16,8 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
 
 BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT64: DType = np.dtype(np.uint64)

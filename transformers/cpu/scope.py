@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable
 from typing import assert_never
 
-from ngraph_ir.op_graph.dtypes import INT64, DType, is_float, widened
+from ngraph_ir.op_graph.dtypes import BOOL, INT64, UINT64, DType, is_float, widened
 from ngraph_ir.op_graph.symbolic import (
     Length,
 )
@@ -26,6 +26,7 @@ from ngraph_ir.transformers.loops.instructions import (
     Hold,
     IndexValue,
     Load,
+    Nibble,
     Order,
     Product,
     Recur,
@@ -44,9 +45,13 @@ _MAX_INLINED_FUNCTIONS = 10
 
 
 class LLVMScope:
-    """Values that vary with the loop `vector` have its `lanes`; all others are scalars."""
+    """Values that vary with the loop `vector` have its `lanes`; all others are scalars.
 
-    def __init__(self, entry: KernelEntry, kernel: Kernel) -> None:
+    If it `is_aligned`, each vector begins at a multiple of its width.
+    """
+
+    def __init__(self, entry: KernelEntry, kernel: Kernel, is_aligned: bool = False) -> None:
+        self._is_aligned = is_aligned
         self.fn = entry.fn
         self.kernel = kernel
         self.masks = kernel.loops_used()
@@ -103,8 +108,12 @@ class LLVMScope:
             case Store() | AddTo():
                 result = args[0] if isinstance(each, Store) else self.load(number) + args[0]
                 access.store(self.address(number), result, dtype, self._stride(each), self.lanes)
-            case IndexValue(offset=offset):
-                result = self.fn.index(self._position(each, True) + offset)
+            case IndexValue(offset=offset, divisor=divisor):
+                is_uniform = divisor >= self.lanes.width and self._fills_blocks(each, divisor)
+                result = self.fn.index(self._position(each, not is_uniform) + offset)
+                result = (result.view(UINT64) / divisor).view(INT64)
+            case Nibble():
+                result = self._is_odd(each).select(args[0] >> 4, args[0] & 15)
             case Cast():
                 result = cast(args[0], dtype)
             case Hold():
@@ -117,14 +126,45 @@ class LLVMScope:
 
     def load(self, number: int) -> Value:
         each = self.kernel.access(number)
+        if repeats := self._repeats(each):
+            width, active = self.lanes
+            stored = Lanes(width // repeats, (active + (repeats - 1)) // repeats)
+            value = access.load(self.address(number, of_first=True), each.dtype, 1, stored)
+            return value.shuffle([min(lane // repeats, value.lanes - 1) for lane in range(width)])
         return access.load(self.address(number), each.dtype, self._stride(each), self.lanes)
 
-    def address(self, number: int) -> Value:
+    def address(self, number: int, of_first: bool = False) -> Value:
         """Of the first lane, or of each if they are computed. Loops not yet open count as 0."""
         each = self.kernel.access(number)
-        is_scattered = any(self.values[arg].lanes > 1 for arg in each.computed)
+        is_scattered = not of_first and any(self.values[arg].lanes > 1 for arg in each.computed)
         position = self._position(each, is_scattered)
         return self._operands[each.operand].offset(position * each.dtype.itemsize)
+
+    def _fills_blocks(self, place: IndexValue | Nibble, size: int) -> bool:
+        """Whether the lanes count up through whole blocks of `size`, or stay within one."""
+        unit = min(size, self.lanes.width)
+        if not self._is_aligned or self._stride(place) != 1 or max(size, self.lanes.width) % unit:
+            return False
+        others = [stride for loop, stride in enumerate(place.strides) if loop != self.vector]
+        is_even = all(n % unit == 0 for n in (place.offset, *others, *place.scales))
+        return is_even and all(self.values[arg].lanes == 1 for arg in place.computed)
+
+    def _repeats(self, load: Access) -> int:
+        """How many lanes in a row read each element, if they then go on to the next. Or 0."""
+        terms = zip(load.computed, load.scales, strict=True)
+        varying = [(self.kernel.instructions[n], k) for n, k in terms if self.values[n].lanes > 1]
+        match varying:
+            case [(IndexValue(divisor=size) as block, 1)] if self._fills_blocks(block, size):
+                return 0 if self._stride(load) else size
+        return 0
+
+    def _is_odd(self, nibble: Nibble) -> Value:
+        if self.lanes.width > 1 and self._fills_blocks(nibble, 2):
+            return self.fn.vector([lane % 2 for lane in range(self.lanes.width)], BOOL)
+        varies = self._stride(nibble) or any(self.values[n].lanes > 1 for n in nibble.computed)
+        return self.fn.index(self._position(nibble, bool(varies)) + nibble.offset).changed(
+            "trunc", BOOL
+        )
 
     def _stride(self, instruction: Strided) -> Length:
         return 0 if self.vector is None else instruction.strides[self.vector]
@@ -135,6 +175,7 @@ class LLVMScope:
             lanes = self.fn.vector(range(self.lanes.width), INT64)
             terms.append((lanes, self._stride(instruction)))
         computed = [self.values[arg] for arg in instruction.computed]
+        computed = [x if of_each_lane else x.shuffle([0]) for x in computed]
         terms += zip(computed, instruction.scales, strict=True)
         return sum([index * step for index, step in terms if step])
 

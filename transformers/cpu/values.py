@@ -157,6 +157,8 @@ class Value:
         """For integers it rounds towards zero, as `%` does."""
         return self if self._is_neutral(other, 1) else self._binary("fdiv,sdiv,udiv", other)
 
+    __floordiv__ = __truediv__
+
     def __mod__(self, other: Operand) -> Value:
         return self._binary("frem,srem,urem", other)
 

@@ -115,7 +115,9 @@ class Expr:
     size = 0
 
     def children(self) -> Sequence[Expr]:
-        return self.args or [t for dim in self.index for t, _ in dim.terms if isinstance(t, Expr)]
+        if not self.index:
+            return self.args
+        return [*self.args, *[t for dim in self.index for t, _ in dim.terms if isinstance(t, Expr)]]
 
     def substituted(self, substitution: Substitution) -> Expr:
         return self
@@ -131,14 +133,25 @@ class ConstExpr(Expr):
 
 
 class IndexExpr(Expr):
-    """An index, as a number."""
+    """An index, as a number, divided and rounded down."""
 
-    def __init__(self, index: Index) -> None:
-        self.dtype, self.index = INT64, (index,)
+    def __init__(self, index: Index, divisor: int = 1) -> None:
+        self.dtype, self.index, self.divisor = INT64, (index,), divisor
         self._measure()
 
     def substituted(self, substitution: Substitution) -> Expr:
-        return IndexExpr(substitution.index(self.index[0]))
+        return IndexExpr(substitution.index(self.index[0]), self.divisor)
+
+
+class NibbleExpr(Expr):
+    """The low half of a byte where the index is even, and the high half where it is odd."""
+
+    def __init__(self, byte: Expr, index: Index) -> None:
+        self.dtype, self.args, self.index = byte.dtype, (byte,), (index,)
+        self._measure()
+
+    def substituted(self, substitution: Substitution) -> Expr:
+        return NibbleExpr(substitution(self.args[0]), substitution.index(self.index[0]))
 
 
 class LoadExpr(Expr):

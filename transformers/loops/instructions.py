@@ -43,7 +43,15 @@ class Strided(_Typed):
 
 @dataclass(frozen=True, slots=True)
 class IndexValue(Strided):
-    """The position plus `offset`, as a number."""
+    """The position plus `offset`, as a number. It is not negative if it has a `divisor`."""
+
+    offset: Length = field(kw_only=True)
+    divisor: int = field(default=1, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Nibble(Strided):
+    """Four bits of the byte args[0]: the high ones if the position plus `offset` is odd."""
 
     offset: Length = field(kw_only=True)
 
@@ -130,4 +138,4 @@ class SparseProduct(_Typed):
 
 Write = Store | AddTo
 Arithmetic = AddTo | Apply | Cast | Reduce | Recur | Product | Order | SparseProduct
-Instruction = Const | IndexValue | Load | Store | Hold | Arithmetic
+Instruction = Const | IndexValue | Nibble | Load | Store | Hold | Arithmetic

@@ -15,7 +15,9 @@ from ngraph_ir.transformers.loops.expressions import (
     ConstExpr,
     Expr,
     Index,
+    IndexExpr,
     LoadExpr,
+    NibbleExpr,
     Var,
     nodes,
 )
@@ -28,6 +30,7 @@ from ngraph_ir.transformers.loops.instructions import (
     IndexValue,
     Instruction,
     Load,
+    Nibble,
     Order,
     Product,
     Recur,
@@ -159,7 +162,12 @@ class _KernelBuilder:
             return Load(node.dtype, computed, strides, scales=scales, operand=operand)
         (index,) = node.index
         strides, scales, computed = self._terms(index, sweep)
-        return IndexValue(INT64, computed, strides, scales=scales, offset=index.offset)
+        if isinstance(node, NibbleExpr):
+            return Nibble(node.dtype, args + computed, strides, scales=scales, offset=index.offset)
+        assert isinstance(node, IndexExpr)
+        return IndexValue(
+            INT64, computed, strides, scales=scales, offset=index.offset, divisor=node.divisor
+        )
 
     def _locate(self, buffer: Buffer, index: Sequence[Index]) -> tuple[int, Index]:
         """The operand that begins at the element's constant offset, and the element's address."""

@@ -20,6 +20,7 @@ from ngraph_ir.transformers.loops.instructions import (
     Hold,
     IndexValue,
     Instruction,
+    Nibble,
     Order,
     Product,
     Recur,
@@ -59,7 +60,7 @@ class Kernel(NamedTuple):
         """A copy with every extent, stride and offset changed. They come in a fixed order."""
 
         def changed(each: Instruction) -> Instruction:
-            if isinstance(each, IndexValue):
+            if isinstance(each, IndexValue | Nibble):
                 each = replace(each, offset=change(each.offset))
             if isinstance(each, Strided):
                 strides, scales = tuple(map(change, each.strides)), tuple(map(change, each.scales))

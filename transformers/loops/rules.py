@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import INT64, widened
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.blocks import Nibbles, PerBlock
 from ngraph_ir.op_graph.ops.checks import RequirementGuard
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
@@ -36,6 +37,7 @@ from ngraph_ir.transformers.loops.expressions import (
     Index,
     IndexExpr,
     LoadExpr,
+    NibbleExpr,
     Substitution,
     Var,
     flat_position,
@@ -167,6 +169,25 @@ def _merge(lowering: Lowering, op: Op, primitive: Merge) -> Expr:
     return LoadExpr(buffer, positions(op.axes))
 
 
+def _by_block(lowering: Lowering, op: Op, axis: Axis, size: int) -> Expr:
+    """The argument, read at the number of the block that each position of `axis` lies in."""
+    (x,) = op.args
+    blocks = var_of(x.axes[x.axes.index(axis)])
+    block = _computed(IndexExpr(position(var_of(axis)), size)) if blocks.extent != 1 else Index()
+    return Substitution({blocks: block})(lowering.operand(x, op.axes._size))
+
+
+@lowers(PerBlock)
+def _per_block(lowering: Lowering, op: Op, primitive: PerBlock) -> Expr:
+    return _by_block(lowering, op, primitive.axis, primitive.size)
+
+
+@lowers(Nibbles)
+def _nibbles(lowering: Lowering, op: Op, primitive: Nibbles) -> Expr:
+    byte = _by_block(lowering, op, primitive.axis, 2)
+    return NibbleExpr(byte, position(var_of(primitive.axis)))
+
+
 @lowers(Concat)
 def _concat(lowering: Lowering, op: Op, primitive: Concat) -> Expr:
     buffer = new_buffer(op)
@@ -198,7 +219,7 @@ def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
 
 
 def _computed(index: Expr) -> Index:
-    if isinstance(index, IndexExpr):
+    if isinstance(index, IndexExpr) and index.divisor == 1:
         return index.index[0]
     return Index(int(index.value)) if isinstance(index, ConstExpr) else Index(0, ((index, 1),))
 

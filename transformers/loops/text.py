@@ -16,6 +16,7 @@ from ngraph_ir.transformers.loops.instructions import (
     IndexValue,
     Instruction,
     Load,
+    Nibble,
     Order,
     Product,
     Recur,
@@ -83,8 +84,11 @@ def _line(number: int, instruction: Instruction) -> str:
             return f"p{instruction.operand}[{_position(instruction)}] {sign} v{instruction.args[0]}"
         case Load(operand=operand):
             value = f"p{operand}[{_position(instruction)}]"
-        case IndexValue(offset=offset):
+        case IndexValue(offset=offset, divisor=divisor):
             value = f"{_position(instruction)} + {offset}"
+            value = value if divisor == 1 else f"({value}) // {divisor}"
+        case Nibble(offset=offset):
+            value = f"nibble(v{instruction.args[0]}, {_position(instruction)} + {offset})"
         case Const(text=text):
             value = text
         case Apply(function=function):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
-from ngraph_ir.op_graph.dtypes import BOOL, INT64, DType, widened
+from ngraph_ir.op_graph.dtypes import BOOL, INT64, UINT8, DType, widened
 from ngraph_ir.op_graph.symbolic import (
     is_at_most,
 )
@@ -19,6 +19,7 @@ from ngraph_ir.transformers.loops.instructions import (
     IndexValue,
     Instruction,
     Load,
+    Nibble,
     Order,
     Product,
     Recur,
@@ -134,6 +135,8 @@ def _takes(instruction: Instruction, dtypes: list[DType]) -> bool:
             return not dtypes
         case IndexValue(scales=scales):
             return dtype == INT64 and dtypes == [INT64] * len(scales)
+        case Nibble(scales=scales):
+            return dtype == UINT8 and dtypes == [UINT8] + [INT64] * len(scales)
         case Load(scales=scales):
             return dtypes == [INT64] * len(scales)
         case Store(scales=scales) | AddTo(scales=scales):

@@ -18,6 +18,7 @@ from ngraph_ir.transformers.loops.instructions import (
     Hold,
     IndexValue,
     Load,
+    Nibble,
     Order,
     Product,
     Recur,
@@ -89,8 +90,12 @@ class CudaScope:
                 )
                 self.out.line(f"write({self.address(number)}, {scalars.to_memory(new, dtype)});")
                 self.values[number] = args[0]
-            case IndexValue(offset=offset):
-                self.define(number, f"{self._position(each, 'll')} + {offset}ll")
+            case IndexValue(offset=offset, divisor=divisor):
+                text = f"{self._position(each, 'll')} + {offset}ll"
+                self.define(number, text if divisor == 1 else f"({text}) / {divisor}ll")
+            case Nibble(offset=offset):
+                is_high = f"({self._position(each, 'll')} + {offset}ll) & 1"
+                self.define(number, f"({is_high}) ? {args[0]} >> 4 : {args[0]} & 15")
             case Cast(args=sources):
                 source = self.kernel.instructions[sources[0]].dtype
                 self.define(number, scalars.cast(args[0], source, dtype))
