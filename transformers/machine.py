@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ngraph_ir.op_graph.dtypes import UINT8, DType
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -20,6 +22,10 @@ class Machine:
     part_terms: int
     min_parts: int
     max_parts: int
+    # Whether a product can read narrow operands, and decode one as it goes.
+    decodes: bool = True
+    # The bytes that it then multiplies by signed ones.
+    row_bytes: DType = UINT8
 
 
 TYPICAL_CPU = Machine(

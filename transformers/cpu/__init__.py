@@ -45,7 +45,8 @@ class CPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        plan = make_plan(verified(simplify(graph), "simplification"), TYPICAL_CPU)
+        machine = replace(TYPICAL_CPU, row_bytes=self._target.row_bytes)
+        plan = make_plan(verified(simplify(graph, machine), "simplification"), machine)
         return NativeProgram(plan, state, self._target, self._threads, self._workspace, self._lane)
 
     def _leaves_lengths_free(self, graph: Graph) -> bool:

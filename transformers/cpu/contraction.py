@@ -5,13 +5,16 @@ An item is one register tile. The tiles that a call has in one panel share its p
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
+from ngraph_ir.op_graph.dtypes import is_float
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint, least
 from ngraph_ir.transformers.cpu.builder import Variable
 from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
 from ngraph_ir.transformers.cpu.epilogues import Epilogue, Rows
 from ngraph_ir.transformers.cpu.microkernel import MicroKernel
+from ngraph_ir.transformers.cpu.narrow_panels import CodedPanel, group, panel_bytes
 from ngraph_ir.transformers.cpu.nests import Division, decoded, points
 from ngraph_ir.transformers.cpu.packing import SQUARE, Columns, pack
 from ngraph_ir.transformers.cpu.prefetching import (
@@ -40,6 +43,8 @@ _STRIDED_BLOCK_STEPS = 96
 # So many tiles make the cost of packing or fetching their panel small.
 _GRAIN = 24
 _BAND, _BANDED_BYTES = 4, 384 * 1024
+# So few rows multiply narrow codes as they are read. More share a block that is widened first.
+_DIRECT_ROWS = 2
 
 
 def generate_contraction(entry: KernelEntry, kernel: Kernel) -> Work:
@@ -68,12 +73,24 @@ class _Driver:
         self._packs = tiling.is_packed and not tiling.is_prepacked
         # Packing writes whole squares, where the length of the sum is free.
         spare = 0 if isinstance(points(tiling.depth), int) else SQUARE
-        self._panel = entry.reserve((blocks.steps + spare) * self._row_bytes * self._packs)
-        self._panel_bytes = points(tiling.depth) * self._row_bytes
-        self._lookahead = Lookahead(self._root, tiling, blocks, self._row_bytes)
+        self._block_bytes = (blocks.steps + spare) * self._row_bytes
+        self._is_direct = self._has_few_rows() if tiling.coding else False
+        self._widens = tiling.coding is not None and self._is_direct is not True
+        self._wide = entry.reserve(self._block_bytes * (self._packs or self._widens))
+        is_grouped = self._packs and tiling.dot is not None
+        self._panel = entry.reserve(self._block_bytes) if is_grouped else self._wide
+        self._panel_bytes = panel_bytes(kernel, tiling)
+        self._lookahead = Lookahead(self._root, tiling, blocks, self._panel_bytes)
         kept_tiles = self._tiles_at_once if self._is_blocked else 1
         self._sums = entry.reserve(kept_tiles * self._tile_bytes)
         self._is_banded = self._suits_bands()
+
+    def _has_few_rows(self) -> Value | bool:
+        """Both ways read the same panels. As variants, each would pack its own first."""
+        rows = points((*self._tiling.other_rows, self._tiling.row))
+        return (
+            rows <= _DIRECT_ROWS if isinstance(rows, int) else self._fn.index(rows) <= _DIRECT_ROWS
+        )
 
     def _depth_blocks(self) -> Division:
         tiling = self._tiling
@@ -86,12 +103,15 @@ class _Driver:
         steps = min(_MAX_BLOCK_STEPS, block_bytes // self._row_bytes)
         if tiling.is_strided:
             steps = min(steps, _STRIDED_BLOCK_STEPS)
+        if tiling.dot and tiling.is_prepacked and not is_float(self._kernel.find(Product)[1].dtype):
+            steps *= tiling.dot.steps
         blocks = Division.of(tiling.depth, steps, joins_free=True)
         chunk, is_last = blocks.chunk, blocks.cut == len(tiling.depth) - 1
         if not isinstance(chunk, int) or (not is_last and chunk < 2 * SQUARE):
             return blocks
         # Packing may transpose whole squares.
-        return blocks._replace(chunk=ceil_div(chunk, SQUARE) * SQUARE)
+        unit = math.lcm(SQUARE, tiling.coding.run) if tiling.coding and is_last else SQUARE
+        return blocks._replace(chunk=ceil_div(chunk, unit) * unit)
 
     def _suits_bands(self) -> bool:
         """Panels that are few and ready are crossed band by band. Then each row is read and written
@@ -101,7 +121,7 @@ class _Driver:
         across = ceil_div(columns, tiling.width)
         is_small = across * hint(self._panel_bytes) <= _BANDED_BYTES
         is_tall = tiles > _BAND and tiles * tiling.height >= columns
-        return is_small and is_tall and across > 1 and not self._packs
+        return is_small and is_tall and across > 1 and not (self._packs or self._widens)
 
     def generate(self) -> Work:
         fn, tiling, end = self._fn, self._tiling, self._entry.end
@@ -145,11 +165,23 @@ class _Driver:
 
     def _generate_prepacking(self) -> None:
         entry, tiling = self._entry.for_prepacking(), self._tiling
-        root = LLVMScope(entry, self._kernel)
-        with entry.fn.loop(0, tiling.panels) as panel:
-            for scope, columns in self._in_panel(root, entry.fn.index(panel)):
-                scope, whole = scope.at(tiling.column.number, columns.start), Division(tiling.depth)
-                pack(scope, tiling, whole, 0, columns, self._prepacked(entry, panel))
+        fn, blocks, root = entry.fn, self._blocks, LLVMScope(entry, self._kernel).aligned()
+        with fn.loop(0, tiling.panels) as panel:
+            for scope, columns in self._in_panel(root, fn.index(panel)):
+                scope = scope.at(tiling.column.number, columns.start)
+                if not (tiling.dot or tiling.coding):
+                    whole = Division(tiling.depth)
+                    pack(scope, tiling, whole, 0, columns, self._prepacked(entry, panel))
+                    continue
+                cursor = fn.variable(self._prepacked(entry, panel))
+                wide = fn.stack_slot(int(self._block_bytes))
+                with fn.loop(0, blocks.items) as block:
+                    pack(scope, tiling, blocks, block, columns, wide)
+                    if tiling.dot:
+                        group(scope, tiling, blocks, block, columns, wide, cursor)
+                    else:
+                        CodedPanel(tiling, blocks, block, columns, cursor).write(scope, wide)
+                fn.finish(cursor)
 
     def _in_panel(self, root: LLVMScope, panel: Value) -> Iterator[tuple[LLVMScope, Columns]]:
         """A last panel that is known to be narrower has code of its own."""
@@ -176,7 +208,10 @@ class _Driver:
         with fn.loop(0, blocks.items) as block:
             block_start = cursor.value if tiling.is_prepacked else packed
             if self._packs:
-                pack(at_start, tiling, blocks, block, columns, packed)
+                self._pack(at_start, block, columns)
+            if self._widens:
+                with fn.when(_negated(self._is_direct)):
+                    CodedPanel(tiling, blocks, block, columns, cursor).widen(at_start, self._wide)
             with fn.loop(0, count) as done:
                 ahead = None
                 if self._lookahead.is_useful and tiling.is_prepacked:
@@ -186,10 +221,20 @@ class _Driver:
                     ahead = self._lookahead.in_place(origin, block, done, count)
                 # With one block, every tile's sums go to the same place, which stays in the cache.
                 apart = least(blocks.items - 1, 1) * self._tile_bytes
-                cursor.value = block_start
                 sums = self._sums.offset(done * apart if self._is_blocked else 0)
-                self._do_tile(scope, first + done, columns, block, cursor, ahead, sums)
+                self._do_tile(
+                    scope, first + done, columns, block, (block_start, cursor), ahead, sums
+                )
         fn.finish(cursor)
+
+    def _pack(self, scope: LLVMScope, block: Position, columns: Columns) -> None:
+        tiling, blocks = self._tiling, self._blocks
+        scope = scope.aligned() if not tiling.column.is_free else scope
+        pack(scope, tiling, blocks, block, columns, self._wide)
+        if tiling.dot:
+            cursor = self._fn.variable(self._panel)
+            group(scope, tiling, blocks, block, columns, self._wide, cursor)
+            self._fn.finish(cursor)
 
     def _do_tile(
         self,
@@ -197,10 +242,11 @@ class _Driver:
         tile: Value,
         columns: Columns,
         block: Position,
-        cursor: Variable,
+        panel: tuple[Value, Variable],
         ahead: tuple[Value, Value] | None,
         sums: Value,
     ) -> None:
+        """`panel` is where the block begins, and a cursor that is to be left at its end."""
         fn, tiling, epilogue = self._fn, self._tiling, self._epilogue
         down = ceil_div(tiling.row.extent, tiling.height)
         scope = decoded(scope, tiling.other_rows, tile / down)
@@ -209,14 +255,43 @@ class _Driver:
         is_last = fn.index(block) >= self._blocks.items - 1 if self._is_blocked else True
         with fn.when(is_last):
             prefetch_tile(corner, tiling, epilogue.numbers, rows.height, columns.width)
-        for height in self._heights(rows):
-            totals = self._micro.multiply(corner, block, height, columns, cursor, ahead)
-            if not self._is_blocked and epilogue.suits_registers(self._blocks.steps):
+        steps = ceil_div(self._blocks.steps, tiling.dot.steps if tiling.dot else 1)
+        for totals in self._totals(corner, rows, columns, block, panel, ahead):
+            if not (self._is_blocked or tiling.coding) and epilogue.suits_registers(steps):
                 epilogue.from_registers(scope, totals, rows, columns)
                 return
             self._micro.keep(totals, sums, block)
         with fn.when(is_last):
             epilogue.from_memory(scope, sums, rows, columns)
+
+    def _totals(
+        self,
+        corner: LLVMScope,
+        rows: Rows,
+        columns: Columns,
+        block: Position,
+        panel: tuple[Value, Variable],
+        ahead: tuple[Value, Value] | None,
+    ) -> Iterator[list[list[Value]]]:
+        """A tile's sums over one block, within the branch for each way to get them."""
+        fn, tiling, (start, cursor) = self._fn, self._tiling, panel
+        if not tiling.coding:
+            cursor.value = start
+            for height in self._heights(rows, tiling.height):
+                yield self._micro.multiply(corner, block, height, columns, cursor, ahead)
+            return
+        if self._is_direct is not False:
+            with fn.when(self._is_direct):
+                cursor.value = start
+                for height in self._heights(rows, _DIRECT_ROWS):
+                    codes = CodedPanel(tiling, self._blocks, block, columns, cursor)
+                    yield self._micro.multiply_codes(corner, height, columns, codes)
+        if self._widens:
+            with fn.when(_negated(self._is_direct)):
+                wide = fn.variable(self._wide)
+                for height in self._heights(rows, tiling.height):
+                    yield self._micro.multiply(corner, block, height, columns, wide, ahead)
+                fn.finish(wide)
 
     def _rows(self, tile: Value, tiles: Length) -> Rows:
         """Known rows make tiles of one height, of which the last moves back to fit. Free rows are
@@ -230,10 +305,14 @@ class _Driver:
         own = (tile < taller).select(self._fn.index(lower + 1), lower)
         return Rows(tile * lower + tile.at_most(taller), 0, own)
 
-    def _heights(self, rows: Rows) -> Iterator[int]:
+    def _heights(self, rows: Rows, most: int) -> Iterator[int]:
         if isinstance(rows.height, int):
-            yield rows.height
+            yield from [rows.height] if rows.height <= most else []
             return
-        for height in range(self._tiling.height, 0, -1):
+        for height in range(min(most, self._tiling.height), 0, -1):
             with self._fn.when(rows.height.equals(height)):
                 yield height
+
+
+def _negated(condition: Value | bool) -> Value | bool:
+    return not condition if isinstance(condition, bool) else ~condition

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from ngraph_ir.op_graph.dtypes import INT32
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint
 from ngraph_ir.transformers.cpu import access, elementwise
 from ngraph_ir.transformers.cpu.access import Lanes
 from ngraph_ir.transformers.cpu.builder import Variable
+from ngraph_ir.transformers.cpu.conversions import convert
+from ngraph_ir.transformers.cpu.narrow_panels import CodedPanel
 from ngraph_ir.transformers.cpu.nests import Division
 from ngraph_ir.transformers.cpu.packing import Columns, vectors_at
 from ngraph_ir.transformers.cpu.prefetching import prefetch, prefetch_panel, prefetch_strided
@@ -39,29 +44,50 @@ class MicroKernel:
         """The sums, row by row. `cursor` moves through the panel, and each step prefetches a line
         further on from `ahead`."""
         fn, tiling, blocks = self._fn, self._tiling, self._blocks
-        # Some processors multiply half a vector in half the time.
-        is_half_full = 0 < columns.width % tiling.lanes <= tiling.lanes // 2
-        widths = [tiling.lanes] * (ceil_div(columns.width, tiling.lanes) - 1)
-        zeros = [fn.constant(0, self._dtype, n) for n in (*widths, tiling.lanes >> is_half_full)]
-        sums = [list(map(fn.variable, zeros)) for _ in range(height)]
+        sums = self._zeros(height, columns)
         fetched = fn.variable(ahead[0] if ahead else 0)
-        if blocks.loops and height >= tiling.height - 1:
-            unrolled = TILE_LIMITS[fn.target.name].unrolled if zeros[1:] else _NARROW_UNROLLED
+        if tiling.dot:
+            blocks = blocks.in_steps_of(tiling.dot.steps)
+        elif blocks.loops and height >= tiling.height - 1:
+            unrolled = TILE_LIMITS[fn.target.name].unrolled if sums[0][1:] else _NARROW_UNROLLED
             last = blocks.loops[-1]._replace(lanes=unrolled, singly=True)
             blocks = blocks._replace(loops=(*blocks.loops[:-1], last))
         for point in blocks.over(corner, block):
-            rows_at, columns_at = map(point.address, (tiling.by_row, tiling.by_column))
-            assert isinstance(point.lanes.active, int)
-            for step in range(point.lanes.active):
+            rows_at, active = point.address(tiling.by_row), point.lanes.active
+            for step in range(active if isinstance(active, int) and not tiling.dot else 1):
                 if ahead:
                     prefetch(fetched.value)
                     fetched.value = fetched.value.offset(ahead[1])
-                at = columns_at.offset(step * self._step_bytes(tiling.by_column))
-                factors = self._factors(point, at, cursor, columns)
-                factors[-1] = factors[-1].shuffle(range(zeros[-1].lanes))
-                self._step(rows_at.offset(step * self._step_bytes(tiling.by_row)), factors, sums)
+                factors = self._factors(point, step, cursor, columns)
+                source = rows_at.offset(step * self._step_bytes(tiling.by_row))
+                self._step(source, factors, sums, active)
         fn.finish(fetched)
         return [[fn.finish(total) for total in row] for row in sums]
+
+    def multiply_codes(
+        self, corner: LLVMScope, height: int, columns: Columns, panel: CodedPanel
+    ) -> list[list[Value]]:
+        """Likewise, straight from the codes. A run's sums are scaled, and not each of its codes."""
+        fn, by_row, sums = self._fn, self._tiling.by_row, self._zeros(height, columns)
+        for run, zeros, scales in panel.runs(corner):
+            rows_at, own = run.address(by_row), self._zeros(height, columns) if scales else sums
+            for step, factors in panel.steps(run, zeros):
+                self._step(rows_at.offset(step * self._step_bytes(by_row)), factors, own, 1)
+            for totals, parts in zip(sums, own, strict=True) if scales else ():
+                for total, part, scale in zip(totals, parts, scales, strict=True):
+                    scale = scale.shuffle(range(total.value.lanes))
+                    total.value = elementwise.multiply_add(fn.finish(part), scale, total.value)
+        return [[fn.finish(total) for total in row] for row in sums]
+
+    def _zeros(self, height: int, columns: Columns) -> list[list[Variable]]:
+        fn, lanes = self._fn, self._tiling.lanes
+        # Some processors multiply half a vector in half the time.
+        is_half_full = 0 < columns.width % lanes <= lanes // 2 and not (
+            self._tiling.dot and lanes < 8
+        )
+        widths = [lanes] * (ceil_div(columns.width, lanes) - 1) + [lanes >> is_half_full]
+        zeros = [fn.constant(0, self._dtype, width) for width in widths]
+        return [list(map(fn.variable, zeros)) for _ in range(height)]
 
     def keep(self, tile: list[list[Value]], sums: Value, block: Position) -> None:
         """Adds a block's sums to those of the blocks before it, in memory."""
@@ -83,25 +109,57 @@ class MicroKernel:
         return read.strides[depth[-1].number] * read.dtype.itemsize if depth else 0
 
     def _factors(
-        self, point: LLVMScope, source: Value, cursor: Variable, columns: Columns
+        self, point: LLVMScope, step: int, cursor: Variable, columns: Columns
     ) -> list[Value]:
-        """The columns' numbers for one step: from the panel at `cursor`, or else from `source`."""
+        """The columns' numbers for one step: from the panel at `cursor`, or else where they lie."""
         tiling, vector_bytes = self._tiling, self._vector_bytes
         if not tiling.is_packed:
-            return list(vectors_at(source, point, tiling, columns))
+            start = point.address(tiling.by_column).offset(
+                step * self._step_bytes(tiling.by_column)
+            )
+            return list(vectors_at(start, point, tiling, columns))
         vectors = ceil_div(columns.width, tiling.lanes)
         starts = [cursor.value.offset(n * vector_bytes) for n in range(vectors)]
         if hint(self._blocks.steps) * self._row_bytes > CACHED_BYTES:
             prefetch_panel(cursor.value, vectors * vector_bytes)
         cursor.value = cursor.value.offset(vectors * vector_bytes)
-        return [self._fn.load(at, self._dtype, tiling.lanes) for at in starts]
+        return [
+            self._fn.load(at, INT32 if tiling.dot else self._dtype, tiling.lanes) for at in starts
+        ]
 
-    def _step(self, source: Value, factors: list[Value], sums: list[list[Variable]]) -> None:
+    def _step(
+        self, source: Value, factors: list[Value], sums: list[list[Variable]], active: int | Value
+    ) -> None:
+        """An instruction that takes several steps at once gets so many that are `active`."""
         tiling, load = self._tiling, self._kernel.access(self._tiling.by_row)
         stride = load.strides[tiling.row.number] * load.dtype.itemsize if tiling.height > 1 else 0
         if tiling.is_strided:
             prefetch_strided(source, self._step_bytes(tiling.by_row))
+        if factors[-1].lanes != sums[0][-1].value.lanes:
+            factors = [*factors[:-1], factors[-1].shuffle(range(sums[0][-1].value.lanes))]
         for number, totals in enumerate(sums):
-            x = access.load(source.offset(number * stride), load.dtype, 0, Lanes())
+            at = source.offset(number * stride)
+            if tiling.dot:
+                x = _word(at, load.dtype.itemsize, active)
+            else:
+                x = convert(access.load(at, load.dtype, 0, Lanes()), self._dtype)
             for total, y in zip(totals, factors, strict=True):
-                total.value = elementwise.multiply_add(x, y, total.value)
+                if tiling.dot:
+                    total.value = tiling.dot.apply(x.spread(y.lanes), y, total.value)
+                else:
+                    total.value = elementwise.multiply_add(x, y, total.value)
+
+
+def _word(start: Value, size: int, active: int | Value) -> Value:
+    """So many numbers of `size` bytes, and then zeros. Nothing beyond them is read."""
+    fn, most = start.fn, INT32.itemsize // size
+    if isinstance(active, int) and active == most:
+        return fn.load(start, INT32)
+    word = fn.constant(0, INT32)
+    for step in range(active if isinstance(active, int) else most):
+        place = step if isinstance(active, int) else (active - 1).at_most(step)
+        part = convert(fn.load(start.offset(place * size), np.dtype(f"u{size}")), INT32)
+        word |= (part if isinstance(active, int) else (active > step).select(part, 0)) << (
+            8 * size * step
+        )
+    return word

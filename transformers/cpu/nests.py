@@ -140,6 +140,10 @@ class Division(NamedTuple):
             within = total
         return cls(tuple(loops))
 
+    def in_steps_of(self, lanes: int) -> Division:
+        """The same items, with so many points of the last loop at a time."""
+        return self._replace(loops=(*self.loops[:-1], self.loops[-1]._replace(lanes=lanes)))
+
     @property
     def items(self) -> Length:
         if self.chunk is None:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from ngraph_ir.op_graph.dtypes import INT32
 from ngraph_ir.op_graph.symbolic import (
     Length,
+    ceil_div,
     hint,
     product,
 )
@@ -40,6 +41,11 @@ def prefetch_panel(cursor: Value, row_bytes: int) -> None:
     prefetch(cursor.offset(_PANEL_AHEAD_BYTES), row_bytes, cache_level=1)
 
 
+def prefetch_codes(cursor: Value, nbytes: int) -> None:
+    """A panel that is read only once comes from memory, and has no other work to hide behind."""
+    prefetch(cursor.offset(_STREAM_AHEAD_BYTES), nbytes, cache_level=1)
+
+
 def prefetch_strided(source: Value, step_bytes: Length) -> None:
     """Rows with a new line at each step: for this tile's coming steps, and for later tiles."""
     prefetch(source.offset(_STRIDED_AHEAD_STEPS * step_bytes), cache_level=1)
@@ -50,7 +56,7 @@ def prefetch_for_packing(point: LLVMScope, tiling: Tiling, columns: int) -> None
     """Short pieces of long rows are too scattered for the processor to foresee."""
     load = point.kernel.access(tiling.by_column)
     is_large = point.kernel.span_bytes(tiling.by_column) >= _MIN_BYTES
-    if is_large and tiling.depth and load.strides[tiling.column.number] == 1:
+    if is_large and tiling.depth and not load.scales and load.strides[tiling.column.number] == 1:
         ahead = _PACKING_AHEAD_STEPS * load.strides[tiling.depth[-1].number] * load.dtype.itemsize
         prefetch(
             point.address(tiling.by_column).offset(ahead), columns * load.dtype.itemsize + LINE - 1
@@ -74,23 +80,27 @@ def prefetch_stream(point: LLVMScope, number: int) -> None:
 class Lookahead:
     """Each step of a tile's sum asks for one line. A wrong guess, or address, does no harm."""
 
-    def __init__(self, scope: LLVMScope, tiling: Tiling, blocks: Division, row_bytes: int) -> None:
-        load = scope.kernel.access(tiling.by_column)
-        self._tiling, self._blocks, self._row_bytes = tiling, blocks, row_bytes
-        self._depth = points(tiling.depth)
+    def __init__(self, scope: LLVMScope, tiling: Tiling, blocks: Division, nbytes: Length) -> None:
+        """`nbytes` are those of a panel."""
+        load, group = scope.kernel.access(tiling.by_column), tiling.dot.steps if tiling.dot else 1
+        self._tiling, self._blocks, self._depth = tiling, blocks, points(tiling.depth)
+        self._steps = ceil_div(blocks.steps, group)
+        self._row_bytes = row_bytes = ceil_div(hint(nbytes) * group, max(hint(self._depth), 1))
         self._across = load.strides[tiling.column.number] * load.dtype.itemsize
         steps = [(load.strides[loop.number] * load.dtype.itemsize, loop) for loop in tiling.depth]
         self._down = steps[-1][0] if steps else 0
         is_even = all(step == inner * loop.extent for (step, _), (inner, loop) in pairwise(steps))
         self._by_rows = is_even and self._across == load.dtype.itemsize
         self._is_one_run = self._across == self._depth * load.dtype.itemsize
-        is_large = hint(tiling.panels * self._depth) * row_bytes >= _MIN_BYTES
-        is_known = tiling.is_prepacked or self._by_rows or self._is_one_run
+        is_large = hint(tiling.panels * self._depth) * row_bytes >= _MIN_BYTES * group
+        is_known = tiling.is_prepacked or (
+            group == 1 and not load.scales and (self._by_rows or self._is_one_run)
+        )
         self.is_useful = is_known and is_large and hint(tiling.tiles_per_panel) <= _MAX_TILES
 
     def in_prepacked(self, block_start: Value, tile: Position, tiles: Value) -> tuple[Value, Value]:
         """Where a tile begins to fetch, and by how many bytes it moves at each step."""
-        steps, stride = self._blocks.steps, self._spread(tiles)
+        steps, stride = self._steps, self._spread(tiles)
         return block_start.offset(steps * self._row_bytes + tile * stride * steps), stride
 
     def in_place(

@@ -23,6 +23,7 @@ from ngraph_ir.transformers.cpu.sweeps import generate_sweeps
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.tiling import choose_tiling
 from ngraph_ir.transformers.cpu.vectorising import vector_loop
+from ngraph_ir.transformers.loops.factors import factors_of
 from ngraph_ir.transformers.loops.instructions import Product
 from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.plan import Launch
@@ -113,12 +114,12 @@ class Recipe(NamedTuple):
     def _specialised_product(self, kernel: Kernel, assumptions: Assumptions) -> Kernel:
         if any(extent < 1 for extent in kernel.inner):
             return as_sweeps(kernel)
-        number, multiplication = kernel.find(Product)
+        number, _ = kernel.find(Product)
         if choose_tiling(kernel, self.target, number, self.constants).is_prepacked:
             return kernel
         is_vector = False
-        for load in multiplication.args:
-            strides = zip(kernel.outer, kernel.access(load).strides, strict=False)
+        for factor in factors_of(kernel):
+            strides = zip(kernel.outer, factor.strides, strict=False)
             known, rows = unit_of(product(extent for extent, stride in strides if not stride))
             if isinstance(rows, int) or known > _FEW_ROWS:
                 continue
@@ -143,9 +144,12 @@ def packable(launch: Launch) -> frozenset[int]:
     if kernel.kind is not Kind.CONTRACT:
         return frozenset()
     found = set()
-    for load in map(kernel.access, kernel.find(Product)[1].args):
-        place, loops = launch.operands[load.operand], zip(kernel.outer, load.strides, strict=False)
-        lengths = place.offset, *load.strides, *kernel.inner, *(n for n, stride in loops if stride)
-        if place.space == "constant" and all(isinstance(n, int) for n in lengths):
-            found.add(load.operand)
+    for factor in factors_of(kernel):
+        places = [launch.operands[operand] for operand in factor.operands(kernel)]
+        read = kernel._replace(instructions=tuple(kernel.instructions[n] for n in factor.numbers))
+        loops = zip(kernel.outer, factor.strides, strict=False)
+        lengths = [*(place.offset for place in places), *(n for n, stride in loops if stride)]
+        lengths += read._replace(outer=()).lengths()
+        if all(p.space == "constant" for p in places) and all(isinstance(n, int) for n in lengths):
+            found |= factor.operands(kernel)
     return frozenset(found)

@@ -45,13 +45,10 @@ _MAX_INLINED_FUNCTIONS = 10
 
 
 class LLVMScope:
-    """Values that vary with the loop `vector` have its `lanes`; all others are scalars.
+    """Values that vary with the loop `vector` have its `lanes`; all others are scalars."""
 
-    If it `is_aligned`, each vector begins at a multiple of its width.
-    """
-
-    def __init__(self, entry: KernelEntry, kernel: Kernel, is_aligned: bool = False) -> None:
-        self._is_aligned = is_aligned
+    def __init__(self, entry: KernelEntry, kernel: Kernel) -> None:
+        self._is_aligned = False
         self.fn = entry.fn
         self.kernel = kernel
         self.masks = kernel.loops_used()
@@ -68,6 +65,12 @@ class LLVMScope:
     def child(self) -> LLVMScope:
         inner = copy.copy(self)
         inner.indices, inner.values = dict(self.indices), dict(self.values)
+        return inner
+
+    def aligned(self) -> LLVMScope:
+        """With the promise that each vector begins at a multiple of its width."""
+        inner = self.child()
+        inner._is_aligned = True
         return inner
 
     def at(self, loop: int, index: Position, lanes: Lanes | None = None) -> LLVMScope:
@@ -91,6 +94,13 @@ class LLVMScope:
             each = self.kernel.instructions[number]
             if not isinstance(each, _NotPure) and all(arg in self.values for arg in each.args):
                 self.evaluate(number)
+
+    def value(self, number: int) -> Value:
+        """Evaluates all that it needs, and has no value here yet."""
+        for needed in self.kernel.needed_by([number]):
+            if needed not in self.values:
+                self.evaluate(needed)
+        return self.values[number]
 
     def evaluate(self, number: int) -> None:
         each = self.kernel.instructions[number]

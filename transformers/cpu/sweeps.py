@@ -41,7 +41,7 @@ def generate_sweeps(entry: KernelEntry, kernel: Kernel) -> Work:
 class _Sweeps:
     def __init__(self, entry: KernelEntry, kernel: Kernel, vector: int | None) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel
-        self._root = LLVMScope(entry, kernel, is_aligned=True)
+        self._root = LLVMScope(entry, kernel).aligned()
         self._all = range(len(kernel.instructions))
         target, outer = entry.fn.target, len(kernel.outer)
         self._lanes = 1 if vector is None else lane_count(kernel, target, vector, self._all)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cache
 
+from ngraph_ir.op_graph.dtypes import INT8, UINT8, DType
 from ngraph_ir.op_graph.errors import did_you_mean
 
 
@@ -22,6 +23,17 @@ class Target:
     converts_float16: bool
     # Whether large 3x3 convolutions may round more, to be faster.
     winograd: bool = True
+    # Those of `_EXTENSIONS` that it has, by LLVM's names.
+    extensions: frozenset[str] = frozenset()
+
+    @property
+    def row_bytes(self) -> DType:
+        """What its instructions multiply signed bytes by."""
+        return INT8 if self.name == "neon" else UINT8
+
+    def __str__(self) -> str:
+        """The same in every process, as a set's own text is not."""
+        return repr(astuple(replace(self, extensions=frozenset()))) + repr(sorted(self.extensions))
 
 
 # Best first: the features that each needs, LLVM's generic model, vector bytes and registers.
@@ -31,6 +43,8 @@ _X86 = {
     "baseline": ("", "x86-64", 16, 16),
 }
 _ARM = {"neon": ("", "generic", 16, 32)}
+# Instructions for narrow products, which a processor's best instruction set may add.
+_EXTENSIONS = {"avx512": ("avx512vnni", "avx512bf16"), "avx2": ("avxvnni",), "neon": ("dotprod",)}
 
 
 def generic_targets(triple: str) -> dict[str, Target]:
@@ -51,11 +65,13 @@ def usable_targets() -> dict[str, Target]:
     import llvmlite.binding as llvm
 
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
-    host = {"cpu": llvm.get_host_cpu_name(), "features": features.flatten()}
+    cpu = llvm.get_host_cpu_name()
     targets: dict[str, Target] = {}
     for name, target in generic_targets(triple).items():
         if all(features.get(feature) for feature in _table(triple)[name][0].split()):
-            targets[name] = target if targets else replace(target, **host)
+            extensions = frozenset(filter(features.get, _EXTENSIONS.get(name, ())))
+            host = replace(target, cpu=cpu, features=features.flatten(), extensions=extensions)
+            targets[name] = target if targets else host
     return targets
 
 

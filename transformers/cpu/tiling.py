@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ngraph_ir.op_graph.dtypes import DType, is_half
+from ngraph_ir.op_graph.dtypes import FLOAT32, DType
 from ngraph_ir.op_graph.symbolic import (
     Length,
     Symbolic,
@@ -20,10 +20,13 @@ from ngraph_ir.op_graph.symbolic import (
     unit_of,
 )
 from ngraph_ir.transformers.cpu.access import access_cycles
+from ngraph_ir.transformers.cpu.codings import Coding, coding_of
+from ngraph_ir.transformers.cpu.dot_instructions import DotInstruction, dot_instruction
 from ngraph_ir.transformers.cpu.nests import Loop, points
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import Position
+from ngraph_ir.transformers.loops.factors import Factor, factors_of
 from ngraph_ir.transformers.loops.instructions import Store, Strided
 from ngraph_ir.transformers.loops.kernels import Kernel
 
@@ -62,11 +65,11 @@ _MAX_FREE_HEIGHT = 6
 
 @dataclass(frozen=True)
 class Tiling:
-    """`by_row` and `by_column` are the two loads. `other_rows` are the further loops that share
-    a panel, and `other_panels` those that do not. A constant is packed once, beforehand."""
+    """`by_row` is one load, and `factor` gives the columns. `other_rows` are the further loops that
+    share a panel, and `other_panels` those that do not. A constant is packed once, beforehand."""
 
     by_row: int
-    by_column: int
+    factor: Factor
     row: Loop
     column: Loop
     other_rows: tuple[Loop, ...]
@@ -80,6 +83,13 @@ class Tiling:
     # Whether each step of the sum finds the rows' numbers on a new cache line.
     is_strided: bool
     cycles: float
+    # The panels are narrow, if one instruction takes several steps or the constant has a coding.
+    dot: DotInstruction | None
+    coding: Coding | None
+
+    @property
+    def by_column(self) -> int:
+        return self.factor.load
 
     @property
     def tiles_per_panel(self) -> Length:
@@ -97,13 +107,13 @@ def choose_tiling(
     kernel: Kernel, target: Target, product: int, constants: Container[int]
 ) -> Tiling:
     """`constants` are the operands that never change."""
-    dtype, loads = kernel.instructions[product].dtype, kernel.instructions[product].args
+    dtype, factors = kernel.instructions[product].dtype, factors_of(kernel)
     options = [
         tiling
-        for by_row, by_column in (loads, loads[::-1])
+        for by_row, by_column in (factors, factors[::-1])
         for column in reversed(range(len(kernel.outer)))
-        if not kernel.access(by_row).strides[column]
-        for tiling in _tilings(kernel, target, dtype, (by_row, by_column), column, constants)
+        if not (by_row.is_decoded or by_row.strides[column])
+        for tiling in _tilings(kernel, target, dtype, by_row.load, by_column, column, constants)
     ]
     return min(options, key=lambda tiling: tiling.cycles)
 
@@ -116,13 +126,14 @@ def _tilings(
     kernel: Kernel,
     target: Target,
     dtype: DType,
-    loads: tuple[int, int],
+    by_row: int,
+    factor: Factor,
     column_number: int,
     constants: Container[int],
 ) -> Iterator[Tiling]:
-    (by_row, by_column), limits = loads, TILE_LIMITS[target.name]
-    is_constant = kernel.access(by_column).operand in constants
-    left, right = (kernel.access(load).strides for load in loads)
+    limits, left, right = TILE_LIMITS[target.name], kernel.access(by_row).strides, factor.strides
+    is_constant = all(operand in constants for operand in factor.operands(kernel))
+    row_dtype, stored = (kernel.instructions[load].dtype for load in (by_row, factor.load))
     loops = [Loop(number, extent) for number, extent in enumerate(kernel.extents)]
     outer, column = loops[: len(kernel.outer)], loops[column_number]
     rows = [loop for loop in outer if loop != column and not right[loop.number]]
@@ -131,7 +142,13 @@ def _tilings(
     lanes = min(lanes, max(4, 1 << (columns - 1).bit_length()))
     stride = right[column.number]
     depth = tuple(loops[len(outer) :])
-    if is_constant:
+    has_runs = any(left[loop.number] == 1 for loop in depth) and not factor.is_decoded
+    dot = dot_instruction(target, row_dtype, stored) if has_runs else None
+    if dot:
+        depth = tuple(
+            sorted(depth, key=lambda loop: (left[loop.number] == 1, -hint(left[loop.number])))
+        )
+    elif is_constant:
         depth = tuple(sorted(depth, key=lambda loop: -hint(left[loop.number])))
     elif stride not in (0, 1):
         depth = tuple(sorted(depth, key=lambda loop: right[loop.number] == 1))
@@ -139,15 +156,24 @@ def _tilings(
     pitch = right[depth[-1].number] if depth else None
     is_transposed = pitch == 1 and stride not in (0, 1)
     steps, vectors = _points(depth), ceil_div(columns, lanes)
-    is_narrow = is_half(kernel.instructions[by_column].dtype)
-    packing = 3 + (10 if is_transposed else access_cycles(stride, lanes, False) - 1)
-    span = kernel.span_bytes(by_column) // kernel.instructions[by_column].dtype.itemsize
+    is_narrow = stored != dtype or factor.is_decoded
+    reading = 10 if is_transposed else access_cycles(stride, lanes, False) - 1
+    packing = reading + 2 + len(factor.numbers) + 2 * bool(dot)
+    span = factor.span(kernel)
     # Packed windows or broadcasts would take far more memory than the constant does.
-    is_repeated = _points(panels) * columns * steps > span
+    is_kept = is_constant and _points(panels) * columns * steps <= span
+    coding = None
+    if is_kept and is_narrow and not dot:
+        if dtype == FLOAT32 and depth:
+            coding = coding_of(kernel, factor.numbers[-1], depth[-1].number)
+        is_kept = coding is not None
+    copies, pace = (dot.copies, dot.cost / dot.steps) if dot else (1, 1)
+    # A number that must be widened before it is broadcast takes from the multiplications.
+    widening = 2 if row_dtype != dtype and not dot else 0
     finishing = sum(
         access_cycles(each.strides[column.number], lanes, isinstance(each, Store)) + 1
         for number, each in enumerate(kernel.instructions)
-        if isinstance(each, Strided) and number not in (by_row, by_column)
+        if isinstance(each, Strided) and number not in (by_row, *factor.numbers)
     )
 
     # One vector more is better than a second, narrow panel.
@@ -155,35 +181,36 @@ def _tilings(
     for row in reversed(rows or [Loop(len(loops), 1)]):
         others = tuple(loop for loop in rows if loop != row)
         row_stride, down = left[row.number] if row.extent != 1 else 0, hint(row.extent)
-        row_bytes = abs(unit_of(row_stride)[0]) * dtype.itemsize
-        is_scattered = bool(others) and hint(row_stride) * dtype.itemsize > _PAGE_BYTES
+        row_bytes = abs(unit_of(row_stride)[0]) * row_dtype.itemsize
+        is_scattered = bool(others) and hint(row_stride) * row_dtype.itemsize > _PAGE_BYTES
         # A free length may turn out too short to fill a tile, the more likely if it is outermost.
         doubt = _FREE_COLUMNS**column.is_free * _FREE_ROWS ** (
             row.is_free * (1 + 3 * (row != rows[-1])) if rows else 0
         )
         for wide in range(widest, 0, -1):
-            tallest = min((target.registers - wide - 1) // wide, limits.rows, down)
+            spare = target.registers - (wide + 1) * copies - 2 * (copies - 1)
+            tallest = max(min(spare // wide, limits.rows, down), 1)
             for height in _heights(row.extent, tallest, row_bytes):
                 tiles = _points(others) * ceil_div(down, height)
                 whole, rest = (
                     (_free_panels(vectors, wide), 0) if column.is_free else divmod(vectors, wide)
                 )
                 step = whole * step_cycles(height, wide) + bool(rest) * step_cycles(height, rest)
+                step = (step + (whole + bool(rest)) * height * widening) * pace
                 step *= _CROWDED if _rows_per_cache_set(height, row_bytes) > _WAYS else 1
                 is_compact = isinstance(pitch, int) and 0 <= pitch <= wide * lanes
                 is_packed = stride != 1 or is_narrow or column.is_free
                 is_reused = tiles > MAX_TILES_UNPACKED and span * dtype.itemsize > CACHED_BYTES
                 is_packed |= (is_constant or is_reused) and not is_compact
-                is_prepacked = is_packed and is_constant and not is_repeated
+                is_prepacked = is_packed and is_kept
                 cycles = steps * (
                     tiles * step + vectors * packing * (is_packed and not is_prepacked)
                 )
                 cycles += tiles * vectors * height * finishing
                 cycles *= doubt * (_SCATTERED_ROWS if is_scattered else 1)
                 shape = others, panels, depth, height, wide * lanes, lanes, is_packed, is_prepacked
-                yield Tiling(
-                    by_row, by_column, row, column, *shape, is_strided, cycles * _points(panels)
-                )
+                cycles *= _points(panels)
+                yield Tiling(by_row, factor, row, column, *shape, is_strided, cycles, dot, coding)
 
 
 def _free_panels(vectors: int, wide: int) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,9 @@ from ngraph_ir.transformers.sparse_feeding import Addresses
 from ngraph_ir.transformers.state import StateStore
 
 __all__ = ["GPUTransformer", "Memory"]
+
+# No figures have been measured on a GPU, so it has those of a CPU.
+_MACHINE = replace(TYPICAL_CPU, decodes=False)
 
 
 class GPUTransformer(Transformer):
@@ -72,9 +76,10 @@ class GPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[DeviceArray]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        graph = verified(simplify(graph, [long_sparse_product_in_float64]), "simplification")
-        # No figures have been measured on a GPU, so it is planned for like a CPU.
-        plan = make_plan(graph, TYPICAL_CPU)
+        graph = verified(
+            simplify(graph, _MACHINE, [long_sparse_product_in_float64]), "simplification"
+        )
+        plan = make_plan(graph, _MACHINE)
         return DeviceProgram(Linked(plan, state, self._card, self._options), self._workspace)
 
     def _acceptor(self, parameter: Parameter) -> Callable[[Any], Any]:

@@ -23,6 +23,7 @@ from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.transformers.hetr.opening import opened
 from ngraph_ir.transformers.passes import CommunicationPass, DeviceAssignPass, simplify
 from ngraph_ir.transformers.passes.device_passes import Registrar
+from ngraph_ir.transformers.passes.folding import fold_constants
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
 from ngraph_ir.transformers.passes.placement import (
     Device,
@@ -117,7 +118,7 @@ def _count_of_one_device(op: Op) -> Op | None:
 
 @rule(Primitive)
 def _fold_constants(op: Op) -> Op | None:
-    return simplify.fold_constants.apply(op) if _share_count(op) == 1 else None
+    return fold_constants.apply(op) if _share_count(op) == 1 else None
 
 
 @rule(ArgReduce, Variance, _Normalisation, Initial)
@@ -129,7 +130,7 @@ def _expand_across_devices(op: Op) -> Op | None:
 
 
 # The rules that look at lengths are left to each device, which has other lengths.
-_LATER = (simplify.fold_constants, simplify.dot_without_reuse, simplify.expand)
+_LATER = (fold_constants, simplify.expand)
 _RULES = (
     _count_of_one_device,
     *(each for each in simplify.RULES if each not in _LATER),

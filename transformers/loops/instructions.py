@@ -109,7 +109,7 @@ class Recur(_Typed):
 
 @dataclass(frozen=True, slots=True)
 class Product(_Typed):
-    """The sum over the inner loops of the loads args[0] * args[1]."""
+    """The sum over the inner loops of args[0] * args[1]: loads, of which one may be decoded."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,16 @@ class Kernel(NamedTuple):
         instructions = tuple(map(changed, self.instructions))
         return self._replace(outer=outer, inner=inner, instructions=instructions)
 
+    def lengths(self) -> list[Length]:
+        found: list[Length] = []
+
+        def noted(length: Length) -> Length:
+            found.append(length)
+            return length
+
+        self.with_lengths(noted)
+        return found
+
     def access(self, number: int) -> Access:
         """An instruction that is known to be a load or a write."""
         instruction = self.instructions[number]

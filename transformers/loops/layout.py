@@ -14,8 +14,10 @@ from ngraph_ir.op_graph.symbolic import (
     Symbolic,
     hint,
 )
+from ngraph_ir.transformers.loops.decoding import codes_in, variables
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
+    Expr,
     Index,
     Var,
     row_major,
@@ -93,6 +95,14 @@ def _strides(buffer: Buffer | None, index: Sequence[Index]) -> Strides:
     return {var: hint(step) for var, step in buffer.address(index).terms if isinstance(var, Var)}
 
 
+def _factor_strides(value: Expr) -> Strides:
+    """Those of the codes, if it decodes some. Packed ones count as next to each other."""
+    load = codes_in(value) or value
+    return dict.fromkeys(variables(load) if load.size else (), 1) | _strides(
+        load.buffer, load.index
+    )
+
+
 def _settled_accesses(statements: Iterable[Statement], group: Group) -> list[Strides]:
     """Stores come first, since a scattered write costs more than a gathered read."""
     stores, loads = [], []
@@ -129,7 +139,7 @@ def _loop_order(group: Group, images: _Images, lanes: int) -> tuple[Var, ...]:
         if len(model) < len(outer):
             minor = _contraction_minor(product, votes, images, lanes)
             model = {minor: 1}
-        operands = [_strides(value.buffer, value.index) for value in product.values]
+        operands = list(map(_factor_strides, product.values))
         larger, smaller = sorted(operands, key=_points, reverse=True)
         inner = sorted(product.serial, key=lambda var: (-larger.get(var, 0), -smaller.get(var, 0)))
         return (*_ordered_like(outer, model), *inner)
@@ -148,7 +158,7 @@ def _ordered_like(loops: Sequence[Var], model: Strides) -> list[Var]:
 
 def _contraction_minor(product: Statement, votes: Counter[Var], images: _Images, lanes: int) -> Var:
     """The result's axis for vectors: it should fill them, and be contiguous in its operand."""
-    x, y = (_strides(value.buffer, value.index) for value in product.values)
+    x, y = map(_factor_strides, product.values)
 
     def cost(var: Var) -> float:
         own, other = (x, y) if var in x else (y, x)

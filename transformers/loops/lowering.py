@@ -15,6 +15,7 @@ from ngraph_ir.op_graph.symbolic import (
     Length,
     hint,
 )
+from ngraph_ir.transformers.loops.decoding import codes_in, decodes_input
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
@@ -91,12 +92,18 @@ class Lowering:
             is_costly = value.size > _MAX_INLINED_SIZE or (
                 is_shared
                 and value.size
+                and not self.stays_narrow(value)
                 and not is_worth_repeating(value, hint(op.axes._size), reread, machine)
             )
             if is_costly or _is_part_of(op, changed):
                 value = self.store(op)
             if is_shared and value.buffer:
                 reread.add(value.buffer)
+
+    def stays_narrow(self, value: Expr) -> bool:
+        """Whether each user had better widen the codes again than read a wide copy."""
+        is_cast = value.size == 1 and value.dtype.kind == "i"
+        return decodes_input(value) or (is_cast and codes_in(value) is not None)
 
     def emit(self, statement: Statement) -> Statement:
         statement.number = len(self.statements)
@@ -142,7 +149,8 @@ class Lowering:
     def operand(self, arg: Op, size: Length) -> Expr:
         """The value of `arg` in a loop nest of `size` points. Invariant scalars get hoisted."""
         value = self.values[arg]
-        return self.store(arg) if value.size and arg.axes._size not in (1, size) else value
+        is_repeated = value.size and arg.axes._size not in (1, size)
+        return self.store(arg) if is_repeated and not decodes_input(value) else value
 
     def whole_buffer(self, op: Op) -> Buffer | None:
         """The buffer that `op` is all of, in the same axis order."""

@@ -60,8 +60,9 @@ def as_sweeps(contraction: Kernel) -> Kernel:
     """One sweep adds up the products, and a second is the epilogue."""
     at, product = contraction.find(Product)
     dtype, before = product.dtype, contraction.instructions[:at]
-    factors = [Cast(dtype, (arg,)) for arg in product.args if before[arg].dtype != dtype]
-    args = tuple(range(at, at + 2)) if factors else product.args
+    narrow = [arg for arg in dict.fromkeys(product.args) if before[arg].dtype != dtype]
+    factors = [Cast(dtype, (arg,)) for arg in narrow]
+    args = tuple([at + narrow.index(arg) if arg in narrow else arg for arg in product.args])
     total = at + len(factors) + 1
     terms: tuple[Instruction, ...] = (
         *factors,

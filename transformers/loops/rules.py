@@ -11,7 +11,6 @@ from ngraph_ir.op_graph.dtypes import INT64, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.blocks import Nibbles, PerBlock
 from ngraph_ir.op_graph.ops.checks import RequirementGuard
-from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather, Guard, Scatter, taken_axes
 from ngraph_ir.op_graph.ops.joining import Concat
@@ -29,6 +28,7 @@ from ngraph_ir.op_graph.symbolic import (
     least,
     product,
 )
+from ngraph_ir.transformers.loops.decoding import codes_in
 from ngraph_ir.transformers.loops.expressions import (
     ApplyExpr,
     Buffer,
@@ -228,7 +228,8 @@ def _computed(index: Expr) -> Index:
 def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Expr:
     x, indices = op.args
     along = var_of(x.axes[x.axes.index(primitive.axis)])
-    source = lowering.values[x] if lowering.values[x].buffer else lowering.cheap(x)
+    source = lowering.values[x]
+    source = source if source.buffer or codes_in(source) else lowering.cheap(x)
     return Substitution({along: _computed(lowering.operand(indices, op.axes._size))})(source)
 
 
@@ -298,12 +299,6 @@ def _parts(op: Op, serial: Sequence[Var], machine: Machine) -> Length:
     parts, all_parts = length // machine.part_terms, length * results // machine.part_terms
     is_long = parts >= _PARTS_OF_ONE or (is_by_column and all_parts >= _PARTS_OF_ALL)
     return min(max(parts, machine.min_parts), machine.max_parts) if is_long else 1
-
-
-@lowers(Dot)
-def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Expr:
-    serial = loops_over(op.args[0].axes - op.axes)
-    return lowering.define(op, Kind.CONTRACT, *map(lowering.in_memory, op.args), serial=serial)
 
 
 @lowers(Recurrence)

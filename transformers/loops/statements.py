@@ -27,7 +27,7 @@ PART = object()
 class Kind(Enum):
     MAP = "map"  # buffer[index] = values[0]
     REDUCE = "reduce"  # ... = values[0] combined over `serial` by the function `combiner`
-    CONTRACT = "contract"  # ... = the sum over `serial` of values[0] * values[1], both loads
+    CONTRACT = "contract"  # ... = the sum over `serial` of values[0] * values[1]
     RECUR = "recur"  # ... = values[0] + values[1] * the previous element along `serial`
     ADD_TO = "add_to"  # buffer[index] += values[0], in order over `serial`
     SORT = "sort"  # ... = the order of values[0] along `serial`, perhaps `descending`

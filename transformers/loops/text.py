@@ -73,7 +73,8 @@ def kernel_text(kernel: Kernel) -> str:
 
 def _factors_and_self(kernel: Kernel, number: int) -> tuple[int, ...]:
     instruction = kernel.instructions[number]
-    return (*instruction.args, number) if isinstance(instruction, Product) else (number,)
+    factors = kernel.needed_by(instruction.args) if isinstance(instruction, Product) else ()
+    return (*factors, number)
 
 
 def _line(number: int, instruction: Instruction) -> str:

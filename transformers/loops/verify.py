@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
-from ngraph_ir.op_graph.dtypes import BOOL, INT64, UINT8, DType, widened
+from ngraph_ir.op_graph.dtypes import BOOL, INT32, INT64, UINT8, DType, widened
 from ngraph_ir.op_graph.symbolic import (
     is_at_most,
 )
@@ -120,9 +120,11 @@ def _instruction_faults(
     args = [earlier[arg] for arg in instruction.args]
     if isinstance(instruction, Strided) and len(instruction.strides) != loops:
         yield f"needs one stride for each of {loops} loops"
-    reads_memory = isinstance(instruction, Product | Order | SparseProduct)
-    if reads_memory and not all(isinstance(arg, Load) for arg in args):
+    computed = sum(not isinstance(arg, Load) for arg in args)
+    if isinstance(instruction, Order | SparseProduct) and computed:
         yield "takes only loads"
+    if isinstance(instruction, Product) and computed > 1:
+        yield "takes at least one load"
     dtypes = [arg.dtype for arg in args]
     if not _takes(instruction, dtypes):
         yield f"cannot take arguments of the dtypes {[dtype.name for dtype in dtypes]}"
@@ -154,7 +156,8 @@ def _takes(instruction: Instruction, dtypes: list[DType]) -> bool:
         case Recur():
             return dtypes == [dtype, dtype]
         case Product():
-            return list(map(widened, dtypes)) == [dtype, dtype]
+            are_bytes = dtype == INT32 and [each.itemsize for each in dtypes] == [1, 1]
+            return are_bytes or list(map(widened, dtypes)) == [dtype, dtype]
         case Order():
             return dtype == INT64 and len(dtypes) == 1
         case SparseProduct():

@@ -18,6 +18,7 @@ from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.op_graph.symbolic import hint
 from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.transformers.passes.decoding import codes_of
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.rewriting import rule
 
@@ -35,7 +36,7 @@ def long_sum_in_parts(op: Op) -> Op | None:
     known = [axis for axis in over if isinstance(axis._length, int) and axis._length > 1]
     if hint(over._size) < _LONG_SUM or x.axes & y.axes & op.axes or dtypes.is_half(op.dtype):
         return None
-    if not known:
+    if not known or any(codes_of(arg) is not None for arg in op.args):
         return None
     whole = known[0]
     most = min(_MAX_PARTS, hint(x.axes._size + y.axes._size) // hint(_SMALL_RESULT * op.axes._size))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ngraph_ir.op_graph.control.body import (
     Body,
@@ -25,6 +26,7 @@ from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.transformers.passes.decoding import codes_of, is_narrow_constant
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.hoisting import hoisted
 from ngraph_ir.transformers.passes.pruning import pruned
@@ -38,10 +40,13 @@ Change = Callable[[Op], Sequence[Op]]
 Pass = Callable[[Sequence[Op]], Sequence[Op]]
 
 
-def rewrite_with_regions(graph: Graph, rules: Sequence[Rule], finish: bool = True) -> Graph:
+def rewrite_with_regions(
+    graph: Graph, rules: Sequence[Rule], finish: bool = True, decodes: bool = False
+) -> Graph:
     """Contractions leave their loops first, before `rules` take small ones apart.
 
-    Unless it is to `finish` them, the loops are left in a form that can be rewritten again.
+    Unless it is to `finish` them, the loops are left in a form that can be rewritten again. If the
+    device `decodes` narrow weights as it reads them, that is not moved out of loops.
     """
     prepare: Pass = merge_sparse_sums if finish else list
     if not any(isinstance(op._primitive, Region) for op in graph.ops()):
@@ -51,7 +56,7 @@ def rewrite_with_regions(graph: Graph, rules: Sequence[Rule], finish: bool = Tru
         _inside_out(
             restructured,
             lambda roots: _rewritten(prepare(roots), rules),
-            _finished if finish else _all_outputs,
+            partial(_finished, decodes=decodes) if finish else _all_outputs,
         )
     )
 
@@ -82,22 +87,32 @@ def _rewritten(roots: Sequence[Op], rules: Sequence[Rule]) -> tuple[Op, ...]:
 
 
 def _specialised(region: Region, args: list[Op]) -> tuple[Region, list[Op]]:
-    """Numbers and broadcasts move into the bodies, and equal arguments share a parameter."""
+    """Numbers, broadcasts and the decoding of narrow weights move into the bodies, and equal
+    arguments share a parameter."""
     old = next(iter(region.bodies.values())).parameters
     parameters = [rebuilt_as(p, Parameter(p.axes, p.dtype), ()) for p in old]
     inner, given, extra = list(parameters), args[len(args) - len(old) :], {}
     stand_ins: dict[Op, Op] = {}
+
+    def within(source: Op) -> Op:
+        if not source.axes and scalar_value(source) is not None:
+            return rebuilt(source, ())
+        if is_narrow_constant(source):
+            return rebuilt(source, list(map(within, source.args)))
+        if source not in stand_ins:
+            stand_ins[source] = parameter_like(source)
+            extra[stand_ins[source]] = source
+        return stand_ins[source]
+
     for position in range(region.carried, len(old)):
         source = arg = given[position]
         if isinstance(arg._primitive, Broadcast):
             (source,) = arg.args
-        if source is arg or (isinstance(region, Scan) and region.axis in source.axes):
+        is_sequence = isinstance(region, Scan) and region.axis in source.axes
+        if is_sequence or (source is arg and not is_narrow_constant(arg)):
             stand_in = stand_ins.setdefault(arg, parameters[position])
         else:
-            if source not in stand_ins:
-                stand_ins[source] = parameter_like(source)
-                extra[stand_ins[source]] = source
-            stand_in = stand_ins[source]
+            stand_in = within(source)
         if not source.axes and scalar_value(source) is not None:
             stand_in = rebuilt(source, ())
         inner[position] = broadcast_to(stand_in, old[position].axes)
@@ -129,9 +144,9 @@ def scatter_into_term(op: Op) -> Op | None:
     return None
 
 
-def _finished(region: Op) -> Sequence[Op]:
+def _finished(region: Op, decodes: bool) -> Sequence[Op]:
     if isinstance(region._primitive, Scan | While):
-        region = _without_invariants(region, region._primitive)
+        region = _without_invariants(region, region._primitive, decodes)
     if isinstance(region._primitive, Scan):
         return laid_out(Loop.of(region._primitive, region.args))
     return _all_outputs(region)
@@ -142,7 +157,12 @@ def _all_outputs(region: Op) -> list[Op]:
     return outputs(region, range(len(next(iter(region._primitive.bodies.values())).results)))
 
 
-def _without_invariants(region: Op, loop: Scan | While) -> Op:
+def _is_narrow_weight(op: Op) -> bool:
+    codes = codes_of(op)
+    return codes is not None and isinstance(codes._primitive, Parameter)
+
+
+def _without_invariants(region: Op, loop: Scan | While, decodes: bool) -> Op:
     """What is the same on every trip is computed before the first."""
     body = loop.body
     count = loop.carries + (loop.sequences if isinstance(loop, Scan) else 0)
@@ -153,7 +173,7 @@ def _without_invariants(region: Op, loop: Scan | While) -> Op:
 
     def moves(op: Op) -> bool:
         is_free = not op.args or isinstance(op._primitive, Broadcast | Relabel | Slice)
-        return op not in inside and not is_free
+        return op not in inside and not is_free and not (decodes and _is_narrow_weight(op))
 
     reached = post_order(body.results, lambda op: () if moves(op) else op.args)
     moved = {op: parameter_like(op) for op in reached if moves(op)}

@@ -6,19 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, Axis
-from ngraph_ir.op_graph.control.body import Region
-from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.op_graph.errors import CheckError, OutOfRangeError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex
-from ngraph_ir.op_graph.ops.leaves import Constant, Size, filled, scalar_value
+from ngraph_ir.op_graph.ops.leaves import Constant, filled, scalar_value
 from ngraph_ir.op_graph.ops.logic import SELECT
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
@@ -28,17 +22,17 @@ from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.symbolic import is_at_most
+from ngraph_ir.transformers.machine import TYPICAL_CPU, Machine
+from ngraph_ir.transformers.passes.decoding import codes_first, is_narrow_constant
+from ngraph_ir.transformers.passes.folding import fold_constants
 from ngraph_ir.transformers.passes.graph import Graph, Input
+from ngraph_ir.transformers.passes.integer_products import as_integer_product
 from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
-from ngraph_ir.transformers.passes.rewriting import Rule, Rules
+from ngraph_ir.transformers.passes.rewriting import Rule, Rules, rule
 from ngraph_ir.transformers.passes.scatters import long_scatter_in_float64
 from ngraph_ir.transformers.passes.selection import top_of_best_groups
 from ngraph_ir.transformers.passes.verify import verified
-
-# A folded constant may have this many elements, or as many as its largest argument.
-_FOLDED_SIZE = 1024
-_COPIED_SIZE = 2**18
 
 # They are tried in the order in which they stand in this file.
 RULES = Rules()
@@ -118,36 +112,7 @@ def check_once(op: Op) -> Op | None:
     return Op(op._primitive, broadcast_to(source, given.axes - repeated)) if repeated else None
 
 
-@RULES.add(Primitive)
-def fold_constants(op: Op) -> Op | None:
-    """f(constants) -> a constant, unless that would take more memory."""
-    if isinstance(op._primitive, Broadcast | Region):
-        return None
-    if not (op.args or isinstance(op._primitive, Size)):
-        return None
-    sources = [_unbroadcast(arg) for arg in op.args]
-    if not all(source.is_constant for source in sources):
-        return None
-    counted = [each.axes for each in (op, *op.args)] + [
-        x for x in vars(op._primitive).values() if isinstance(x, Axis | Axes)
-    ]
-    if not all(isinstance(Axes(each)._size, int) for each in counted):
-        return None
-    largest = max([_FOLDED_SIZE, *(source.axes.size for source in sources)])
-    if any(each.axes.size > largest for each in (op, *op.args)):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            value = op._primitive.reference(op, *map(_constant_value, op.args))
-    except (CheckError, OutOfRangeError):
-        return None  # It is for the call to raise, since the op may lie in a branch.
-    # A large weight under other names stays a view, even if it is transposed.
-    is_view = isinstance(op._primitive, Relabel) and op.axes.size > _COPIED_SIZE
-    return Op(Constant(np.asarray(value, order="K" if is_view else "C"), op.axes))
-
-
-def _constant_value(op: Op) -> Array:
-    return op._primitive.reference(op, *map(_constant_value, op.args))
+RULES.extend([codes_first, fold_constants])
 
 
 @RULES.add(Cast)
@@ -241,18 +206,25 @@ def dot_of_repeated_rows(op: Op) -> Op | None:
     return Op(op._primitive, *args) if is_smaller else None
 
 
-@RULES.add(Dot)
-def dot_without_reuse(op: Op) -> Op | None:
-    """A product that is not matrix by matrix -> sum(x * y), which fuses with its operands."""
-    x, y = op.args
-    over = x.axes - op.axes
-    if not {(x.axes - y.axes)._size, (y.axes - x.axes)._size, over._size} & {0, 1}:
-        return None
-    wide = dtypes.widened(op.dtype)
-    return converted(total(converted(x, wide) * converted(y, wide), over), op.dtype)
+def _product_rule(machine: Machine) -> Rule:
+    @rule(Dot)
+    def product_for_machine(op: Op) -> Op | None:
+        """A product that is not matrix by matrix -> sum(x * y), which fuses with its operands.
+        But a narrow constant matrix is best read from panels, and bytes are summed as integers."""
+        x, y = op.args
+        over, own = x.axes - op.axes, [(x.axes - y.axes)._size, (y.axes - x.axes)._size]
+        is_matrix = [size not in (0, 1) for size in own]
+        is_packed = machine.decodes and any(
+            has_columns
+            and (is_narrow_constant(arg) or (arg.is_constant and arg.dtype.itemsize < 4))
+            for arg, has_columns in zip(op.args, is_matrix, strict=True)
+        )
+        if over._size not in (0, 1) and (all(is_matrix) or is_packed):
+            return as_integer_product(op, machine.row_bytes) if machine.decodes else None
+        wide = dtypes.widened(op.dtype)
+        return converted(total(converted(x, wide) * converted(y, wide), over), op.dtype)
 
-
-RULES.append(long_sum_in_parts)
+    return product_for_machine
 
 
 # This stays last, so that other rules see a composed op before it is taken apart.
@@ -262,7 +234,9 @@ def expand(op: Op) -> Op | None:
     return op._primitive.expand(*op.args)
 
 
-def simplify(graph: Graph, own_rules: Sequence[Rule] = ()) -> Graph:
+def simplify(graph: Graph, machine: Machine = TYPICAL_CPU, own_rules: Sequence[Rule] = ()) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
     graph = verified(merge_summed_products(graph), "merging summed products")
-    return rewrite_with_regions(graph, (*RULES, long_scatter_in_float64, *own_rules))
+    for_products = _product_rule(machine), long_sum_in_parts
+    rules = *RULES, *for_products, long_scatter_in_float64, *own_rules
+    return rewrite_with_regions(graph, rules, decodes=machine.decodes)

@@ -8,19 +8,25 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
-from ngraph_ir.importers.errors import UnsupportedError
+from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.lengths import axis_of
 from ngraph_ir.importers.onnx import narrow
 from ngraph_ir.importers.onnx.ops.windows import conv
 from ngraph_ir.importers.onnx.registry import onnx_op
 from ngraph_ir.importers.onnx.types import dtype_of, stored_dtype
 from ngraph_ir.op_graph.dtypes import (
     FLOAT32,
+    INT8,
     INT32,
+    UINT8,
     is_float,
     widened,
 )
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.blocks import Nibbles, PerBlock
+from ngraph_ir.op_graph.ops.leaves import Constant
 from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.symbolic import Length, ceil_div
 
 
 def spread(parameter: Op, x: Op, axis: int, block_size: int = 0) -> Op:
@@ -29,8 +35,36 @@ def spread(parameter: Op, x: Op, axis: int, block_size: int = 0) -> Op:
         return ps.reshape(parameter, [])
     if not block_size:
         return ps.along(parameter, x, axis)
-    blocks = ps.iota(ps.shape(x)[axis]) // block_size
-    return ps.like(ps.gather(parameter, blocks, axis), x)
+    return per_block(parameter, x, axis, block_size)
+
+
+def per_block(parameter: Op, x: Op, axis: int, block_size: int) -> Op:
+    """`parameter` has the shape of `x`, but one position for each block along `axis`."""
+    if ps.rank(parameter) != ps.rank(x):
+        raise ModelError(f"the blocks of {ps.shape(x)} cannot have the shape {ps.shape(parameter)}")
+    blocks = PerBlock(ps.axis_at(x, axis), block_size)
+    return ps.like(Op(blocks, ps.labelled(parameter, x.axes.names)), x)
+
+
+def nibbles(packed: Op, count: Length) -> Op:
+    """The first `count` 4-bit numbers along the last dimension."""
+    if packed.dtype != UINT8:
+        raise ModelError(f"packed data must be uint8, not {packed.dtype}")
+    needed = ps.slice_along(packed, -1, None, ceil_div(count, 2))
+    return Op(Nibbles(axis_of(count, needed.axes[-1].name)), needed)
+
+
+def _in_four_bits(codes: Op) -> tuple[Op, int]:
+    """Constant codes that fit are packed again, with what was added to take their sign away."""
+    values = codes._primitive.value if isinstance(codes._primitive, Constant) else None
+    if values is None or not values.ndim or not values.size or values.shape[-1] % 2:
+        return codes, 0
+    added = 8 * (values.dtype == INT8)
+    if values.dtype not in (INT8, UINT8) or values.min() < -added or values.max() > 15 - added:
+        return codes, 0
+    raised = (values + added).astype(UINT8)
+    packed = ps.constant(raised[..., 0::2] | raised[..., 1::2] << 4, UINT8)
+    return ps.like(nibbles(packed, values.shape[-1]), codes), added
 
 
 def rounded(x: Op, zero: Op) -> Op:
@@ -88,6 +122,9 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Op:
+    x, added = _in_four_bits(x) if block_size else (x, 0)
+    if added:
+        zero = ps.constant(added, UINT8) if zero is None else converted(zero + added, UINT8)
     result = centred(x, zero, axis, block_size) * spread(scale, x, axis, block_size)
     return converted(result, dtype_of(output_dtype) if output_dtype else scale.dtype)
 

@@ -1,4 +1,4 @@
-"""Tensors that are stored shorter than they are read: 4-bit numbers, and one value for each block."""
+"""Tensors that are stored shorter than they are read: 4-bit numbers, and a value to a block."""
 
 from __future__ import annotations
 

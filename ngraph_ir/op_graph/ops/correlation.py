@@ -38,6 +38,7 @@ from ngraph_ir.op_graph.symbolic import hint
 
 _MIN_USES_TO_PACK = 256
 _MIN_WINDOWS_PER_TAP = 8
+_MAX_DECODING_STEPS = 12
 # For each of the three tensors, the two from which it is computed.
 _ARGUMENTS = {
     "output": ("input", "filters"),
@@ -159,7 +160,7 @@ class Correlation(Primitive):
         uses = hint((result - channels)._size)
         is_depthwise = (channels - x.axes)._size == 1
         # A back end lays out a product's constant operand itself, and only once.
-        is_needless = uses < _MIN_USES_TO_PACK or filters.is_constant
+        is_needless = uses < _MIN_USES_TO_PACK or _comes_from_constant(filters)
         if channels._size == 1 or (is_needless and not is_depthwise):
             return filters
         order = sorted(
@@ -179,3 +180,10 @@ class Correlation(Primitive):
 
     def _with_taps(self, axes: Axes, taps: Axes) -> Axes:
         return Axes(taps[self.sliding.index(a)] if a in self.sliding else a for a in axes)
+
+
+def _comes_from_constant(filters: Op) -> bool:
+    """Narrow filters are not folded: they reach the product through casts and scales."""
+    for _ in range(_MAX_DECODING_STEPS):
+        filters = filters.args[0] if filters.args else filters
+    return filters.is_constant and bool(filters.axes)

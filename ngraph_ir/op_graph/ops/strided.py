@@ -118,7 +118,8 @@ class Mosaic(Primitive):
     def expand(self, *args: Op) -> Op | None:
         fill = scalar_value(args[0])
         sources = [x.args[0] if isinstance(x._primitive, Broadcast) else x for x in args[1:]]
-        return args[0] if all(repr(scalar_value(x)) == repr(fill) for x in sources) else None
+        is_even = fill is not None and all(repr(scalar_value(x)) == repr(fill) for x in sources)
+        return args[0] if is_even else None
 
 
 class Packed(Primitive):

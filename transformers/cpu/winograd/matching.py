@@ -17,6 +17,7 @@ from ngraph_ir.transformers.cpu.nests import Loop, points
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS, step_cycles
 from ngraph_ir.transformers.cpu.winograd.transforms import PATCH, SIDE, TAPS
+from ngraph_ir.transformers.loops.instructions import Load
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 # Two more sums over the channels come before those of the transforms: see `bounds`.
@@ -82,7 +83,8 @@ def find_convolution(
     kernel: Kernel, target: Target, product: int, constants: Container[int]
 ) -> Convolution | None:
     loads = kernel.instructions[product].args
-    is_single = all(kernel.instructions[load].dtype == FLOAT32 for load in loads)
+    factors = [kernel.instructions[number] for number in loads]
+    is_single = all(isinstance(x, Load) and x.dtype == FLOAT32 and not x.scales for x in factors)
     if not (target.winograd and is_single):
         return None
     for image, filters in permutations(loads):

@@ -1,4 +1,4 @@
-"""Weights of a few bits, with a scale for each block. They stay packed, and each call unpacks."""
+"""Weights of a few bits, with a scale for each block. They stay packed."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from ngraph_ir import language as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.bits import bit_fields
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
+from ngraph_ir.importers.onnx.ops.quantization import nibbles, per_block
 from ngraph_ir.importers.onnx.ops.runtime.operands import plus, require_default
 from ngraph_ir.importers.onnx.registry import runtime_op
 from ngraph_ir.importers.registry import choose
@@ -27,6 +28,8 @@ def _unpacked(packed: Op, bits: int, count: Length | None = None) -> Op:
     """The first `count` numbers along the last dimension. A byte's low bits come first."""
     *outer, size = ps.shape(packed)
     per_byte = choose("bits", bits, _PER_BYTE)
+    if bits == 4:
+        return nibbles(packed, size * per_byte if count is None else count)
     numbers = ps.reshape(bit_fields(packed, bits), [*outer, size * per_byte])
     return ps.slice_along(numbers, -1, None, count)
 
@@ -60,22 +63,19 @@ def matmul_n_bits(
     if 0 in ps.shape(packed):
         raise UnsupportedError("empty weights are not supported")
     blocks = ceil_div(K, block_size)
-    codes = _unpacked(ps.reshape(packed, [N, blocks, block_size * bits // 8]), bits)
+    codes = _unpacked(ps.reshape(packed, [N, blocks * block_size * bits // 8]), bits, K)
     if zeros is not None:
         zeros = ps.reshape(zeros, [N, -1])
         zeros = zeros if is_float(zeros.dtype) else _unpacked(zeros, bits, blocks)
-    if g_idx is not None:
-        codes = ps.slice_along(ps.reshape(codes, [N, -1]), 1, None, K)
 
     def for_codes(of_blocks: Op) -> Op:
         table = ps.reshape(of_blocks, [N, blocks])
         if g_idx is None:
-            return ps.unsqueeze(table, 2)
+            return per_block(table, codes, 1, block_size)
         return ps.gather(table, ps.slice_along(g_idx, 0, None, K), 1, wraps=False)
 
     middle = 2 ** (bits - 1) if zeros is None else for_codes(zeros)
-    rows = ps.reshape(_dequantized(codes, for_codes(scales), middle), [N, -1])
-    weights = ps.slice_along(rows, 1, None, K)
+    weights = _dequantized(codes, for_codes(scales), middle)
     product = ps.matmul(converted(a, weights.dtype), weights, transpose_b=True)
     return converted(plus(product, bias), a.dtype)
 
