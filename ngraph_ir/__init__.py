@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
     from ngraph_ir.quantizing import quantize
-    from ngraph_ir.saving import LoadedGraph, SavedFileError, load, save
+    from ngraph_ir.saving import LoadedGraph, SavedFileError, load, load_tensors, save
     from ngraph_ir.viewing import Drawing, visualize
 
 # Imported on first use, to keep `import ngraph_ir` quick.
@@ -34,6 +34,7 @@ _LATE = {
     "LoadedGraph": "saving:LoadedGraph",
     "SavedFileError": "saving:SavedFileError",
     "load": "saving:load",
+    "load_tensors": "saving:load_tensors",
     "save": "saving:save",
     "Drawing": "viewing:Drawing",
     "visualize": "viewing:visualize",
@@ -63,6 +64,7 @@ __all__ = [
     "importers",
     "jit",
     "load",
+    "load_tensors",
     "nn",
     "op_graph",
     "quantize",

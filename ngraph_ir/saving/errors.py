@@ -70,6 +70,8 @@ def foreign(path: str, start: bytes, expected: str) -> SavedFileError:
         detail = "it is a Git LFS pointer\n  hint: fetch its content with git lfs pull"
     elif start.startswith(b"PK"):
         detail = f"it is a zip archive, not {expected}\n  hint: nn.Saver restores its .npz files"
+    elif start.startswith(b"GGUF"):
+        detail = f"it is a GGUF file, not {expected}"
     elif start[8:10] == b'{"':
         detail = f"it is a safetensors file, not {expected}\n  hint: ng.load reads ng.save's files"
     else:

@@ -13,7 +13,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage, fits
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.saving.codecs import OPS, expect
-from ngraph_ir.saving.container import open_file
+from ngraph_ir.saving.container import OpenFile
 from ngraph_ir.saving.errors import decoding
 from ngraph_ir.saving.keys import by_name, named_state
 from ngraph_ir.saving.paths import expanded
@@ -86,17 +86,15 @@ def _find(ops: dict[str, Op], name: str, what: str) -> Op:
 
 def load(path: str | os.PathLike[str], transformer: Transformer | None = None) -> LoadedGraph:
     """Read what `ng.save` wrote. The state goes to `transformer`, by default a new one."""
-    with open_file(expanded(path)) as file:
-        reader = GraphReader(file)
-        with decoding(file.path, "the graph"):
-            results = VALUE.read(reader, file.graph["results"])
-            signature = Signature(ops_in(results), OPS.read(reader, file.graph["parameters"]))
-            require_results(signature.results)
-            values = {
-                reader.op(op): file.tensor(expect(key, str)) for op, key in file.graph["state"]
-            }
-            values = {op: value for op, value in values.items() if _needs_setting(op, value)}
-            random_key = stored_key(file.graph["random_key"])
+    file = OpenFile(expanded(path))
+    reader = GraphReader(file)
+    with decoding(file.path, "the graph"):
+        results = VALUE.read(reader, file.graph["results"])
+        signature = Signature(ops_in(results), OPS.read(reader, file.graph["parameters"]))
+        require_results(signature.results)
+        values = {reader.op(op): file.tensor(expect(key, str)) for op, key in file.graph["state"]}
+        values = {op: value for op, value in values.items() if _needs_setting(op, value)}
+        random_key = stored_key(file.graph["random_key"])
     if transformer is None:
         transformer = make_transformer()
     install(transformer, values, random_key)

@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.op_graph.enough import enough_of
 from ngraph_ir.op_graph.lengths import Least
 from ngraph_ir.op_graph.ops.checks import NoDerivative, assertion
+from ngraph_ir.op_graph.ops.leaves import WidenedConstant
 from ngraph_ir.op_graph.ops.resizing import ScaledInFloat32
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.op_graph.ops.stretching import Joint, Stretch
@@ -89,6 +90,8 @@ def others():
     x = ng.placeholder({"W": None})
     values = {x: np.arange(6, dtype=np.float32)}
     yield [ng.cast(ng.cast(x, dtype), np.float32) for dtype in DTYPES], values
+    narrow = WidenedConstant(np.arange(2, dtype=np.float16), ng.make_axes({"B": 2}))
+    yield [x * ng.Op(narrow)[1]], values
     for padding in ("valid", "same", "same_lower", "causal", "full"):
         yield [ng.conv(x, ng.constant([1, 10], {"W": 2}), "W", padding=padding)], values
     shorter = DerivedAxis(ng.make_axis(name="least"), Least(), [x.axes[0], ng.make_axis(4)])

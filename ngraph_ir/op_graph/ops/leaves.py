@@ -19,9 +19,10 @@ from ngraph_ir.op_graph.axes import (
     make_axes,
 )
 from ngraph_ir.op_graph.constructor import Tags, constructor
-from ngraph_ir.op_graph.dtypes import INT64, Array, DType, as_dtype, convert
+from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array, DType, as_dtype, convert, is_half
 from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Total
+from ngraph_ir.op_graph.mapped import is_mapped
 from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.places import made_here
@@ -73,6 +74,28 @@ class Constant(Primitive):
         small = self.value.nbytes <= _LARGEST_COMPARED_BYTES
         content = self.value.tobytes() if small else id(self.value)
         return content, self.value.dtype, self.axes._keys, self.axes._lengths
+
+
+@dataclass(frozen=True, eq=False)
+class WidenedConstant(Constant):
+    """A float32 constant whose array has 16 bits, and stays so."""
+
+    saved_as = SavedForm("widened_constant", value=np.ndarray, axes=Axes)
+
+    def result_type(self, *args: Op) -> TensorType:
+        if not (is_half(self.value.dtype) and self.value.size > 1):
+            raise GraphError.at_source("a widened constant is an array of 16-bit floats")
+        return super().result_type()[0], FLOAT32
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        return self.value.astype(FLOAT32)
+
+    def key(self) -> Hashable:
+        return WidenedConstant, super().key()
+
+    def expand(self, *args: Op) -> Op | None:
+        # Promotion makes the cast, whose module imports this one. The product is simplified away.
+        return Op(Constant(self.value, self.axes)) * filled(1, FLOAT32)
 
 
 class InitialValue:
@@ -260,12 +283,21 @@ def scalar_value(op: Op) -> Any:
 def constant(
     const: Any, axes: AxesLike | None = None, dtype: DTypeLike | None = None, **_: Unpack[Tags]
 ) -> Op:
-    """A copy of `const`. A scalar fills `axes`; without axes, an array gets fresh ones."""
+    """The value that `const` has now. A scalar fills `axes`; without any, an array gets fresh ones.
+
+    An array of `ng.load_tensors` cannot change, and is used where it lies.
+    """
     if isinstance(const, Op):
         raise TypeError(f"ng.constant takes numbers, not the op {const!r}")
-    value = np.asarray(_exact(const, as_dtype(dtype), "make this constant"), order="C")
-    value.flags.writeable = False
-    return Op(Constant(value, make_axes(map(made_up_axis, value.shape) if axes is None else axes)))
+    dtype, stays = as_dtype(dtype), is_mapped(const)
+    is_widened = stays and dtype == FLOAT32 and is_half(const.dtype) and const.size > 1
+    if is_widened or (stays and const.dtype == dtype):
+        value = const.view()  # The shape of the caller's array can still be set.
+    else:
+        value = np.asarray(_exact(const, dtype, "make this constant"), order="C")
+        value.flags.writeable = False
+    axes = make_axes(map(made_up_axis, value.shape) if axes is None else axes)
+    return Op((WidenedConstant if is_widened else Constant)(value, axes))
 
 
 def _storage(kind: str, axes: AxesLike, dtype: DTypeLike | None, initial_value: Any) -> Op:
