@@ -39,6 +39,47 @@ def test_categorical_follows_the_softmax(seeded, shift):
     assert shares[2] == 0
 
 
+def limited(chances, top_k=None, top_p=1):
+    kept = np.argsort(-chances, kind="stable")[:top_k]
+    totals = np.cumsum(chances[kept]) / chances[kept].sum()
+    kept = kept[: np.searchsorted(totals, top_p) + 1]
+    return np.where(np.isin(np.arange(len(chances)), kept), chances, 0) / chances[kept].sum()
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"top_k": 3}, {"top_k": 99}, {"top_p": 0.65}, {"top_p": 1}, {"top_k": 3, "top_p": 0.65}],
+    ids=str,
+)
+def test_top_k_and_top_p_draw_among_the_likeliest(seeded, limits):
+    chances = np.array([0.12, 0.4, 0, 0.12, 0.2, 0.04, 0.12, 0])
+    logits = ng.log(ng.constant(chances.reshape(2, 4), {"A": 2, "B": 4}))
+    drawn = ng.categorical(ng.broadcast(logits, {"A": 2, "N": 20000, "B": 4}), **limits)
+    shares = np.bincount(seeded.computation(drawn)(), minlength=8) / 20000
+    expected = limited(chances, **limits)
+    np.testing.assert_array_equal(shares > 0, expected > 0)
+    np.testing.assert_allclose(shares, expected, atol=0.012)
+
+
+def test_top_p_may_be_fed_for_each_draw(seeded):
+    logits, share = ng.placeholder({"N": 2, "REC": 300, "V": None}), ng.placeholder({"N": 2})
+    run = seeded.computation(ng.categorical(logits, top_k=4, top_p=share), logits, share)
+    values = np.broadcast_to(np.log([0.2, 0.5, 0.3]), (2, 300, 3))
+    assert [set(row) for row in run(values, [0.4, 0.7])] == [{1}, {1, 2}]
+    with pytest.raises(ng.CheckError, match="top_p lies between 0 and 1"):
+        run(values, [0.4, np.nan])
+
+
+def test_top_k_of_a_vocabulary_sorts_only_candidates():
+    values = np.random.default_rng(0).normal(size=49152)
+    logits = ng.placeholder({"V": len(values)})
+    transformer = ng.transformers.make_transformer_factory("cpu", seed=1)()
+    run = transformer.computation(ng.categorical(logits, top_k=5, top_p=0.999), logits)
+    assert {int(run(values)) for _ in range(200)} == set(np.argsort(values)[-5:])
+    sorts = [line for line in run.ir("simplified").splitlines() if "= argsort" in line]
+    assert sorts and not any("49152" in line for line in sorts)
+
+
 def test_every_permutation_is_equally_likely(seeded):
     run = seeded.computation(ng.permutation({"N": 6000, "A": 3}, "A"))
     orders, counts = np.unique(run(), axis=0, return_counts=True)

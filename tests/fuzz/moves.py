@@ -236,6 +236,16 @@ def scatter(g, x):
     return f"ng.scatter_add({x}, {g.spell(axis)}, {g.indices([source], axis)})"
 
 
+def put_several(g, x):
+    """Rows at positions that may repeat, or a run of them."""
+    axis = g.axis(x)
+    name, new = repr(axis.name), g.like(g.partner(x), x.axes, x.dtype)
+    if g.chance(0.5):
+        return f"ng.put({x}, {name}, {g.indices([axis], axis)}, {new})"
+    start = g.random.randint(1, 3)
+    return f"ng.put({x}, {name}, {start}, ng.slice_along_axis({new}, {name}, slice({-start})))"
+
+
 def put(g, x):
     axis = g.axis(x)
     at, value = g.indices(g.some(x.axes - axis), axis), g.partner(x)
@@ -416,6 +426,8 @@ COSTLY = [
     one_of("ng.#({x}, {y})", "logical_and logical_or"),
     one_of("{x} + ng.#({x})", "uniform normal"),
     one_of("ng.#({x}, {axis})", "categorical permutation"),
+    one_of("ng.categorical({x}, {axes}, #)", "top_k=1 top_k=3 top_p=0 top_k=2,top_p=1"),
+    put_several,
     template("ng.dropout({x}, 0.25, {axes})"),
     template("ng.clip({x}, 0, 1)"),
     template("ng.nonzero({x}, {axis}, 5)[{flag}]"),

@@ -27,7 +27,8 @@ from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, operand_as, valued
 from ngraph_ir.op_graph.ops.reductions import peak
-from ngraph_ir.op_graph.ops.views import Broadcast, along, inserted
+from ngraph_ir.op_graph.ops.reshaping import Merge
+from ngraph_ir.op_graph.ops.views import Broadcast, along, broadcast_to, inserted
 from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 from ngraph_ir.op_graph.summing import total_dtype
@@ -178,6 +179,12 @@ class Scatter(Primitive):
 
     def expand(self, *args: Op) -> Op | None:
         x, indices, values = args
+        if not self.adds and len(turns := indices.axes - (x.axes - self.axis)) > 1:
+            # A back end may nest several loops in any order, which would change the last write.
+            joined = Merge(turns, Axis(turns._size))
+            if values.axes & turns:
+                values = Op(joined, broadcast_to(values, turns | values.axes))
+            return Op(self, x, Op(joined, indices), values)
         if not (self.adds and dtypes.is_half(x.dtype)):
             return None
         wide = dtypes.widened(x.dtype)
@@ -258,11 +265,26 @@ def scatter_add(
 
 @constructor
 def put(x: Op, axis: AxisPick, index: Operand, value: Operand, **_: Unpack[Tags]) -> Op:
-    """`x` with what `take` would read at `index` replaced. Of equal positions, the last counts."""
+    """`x` with what `take` would read at `index` replaced. Of equal positions, the last counts.
+
+    If `value` has `axis` and `index` does not, it replaces the run of positions from `index` on.
+    """
     x = valued(x)
-    along = pick_axis(x, axis, "put along")
-    checked = checked_indices(index, along)
-    return Op(Scatter(along, adds=False), x, checked, operand_as(value, x.dtype))
+    along, new = pick_axis(x, axis, "put along"), operand_as(value, x.dtype)
+    is_plain = isinstance(index, Op) and (along in index.axes or index.dtype == dtypes.BOOL)
+    if is_plain or along not in new.axes:
+        checked = checked_indices(index, along)
+    else:
+        checked = _checked_run(index, new.axes[new.axes.index(along)], along)
+    return Op(Scatter(along, adds=False), x, checked, new)
+
+
+def _checked_run(start: Operand, run: Axis, axis: Axis) -> Op:
+    """Consecutive positions in `axis`. They may start from its end, but do not wrap around it."""
+    # As a float64, a start that is huge or not whole reaches the check as it is.
+    first, length = operand_as(start, FLOAT64), Op(Size(Axes(axis)))
+    first = select(AND(LESS(first, 0), GREATER_EQUAL(first, -length)), first + length, first)
+    return checked_indices(first + Op(Iota(run)), axis, wraps=False)
 
 
 @constructor

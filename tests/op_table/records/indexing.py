@@ -162,9 +162,17 @@ RECORDS = [
                 put_in_turn,
                 lambda op, x, i, value: op(x, "A", i, value),
                 nonempty="A",
-            )
+            ),
+            Sample(
+                ["A B", "A B"],
+                "A B",
+                lambda x, new: np.concatenate([x[:1], new[:-1]]),
+                lambda op, x, new: op(x, "A", 1, ng.slice_along_axis(new, "A", slice(-1))),
+                nonempty="A",
+            ),
         ],
         [
+            BadInput(lambda op: op(tensor(A=2), "A", tensor(bool), tensor(A=1)), "cannot be bool"),
             BadInput(lambda op: op(tensor(A=2), "A", 0, tensor(B=2)), "[B=2] is not among"),
             BadInput(lambda op: op(tensor(A=2), "A", -3, 0), "index -3 is out of range"),
         ],

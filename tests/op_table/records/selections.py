@@ -75,11 +75,25 @@ RECORDS = [
                 lambda x: x.argmax(1),
                 lambda op, x: op(x * 1e9, "B"),
                 nonempty="B",
-            )
+            ),
+            *(
+                Sample(
+                    [Tensor("A B", dtype=np.float32)],
+                    "A",
+                    lambda x: x.argmax(1),
+                    lambda op, x, limits=limits: op(x, "B", **limits),
+                    nonempty="B",
+                )
+                for limits in ({"top_k": 1}, {"top_k": 4, "top_p": 0})
+            ),
         ],
         [
             BadInput(lambda op: op(tensor(A=2), "B"), "has no such axis"),
             BadInput(lambda op: op(tensor(A=0)), "it is empty"),
+            BadInput(lambda op: op(tensor(A=0), top_k=2), "it is empty"),
+            BadInput(lambda op: op(tensor(A=2), top_k=0), "top_k must be at least 1"),
+            BadInput(lambda op: op(tensor(A=2), top_p=90), "top_p lies between 0 and 1"),
+            BadInput(lambda op: op(tensor(A=2), top_p=tensor(A=2)), "[A=2] is not among"),
         ],
         gives=always(np.int32),
     ),
