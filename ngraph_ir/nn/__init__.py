@@ -43,6 +43,7 @@ from ngraph_ir.nn.optimizers import (
     RMSProp,
 )
 from ngraph_ir.nn.recurrent import GRU, LSTM, Recurrent
+from ngraph_ir.nn.rotary import Rotary
 from ngraph_ir.nn.saver import Saver
 
 __all__ = [
@@ -88,6 +89,7 @@ __all__ = [
     "Rectlin",
     "Rectlinclip",
     "Recurrent",
+    "Rotary",
     "Saver",
     "Sequential",
     "SequentialArrayIterator",
