@@ -69,6 +69,10 @@ class CheckedIndex(Primitive):
 
     def expand(self, *args: Op) -> Op | None:
         (given,) = args
+        # The first positions of an axis that is long enough need no check, and are read as a view.
+        is_first = isinstance(given._primitive, Iota) and given.axes._are_set and self.axis._is_set
+        if is_first and given.axes._size <= Axes(self.axis)._size:
+            return given
         length = Op(Size(Axes(self.axis)))
         indices, wide = converted(given, INT64), converted(given, FLOAT64)
         valid = AND(GREATER_EQUAL(wide, -length if self.wraps else 0), LESS(wide, length))
