@@ -52,6 +52,7 @@ nav:
       - training.md
       - batches.md
       - saving.md
+      - llama.md
   - Importing:
       - importers.md
       - onnx.md

@@ -19,18 +19,23 @@ def add_text_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sample", type=positive, default=200, help="characters to sample")
 
 
+def read_text(path: Path, encoding: str) -> str:
+    try:
+        text = path.read_text(encoding)
+    except (OSError, LookupError) as error:
+        sys.exit(f"cannot read {path}: {error}")
+    except UnicodeError as error:
+        sys.exit(f"cannot read {path}: {error}; name its encoding with --encoding")
+    if "\0" in text:
+        sys.exit(f"{path} has NUL characters: it is not text, or needs another --encoding")
+    return text
+
+
 class Corpus:
     """`tokens` are the characters of a file, as positions along the axis `vocabulary`."""
 
     def __init__(self, path: Path, encoding: str, least: int) -> None:
-        try:
-            text = normalize("NFC", path.read_text(encoding))
-        except (OSError, LookupError) as error:
-            sys.exit(f"cannot read {path}: {error}")
-        except UnicodeError as error:
-            sys.exit(f"cannot read {path}: {error}; name its encoding with --encoding")
-        if "\0" in text:
-            sys.exit(f"{path} has NUL characters: it is not text, or needs another --encoding")
+        text = normalize("NFC", read_text(path, encoding))
         if len(text) < least:
             sys.exit(f"{path} has {len(text)} characters, but training needs at least {least}")
         self._alphabet = sorted(set(text))

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from rich.progress import Progress, TimeElapsedColumn
 
 
 def positive(text: str) -> int:
@@ -29,14 +27,22 @@ def make_parser(description: str, steps: int, plot: str) -> argparse.ArgumentPar
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
+    add_training_options(parser, steps, plot)
+    return parser
+
+
+def add_training_options(parser: argparse.ArgumentParser, steps: int, plot: str) -> None:
     parser.add_argument("--steps", type=positive, default=steps, help="training steps")
     parser.add_argument("--plot", type=plot_path, default=plot, help="where the loss plot goes")
     parser.add_argument("--seed", type=int, default=0, help="decides every random draw")
-    return parser
 
 
 def fit(step: Callable[[], np.ndarray], steps: int, plot: Path) -> None:
     """Call `step` again and again, and plot the mean of the losses that each call gives."""
+    # These take a second to import, which a program that only samples should not wait for.
+    from matplotlib.figure import Figure
+    from rich.progress import Progress, TimeElapsedColumn
+
     losses = []
     with Progress(*Progress.get_default_columns(), TimeElapsedColumn()) as progress:
         task = progress.add_task("compiling", total=steps)

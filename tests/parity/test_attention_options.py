@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hugging_face import llama
 from numpy.testing import assert_allclose
-from transformers import LlamaConfig
-from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding, apply_rotary_pos_emb
 
 import ngraph_ir as ng
 from ngraph_ir import nn
@@ -17,8 +16,10 @@ def in_torch(x, w, real, causal, window):
     q, k, v = (torch.einsum("hsf,ntf->nhts", each, x) for each in w[:3])
     at = torch.arange(x.shape[1])
     rope = {"rope_type": "default", "rope_theta": BASE}
-    angles = LlamaRotaryEmbedding(LlamaConfig(head_dim=SIZE, rope_parameters=rope))(x, at[None])
-    q, k = apply_rotary_pos_emb(q, k, *angles)
+    angles = llama.LlamaRotaryEmbedding(llama.LlamaConfig(head_dim=SIZE, rope_parameters=rope))(
+        x, at[None]
+    )
+    q, k = llama.apply_rotary_pos_emb(q, k, *angles)
     distance = at[:, None] - at
     seen = (distance.abs() < (window or len(at))) & ((distance >= 0) | (not causal))
     y = torch.nn.functional.scaled_dot_product_attention(
