@@ -1,4 +1,4 @@
-"""`put` of several positions, against NumPy's assignment."""
+"""Writing and reading several rows at once, against NumPy."""
 
 import numpy as np
 import pytest
@@ -45,3 +45,14 @@ def test_of_many_equal_positions_the_last_counts_and_gets_the_gradient(threads):
     last = [np.flatnonzero(at == row)[-1] for row in range(5)]
     assert_array_equal(written, values.T.flat[last].astype(np.float32))
     assert np.flatnonzero(slope.T).tolist() == sorted(last)
+
+
+def test_the_first_rows_are_read_in_place_and_too_many_are_refused():
+    table, x = ng.persistent_tensor({"T": 900, "F": 64}, None, 1), ng.placeholder({"K": None})
+    first = ng.take(table, "T", ng.arange(x.axes, np.int64))
+    run = ng.transformers.make_transformer_factory("cpu")().computation(ng.dot(x, first), x)
+    for rows in 3, 900, 0:
+        assert_array_equal(run(np.ones(rows)), np.full(64, rows))
+    assert run.stats.compiles == 1 and "check" not in run.ir("loops")
+    with pytest.raises(ng.OutOfRangeError, match="index 900 is out of range"):
+        run(np.ones(901))
