@@ -1,4 +1,4 @@
-"""Pretrained ONNX models from Hugging Face, and the engines that run them in float32."""
+"""Pretrained ONNX models from Hugging Face, and the engines that run them."""
 
 import os
 import subprocess
@@ -17,16 +17,27 @@ Data = tuple[Path, Arrays]
 Model = Callable[[Arrays], Arrays]
 Shapes = dict[str, tuple[int, ...]]
 
-_EXPORTER = Path(__file__).parents[1] / "export_onnx.py"
+_SCRIPTS = Path(__file__).parents[1]
 _PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+# The form that `narrow_onnx.py` gives each of these, and the float32 model that it starts from.
+_NARROWED = {
+    "minilm_float16": ("float16", "minilm"),
+    "minilm_4bit": ("4bit", "minilm"),
+    "llama_int8": ("dynamic", "llama"),
+    "llama_4bit": ("4bit", "llama"),
+    "llama_4bit_level4": ("4bit_level4", "llama"),
+    "resnet50_int8": ("qdq", "resnet50_any_size"),
+    "resnet50_qoperator": ("qoperator", "resnet50_any_size"),
 }
 
 
 def model_path(name: str) -> Path:
-    """Downloads a model, or has `export_onnx.py` make it, once.
+    """Downloads a model, or has `export_onnx.py` or `narrow_onnx.py` make it, once.
 
     With "_any_size" after its name, an image model has a free height and width too.
     """
@@ -37,8 +48,13 @@ def model_path(name: str) -> Path:
     path = platformdirs.user_cache_path("ngraph-ir-models", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
-        # A process of its own, so that no engine loads PyTorch.
-        subprocess.run([sys.executable, "-E", _EXPORTER, name, partial], check=True)
+        if name in _NARROWED:
+            form, source = _NARROWED[name]
+            command = [_SCRIPTS / "narrow_onnx.py", form, model_path(source)]
+        else:
+            command = [_SCRIPTS / "export_onnx.py", name]
+        # A process of its own, so that no engine loads PyTorch or ONNX Runtime.
+        subprocess.run([sys.executable, "-E", *command, partial], check=True)
         partial.replace(path)
     return path
 
@@ -73,6 +89,11 @@ def picture(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
         for many, few in zip((height, width), patches.shape[1:], strict=True)
     )
     return (rows @ patches @ columns.T).astype(np.uint8)
+
+
+def pixels(images: np.ndarray) -> Arrays:
+    """The inputs of ResNet-50, from a batch of pictures in bytes."""
+    return {"pixel_values": images.astype(np.float32) / 64 - 2}
 
 
 def ngraph_ir_model(path: Path, shapes: Shapes | None = None) -> Model:

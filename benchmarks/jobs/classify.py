@@ -27,7 +27,7 @@ def _classify(
 ) -> Iterator[np.ndarray]:
     model = load(path)
     for images in calls:
-        yield model({"pixel_values": images.astype(np.float32) / 64 - 2})["logits"]
+        yield model(pretrained.pixels(images))["logits"]
 
 
 with_ngraph_ir = partial(_classify, pretrained.ngraph_ir_model)
