@@ -132,7 +132,7 @@ class Model:
 
     def tensors(self, names: Iterable[str]) -> list[Op]:
         self._settle_names()
-        return self._translation.values([self._resolve(name) for name in names])
+        return self._translation.operands([self._resolve(name) for name in names])
 
     def op_counts(self) -> Counter[str]:
         """How many nodes of each op type the outputs need."""

@@ -185,6 +185,12 @@ class Operators:
         versions = self.entries.get(node.op_type, {})
         return versions.get(max([-1, *[v for v in versions if v <= node.version]]))
 
+    def build(
+        self, entry: OpEntry, inputs: Sequence[Any], attributes: dict[str, Any], call: Any
+    ) -> Any:
+        """The results of a node."""
+        return entry(inputs, attributes, call)
+
     def unsupported(self, nodes: Sequence[NetNode]) -> dict[str, list[str]]:
         """Node names, by the op, or the op and attribute, that no entry covers."""
         found: dict[str, list[str]] = {}

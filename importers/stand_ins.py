@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.nodes import NetNode
-from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.op_graph.dtypes import FLOAT16, INT64, Array
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.operands import converted
 
 # The ops that only move the elements of their first input.
 _MOVING = "Identity Reshape Flatten Squeeze Unsqueeze Gather ai.onnx.ml.ArrayFeatureExtractor"
@@ -30,7 +32,30 @@ class StandIn:
 
 
 def exposed(value: Any) -> Any:
-    return value.exposed() if isinstance(value, StandIn) else value
+    return value.exposed() if isinstance(value, StandIn) else rounded(value)
+
+
+@dataclass(frozen=True)
+class Unrounded:
+    """A float16 tensor that is still in float32. It has `cast` if a node asked for the type."""
+
+    wide: Op
+    cast: Op | None = None
+
+    @cached_property
+    def rounded(self) -> Op:
+        return converted(self.wide, FLOAT16) if self.cast is None else self.cast
+
+    def changed(self, change: Callable[[Op], Op]) -> Unrounded:
+        return Unrounded(change(self.wide), None if self.cast is None else change(self.cast))
+
+
+def rounded(value: Any) -> Any:
+    return value.rounded if isinstance(value, Unrounded) else value
+
+
+def unrounded(value: Any) -> Any:
+    return value.wide if isinstance(value, Unrounded) else value
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,23 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsState, UnsupportedError
 from ngraph_ir.importers.net import Net
-from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
+from ngraph_ir.importers.nodes import NetNode, Subnet
 from ngraph_ir.importers.positional import folded, with_names
-from ngraph_ir.importers.stand_ins import Labels, StandIn, exposed, passed_through
+from ngraph_ir.importers.stand_ins import (
+    Labels,
+    StandIn,
+    Unrounded,
+    exposed,
+    passed_through,
+    rounded,
+    unrounded,
+)
 from ngraph_ir.importers.weights import FrozenWeights, Weights
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
@@ -69,10 +78,16 @@ class Translation:
     ) -> None:
         self.net, self.weights, self.axes = net, weights, axes
         self.nodes_built = 0
-        self._scope = _Scope(self, net.nodes, net.weights, inputs, None)
+        self._scope = _Scope(self, Subnet(net.nodes, (), net.outputs, net.weights), inputs, None)
 
     def values(self, names: Sequence[str]) -> list[Any]:
         return list(map(exposed, self._scope.values(names)))
+
+    def operands(self, names: Sequence[str]) -> list[Any]:
+        """As `values`, but each as later nodes read it, so that derivatives pass through it."""
+        read = {name for node in self.net.nodes for name in node.needs}
+        pairs = zip(names, self._scope.values(names), strict=True)
+        return [exposed(unrounded(value) if name in read else value) for name, value in pairs]
 
     def presenters(self, names: Sequence[str]) -> dict[str, Callable[[Any], Any]]:
         """For those that are no tensors, what makes a call's result of their computed values."""
@@ -84,13 +99,13 @@ class _Scope:
     def __init__(
         self,
         translation: Translation,
-        nodes: Sequence[NetNode],
-        weights: Mapping[str, Weight],
+        graph: Subnet,
         given: Mapping[str, Any],
         outer: _Scope | None,
     ) -> None:
-        self.translation, self._weights, self._outer = translation, weights, outer
-        self._made_by = producers(nodes)
+        self.translation, self._weights, self._outer = translation, graph.weights, outer
+        self._made_by, self._outputs = producers(graph.nodes), graph.outputs
+        self._leaving: dict[frozenset[str], set[str]] = {}
         self._given = given
         self._values: dict[str, Any] = {}
         self.depth: int = 0 if outer is None else outer.depth + 1
@@ -104,6 +119,17 @@ class _Scope:
         for node in nodes:
             self._build(node, origin)
         return [self._value(name) for name in names]
+
+    def leaving(self, through: frozenset[str]) -> set[str]:
+        """The outputs, and the tensors that reach them through nodes of these op types alone."""
+
+        def sources(name: str) -> Sequence[str]:
+            node = self._made_by.get(name)
+            return node.inputs if node is not None and node.op_type in through else ()
+
+        if through not in self._leaving:
+            self._leaving[through] = set(post_order(self._outputs, sources)) - {""}
+        return self._leaving[through]
 
     def _value(self, name: str) -> Any:
         if not name:
@@ -129,7 +155,8 @@ class _Scope:
 
     def _keep(self, name: str, value: Any) -> None:
         if self._outer is None and name in self.translation.axes:
-            value = with_names(value, self.translation.axes[name], repr(name))
+            rename = partial(with_names, wanted=self.translation.axes[name], what=repr(name))
+            value = value.changed(rename) if isinstance(value, Unrounded) else rename(value)
         self._values[name] = value
 
     def _build(self, node: NetNode, origin: Origin) -> None:
@@ -168,11 +195,13 @@ class _Scope:
         for position in entry.frozen(node):
             if not self.translation.weights.chosen.get(node.inputs[position]):
                 inputs[position] = stop_gradient(inputs[position])
-        result = passed_through(node, inputs, lambda given: entry(given, attributes, call))
+        result = passed_through(
+            node, inputs, lambda given: operators.build(entry, given, attributes, call)
+        )
         results = result if type(result) in (tuple, list) else [result]
         if any(node.outputs[len(results) :]):
             raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
-        for value in results:
+        for value in map(rounded, results):
             if isinstance(value, Op):
                 _require_size(value, self.translation.weights.is_state)
         return [folded(value) if isinstance(value, Op) else value for value in results]
@@ -218,6 +247,10 @@ class Call:
     def wants(self, output: int) -> bool:
         return output < self.output_count and bool(self.source.outputs[output])
 
+    def is_output_through(self, op_types: frozenset[str]) -> bool:
+        """Whether a result leaves the node's graph, directly or through nodes of these types."""
+        return not self._scope.leaving(op_types).isdisjoint(self.source.outputs)
+
     def may_write(self, tensor: Op) -> bool:
         """Whether it is state. An entry asks this before it writes a tensor."""
         if self._scope.translation.weights.is_state(tensor) and not tensor._is_state:
@@ -225,9 +258,12 @@ class Call:
         return tensor._is_state
 
     def run(self, subnet: Subnet, inputs: Sequence[Any] = ()) -> list[Any]:
-        """The outputs of a subnet. Each run builds new ops."""
+        """The outputs of a subnet. Each run builds new ops.
+
+        A branch or a loop's body gives the types that it declares. A function's body is no border.
+        """
         if len(inputs) != len(subnet.inputs):
             raise ModelError(f"its subgraph takes {len(subnet.inputs)} inputs, not {len(inputs)}")
         given = dict(zip(subnet.inputs, inputs, strict=True))
-        scope = _Scope(self._scope.translation, subnet.nodes, subnet.weights, given, self._scope)
-        return scope.values(subnet.outputs)
+        values = _Scope(self._scope.translation, subnet, given, self._scope).values(subnet.outputs)
+        return list(map(rounded, values)) if self.source.subnets else values

@@ -13,6 +13,7 @@ from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.nodes import NetNode, Subnet
 from ngraph_ir.importers.onnx.reading import Context, Reader
 from ngraph_ir.importers.registry import OpEntry
+from ngraph_ir.importers.stand_ins import rounded
 from ngraph_ir.importers.translation import Call
 from ngraph_ir.op_graph.op import Op
 
@@ -64,7 +65,7 @@ def _body(schema: Any, call: NetNode, inputs: tuple[Any, ...]) -> FunctionProto:
             kind: Any = int(declared)
             proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
         version = nearest(schema.context_dependent_function_opset_versions)
-        types = [_type(x).SerializeToString() for x in inputs]
+        types = [_type(rounded(x)).SerializeToString() for x in inputs]
         try:
             stored = schema.get_context_dependent_function_with_opset_version(
                 version, proto.SerializeToString(), types

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ngraph_ir.importers.nodes import NetNode
+from ngraph_ir.importers.onnx.float16 import in_float32
 from ngraph_ir.importers.registry import Function, OpEntry, Operators
+from ngraph_ir.importers.translation import Call
 
 # The entries were written from the specification of this opset.
 LATEST_OPSET = 29
@@ -25,6 +27,14 @@ class _OnnxOperators(Operators):
             changed = functions.last_change(node.op_type, node.version)
             entry = None if changed > max(LATEST_OPSET, entry.since) else entry
         return entry or functions.expansion(node.op_type, node.version)
+
+    def build(
+        self, entry: OpEntry, inputs: Sequence[Any], attributes: dict[str, Any], call: Call
+    ) -> Any:
+        """The nodes of a function body each see to their own precision."""
+        if entry is not super().find(call.source):
+            return entry(inputs, attributes, call)
+        return in_float32(lambda given: entry(given, attributes, call), inputs, call)
 
 
 onnx_op = _OnnxOperators("ONNX")

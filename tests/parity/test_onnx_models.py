@@ -32,3 +32,16 @@ def test_calls_and_ops_match_onnx_runtime_at_two_sizes(pretrained, name):
             for got, wanted in zip(actual.values(), expected, strict=True):
                 atol = 1e-4 * np.abs(wanted).max()
                 np.testing.assert_allclose(got, wanted, rtol=0, atol=atol, strict=True)
+
+
+def test_float16_minilm_is_as_close_to_float32_as_in_onnx_runtime(pretrained):
+    arrays = pretrained.sentences(np.random.default_rng(0), 3, 37)
+    arrays["attention_mask"][2] = 0
+    path = pretrained.model_path("minilm_float16")
+    (ours,) = load_model(path)(arrays).values()
+    (theirs,), (exact,) = (
+        onnxruntime.InferenceSession(each).run(None, arrays)
+        for each in (path, pretrained.model_path("minilm"))
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-3 * abs(theirs).max(), strict=True)
+    assert abs(ours - exact)[:2].mean() <= abs(theirs - exact)[:2].mean()

@@ -51,7 +51,8 @@ def _attended(
     queries, keys, values = new
     earlier = ps.shape(past[0])[2] if past else 0
     if past:
-        keys, values = (ps.concat(pair, 2) for pair in zip(past, (keys, values), strict=True))
+        pairs = zip(past, (keys, values), strict=True)
+        keys, values = (ps.concat([old, converted(x, old.dtype)], 2) for old, x in pairs)
     scores = plus(scores_of(queries, keys, scale), bias)
     batch, _, rows, columns = ps.shape(scores)
     if mask is not None:
@@ -64,7 +65,7 @@ def _attended(
         is_last = ng.equal(row, ps.length_op(rows) - 1)
         reach = ng.where(is_last, ps.length_op(columns), row + ps.length_op(earlier + 1))
         scores = ps.select(ps.elementwise(ng.less, ps.iota(columns), reach), scores, -math.inf)
-    return mixed(ps.softmax(scores, 3), values), keys, values, scores
+    return mixed(ps.softmax(scores, 3), values, queries.dtype), keys, values, scores
 
 
 def _of_projections(

@@ -51,7 +51,7 @@ def embed_layer_normalization(
         _segment_rows(segments, segment_ids),
     )
     result = layer_normalization(total, gamma, beta, epsilon=epsilon)[0]
-    return converted(result, words.dtype), _token_counts(ids, mask), converted(total, words.dtype)
+    return converted(result, gamma.dtype), _token_counts(ids, mask), converted(total, gamma.dtype)
 
 
 @runtime_op("QEmbedLayerNormalization", settings=range(8, 13))

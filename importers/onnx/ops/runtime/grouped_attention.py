@@ -117,7 +117,7 @@ def group_query_attention(
     weights = ps.softmax(scores, 3) if head_sink is None else _softmax_with_sink(scores, head_sink)
     if local_window_size > 0:
         weights = ps.select(visible, weights, 0)
-    return mixed(weights, values), present[0], present[1]
+    return mixed(weights, values, query.dtype), present[0], present[1]
 
 
 def _by_head(query: Op, key: Op | None, value: Op | None, heads: int, shared: int) -> list[Op]:
@@ -157,11 +157,8 @@ def _evicted(counts: Op, capacity: Length, window: int) -> Op:
 def _appended(past: Op | None, new: Op, starts: Op, length: Length) -> Op:
     """Each row's past up to its start, then what is new, then zeros."""
     batch, heads, tokens, width = ps.shape(new)
-    pieces = [
-        *([] if past is None else [past]),
-        new,
-        ps.full([batch, heads, 1, width], 0, new.dtype),
-    ]
+    pieces = [new] if past is None else [past, converted(new, past.dtype)]
+    pieces.append(ps.full([batch, heads, 1, width], 0, pieces[0].dtype))
     reserved = ps.length_op(0 if past is None else ps.shape(past)[2])
     sources = ps.elementwise(
         lambda at, start: ng.where(

@@ -6,7 +6,7 @@ import math
 
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.op_graph.dtypes import DType, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
 
@@ -31,10 +31,10 @@ def scores_of(queries: Op, keys: Op, scale: float) -> Op:
     return products * (scale or 1 / math.sqrt(int(ps.shape(queries)[3])))
 
 
-def mixed(weights: Op, values: Op) -> Op:
+def mixed(weights: Op, values: Op, dtype: DType) -> Op:
     """The weighted sums of the values, as `[batch, queries, heads * width]`."""
     sums = _grouped_product(weights, converted(values, weights.dtype), transpose=False)
-    return converted(merge_heads(sums), values.dtype)
+    return converted(merge_heads(sums), dtype)
 
 
 def _grouped_product(x: Op, shared: Op, transpose: bool) -> Op:
