@@ -47,4 +47,5 @@ def measure(engine: str, case: Case) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], Case(Path(sys.argv[2]), sys.argv[3]))))
+    engine, path, size, length = sys.argv[1:]
+    print(json.dumps(measure(engine, Case(Path(path), size, json.loads(length)))))

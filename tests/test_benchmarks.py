@@ -159,13 +159,42 @@ def test_a_mean_counts_each_workload_once_and_is_judged_only_when_whole(contests
     def ratio_of(label):
         return {"gru": 2**9, "tiny": 100, "matmul": 0.99}.get(label.partition(":")[0], 1)
 
-    mean, losses, share = summarise(contests(["models", "tiny", "matmul:large"], ratio_of), 20)
+    found = contests(["models", "tiny", "matmul:large"], ratio_of)
+    mean, losses, share, *resnets = summarise(found, 20)
+    assert [(each.target, each.verdict) for each in resnets] == [(1.1, "MISSED")] * 2
     assert (mean.value, mean.verdict) == (pytest.approx(2), "met")
     assert losses.value == 0
     assert (share.value, share.verdict) == (pytest.approx(100 * 2 * 2048**3 / 20e9), "met")
 
     part, losses = summarise(contests(["gru"], lambda label: 0.97), None)
     assert (part.verdict, losses.value, losses.verdict) == (None, 4, "MISSED")
+
+
+def test_denormals_are_judged_by_our_own_times(contests):
+    from harness.contest import Timing
+    from harness.summary import summarise
+
+    denormal, infinite = contests(["window_attention"], lambda label: 5)
+    denormal.timings["ngraph_ir"] = Timing([2.0] * 5)
+    *_, figure = summarise([denormal, infinite], None)
+    assert (figure.value, figure.verdict) == (2, "MISSED")
+
+
+@pytest.mark.parametrize("size", ["standard", "sliding"])
+def test_long_attention_is_the_attention_that_it_names(contests, size):
+    from harness.workload import WORKLOADS, load_file
+
+    workload = load_file(WORKLOADS["long_attention"])
+    lengths = workload["SIZES"][size] | {"length": 9}
+    window = lengths["window"] = lengths["window"] and 4
+    data = workload["make_data"](np.random.default_rng(0), **lengths)
+    step = workload["with_ngraph_ir"](data)
+    output = step.results(step.run())["output"]
+    for row in range(9):
+        keys, values = (x[:, max(row + 1 - (window or 9), 0) : row + 1] for x in data[1:3])
+        shares = np.exp(data.queries[:, :, row] @ keys.swapaxes(1, 2) / 8)
+        expected = shares / shares.sum(-1, keepdims=True) @ values
+        np.testing.assert_allclose(output[:, :, row], expected, atol=1e-5)
 
 
 def test_names_select_parts_and_nothing_twice(contests):
@@ -234,6 +263,30 @@ def test_costs_are_measured_in_the_settings_that_they_name(bench, tmp_path):
     assert all(39 < run["peak_bytes"] / 2**20 < 50 for run in empty["readings"] + warm["readings"])
 
 
+GROWING = """
+import numpy as np
+from harness.workload import Step
+
+SIZES = {"linear": {"length": 1, "power": 1}, "quadratic": {"length": 1, "power": 2}}
+
+def make_data(rng, length, power):
+    return np.ones(int(2**24 * (length / 10_000) ** power))
+
+def with_ngraph_ir(data):
+    return Step(lambda: None, dict)
+"""
+
+
+@pytest.mark.slow
+def test_memory_that_grows_with_the_square_of_a_length_is_told_from_linear(bench, tmp_path):
+    (tmp_path / "growing.py").write_text(GROWING)
+    done = bench("memory_growth:growing.py", "memory_growth:tiny:standard")
+    assert "tiny:standard was not measured: it has no length" in done.stdout
+    linear, quadratic = record(tmp_path)["overheads"]
+    assert (linear["value"], linear["verdict"]) == (pytest.approx(1, abs=0.1), "met")
+    assert (quadratic["value"], quadratic["verdict"]) == (pytest.approx(2.4, abs=0.3), "MISSED")
+
+
 @pytest.mark.slow
 def test_free_lengths_are_timed_against_fixed_ones(bench, tmp_path):
     done = bench("free_lengths:mlp:awkward", "free_lengths:tiny:standard")
@@ -251,6 +304,7 @@ from pathlib import Path
 import numpy as np
 
 TARGET = 1
+LEFT_OUT = {"jax": "it is a toy"}
 
 def make_data(rng):
     return 0.05, [0, 1, 2]
@@ -285,7 +339,7 @@ def test_a_job_runs_in_turn_with_an_empty_and_then_a_warm_cache(bench_job, tmp_p
     ours, peer = [["ours"], ["ours", "ours"]], [["peer"], ["peer", "peer"]]
     assert calls(tmp_path) == ours + peer + peer + ours
 
-    (job,), (empty, warm, compiled) = record(tmp_path)["jobs"], record(tmp_path)["summary"]
+    (job,), (empty, warm, compiled, memory) = map(record(tmp_path).get, ("jobs", "summary"))
     for run in job["runs"]["ngraph_ir"]["warm"]:
         assert run["first_seconds"] > 0.05
         assert run["seconds"] == pytest.approx(run["first_seconds"] + run["rest_seconds"])
@@ -295,6 +349,9 @@ def test_a_job_runs_in_turn_with_an_empty_and_then_a_warm_cache(bench_job, tmp_p
         [run["rest_seconds"] for run in runs.values()] for runs in job["medians"].values()
     )
     assert compiled["value"] == min(peer) / ours[1]
+    ours, peer = ([run["peak_bytes"] for run in runs.values()] for runs in job["medians"].values())
+    assert memory["value"] == ours[1] / min(peer)
+    assert "toy leaves out jax: it is a toy." in done.stdout
     # Part of a job is not judged.
     assert warm["verdict"] is None
 

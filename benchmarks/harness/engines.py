@@ -30,6 +30,13 @@ def uses_gpu() -> bool:
     return os.environ.get(TRANSFORMER_VARIABLE) == "gpu"
 
 
+def torch_wait() -> Callable[[object], None] | None:
+    """A step's `wait` in PyTorch, which is asynchronous on a card."""
+    import torch
+
+    return (lambda _: torch.cuda.synchronize()) if uses_gpu() else None
+
+
 def _torch_device() -> AbstractContextManager[object]:
     if not uses_gpu():
         return nullcontext()

@@ -11,10 +11,12 @@ from statistics import median
 from harness.engines import ENGINES, OURS
 from harness.figures import MEBIBYTE, Figure
 from harness.processes import BENCHMARKS, Launcher, WorkerError
-from harness.suite import START_LIMITS, workload_of
+from harness.suite import MEMORY_TARGETS, START_LIMITS, workload_of
 from harness.workload import Case
 
 RUNS = 3
+# Evenly spaced.
+GROWING_LENGTHS = 1000, 5500, 10_000
 
 
 @cache
@@ -22,7 +24,8 @@ def _first_run(launcher: Launcher, case: Case, engine: str, number: int) -> dict
     """The run of one `number` serves for both time and memory."""
     if not case.defines(ENGINES[engine].builder):
         raise WorkerError(f"it is not written for {engine}")
-    return json.loads(launcher.output_of(BENCHMARKS / "first_run.py", engine, case.path, case.size))
+    arguments = engine, case.path, case.size, json.dumps(case.length)
+    return json.loads(launcher.output_of(BENCHMARKS / "first_run.py", *arguments))
 
 
 def first_result(launcher: Launcher, case: Case) -> Iterator[Figure]:
@@ -71,4 +74,21 @@ def peak_memory(launcher: Launcher, case: Case) -> Iterator[Figure]:
         f"{their_code:.0f} MiB"
     )
     name = f"peak memory over PyTorch's, {case.label}"
-    yield Figure(name, ours / theirs, "times", 1, detail, runs)
+    target = MEMORY_TARGETS.get(workload_of(case.label), 1)
+    yield Figure(name, ours / theirs, "times", target, detail, runs)
+
+
+def memory_growth(launcher: Launcher, case: Case) -> Iterator[Figure]:
+    """What the second step in length adds to the peak, over what the first adds.
+
+    That is 1 if memory is linear in the length, and 2.4 if it is quadratic, whatever else is held.
+    """
+    if "length" not in case.parameters:
+        raise WorkerError("it has no length")
+    runs = {n: _first_run(launcher, replace(case, length=n), OURS, 0) for n in GROWING_LENGTHS}
+    peaks = {length: run["peak_bytes"] / MEBIBYTE for length, run in runs.items()}
+    short, middle, long = peaks.values()
+    name = f"growth of peak memory, later over earlier, {case.label}"
+    detail = ", ".join(f"{peak:.0f} MiB at {length:,}" for length, peak in peaks.items())
+    # Growth of under a mebibyte is noise.
+    yield Figure(name, (long - middle) / max(middle - short, 1), "times", 1.2, detail, runs)

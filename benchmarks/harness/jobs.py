@@ -6,7 +6,11 @@
   call, which is what the engines compare. It imports its own engine.
 - `TARGET`: the least that the fastest peer's time over ours should be, with a warm disk cache.
 - `TARGET_ONCE_COMPILED`, if it has one: the same for the calls after the first.
-- `TOLERANCE`, if a peer differs from itself by more than `agreement.py` allows.
+- `MEMORY_TARGET`, if it has one: the most that our peak memory over that peer's should be.
+- `TOLERANCE`, if a peer differs from itself by more than `agreement.py` allows. A quantised model
+  amplifies one flipped rounding, so its job allows about twice the most that ONNX Runtime's
+  optimised and unoptimised sessions differ on its calls, as a fraction of a call's largest value.
+- `LEFT_OUT`, if a peer cannot run the model or is wrong on it: the reason for each such peer.
 """
 
 import json
@@ -67,6 +71,8 @@ def run_job(
         "calls": len(calls),
         "target": targets.get("TARGET"),
         "target_once_compiled": targets.get("TARGET_ONCE_COMPILED"),
+        "memory_target": targets.get("MEMORY_TARGET"),
+        "left_out": load_file(job).get("LEFT_OUT", {}),
         "medians": medians,
         "runs": runs,
     }
@@ -92,7 +98,7 @@ def _medians(runs: list[Run]) -> Run:
 
 
 def ratios(job: Record) -> Iterator[Figure]:
-    """A peer is not charged for a disk cache that does not help it, so its better time counts."""
+    """A peer is not charged for a disk cache that does not help it, so its better figure counts."""
     medians = job["medians"]
     peers = [engine for engine in medians if engine != OURS]
     if OURS not in medians or not peers:
@@ -108,6 +114,12 @@ def ratios(job: Record) -> Iterator[Figure]:
         name = f"fastest peer over ours, {job['name']}, {label}"
         detail = f"{theirs:.2f} s ({peer}) over {ours:.2f} s"
         yield Figure(name, theirs / ours, "times", target, detail, None, more_is_better=True)
+    _, peer = min((run["seconds"], each) for each in peers for run in medians[each].values())
+    ours = medians[OURS]["warm"]["peak_bytes"] / MEBIBYTE
+    theirs = min(run["peak_bytes"] for run in medians[peer].values()) / MEBIBYTE
+    name = f"peak memory over the fastest peer's, {job['name']}, warm cache"
+    detail = f"{ours:.0f} MiB over {theirs:.0f} MiB ({peer})"
+    yield Figure(name, ours / theirs, "times", job["memory_target"], detail, None)
 
 
 def parts(record: Record) -> list[str | Table]:
@@ -130,4 +142,9 @@ def parts(record: Record) -> list[str | Table]:
         "time of all calls but the first, with a warm cache."
     )
     summary = [figure_table(record["summary"])] if record["summary"] else []
-    return [describe(record["setting"]), table, method, *summary]
+    left_out = [
+        f"{job['name']} leaves out {peer}: {reason}."
+        for job in record["jobs"]
+        for peer, reason in job["left_out"].items()
+    ]
+    return [describe(record["setting"]), table, method, *left_out, *summary]

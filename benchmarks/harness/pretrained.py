@@ -120,7 +120,8 @@ def onnxruntime_model(path: Path) -> Model:
     return lambda arrays: dict(zip(names, session.run(names, arrays), strict=True))
 
 
-def openvino_model(path: Path, shapes: Shapes | None = None) -> Model:
+def openvino_model(path: Path, shapes: Shapes | None = None, rounds: bool = False) -> Model:
+    """If it `rounds`, what is multiplied by 4-bit weights is first made 8-bit, as by default."""
     # The package's model converter may send usage data when it is imported, and is not needed.
     sys.modules["openvino.tools.ovc"] = None
     import openvino
@@ -134,11 +135,18 @@ def openvino_model(path: Path, shapes: Shapes | None = None) -> Model:
         model = core.read_model(path)
         model.reshape(shapes)
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _cores()}
+    if not rounds:
+        options["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     compiled = core.compile_model(model, "CPU", options)
-    request, names = compiled.create_infer_request(), [port.any_name for port in compiled.outputs]
-    return lambda arrays: dict(
-        zip(names, request.infer(arrays, share_inputs=True).values(), strict=True)
-    )
+    request = compiled.create_infer_request()
+    # An output also has the names of the tensors that were merged with it.
+    places = {name: place for place, port in enumerate(compiled.outputs) for name in port.names}
+
+    def run(arrays: Arrays) -> Arrays:
+        outputs = request.infer(arrays, share_inputs=True).to_tuple()
+        return {name: outputs[place] for name, place in places.items()}
+
+    return run
 
 
 def _cores() -> int:

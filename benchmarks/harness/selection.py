@@ -6,11 +6,19 @@ from functools import partial
 
 from harness.contention import contention
 from harness.figures import Figure
-from harness.first_runs import first_result, peak_memory
+from harness.first_runs import first_result, memory_growth, peak_memory
 from harness.lengths import counts, free_lengths, many_shapes, new_length
 from harness.overheads import OVERHEADS
 from harness.processes import Launcher
-from harness.suite import CONTENDED, GROUPS, MODELS, START_LIMITS, TRAINING, is_awkward
+from harness.suite import (
+    CONTENDED,
+    GROUPS,
+    MEMORY_TARGETS,
+    MODELS,
+    START_LIMITS,
+    TRAINING,
+    is_awkward,
+)
 from harness.workload import WORKLOADS, Case, select_cases
 
 
@@ -24,14 +32,15 @@ _FREE_CASES = [Case(WORKLOADS[name], size) for name in MODELS for size in ("stan
 # Each measurement of a case, and the cases at which it is taken by default.
 COSTS = {
     "first_result": (first_result, _standard_cases([*TRAINING, *START_LIMITS])),
-    "peak_memory": (peak_memory, _standard_cases(TRAINING)),
+    "peak_memory": (peak_memory, _standard_cases(list(MEMORY_TARGETS))),
+    "memory_growth": (memory_growth, _standard_cases(["long_attention"])),
     "contention": (contention, _standard_cases(CONTENDED)),
     "free_lengths": (free_lengths, _FREE_CASES),
 }
 PROBES = OVERHEADS | {"new_length": new_length, "many_shapes": many_shapes, "counts": counts}
 SECTIONS = {
     "workloads": WORKLOADS,
-    "costs": ["first_result", "peak_memory", "contention"],
+    "costs": ["first_result", "peak_memory", "memory_growth", "contention"],
     "overheads": OVERHEADS,
     "lengths": ["free_lengths", "new_length", "many_shapes", "counts"],
 }

@@ -9,6 +9,14 @@ CONTENDED = ["tiny", "elementwise", "gru", "mlp", "attention", "conv", "resnet50
 TRAINING = ["tiny", "elementwise", "gru", "lstm", "mlp", "attention", "conv"]
 GROUPS = {"models": MODELS, "training": TRAINING}
 
+# The least that the fastest peer's time over ours should be, where that is more than 1.
+MEAN_TARGET = 1.35
+SPEED_TARGETS = {"long_attention": 1.2, "resnet50": 1.1}
+# The most that our peak memory over PyTorch's should be.
+MEMORY_TARGETS = dict.fromkeys(TRAINING, 1.0) | {"long_attention": 1.5}
+# The first case meets denormal numbers, and is otherwise the same as the second.
+DENORMAL_CASES = "window_attention:denormal", "window_attention:infinite"
+
 # Seconds from before the import to the first result, with an empty and with a warm disk cache.
 START_LIMITS = {"resnet50": (5.0, 1.5)}
 # The cases that should come close to the peak rate of multiply-adds.

@@ -1,12 +1,21 @@
 """What a run's contests add up to."""
 
+import math
 from collections.abc import Iterator
 from statistics import geometric_mean
 
 from harness.contest import Contest
 from harness.engines import OURS
 from harness.figures import Figure
-from harness.suite import MODELS, NEAR_PEAK, is_awkward, workload_of
+from harness.suite import (
+    DENORMAL_CASES,
+    MEAN_TARGET,
+    MODELS,
+    NEAR_PEAK,
+    SPEED_TARGETS,
+    is_awkward,
+    workload_of,
+)
 from harness.workload import select_cases
 
 
@@ -25,6 +34,25 @@ def summarise(contests: list[Contest], peak_gflops: float | None) -> Iterator[Fi
             detail = f"{contest.gflops:.0f} of {peak_gflops:.0f} GFLOP/s"
             share, noise = 100 * contest.gflops / peak_gflops, contest.timings[OURS].spread
             yield Figure(name, share, "%", 85, detail, None, more_is_better=True, noise=noise)
+    yield from _own_targets(contests)
+    yield from _denormals(contests)
+
+
+def _own_targets(contests: list[Contest]) -> Iterator[Figure]:
+    for contest in contests:
+        if contest.ratio and (target := SPEED_TARGETS.get(workload_of(contest.case.label))):
+            name, peer = f"fastest peer over ours, {contest.case.label}", contest.fastest_peer
+            yield Figure(name, contest.ratio, "times", target, peer, None, True, contest.noise)
+
+
+def _denormals(contests: list[Contest]) -> Iterator[Figure]:
+    timings = {contest.case.label: contest.timings.get(OURS) for contest in contests}
+    denormal, plain = map(timings.get, DENORMAL_CASES)
+    if denormal and plain:
+        name = "our time with a mask of -100 over that with -inf"
+        detail = f"{denormal.median * 1e3:.2f} ms over {plain.median * 1e3:.2f} ms"
+        noise = math.hypot(denormal.spread, plain.spread)
+        yield Figure(name, denormal.median / plain.median, "times", 1.1, detail, None, noise=noise)
 
 
 def mean_ratio(ratios: dict[str, float]) -> Iterator[Figure]:
@@ -42,7 +70,7 @@ def mean_ratio(ratios: dict[str, float]) -> Iterator[Figure]:
         f"geometric mean of the ratios over {'the' if is_whole else 'some of the'} whole models",
         _mean_of_workloads(present),
         "times",
-        1.25 if is_whole else None,
+        MEAN_TARGET if is_whole else None,
         "; ".join(details),
         present,
         more_is_better=True,

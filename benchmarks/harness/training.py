@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.engines import uses_gpu
+from harness.engines import torch_wait, uses_gpu
 from harness.workload import Results, Step
 
 # The peers' losses are called as `loss(weights, *batch)`.
@@ -91,12 +91,10 @@ def torch_compile_sgd(problem: Problem, loss: Loss) -> Step:
 
 
 def _torch_step(problem: Problem, run: Callable[[], Any], weights: list[Any]) -> Step:
-    import torch
-
     return Step(
         run,
         lambda value: problem.results(value.detach().cpu(), [weight.cpu() for weight in weights]),
-        (lambda _: torch.cuda.synchronize()) if uses_gpu() else None,
+        torch_wait(),
     )
 
 

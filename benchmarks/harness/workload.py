@@ -43,10 +43,11 @@ class Step:
 
 @dataclass(frozen=True)
 class Case:
-    """A workload at one size."""
+    """A workload at one size, with another `length` if that is given."""
 
     path: Path
     size: str
+    length: int | None = None
 
     @property
     def label(self) -> str:
@@ -54,7 +55,8 @@ class Case:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return load_file(self.path)["SIZES"][self.size]
+        parameters = load_file(self.path)["SIZES"][self.size]
+        return parameters if self.length is None else parameters | {"length": self.length}
 
     def defines(self, builder: str) -> bool:
         return builder in load_file(self.path)

@@ -14,12 +14,14 @@ REQUESTS = 60
 SHORTEST_SIDE, LONGEST_SIDE = 128, 320
 
 
-def make_data(rng: np.random.Generator) -> tuple[Path, list[np.ndarray]]:
+def make_data(
+    rng: np.random.Generator, model: str = "resnet50_any_size"
+) -> tuple[Path, list[np.ndarray]]:
     batches = rng.choice([1, 2], REQUESTS, p=[0.75, 0.25])
     sides = rng.integers(SHORTEST_SIDE, LONGEST_SIDE + 1, (REQUESTS, 2))
     shapes = [(batch, 3, *size) for batch, size in zip(batches, sides, strict=True)]
     images = [rng.integers(256, size=shape, dtype=np.uint8) for shape in shapes]
-    return pretrained.model_path("resnet50_any_size"), images
+    return pretrained.model_path(model), images
 
 
 def _classify(

@@ -13,7 +13,7 @@ import numpy as np
 from harness import pretrained
 from harness.pretrained import Model
 
-TARGET = 1
+TARGET = 1.15
 PROMPT_LENGTHS, NEW_TOKENS = [23, 9, 120, 57], 100
 # As `export_onnx.py` makes the model.
 VOCABULARY, LAYERS, EMPTY_SHAPE = 8192, 10, (1, 2, 0, 64)
@@ -23,15 +23,15 @@ CACHED = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "valu
 Call = tuple[int, np.ndarray]
 
 
-def make_data(rng: np.random.Generator) -> tuple[Path, list[Call]]:
+def make_data(rng: np.random.Generator, model: str = "llama") -> tuple[Path, list[Call]]:
     calls = []
     for length in PROMPT_LENGTHS:
         calls.append((0, rng.integers(VOCABULARY, size=(1, length))))
         calls += enumerate(rng.integers(VOCABULARY, size=(NEW_TOKENS - 1, 1, 1)), length)
-    return pretrained.model_path("llama"), calls
+    return pretrained.model_path(model), calls
 
 
-def _decode(load: Callable[[Path], Model], path: Path, calls: list[Call]) -> Iterator[np.ndarray]:
+def decode(load: Callable[[Path], Model], path: Path, calls: list[Call]) -> Iterator[np.ndarray]:
     model = load(path)
     for position, tokens in calls:
         if position == 0:
@@ -46,6 +46,6 @@ def _decode(load: Callable[[Path], Model], path: Path, calls: list[Call]) -> Ite
         yield outputs["logits"][0, -1].copy()
 
 
-with_ngraph_ir = partial(_decode, pretrained.ngraph_ir_model)
-with_onnxruntime = partial(_decode, pretrained.onnxruntime_model)
-with_openvino = partial(_decode, pretrained.openvino_model)
+with_ngraph_ir = partial(decode, pretrained.ngraph_ir_model)
+with_onnxruntime = partial(decode, pretrained.onnxruntime_model)
+with_openvino = partial(decode, pretrained.openvino_model)

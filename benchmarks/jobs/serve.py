@@ -9,18 +9,18 @@ import numpy as np
 from harness import pretrained
 from harness.pretrained import Arrays, Model
 
-TARGET = 1
+TARGET = 1.15
 REQUESTS = 500
 # The share of the requests that have 1, 2 and up to 8 sentences.
 BATCH_SHARES = [0.45, 0.2, 0.1, 0.1, 0.04, 0.04, 0.03, 0.04]
 
 
-def make_data(rng: np.random.Generator) -> tuple[Path, list[Arrays]]:
+def make_data(rng: np.random.Generator, model: str = "minilm") -> tuple[Path, list[Arrays]]:
     """Half of the requests are padded to at most 20 tokens, and a few to over 100."""
     batches = 1 + rng.choice(len(BATCH_SHARES), REQUESTS, p=BATCH_SHARES)
     lengths = rng.lognormal(np.log(20), 0.7, REQUESTS).clip(4, 256).astype(int)
     requests = [pretrained.sentences(rng, *shape) for shape in zip(batches, lengths, strict=True)]
-    return pretrained.model_path("minilm"), requests
+    return pretrained.model_path(model), requests
 
 
 def _serve(load: Callable[[Path], Model], path: Path, calls: list[Arrays]) -> Iterator[np.ndarray]:
