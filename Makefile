@@ -8,7 +8,7 @@ WHEELS ?=
 MAKEFLAGS += --no-print-directory
 .PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser test-tensorflow
 .PHONY: demo test test-slow test-mpi test-exhaustive test-parity docs lint bench bench-scaling
-.PHONY: bench-jobs
+.PHONY: bench-jobs bench-llama
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -81,6 +81,10 @@ bench: .venv-bench/.has-bench
 
 bench-jobs: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/run_jobs.py $(ARGS)
+
+# Building llama.cpp needs a C++ compiler, and takes some minutes.
+bench-llama: .venv-bench/.has-bench-llama
+	.venv-bench/bin/python benchmarks/run_llama.py $(ARGS)
 
 bench-scaling: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/scaling.py $(ARGS)

@@ -44,6 +44,12 @@ def peak_gflops(threads: int) -> float:
     return peaks.peak_gflops(targets.choose_target(None), threads)
 
 
+def peak_gigabytes_per_second(threads: int) -> float:
+    from ngraph_ir.transformers.cpu import peaks, targets
+
+    return peaks.peak_gigabytes_per_second(targets.choose_target(None), threads)
+
+
 def _chain(library: ModuleType, x: Any, choices: list[int]) -> Any:
     """One op for each choice. Values stay near 1, and rounding errors die out."""
     links = [library.tanh, lambda y: y * 0.75, lambda y: y + x, library.sin, lambda y: 0.5 - y]
@@ -208,8 +214,9 @@ def cached_step(rows: list[int], rounds: int) -> list[list[float]]:
 
 if __name__ == "__main__":
     choose_transformer()
-    functions = scalar_call, peak_gflops, chain_compile, lstm_compile, call_memory, graph_memory
-    probes = {
-        f.__name__: f for f in (*functions, new_length, many_shapes, counted_call, cached_step)
-    }
+    functions = [
+        *(scalar_call, peak_gflops, peak_gigabytes_per_second, chain_compile, lstm_compile),
+        *(call_memory, graph_memory, new_length, many_shapes, counted_call, cached_step),
+    ]
+    probes = {f.__name__: f for f in functions}
     print(json.dumps(probes[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -4,7 +4,6 @@ Each file in `workloads/` is a workload; `harness/workload.py` says how to write
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import time
@@ -79,10 +78,7 @@ def main() -> int:
         "overheads": [figure.as_json() for figure in figures],
         "failures": failures,
     }
-    report.show(report.parts(record), failures)
-    if options.json:
-        options.json.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-    return 1 if failures else 0
+    return report.finish(record, report.parts(record), options.json)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Each file in `jobs/` is a job; `harness/jobs.py` says how to write one.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import time
@@ -51,10 +50,7 @@ def main() -> int:
         "summary": [figure.as_json() for job in done for figure in jobs.ratios(job)],
         "failures": failures,
     }
-    report.show(jobs.parts(record), failures)
-    if options.json:
-        options.json.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-    return 1 if failures else 0
+    return report.finish(record, jobs.parts(record), options.json)
 
 
 if __name__ == "__main__":

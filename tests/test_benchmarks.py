@@ -136,6 +136,28 @@ def test_agreement_allows_rounding_and_nothing_else(monkeypatch, wrong):
         require_agreement({"a": right, "b": right, "c": wrong})
 
 
+def test_quantised_logits_must_be_about_as_good_as_the_peers(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    from harness.agreement import UnequalResultsError
+    from harness.quantised_logits import LogitCheck
+
+    exact, ours, theirs = np.random.default_rng(0).standard_normal((3, 4, 1000))
+
+    def results(our_error, their_error):
+        found = {"ngraph_ir": exact + our_error * ours, "peer": exact + their_error * theirs}
+        return {engine: {"output": logits} for engine, logits in found.items()}
+
+    check = LogitCheck()
+    with pytest.raises(UnequalResultsError, match="disagree"):
+        check(results(0.1, 0))
+    check(results(0.001, 0))
+    check(results(0.33, 0.3))
+    assert check.errors == pytest.approx({"ngraph_ir": 0.33, "peer": 0.3}, abs=0.01)
+    for wrong in 0.5, np.nan:
+        with pytest.raises(UnequalResultsError):
+            check(results(wrong, 0.3))
+
+
 @pytest.fixture
 def contests(monkeypatch):
     """Makes a contest of each case of some names, with the ratio that `ratio_of` gives a label."""

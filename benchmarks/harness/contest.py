@@ -3,13 +3,14 @@
 import math
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from harness.agreement import require_agreement
 from harness.engines import ENGINES, OURS
 from harness.processes import Worker, WorkerError
-from harness.workload import Case
+from harness.workload import Case, Results
 
 # A case whose calls outlast a turn stops early, but not before this many rounds.
 FEWEST_ROUNDS = 7
@@ -91,11 +92,16 @@ class Contest:
         }
 
 
-def run_contest(case: Case, workers: list[Worker], schedule: Schedule) -> Contest:
+def run_contest(
+    case: Case,
+    workers: list[Worker],
+    schedule: Schedule,
+    check: Callable[[dict[str, Results]], None] = require_agreement,
+) -> Contest:
     workers = [worker for worker in workers if case.defines(ENGINES[worker.engine].builder)]
     if not workers:
         raise WorkerError("it is written for none of the chosen engines")
-    require_agreement({worker.engine: worker.request("prepare", case) for worker in workers})
+    check({worker.engine: worker.request("prepare", case) for worker in workers})
 
     for worker in workers:
         worker.request("calibrate", schedule.seconds_per_turn)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-OURS = "ngraph_ir"
+OURS, LLAMA_CPP = "ngraph_ir", "llama.cpp"
 # ngraph_ir with its batch and sequence axes unset, and with an image's height and width too.
 FREE_LENGTHS, FREE_SIDES = "free lengths", "free height and width"
 TRANSFORMER_VARIABLE = "BENCH_TRANSFORMER"
@@ -68,6 +68,7 @@ ENGINES = {
     "jax": Engine("with_jax"),
     "onnxruntime": Engine("with_onnxruntime"),
     "openvino": Engine("with_openvino"),
+    LLAMA_CPP: Engine("with_llama_cpp"),
     "numpy": Engine("with_numpy"),
     "scipy": Engine("with_scipy"),
     FREE_LENGTHS: Engine("with_free_lengths", choose_transformer),

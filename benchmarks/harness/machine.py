@@ -7,7 +7,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-PACKAGES = ["ngraph-ir", "llvmlite", "numpy", "torch", "jax", "jaxlib", "onnxruntime", "openvino"]
+PACKAGES = [
+    *("ngraph-ir", "llvmlite", "numpy", "torch", "jax", "jaxlib", "onnxruntime", "openvino"),
+    "llama-cpp-python",
+]
 
 
 def usable_cpus() -> list[int]:

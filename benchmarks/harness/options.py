@@ -1,9 +1,9 @@
-"""The command-line options that `run.py` and `run_jobs.py` share."""
+"""The command-line options that the benchmarks share."""
 
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
-from harness.engines import DEFAULT_ENGINES, ENGINES, FREE_LENGTHS, FREE_SIDES
+from harness.engines import DEFAULT_ENGINES, ENGINES, FREE_LENGTHS, FREE_SIDES, LLAMA_CPP
 from harness.machine import usable_cpus
 
 
@@ -11,13 +11,18 @@ def make_parser(description: str, names_help: str) -> ArgumentParser:
     parser = ArgumentParser(
         description=description, epilog=names_help, formatter_class=RawDescriptionHelpFormatter
     )
-    engines = [name for name in ENGINES if name not in (FREE_LENGTHS, FREE_SIDES)]
+    engines = [name for name in ENGINES if name not in (FREE_LENGTHS, FREE_SIDES, LLAMA_CPP)]
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="what to measure; see below")
     add("--engines", nargs="+", choices=engines, default=DEFAULT_ENGINES)
+    add_common_options(parser)
+    return parser
+
+
+def add_common_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add("--threads", type=int, default=len(usable_cpus()), help="by default one per CPU")
     add("--json", type=Path, metavar="FILE", help="also write every measurement to this file")
-    return parser
 
 
 def parse(parser: ArgumentParser) -> Namespace:

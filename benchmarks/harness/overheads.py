@@ -23,6 +23,11 @@ def peak_gflops(launcher: Launcher) -> float:
     return probe(launcher, "peak_gflops", launcher.threads)
 
 
+def peak_gigabytes_per_second(launcher: Launcher) -> float:
+    """The rate of reads from main memory on all the threads."""
+    return probe(launcher, "peak_gigabytes_per_second", launcher.threads)
+
+
 def scalar_call(launcher: Launcher) -> Iterator[Figure]:
     for kind in ("Python", "NumPy"):
         runs = [seconds * 1e6 for seconds in probe(launcher, "scalar_call", kind)]

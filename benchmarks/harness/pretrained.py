@@ -36,6 +36,10 @@ _NARROWED = {
 }
 
 
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("ngraph-ir-models", ensure_exists=True)
+
+
 def model_path(name: str) -> Path:
     """Downloads a model, or has `export_onnx.py` or `narrow_onnx.py` make it, once.
 
@@ -45,7 +49,7 @@ def model_path(name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(*_PUBLISHED[name]))
-    path = platformdirs.user_cache_path("ngraph-ir-models", ensure_exists=True) / f"{name}.onnx"
+    path = cache_folder() / f"{name}.onnx"
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
         if name in _NARROWED:
@@ -107,7 +111,7 @@ def onnxruntime_model(path: Path) -> Model:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = _cores()
+    options.intra_op_num_threads = cores()
     if cache := os.environ.get(PEER_CACHE_VARIABLE):
         optimised = Path(cache, path.name)
         if optimised.exists():
@@ -134,7 +138,7 @@ def openvino_model(path: Path, shapes: Shapes | None = None, rounds: bool = Fals
     if shapes:
         model = core.read_model(path)
         model.reshape(shapes)
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _cores()}
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": cores()}
     if not rounds:
         options["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
     compiled = core.compile_model(model, "CPU", options)
@@ -149,7 +153,7 @@ def openvino_model(path: Path, shapes: Shapes | None = None, rounds: bool = Fals
     return run
 
 
-def _cores() -> int:
+def cores() -> int:
     return int(os.environ.get("NGRAPH_NUM_THREADS") or len(os.sched_getaffinity(0)))
 
 

@@ -1,6 +1,8 @@
 """A run's record, as `run.py --json` writes it, in tables."""
 
+import json
 import shutil
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -18,14 +20,18 @@ def progress(name: str, elapsed: float) -> None:
     Console(stderr=True).print(line, style="dim", markup=False, highlight=False)
 
 
-def show(parts: list[str | Table], failures: list[str]) -> None:
+def finish(record: Record, parts: list[str | Table], path: Path | None) -> int:
+    """Shows a run and its failures, writes its record if asked to, and gives its exit status."""
     # Output that goes to a file has room for whole rows.
     console = Console(markup=False, highlight=False, width=shutil.get_terminal_size((200, 0))[0])
     console.print()
     for part in parts:
         console.print(part)
-    for failure in failures:
+    for failure in record["failures"]:
         console.print(failure, style="red", soft_wrap=True)
+    if path:
+        path.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    return 1 if record["failures"] else 0
 
 
 def parts(record: Record) -> list[str | Table]:
