@@ -57,8 +57,14 @@ def build_kernel(
             builder.store(statement, builder.sweep_of[statement])
     # Overwriting comes after every read of the old values.
     final = max([len(builder.sweeps) - 1, *(builder.sweep_of[each] for each in last)])
+    # A sweep that only stores the results of reductions makes no pass over the inner loops.
+    passes = [
+        builder.sweep_of[each] - (each.kind is Kind.REDUCE)
+        for each in group.statements
+        if not group.inner.isdisjoint(each.loops + each.serial)
+    ]
     for statement in last:
-        builder.store(statement, final)
+        builder.store(statement, final if group.inner.isdisjoint(statement.loops) else max(passes))
     return merge_loops(builder.kernel()), list(builder.operands)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph.dtypes import Array
@@ -23,6 +24,7 @@ from ngraph_ir.transformers.loops.kernel_building import build_kernel
 from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.layout import choose_layouts
 from ngraph_ir.transformers.loops.lowering import Lowered, lower
+from ngraph_ir.transformers.loops.overwriting import overwrites
 from ngraph_ir.transformers.loops.plan import Check, Launch, Place, Plan, Step
 from ngraph_ir.transformers.loops.scheduling import in_place_updates, readers_of, schedule
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
@@ -30,6 +32,9 @@ from ngraph_ir.transformers.loops.verify import verify_plan
 from ngraph_ir.transformers.machine import Machine
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.verify import is_verifying
+
+# A step's kernel, if it has one, and the buffer and the element offset of each operand.
+_Uses = tuple[Kernel | None, Sequence[tuple[Buffer, Length]]]
 
 
 def make_plan(graph: Graph, machine: Machine, is_body: bool = False) -> Plan:
@@ -72,7 +77,7 @@ class _Planner:
 
     def plan(self, graph: Graph) -> Plan:
         uses = [self._uses(group) for group in self._groups]
-        arena_bytes, largest = self._lay_out([used for _, used in uses])
+        arena_bytes, largest = self._lay_out(uses)
         steps: list[Step] = []
         for group, (kernel, used) in zip(self._groups, uses, strict=True):
             for buffer, _ in used:
@@ -92,22 +97,40 @@ class _Planner:
         bodies = {nest.op: nest.plans for nest in nests if nest}
         return Plan(graph, steps, self._constants, arena_bytes, largest, bodies)
 
-    def _lay_out(self, uses: Sequence[Sequence[tuple[Buffer, Length]]]) -> tuple[Length, Op | None]:
+    def _lay_out(self, uses: list[_Uses]) -> tuple[Length, Op | None]:
         """Places what needs the arena. Gives its size, and the op with the largest buffer."""
         lifetimes: dict[Buffer, Lifetime] = {}
-        for step, used in enumerate(uses):
+        for step, (_, used) in enumerate(uses):
             for owner in (self._owner(buffer) for buffer, _ in used):
                 if owner in lifetimes:
                     lifetimes[owner] = lifetimes[owner]._replace(last=step)
                 elif owner.data is None and owner not in self._places:
                     lifetimes[owner] = Lifetime(owner.nbytes, step, step)
+        hosts = self._overwrite(uses, lifetimes)
+        for buffer, host in hosts.items():
+            lifetimes[host] = lifetimes[host]._replace(last=lifetimes.pop(buffer).last)
         offsets, nbytes = lay_out(list(lifetimes.values()))
         for buffer, offset in zip(lifetimes, offsets, strict=True):
             self._places[buffer] = Place("arena", 0, offset)
+        self._places |= {buffer: self._places[host] for buffer, host in hosts.items()}
         largest = max(lifetimes, key=lambda buffer: hint(lifetimes[buffer].nbytes), default=None)
         return nbytes, largest.op if largest else None
 
-    def _uses(self, group: Group) -> tuple[Kernel | None, Sequence[tuple[Buffer, Length]]]:
+    def _overwrite(
+        self, uses: list[_Uses], lifetimes: dict[Buffer, Lifetime]
+    ) -> dict[Buffer, Buffer]:
+        """For each buffer that is written over others, the first. Kernels may be built again."""
+        hosts: dict[Buffer, Buffer] = {}
+        for step, (kernel, used) in enumerate(uses):
+            operands = [(self._owner(buffer), offset) for buffer, offset in used]
+            found = list(overwrites(kernel, operands, step, lifetimes)) if kernel else []
+            hosts |= {new: hosts.get(old, old) for new, old, _ in found}
+            if any(each.waits for each in found):
+                in_place = ChainMap(self._in_place, hosts)
+                uses[step] = build_kernel(self._groups[step], self._kept, in_place)
+        return hosts
+
+    def _uses(self, group: Group) -> _Uses:
         if group.kind in (Kind.GUARD, Kind.REGION):
             (statement,) = group.statements
             read = [value.buffer for value in statement.values if value.buffer]
