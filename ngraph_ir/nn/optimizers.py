@@ -114,7 +114,7 @@ class LearningRateOptimizer:
     ) -> dict[Step, ng.Op]:
         """The value after the step of each of `weights` that has a gradient."""
         return {
-            step: step.start - self._descent(step, g, in_dtype(rate, g.dtype))
+            step: step.less(self._descent(step, g, in_dtype(rate, g.dtype)))
             for step, g in gradients.items()
         }
 
@@ -221,7 +221,9 @@ class Adagrad(LearningRateOptimizer):
         return {"square": 0.0}
 
     def _descent(self, step: Step, g: ng.Op, rate: ng.Op) -> ng.Op:
-        return rate * g / ng.sqrt(step.advance("square", lambda s: s + g * g) + self.epsilon)
+        root = ng.sqrt(step.advance("square", lambda s: s + g * g) + self.epsilon)
+        # Without a gradient an element stays, whatever its sum is, so a step need not read it.
+        return rate * g / ng.where(ng.equal(g, 0), 1, root)
 
 
 class Adam(LearningRateOptimizer):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ngraph_ir import language as ng
-from ngraph_ir.nn.precision import storage_dtype, widened
+from ngraph_ir.nn.precision import in_dtype, storage_dtype, widened
 from ngraph_ir.op_graph import places
 from ngraph_ir.op_graph.dtypes import INT64, is_half
 from ngraph_ir.saving import optimizer_state
@@ -48,6 +48,7 @@ class Step:
         self.slots = {role: slots.get(w, role, first) for role, first in initial.items()}
         self.updates: dict[ng.Op, ng.Op] = {}
         self._holders = [w]
+        self._descents: dict[ng.Op, ng.Op] = {}
         if is_half(w.dtype):
             # Steps too small for 16 bits add up in the copy. It counts only while it rounds to
             # the variable, which anything else may have written.
@@ -62,9 +63,20 @@ class Step:
         self.updates[slot] = rule(slot)
         return self.updates[slot]
 
+    def less(self, descent: ng.Op) -> ng.Op:
+        """`start - descent`."""
+        moved = self.start - descent
+        self._descents[moved] = descent
+        return moved
+
     def finished(self, value: ng.Op) -> dict[ng.Op, ng.Op]:
         """The next value of each tensor, if the variable moves to `value`."""
-        return self.updates | dict.fromkeys(self._holders, value)
+        if not (is_half(self.w.dtype) and value in self._descents):
+            return self.updates | dict.fromkeys(self._holders, value)
+        # An element that stays keeps its copy as it is, so a step on a table need not visit it.
+        stays, (w, copy) = ng.equal(self._descents[value], 0), self._holders
+        kept = ng.where(stays, copy, value)
+        return self.updates | {copy: kept, w: ng.where(stays, w, in_dtype(kept, w.dtype))}
 
 
 def _state_name(w: ng.Op, role: str) -> str:

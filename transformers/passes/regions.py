@@ -29,8 +29,10 @@ from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.decoding import codes_of, is_narrow_constant
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.hoisting import hoisted
+from ngraph_ir.transformers.passes.picking import with_unshared_masks
 from ngraph_ir.transformers.passes.pruning import pruned
 from ngraph_ir.transformers.passes.rewriting import Rule, rewrite, rule
+from ngraph_ir.transformers.passes.row_updates import with_row_updates
 from ngraph_ir.transformers.passes.slice_sums import merge_sparse_sums
 from ngraph_ir.transformers.passes.trip_layout import laid_out
 
@@ -48,17 +50,24 @@ def rewrite_with_regions(
     Unless it is to `finish` them, the loops are left in a form that can be rewritten again. If the
     device `decodes` narrow weights as it reads them, that is not moved out of loops.
     """
-    prepare: Pass = merge_sparse_sums if finish else list
-    if not any(isinstance(op._primitive, Region) for op in graph.ops()):
-        return rewrite(graph.with_outputs(prepare(graph.outputs)), rules)
-    restructured = _inside_out(graph.outputs, lambda roots: _rewritten(roots, ()), _restructured)
-    return graph.with_outputs(
-        _inside_out(
-            restructured,
-            lambda roots: _rewritten(prepare(roots), rules),
-            partial(_finished, decodes=decodes) if finish else _all_outputs,
-        )
-    )
+    prepare: Pass = (lambda roots: with_row_updates(merge_sparse_sums(roots))) if finish else list
+    polish: Pass = with_unshared_masks if finish else list
+    change = partial(_finished, decodes=decodes) if finish else _all_outputs
+
+    def simplified(roots: Sequence[Op]) -> Sequence[Op]:
+        return polish(_rewritten(prepare(roots), rules))
+
+    roots: Sequence[Op] = graph.outputs
+    if _has_regions(roots):
+        roots = _inside_out(roots, lambda roots: _rewritten(roots, ()), _restructured)
+    elif not _has_regions(roots := prepare(roots)):  # An update of rows may bring a branch.
+        graph = rewrite(graph.with_outputs(roots), rules)
+        return graph.with_outputs(polish(graph.outputs))
+    return graph.with_outputs(_inside_out(roots, simplified, change))
+
+
+def _has_regions(roots: Sequence[Op]) -> bool:
+    return any(isinstance(op._primitive, Region) for op in Op.ordered_ops(roots))
 
 
 def _inside_out(roots: Sequence[Op], simplified: Pass, change: Change) -> list[Op]:

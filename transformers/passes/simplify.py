@@ -27,6 +27,7 @@ from ngraph_ir.transformers.passes.decoding import codes_first, is_narrow_consta
 from ngraph_ir.transformers.passes.folding import fold_constants
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.integer_products import as_integer_product
+from ngraph_ir.transformers.passes.picking import pick_as_sum, spread_as_selection
 from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
 from ngraph_ir.transformers.passes.rewriting import Rule, Rules, rule
@@ -92,6 +93,7 @@ def view_of_fill(op: Op) -> Op | None:
 
 
 RULES.append(top_of_best_groups)
+RULES.extend([pick_as_sum, spread_as_selection])
 
 
 @RULES.add(Elementwise, Cast)
