@@ -31,7 +31,6 @@ def test_names_that_are_not_utf8_are_escaped(format):
 
 
 def test_a_list_for_a_number_in_an_op_that_the_standard_defines_by_others():
-    text = "g (float[2, 3] x, int64[2] t) => (float y) "
-    text += "{ y = NegativeLogLikelihoodLoss<ignore_index = [1, 2]>(x, t) }"
-    with pytest.raises(ModelError, match="ignore_index"):
-        load_model(parse(text))(x=np.zeros((2, 3), np.float32), t=np.int64([0, 1]))
+    text = "g (float[2, 3] x) => (float[2, 3] y) { y = Bernoulli<dtype = [1, 2]>(x) }"
+    with pytest.raises(ModelError, match="'dtype' must have the type INT"):
+        load_model(parse(text))(x=np.zeros((2, 3), np.float32))

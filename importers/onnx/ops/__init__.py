@@ -8,6 +8,7 @@ from ngraph_ir.importers.onnx.ops import (  # noqa: F401
     flex_attention,
     indexing,
     leaves,
+    losses,
     ml_features,
     ml_linear,
     ml_trees,

@@ -81,7 +81,7 @@ def cumulative_product(x: Op, axis: Int, *, exclusive: int = 0, reverse: int = 0
     return ng.broadcast(ng.scan(step, ones, x, along, bool(reverse))[1], x.axes)
 
 
-def _log_softmax(x: Op, over: Axes) -> Op:
+def log_softmax(x: Op, over: Axes) -> Op:
     """The largest term's 1 is left out of the sum, so that a result near 0 keeps its digits."""
     shifted = _wide(x) - ng.stop_gradient(ng.max(ps.never_empty(x, over), over.names))
     is_top = ng.equal(shifted, 0)
@@ -101,7 +101,7 @@ def _hardmax(x: Op, over: Axes) -> Op:
 
 _NORMALISERS: dict[str, Callable[[Op, Axes], Op]] = {
     "Softmax": ng.softmax,
-    "LogSoftmax": _log_softmax,
+    "LogSoftmax": log_softmax,
     "Hardmax": _hardmax,
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ngraph_ir import language as ng
 from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
+from ngraph_ir.importers.errors import ModelError
 from ngraph_ir.importers.tensorflow.ops.windows import is_channels_last
 from ngraph_ir.importers.tensorflow.registry import tf_op
 from ngraph_ir.op_graph.op import Op
@@ -104,5 +105,8 @@ def cross_entropy(logits: Op, labels: Op) -> tuple[Op, Op]:
 @tf_op("SparseSoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
 def sparse_cross_entropy(logits: Op, labels: Op) -> tuple[Op, Op]:
     targets = ng.cast(ps.one_hot(labels, ps.shape(logits)[-1]), logits.dtype)
-    loss = -ps.gather(log_softmax(logits), labels, 1, batch_dims=1, wraps=False)
+    if (ps.rank(logits), ps.rank(labels)) != (2, 1):
+        raise ModelError(f"labels of shape {ps.shape(labels)} do not fit {ps.shape(logits)}")
+    logs = log_softmax(logits)
+    loss = -ps.named(ng.take(logs, logs.axes[1], ps.labelled(labels, logs.axes.names[:1]), False))
     return loss, ps.elementwise(ng.subtract, softmax(logits), targets)
