@@ -13,6 +13,7 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 from . import moves
 from .counted_moves import COUNTED
 from .program import FLOATS, INTEGERS, Built, Program
+from .token_moves import TOKENS
 
 
 class Family(NamedTuple):
@@ -34,6 +35,8 @@ FAMILIES = {
     "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
     "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
     "counted": Family(12, [2, 3, 5, 8, 17], (2, 6), 2000, COUNTED),
+    # Steps on a few rows of a large table, and losses over many classes.
+    "tokens": Family(3, [1, 2, 3, 5, 8, 17], (1, 3), 300_000, TOKENS),
     # Threads, sums in parts, blocks and bands of panels, and transposed squares.
     "large": Family(
         3, [2, 6, 24, 65, 96, 200, 257, 515, 1100, 40_001], (1, 4), 300_000, moves.HEAVY

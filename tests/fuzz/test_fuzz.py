@@ -32,6 +32,7 @@ slow = pytest.mark.slow
         (None, range(30)),
         ("large", range(4)),
         ("counted", range(4)),
+        ("tokens", range(3)),
         pytest.param("counted", range(4, 30), marks=slow),
         pytest.param("large", range(4, 30), marks=slow),
     ],
@@ -80,6 +81,15 @@ def test_every_kind_of_work_is_checked_at_several_lengths(family, seeds, wanted)
     varied = [computation for computation, calls in outcomes if calls > 1]
     assert len(varied) > 0.7 * len(seeds)
     assert set(wanted) - set().union(*map(reached, varied)) == set()
+
+
+@slow
+def test_the_rewrites_for_tables_and_labels_are_checked():
+    computations = [checked(seed, "tokens")[0] for seed in range(3, 60)]
+    texts = [each.ir("simplified") for each in computations if not each._is_staged]
+    # Rows are written back, perhaps after a branch, and a label is compared with positions.
+    for mark in r"scatter\(.*axis=V=\d+, adds=False", r"cond\(", r"iota\(axis=K=":
+        assert sum(bool(re.search(mark, text)) for text in texts) >= 3, mark
 
 
 def test_the_order_of_results_where_an_infinite_filter_meets_the_padding():
