@@ -26,6 +26,8 @@ class Machine:
     decodes: bool = True
     # The bytes that it then multiplies by signed ones.
     row_bytes: DType = UINT8
+    # Whether it has kernels for tile groups, in which attention never stores its scores.
+    has_tiles: bool = True
 
 
 TYPICAL_CPU = Machine(

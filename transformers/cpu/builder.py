@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType
@@ -94,6 +94,13 @@ class Function:
     def read_symbols(self, symbols: Sequence[Atom], table: Value, first: int) -> None:
         with self._in_prologue():
             self._atoms = {atom: self.word(table, n) for n, atom in enumerate(symbols, first)}
+
+    def know(self, symbols: Mapping[Atom, Value]) -> None:
+        self._atoms |= symbols
+
+    def name_length(self, name: Value, length: Length) -> None:
+        """Defines a value that the code so far has already used."""
+        self._prologue.append(f"  {name.text} = add {self.index(length)}, 0")
 
     def _atom(self, atom: Atom) -> Value:
         if atom not in self._atoms:

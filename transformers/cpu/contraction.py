@@ -54,6 +54,10 @@ def generate_contraction(entry: KernelEntry, kernel: Kernel) -> Work:
     return _Driver(entry, kernel, product).generate()
 
 
+def generate_plain_contraction(entry: KernelEntry, kernel: Kernel) -> Work:
+    return _Driver(entry, kernel, kernel.find(Product)[0]).generate()
+
+
 class _Driver:
     """Walks over panels, blocks of the sum and tiles, and packs what the micro-kernel reads."""
 

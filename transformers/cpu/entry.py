@@ -52,11 +52,13 @@ class KernelEntry:
         name: str = KERNEL,
         constants: Container[int] = (),
         symbols: Sequence[Atom] = (),
+        more: int = 0,
     ) -> None:
+        """The function takes so many `more` integers."""
         self.constants = constants
-        kinds = [(dtype, 1) for dtype in (POINTER, POINTER, POINTER, INT64, INT64, POINTER)]
-        self.fn = fn = Function(module, name, kinds, private=False)
-        self._slots, self._operands, self._site, self.begin, self.end, self._scratch = fn.args
+        dtypes = POINTER, POINTER, POINTER, INT64, INT64, POINTER, *[INT64] * more
+        self.fn = fn = Function(module, name, [(dtype, 1) for dtype in dtypes], private=False)
+        self._slots, self._operands, self._site, self.begin, self.end, self._scratch = fn.args[:6]
         self.scratch_bytes: Length = 0
         self._symbols = symbols
         fn.read_symbols(symbols, self._site, Site.LENGTHS)
@@ -75,6 +77,37 @@ class KernelEntry:
         start = self.scratch_bytes
         self.scratch_bytes += ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
         return self._scratch.offset(start)
+
+    def call_member(self, name: str, values: Sequence[Value]) -> None:
+        self.fn.invoke(name, *self.fn.args, *values)
+
+
+class MemberEntry(KernelEntry):
+    """Of a function that does all its items for one tile of a group, and is told its `own` symbols.
+
+    `starts` has, for each operand, one of the group's or else None for the group's scratch, and
+    the bytes from there. Its own scratch follows the group's.
+    """
+
+    def __init__(
+        self,
+        group: KernelEntry,
+        name: str,
+        own: Sequence[Atom],
+        starts: Sequence[tuple[int | None, Length]],
+    ) -> None:
+        super().__init__(group.fn.module, name, symbols=group._symbols, more=len(own))
+        self.fn.know(dict(zip(own, self.fn.args[6:], strict=True)))
+        self.begin, self.end = self.fn.index(0), Value(self.fn, INT64, 1, "%items")
+        self._starts, self._shared = starts, self._scratch
+        self._scratch = self._shared.offset(group.scratch_bytes)
+
+    def operand(self, number: int) -> Value:
+        operand, nbytes = self._starts[number]
+        return (self._shared if operand is None else super().operand(operand)).offset(nbytes)
+
+    def do_all(self, items: Length) -> None:
+        self.fn.name_length(self.end, items)
 
 
 def place(slots: Value, words: Value, first: int) -> Value:

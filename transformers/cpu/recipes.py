@@ -21,6 +21,7 @@ from ngraph_ir.transformers.cpu.sorting import generate_sort
 from ngraph_ir.transformers.cpu.sparse import generate_sparse
 from ngraph_ir.transformers.cpu.sweeps import generate_sweeps
 from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.cpu.tile_groups import generate_tiles
 from ngraph_ir.transformers.cpu.tiling import choose_tiling
 from ngraph_ir.transformers.cpu.vectorising import vector_loop
 from ngraph_ir.transformers.loops.factors import factors_of
@@ -37,6 +38,7 @@ _GENERATORS = {
     Kind.CONTRACT: generate_contraction,
     Kind.SPARSE: generate_sparse,
     Kind.SORT: generate_sort,
+    Kind.TILES: generate_tiles,
 }
 # So many rows of a product are too few to pay for packing its other operand.
 _FEW_ROWS = 16
@@ -96,6 +98,8 @@ class Recipe(NamedTuple):
         """Asks whether a free length is 1, or short, only where that calls for other code."""
         if kernel.kind is Kind.CONTRACT:
             return self._specialised_product(kernel, assumptions)
+        if kernel.kind is Kind.TILES:
+            return _specialised_tiles(kernel, assumptions)
         if _GENERATORS[kernel.kind] is not generate_sweeps:
             return kernel
         while (vector := vector_loop(kernel, self.target)) is not None:
@@ -131,6 +135,15 @@ class Recipe(NamedTuple):
                     atom.hint = max(2, _FEW_ROWS // 2 // known)
         kernel = without_single_loops(kernel.with_lengths(assumptions.resolved))
         return self._specialised(as_sweeps(kernel), assumptions) if is_vector else kernel
+
+
+def _specialised_tiles(kernel: Kernel, assumptions: Assumptions) -> Kernel:
+    rows, keys = kernel.extents[-2:]
+    if isinstance(rows, Symbolic) and rows <= 1:
+        _pin(rows)
+    if isinstance(keys, Symbolic) and keys < 1:
+        _pin(keys)
+    return kernel.with_lengths(assumptions.resolved)
 
 
 def _pin(extent: Symbolic) -> None:

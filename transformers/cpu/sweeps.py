@@ -38,6 +38,11 @@ def generate_sweeps(entry: KernelEntry, kernel: Kernel) -> Work:
     return _Sweeps(entry, kernel, vector).generate()
 
 
+def generate_plain_sweeps(entry: KernelEntry, kernel: Kernel) -> Work:
+    """It asks nothing about the lengths that a proof cannot answer."""
+    return _Sweeps(entry, kernel, vector_loop(kernel, entry.fn.target)).generate()
+
+
 class _Sweeps:
     def __init__(self, entry: KernelEntry, kernel: Kernel, vector: int | None) -> None:
         self._entry, self._fn, self._kernel = entry, entry.fn, kernel

@@ -36,7 +36,7 @@ from ngraph_ir.transformers.state import StateStore
 __all__ = ["GPUTransformer", "Memory"]
 
 # No figures have been measured on a GPU, so it has those of a CPU.
-_MACHINE = replace(TYPICAL_CPU, decodes=False)
+_MACHINE = replace(TYPICAL_CPU, decodes=False, has_tiles=False)
 
 
 class GPUTransformer(Transformer):

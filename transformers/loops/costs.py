@@ -17,7 +17,9 @@ def _points(kernel: Kernel, mask: int) -> int:
 
 
 def float_operations(kernel: Kernel) -> int:
-    """A function such as exp counts as one. Sparse products are not counted."""
+    """A function such as exp counts as one. Sparse products are not counted, and hidden keys are."""
+    if kernel.tiles:
+        return sum(map(float_operations, kernel.members)) // int(kernel.outer[0])
     total = 0
     for each, mask in zip(kernel.instructions, kernel.loops_used(), strict=True):
         if is_float(each.dtype) and isinstance(each, Arithmetic):
@@ -28,9 +30,14 @@ def float_operations(kernel: Kernel) -> int:
 
 def bytes_moved(kernel: Kernel) -> int:
     """Each element that is read or written counts once, even if windows overlap."""
+    outside = kernel.tiles.operands if kernel.tiles else math.inf
+    return sum(_bytes_moved(member, outside) for member in kernel.members)
+
+
+def _bytes_moved(kernel: Kernel, operands: float) -> int:
     total = 0
     for number, mask in enumerate(kernel.loops_used()):
-        if isinstance(each := kernel.instructions[number], Access):
+        if isinstance(each := kernel.instructions[number], Access) and each.operand < operands:
             touched = _points(kernel, mask) * each.dtype.itemsize
             total += touched if each.scales else min(touched, kernel.span_bytes(number))
     return total

@@ -205,3 +205,18 @@ class Substitution:
         if isinstance(term, Expr):
             return Index(0, ((self(term), 1),))
         return self._mapping.get(term, Index(0, ((term, 1),)))
+
+
+def with_buffers(expr: Expr, buffers: Mapping[Buffer, Buffer]) -> Expr:
+    """A copy that reads other buffers."""
+    return _Rebuffering(buffers)(expr)
+
+
+class _Rebuffering(Substitution):
+    def __init__(self, buffers: Mapping[Buffer, Buffer]) -> None:
+        super().__init__({})
+        self._buffers = buffers
+
+    def __call__(self, expr: Expr) -> Expr:
+        copy = expr.substituted(self)
+        return LoadExpr(self._buffers[copy.buffer], copy.index) if copy.buffer else copy

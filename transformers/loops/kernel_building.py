@@ -47,6 +47,14 @@ def build_kernel(
     group: Group, kept: Container[Buffer], in_place: Container[Buffer]
 ) -> tuple[Kernel, list[tuple[Buffer, Length]]]:
     """Only the buffers in `kept` are stored. An operand is a buffer and an element offset."""
+    kernel, operands = unmerged_kernel(group, kept, in_place)
+    return merge_loops(kernel), operands
+
+
+def unmerged_kernel(
+    group: Group, kept: Container[Buffer], in_place: Container[Buffer]
+) -> tuple[Kernel, list[tuple[Buffer, Length]]]:
+    """It has one loop for each of the group's."""
     builder = _KernelBuilder(group)
     last = []
     for statement in group.statements:
@@ -65,7 +73,7 @@ def build_kernel(
     ]
     for statement in last:
         builder.store(statement, final if group.inner.isdisjoint(statement.loops) else max(passes))
-    return merge_loops(builder.kernel()), list(builder.operands)
+    return builder.kernel(), list(builder.operands)
 
 
 class _KernelBuilder:

@@ -34,6 +34,29 @@ from ngraph_ir.transformers.loops.statements import Kind
 _Found = TypeVar("_Found", bound=Instruction)
 
 
+class Member(NamedTuple):
+    """A kernel of a tile group, as if there were one tile. `roles` has, for each of its loops, the
+    number of the group's loop that it is."""
+
+    kernel: Kernel
+    roles: tuple[int | None, ...]
+
+
+class Tiles(NamedTuple):
+    """What a tile group runs on each tile, in turn. Its loops are the parts, the batch, the rows,
+    and one inner loop over the keys.
+
+    Operands from the number `operands` on are local to a tile. The loops after the parts that are
+    `serial` add to the same sums, so a part takes their tiles one after another. Unless `gate` is
+    0, the group's two instructions load each row's first key and the one after its last.
+    """
+
+    members: tuple[Member, ...]
+    operands: int
+    serial: tuple[bool, ...]
+    gate: Length
+
+
 class Kernel(NamedTuple):
     """For each point of the `outer` loops, the `sweeps` run in turn over the `inner` ones.
 
@@ -47,14 +70,20 @@ class Kernel(NamedTuple):
     instructions: tuple[Instruction, ...]
     sweeps: tuple[tuple[int, ...], ...]
     in_parts: bool = False
+    tiles: Tiles | None = None
 
     @property
     def extents(self) -> tuple[Length, ...]:
         return self.outer + self.inner
 
     @property
+    def members(self) -> list[Kernel]:
+        """The kernels that do its work: itself, unless it is a tile group."""
+        return [member.kernel for member in self.tiles.members] if self.tiles else [self]
+
+    @property
     def operations(self) -> int:
-        return sum(isinstance(each, Arithmetic) for each in self.instructions)
+        return sum(isinstance(x, Arithmetic) for each in self.members for x in each.instructions)
 
     def with_lengths(self, change: Callable[[Length], Length]) -> Kernel:
         """A copy with every extent, stride and offset changed. They come in a fixed order."""
@@ -72,7 +101,12 @@ class Kernel(NamedTuple):
 
         outer, inner = tuple(map(change, self.outer)), tuple(map(change, self.inner))
         instructions = tuple(map(changed, self.instructions))
-        return self._replace(outer=outer, inner=inner, instructions=instructions)
+        if tiles := self.tiles:
+            members = [
+                Member(kernel.with_lengths(change), roles) for kernel, roles in tiles.members
+            ]
+            tiles = tiles._replace(members=tuple(members), gate=change(tiles.gate))
+        return self._replace(outer=outer, inner=inner, instructions=instructions, tiles=tiles)
 
     def lengths(self) -> list[Length]:
         found: list[Length] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,15 +73,18 @@ def _settle(buffer: Buffer, home: Buffer) -> None:
 
 
 class Lowering:
-    """`values` holds each op's element as an expression of the variables of its own axes."""
+    """`values` holds each op's element as an expression of the variables of its own axes.
 
-    def __init__(self, graph: Graph, machine: Machine) -> None:
+    Those of the ops that are `known` are given.
+    """
+
+    def __init__(self, graph: Graph, machine: Machine, known: Mapping[Op, Expr] = {}) -> None:
         self.machine = machine
         self.statements: list[Statement] = []
         self.inputs: dict[Op, Buffer] = {}
-        self.values: dict[Op, Expr] = {}
+        self.values = dict(known)
         self._outputs: set[Buffer] = set()
-        ops = graph.ops()
+        ops = [op for op in graph.ops() if op not in known]
         uses = Counter([*graph.outputs, *(arg for op in ops for arg in set(op.args))])
         changed = {op.args[0] for op in ops if isinstance(op._primitive, Update | Scatter)}
         reread: set[Buffer] = set()
@@ -158,9 +161,9 @@ class Lowering:
         buffer = value.buffer
         if buffer is None or value.size or buffer.size != op.axes._size:
             return None
-        if buffer.producer is None:
-            return buffer if _same_index(value.index, (flat_position(op.axes),)) else None
-        return buffer if _same_index(value.index, positions(op.axes)) else None
+        is_flat = buffer.producer is None or buffer.producer.kind is Kind.TILES
+        whole = (flat_position(op.axes),) if is_flat else positions(op.axes)
+        return buffer if _same_index(value.index, whole) else None
 
     def row_major(self, op: Op) -> Buffer:
         """A row-major buffer with the value of `op`."""

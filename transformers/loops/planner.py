@@ -31,6 +31,7 @@ from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 from ngraph_ir.transformers.loops.verify import verify_plan
 from ngraph_ir.transformers.machine import Machine
 from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.tiles.grouping import in_tile_groups
 from ngraph_ir.transformers.passes.verify import is_verifying
 
 # A step's kernel, if it has one, and the buffer and the element offset of each operand.
@@ -39,6 +40,7 @@ _Uses = tuple[Kernel | None, Sequence[tuple[Buffer, Length]]]
 
 def make_plan(graph: Graph, machine: Machine, is_body: bool = False) -> Plan:
     """Lower, fuse, order, lay out and place a simplified graph."""
+    graph = in_tile_groups(graph) if machine.has_tiles else graph
     lowered = lower(graph, machine)
     if is_body:  # Its state is a carry, which nobody sees after an error.
         for statement in lowered.statements:
@@ -135,10 +137,12 @@ class _Planner:
             (statement,) = group.statements
             read = [value.buffer for value in statement.values if value.buffer]
             return None, [(buffer, 0) for buffer in (*read, *statement.outputs)]
+        if tiles := group.statements[0].tiles:
+            return tiles.kernel()
         return build_kernel(group, self._kept, self._in_place)
 
     def _has_work(self, group: Group) -> bool:
-        if group.kind in (Kind.JOIN, Kind.GUARD, Kind.REGION):
+        if group.kind in (Kind.JOIN, Kind.GUARD, Kind.REGION, Kind.TILES):
             return group.kind is not Kind.JOIN
         first = group.statements[0]
         if first.copies_donor and first.buffer in self._in_place:

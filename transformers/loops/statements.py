@@ -19,6 +19,7 @@ from ngraph_ir.transformers.loops.instructions import SparseShape
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.loops.control import Nest
+    from ngraph_ir.transformers.loops.tile_rules import TileGroup
 
 # The loop over the parts of a reduction that is split among threads.
 PART = object()
@@ -32,6 +33,7 @@ class Kind(Enum):
     ADD_TO = "add_to"  # buffer[index] += values[0], in order over `serial`
     SORT = "sort"  # ... = the order of values[0] along `serial`, perhaps `descending`
     SPARSE = "sparse"  # all of buffer = the matrix at values[0] times values[1]; see `sparse`
+    TILES = "tiles"  # a tile group, `tiles`, that reads `values` and writes `outputs`
     GUARD = "guard"  # stop if values[0] is set; values[1] holds the indices to blame
     REGION = "region"  # a loop or a branch, `nest`, that reads `values` and writes `outputs`
     JOIN = "join"  # no work: the point at which a buffer with several writers is complete
@@ -52,6 +54,7 @@ class Statement:
     descending: bool = False
     sparse: SparseShape | None = None
     nest: Nest | None = None
+    tiles: TileGroup | None = None
     # For a reduction in parts: the extra loop, which `index` uses and which divides `serial`.
     part: Var | None = None
     after: tuple[Statement, ...] = ()

@@ -25,7 +25,7 @@ from ngraph_ir.transformers.loops.instructions import (
     Store,
     Strided,
 )
-from ngraph_ir.transformers.loops.kernels import Kernel
+from ngraph_ir.transformers.loops.kernels import Kernel, Tiles
 from ngraph_ir.transformers.loops.plan import Check, Count, Jump, Label, Launch, Next, Plan, Point
 
 
@@ -61,6 +61,8 @@ def kernel_text(kernel: Kernel) -> str:
     loops = [f"i{loop}<{extent}" for loop, extent in enumerate(kernel.extents)]
     outer, inner = (", ".join(x) for x in (loops[: len(kernel.outer)], loops[len(kernel.outer) :]))
     lines = [f"parallel {outer}:" if outer else "once:"]
+    if kernel.tiles:
+        return "\n".join(_tile_lines(kernel, kernel.tiles))
     shown: set[int] = set()
     for sweep in kernel.sweeps:
         parts = " (part i0)" if kernel.in_parts else ""
@@ -69,6 +71,21 @@ def kernel_text(kernel: Kernel) -> str:
         lines += [f"    {_line(n, kernel.instructions[n])}" for n in pending if n not in shown]
         shown.update(pending)
     return "\n".join(lines)
+
+
+def _tile_lines(kernel: Kernel, tiles: Tiles) -> Iterator[str]:
+    loops = [f"t{loop}<{extent}" for loop, extent in enumerate(kernel.extents)]
+    marks = ["", *(" in turn" * is_serial for is_serial in tiles.serial), ""]
+    parts, *batch, rows, keys = (loop + mark for loop, mark in zip(loops, marks, strict=True))
+    yield f"parts {parts}; batch {', '.join(batch) or 'none'}; rows {rows}; keys {keys}:"
+    if kernel.instructions:
+        first, end = (f"p{x.operand}[{_position(x, 't')}]" for x in map(kernel.access, range(2)))
+        yield f"  if {tiles.gate} > 0, keys from {first} to {end}"
+    yield f"  local from p{tiles.operands}"
+    for member, roles in tiles.members:
+        shared = [f"i{loop}=t{role}" for loop, role in enumerate(roles) if role is not None]
+        yield f"  {member.kind.value}({', '.join(shared)})"
+        yield from (f"    {line}" for line in kernel_text(member).splitlines())
 
 
 def _factors_and_self(kernel: Kernel, number: int) -> tuple[int, ...]:
@@ -112,7 +129,7 @@ def _factor(length: Length) -> str:
     return f"({text})" if "+" in text or "-" in text[1:] else text
 
 
-def _position(instruction: Strided) -> str:
-    terms = [(f"i{loop}", stride) for loop, stride in enumerate(instruction.strides)]
+def _position(instruction: Strided, letter: str = "i") -> str:
+    terms = [(f"{letter}{loop}", stride) for loop, stride in enumerate(instruction.strides)]
     terms += zip([f"v{arg}" for arg in instruction.computed], instruction.scales, strict=True)
     return " + ".join(x if k == 1 else f"{_factor(k)}*{x}" for x, k in terms if k) or "0"

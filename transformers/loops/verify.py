@@ -87,6 +87,12 @@ def _step_faults(
 
 def _kernel_faults(kernel: Kernel, operands: int) -> Iterator[str]:
     """Only the first fault counts: later checks rely on the earlier ones."""
+    if kernel.tiles:
+        for member in kernel.members:
+            used = [each.operand for each in member.instructions if isinstance(each, Access)]
+            yield from _kernel_faults(member, max(used) + 1)
+        if kernel.tiles.operands != operands:
+            yield f"it takes {kernel.tiles.operands} operands, but there are {operands}"
     if any(is_at_most(extent, -1) for extent in kernel.extents):
         yield "an extent is negative"
     if kernel.in_parts and not kernel.outer:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.control.body import Region
+from ngraph_ir.op_graph.control.body import Body
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant, Storage
@@ -113,11 +113,11 @@ def _definitions(ops: Iterable[Op], names: dict[Op, str], numbers: Iterator[int]
         parts += [f"count={names[each]}" for each in dict.fromkeys(op._counts) if not op.args]
         parts += [f"{key}={value}" for key, value in op._primitive.attributes().items()]
         asked = f" {op._asked_name!r}" if op._asked_name else ""
-        typed = "" if isinstance(op._primitive, Region) else f": {op._type_text()}"
+        bodies = {role: x for role, x in vars(op._primitive).items() if isinstance(x, Body)}
+        typed = "" if bodies else f": {op._type_text()}"
         call = f"{op._primitive.label}({', '.join(parts)})"
         yield f"{names[op]}{typed} = {call}  # {op._line}{asked}"
-        if isinstance(op._primitive, Region):
-            for role, body in op._primitive.bodies.items():
-                yield f"  {role}:"
-                yield from (f"    {line}" for line in _definitions(body.ops, names, numbers))
-                yield f"    yield {', '.join(names[result] for result in body.results)}"
+        for role, body in bodies.items():
+            yield f"  {role}:"
+            yield from (f"    {line}" for line in _definitions(body.ops, names, numbers))
+            yield f"    yield {', '.join(names[result] for result in body.results)}"

@@ -30,6 +30,7 @@ from ngraph_ir.transformers.passes.integer_products import as_integer_product
 from ngraph_ir.transformers.passes.picking import pick_as_sum, spread_as_selection
 from ngraph_ir.transformers.passes.product_sums import long_sum_in_parts, merge_summed_products
 from ngraph_ir.transformers.passes.regions import rewrite_with_regions
+from ngraph_ir.transformers.passes.repeated_heads import product_with_repeated_heads
 from ngraph_ir.transformers.passes.rewriting import Rule, Rules, rule
 from ngraph_ir.transformers.passes.scatters import long_scatter_in_float64
 from ngraph_ir.transformers.passes.selection import top_of_best_groups
@@ -239,6 +240,6 @@ def expand(op: Op) -> Op | None:
 def simplify(graph: Graph, machine: Machine = TYPICAL_CPU, own_rules: Sequence[Rule] = ()) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
     graph = verified(merge_summed_products(graph), "merging summed products")
-    for_products = _product_rule(machine), long_sum_in_parts
+    for_products = product_with_repeated_heads, _product_rule(machine), long_sum_in_parts
     rules = *RULES, *for_products, long_scatter_in_float64, *own_rules
     return rewrite_with_regions(graph, rules, decodes=machine.decodes)

@@ -254,10 +254,10 @@ def scaled(length: Length, factor: float, in_float32: bool = False) -> Length:
 
 def _quotient(x: Length, y: Length) -> Length:
     if isinstance(y, Symbolic):
-        if (exact := _exact_quotient(x, y)) is not None:
+        if (exact := exact_quotient(x, y)) is not None:
             return exact
         multiple, unit = unit_of(y)
-        if isinstance(unit, Symbolic) and (exact := _exact_quotient(x, unit)) is not None:
+        if isinstance(unit, Symbolic) and (exact := exact_quotient(x, unit)) is not None:
             return exact // multiple
         if x >= 0 and y >= 0:
             return _applied(Operation.DIVIDE, x, y)
@@ -283,8 +283,11 @@ def _quotient(x: Length, y: Length) -> Length:
     return whole + _applied(Operation.DIVIDE, rest, y)
 
 
-def _exact_quotient(x: Length, y: Symbolic) -> Length | None:
+def exact_quotient(x: Length, y: Length) -> Length | None:
     """By long division, if that leaves nothing."""
+    if not isinstance(y, Symbolic):
+        multiple, unit = unit_of(x)
+        return multiple // y * unit if y and multiple % y == 0 else None
     lead, divisor = y.terms[0]
     quotient: Length = 0
     for _ in range(_PROOF_STEPS):
@@ -301,6 +304,34 @@ def _exact_quotient(x: Length, y: Symbolic) -> Length | None:
         part = Symbolic(((tuple(left), factor // divisor),)) if left else factor // divisor
         x, quotient = x - part * y, quotient + part
     return None
+
+
+def highest(length: Length, limits: Mapping[Atom, Length]) -> Length:
+    """An upper bound without some symbols, each of which lies between 0 and its limit."""
+    return _ends(length, limits)[1]
+
+
+def _ends(length: Length, limits: Mapping[Atom, Length]) -> tuple[Length, Length]:
+    if not isinstance(length, Symbolic):
+        return length, length
+
+    def ends(atom: Atom) -> tuple[Length, Length]:
+        if atom.operation is Operation.SYMBOL:
+            return (0, limits[atom]) if atom in limits else (of_atom(atom),) * 2
+        (low, high), (least_divisor, most) = (_ends(each, limits) for each in atom.operands)
+        if (low, least_divisor) == (high, most):
+            return (of_atom(atom),) * 2
+        if atom.operation is Operation.DIVIDE and isinstance(divisor := atom.operands[1], int):
+            return 0, positive_part(high) // divisor
+        assert atom.operation in (Operation.DIVIDE, Operation.MAXIMUM)
+        return 0, positive_part(high)
+
+    low: Length = length.constant
+    high = low
+    for monomial, factor in length.terms:
+        lows, highs = (product(side) * factor for side in zip(*map(ends, monomial), strict=True))
+        low, high = (low + lows, high + highs) if factor > 0 else (low + highs, high + lows)
+    return low, high
 
 
 def is_at_most(x: Length, y: Length) -> bool:

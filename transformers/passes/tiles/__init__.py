@@ -1,0 +1,1 @@
+"""Finds attention, however it was written, and has it computed a tile of scores at a time."""
