@@ -1,7 +1,9 @@
 """Code for aarch64 is generated on any processor. It is not run here."""
 
 import re
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import ngraph_ir as ng
@@ -26,23 +28,24 @@ def recipes_of(monkeypatch):
     def stop(self, plan, *_):
         raise PlannedError(plan)
 
-    monkeypatch.setattr(program.NativeProgram, "__init__", stop)
-
     def of(results, *parameters):
+        monkeypatch.setattr(program.NativeProgram, "__init__", stop)
+        transformer = ng.transformers.make_transformer_factory("cpu")()
+        transformer._target = NEON
         with pytest.raises(PlannedError) as caught:
-            ng.transformers.make_transformer_factory("cpu")().computation(results, *parameters)
+            transformer.computation(results, *parameters)
         launches = caught.value.args[0].launches()
         return {recipes.Recipe.of(x.kernel, NEON, recipes.packable(x))[0] for x in launches}
 
     return of
 
 
-def checked_assembly(source):
+def checked_assembly(source, target=NEON):
     # LLVM would end the process on another architecture's intrinsic.
     assert "llvm.x86" not in source
-    code = jit.object_code(source, NEON)
+    code = jit.object_code(source, target)
     assert code[:4] == b"\x7fELF" and code[18:20] == ELF_AARCH64
-    text = jit.assembly(source, NEON)
+    text = jit.assembly(source, target)
     called = set(re.findall(r"^\s+bl?\s+(\w+)$", text, re.MULTILINE))
     outside = called - set(re.findall(r"^(\w+):", text, re.MULTILINE))
     assert not [name for name in outside if not C_LIBRARY.fullmatch(name)]
@@ -65,6 +68,7 @@ def test_kernels_of_every_kind_use_vectors(recipes_of):
         ng.deriv(ng.sum(ng.square(ng.take(x, "i", rows)), out_axes=()), x),
         ng.argsort(x, "j"),
         ng.dot(sparse, x),
+        ng.dot(ng.softmax(ng.dot(x, keys := ng.rename(x, {"i": "t"})), "t"), keys, "t"),
     ]
     texts = {}
     for recipe in recipes_of(results, x, rows, sparse):
@@ -72,8 +76,21 @@ def test_kernels_of_every_kind_use_vectors(recipes_of):
             checked_assembly(recipe.generate([20] * len(recipe.factors)).text)
         )
     assert texts.keys() == recipes._GENERATORS.keys()
-    for kind in (Kind.CONTRACT, Kind.SPARSE, Kind.MAP):
+    for kind in (Kind.CONTRACT, Kind.SPARSE, Kind.MAP, Kind.TILES):
         assert re.search(r"fmla\s+v\d+\.4s", "".join(texts[kind])), kind
+
+
+@pytest.mark.parametrize("extensions", [{"dotprod"}, set()], ids=["dotprod", "plain"])
+def test_narrow_products(recipes_of, extensions):
+    target = replace(NEON, features="+dotprod" * bool(extensions), extensions=frozenset(extensions))
+    x, values = ng.placeholder({"i": 9, "j": 70}, "i1"), np.arange(70 * 40).reshape(70, 40) % 99
+    codes = ng.constant(values, {"j": 70, "k": 40}, "i1")
+    weights = ng.quantize(ng.cast(codes, "f4"), 4, "j", 32)
+    texts = [
+        checked_assembly(recipe._replace(target=target).generate([]).text, target)
+        for recipe in recipes_of([ng.dot(x, codes), ng.dot(ng.cast(x, "f4"), weights)], x)
+    ]
+    assert bool(re.search(r"sdot\s+v\d+\.4s", "".join(texts))) == bool(extensions)
 
 
 @pytest.mark.slow

@@ -186,6 +186,7 @@ def test_a_buffer_is_overwritten_only_where_it_is_read(transformer, follower):
     build, reference, copies = FOLLOWERS[follower]
     a, b = rng.normal(size=(2, 200, F)).astype("f4")
     x, y = ng.placeholder({"A": 200, "F": F}), ng.placeholder({"B": 200, "F": F})
-    run = transformer.computation(ng.dot(build(ng.dot(x, y)), y), x, y)
+    # With a constant it is not attention, which would store no such buffer at all.
+    run = transformer.computation(ng.dot(build(ng.dot(x, y)), ng.constant(b, y.axes)), x, y)
     assert_allclose(run(a, b), reference(a.astype("f8") @ b.T) @ b, 1e-4, 1e-3)
     assert round(run.stats.arena_bytes / (200 * 200 * 4)) == copies

@@ -78,7 +78,7 @@ def test_a_well_formed_kernel_passes_and_prints():
         (with_instruction(1, replace(LOAD, dtype=FLOAT64)), "as float32 and as float64"),
         (with_instruction(0, replace(LOAD, strides=(1,))), "one stride for each"),
         (with_instruction(0, replace(LOAD, operand=2)), "there are 2 operands"),
-        (with_instruction(2, Product(FLOAT32, (0, 1))), "only loads"),
+        (with_instruction(2, Product(FLOAT32, (1, 1))), "at least one load"),
         (ROW_SUMS._replace(kind=Kind.CONTRACT), "0 Product"),
         (ROW_SUMS._replace(sweeps=((3,),)), "its effects are"),
         (ROW_SUMS._replace(sweeps=((2, 3), (4,))), "its effects are"),

@@ -12,6 +12,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
 from ngraph_ir.op_graph.ops.transcendental import TANH
+from ngraph_ir.transformers.cpu.targets import usable_targets
 from ngraph_ir.transformers.passes import simplify
 from ngraph_ir.transformers.passes.rewriting import rule
 
@@ -33,6 +34,8 @@ slow = pytest.mark.slow
         ("large", range(4)),
         ("counted", range(4)),
         ("tokens", range(3)),
+        ("attention", range(2)),
+        ("narrow", range(3)),
         pytest.param("counted", range(4, 30), marks=slow),
         pytest.param("large", range(4, 30), marks=slow),
     ],
@@ -90,6 +93,25 @@ def test_the_rewrites_for_tables_and_labels_are_checked():
     # Rows are written back, perhaps after a branch, and a label is compared with positions.
     for mark in r"scatter\(.*axis=V=\d+, adds=False", r"cond\(", r"iota\(axis=K=":
         assert sum(bool(re.search(mark, text)) for text in texts) >= 3, mark
+
+
+@slow
+@pytest.mark.parametrize(
+    ("family", "marks"),
+    [
+        ("attention", [r"\ntiles\(", r"rows t\d<\w+ in turn", r"keys from", r"parts t0<[^1]"]),
+        ("narrow", [r"nibble\(", r"\) // \d+", r"i32 = product", r": bf16 = p"]),
+    ],
+    ids=["attention", "narrow"],
+)
+def test_tile_groups_and_narrow_products_are_checked_on_every_instruction_set(family, marks):
+    computations = {seed: checked(seed, family)[0] for seed in range(3, 60)}
+    programs = {seed: random_program(seed, family) for seed in computations}
+    texts = {seed: each.ir("loops") for seed, each in computations.items()}
+    for mark in marks:
+        assert sum(bool(re.search(mark, text)) for text in texts.values()) >= 3, mark
+    used = {programs[n].options["instruction_set"] for n in texts if re.search(marks[0], texts[n])}
+    assert used == usable_targets().keys()
 
 
 def test_the_order_of_results_where_an_infinite_filter_meets_the_padding():

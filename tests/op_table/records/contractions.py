@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from ..record import BadInput, Match, OpRecord, Sample, Specials, dotted, tensor
+import ngraph_ir as ng
+
+from ..record import FLOATS, BadInput, Match, OpRecord, Sample, Specials, always, dotted, tensor
 
 
 def product(x, y, result, **keywords):
@@ -12,7 +14,46 @@ def product(x, y, result, **keywords):
     )
 
 
+def quantized(x, bits, block):
+    """Along the last dimension. A block's step is the least bfloat16 that holds all of it."""
+    blocks = []
+    for start in range(0, x.shape[-1], block or x.shape[-1]):
+        part = x[..., start : start + (block or x.shape[-1])].astype(np.float32)
+        above, below = (np.maximum(each.max(-1, keepdims=True), 0) for each in (part, -part))
+        larger, smaller = np.maximum(above, below), np.minimum(above, below)
+        step = larger / 127 if bits == 8 else np.maximum(larger / 8, smaller / 7)
+        if block:
+            step = ((step.view(np.uint32) + 0xFFFF) & 0xFFFF0000).view(np.float32)
+        blocks.append(np.round(part / np.where(step == 0, 1, step)) * step)
+    return np.concatenate(blocks, -1)
+
+
+def quantizing(bits, block):
+    return Sample(
+        ["A B"],
+        "A B",
+        lambda x: quantized(x, bits, block),
+        lambda op, x: op(x, bits, "B", block),
+        lengths={"B": 37},
+    )
+
+
 RECORDS = [
+    OpRecord(
+        "quantize",
+        [quantizing(4, 8), quantizing(8, None), quantizing(8, 32), quantizing(4, None)],
+        [
+            BadInput(lambda op: op(tensor(A=2), 5), "8 or 4 bits, not 5"),
+            BadInput(lambda op: op(tensor(np.int32, A=2)), "only a float tensor"),
+            BadInput(lambda op: op(tensor(A=None)), "it needs a length"),
+            BadInput(lambda op: op(tensor(A=2), 8, "A", 0), "block"),
+            BadInput(lambda op: op(ng.constant([1, np.nan], {"A": 2})), "NaN or infinity"),
+        ],
+        gives=always(np.float32),
+        match=Match.VALUE,
+        blocks_gradient=True,
+        dtypes=FLOATS,
+    ),
     OpRecord(
         "dot",
         [
