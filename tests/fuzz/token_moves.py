@@ -16,13 +16,15 @@ _GRADIENTS = [
     "{g} * ng.min({g} + {r}, 'V')",
     "ng.where({m} > 0, {g}, 0)",
     "{g} * ({m} > 0)",
+    "ng.where(ng.min(ng.isfinite({g}), out_axes=()), {g}, 0)",
+    "{g} / (ng.sum(ng.not_equal({g}, 0, dtype='int32'), 'V') + 1)",
     "{g} * {m}",
     "{g} + {r}",
 ]
 _STEPS = [
     *["[ng.assign({w}, {w} - {r} * {g})]"] * 4,
     "[ng.assign({w}, ng.sign({g}) * {r} + {w})]",
-    "[ng.assign({w}, ng.where({r} > 0, {w} - {g}, {w}))]",
+    "[ng.assign({w}, ng.where(ng.greater({r}, 0), {w} - {g}, {w}))]",
     "[ng.assign({w}, {w} - {g} / {r})]",
     "[ng.assign({w}, {w} + {g}), ng.assign({s}, {s} - {g} * {g} * {r})]",
     "[ng.assign({w}, {w} - {r} * {g} / ng.where(ng.equal({g}, 0), 1, {s}))]",
@@ -50,7 +52,7 @@ def _lookup(g, table, rows):
 
 def table_step(g, x):
     g.require(not g.depth)
-    length, *features = g.random.choice([(60_001,), (20_000, 3), (3000, 17), (7000, 2, 4)])
+    length, *features = g.random.choice([(100_001,), (40_000, 3), (11_000, 17), (14_000, 2, 4)])
     rows, dtype = ng.make_axis(length, "V"), _float(g)
     axes = g.some([rows, *map(ng.make_axis, features, "FG")], 9)
     fields = {name: g.leaf(axes, dtype, "variable") for name in "ws"}

@@ -36,9 +36,9 @@ from ngraph_ir.transformers.passes.untouched_rows import UntouchedRows, View, ro
 
 # In elements of a pass over the table: what the further kernels cost, what sorting costs for each
 # index, and what each element of a touched row costs.
-_FIXED_COST, _INDEX_COST, _ELEMENT_COST = 2**15, 64, 4
+_FIXED_COST, _INDEX_COST, _ELEMENT_COST = 2**15, 256, 4
 # A free count of indices is taken to be at most this, however many free lengths it has.
-_TYPICAL_INDICES = 1024
+_TYPICAL_INDICES = 512
 _COMBINERS = {"sum": ADD, "max": MAXIMUM, "min": MINIMUM}
 
 
