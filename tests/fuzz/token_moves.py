@@ -73,7 +73,8 @@ def label_loss(g, x):
     x, over = g.like(x, x.axes, _float(g)), g.axis(x)
     classes = ng.make_axis(g.random.choice([1, 7, 130, 4100, 4100]), "K")
     weights = g.leaf(g.some([over, classes], 9), x.dtype)
-    logits = g.let(f"ng.dot({x}, {weights}, {over.name!r})")
+    # Logits that lie far apart give denormal chances, whose rounding the oracle does not model.
+    logits = g.let(f"ng.dot(ng.tanh({x}), {weights}, {over.name!r})")
     rows = list(x.axes - over)
     if len(rows) > 1 and g.chance(0.4):
         logits = g.let(f"ng.merge_axes({logits}, {names(rows[:2])}, {rows[0].name!r})")
