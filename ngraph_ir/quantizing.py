@@ -10,7 +10,7 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axis, AxisPick
-from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.constructor import Tags, constructor, require_keywords
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT8, UINT8
 from ngraph_ir.op_graph.errors import AxisError, GraphError
 from ngraph_ir.op_graph.matching import pick_axis
@@ -48,6 +48,7 @@ def quantize(
     axis that `dot` sums over, and is by default the last. A constant is quantised at once, and only
     its codes and scales are kept. Any other op is quantised in each call.
     """
+    require_keywords("quantize", tags, ("tensor", "bits", "axis", "block", "name", "metadata"))
     tensor = valued(tensor)
     if bits not in (4, 8):
         raise GraphError.at_source(f"weights are quantised to 8 or 4 bits, not {bits!r}")
