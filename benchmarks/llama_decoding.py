@@ -58,7 +58,7 @@ def with_ngraph_ir(data: Data) -> Step:
     decoder.feed(data.prompt)
 
     def run() -> list[np.ndarray]:
-        decoder.position = len(data.prompt)
+        del decoder.tokens[len(data.prompt) :]
         return [decoder.feed([token])[1] for token in data.tokens]
 
     return Step(run, named_output)
