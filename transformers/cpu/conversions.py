@@ -79,14 +79,20 @@ def convert(x: Value, dtype: DType) -> Value:
     """Between register types. Floats saturate at an integer type's limits, and NaN gives 0."""
     if x.dtype == dtype:
         return x
+    if x.wide is not None and (dtype.kind == "f" or dtype.itemsize >= 4):
+        return convert(x.wide, dtype)
     if dtype == BOOL:
         return x.differs(0)
     grows = x.dtype == BOOL or dtype.itemsize > x.dtype.itemsize
     if dtype.kind == "f":
         if x.dtype == BOOL:
             return x.select(x.fn.constant(1, dtype), 0)
+        if not x.is_float and x.dtype.itemsize < 4:
+            return convert(convert(x, INT32), dtype)
         from_float = "fpext" if grows else "fptrunc"
         return x.changed(from_float if x.is_float else "sitofp" if x.is_signed else "uitofp", dtype)
+    if x.is_float and dtype.itemsize < 4:
+        return _saturated(x, dtype)
     if x.is_float:
         limits = np.iinfo(dtype)
         too_high, inside = x >= limits.max + 1, (x > limits.min) & (x < limits.max + 1)
@@ -95,3 +101,14 @@ def convert(x: Value, dtype: DType) -> Value:
     if grows:
         return x.changed("sext" if x.is_signed else "zext", dtype)
     return x.view(dtype) if dtype.itemsize == x.dtype.itemsize else x.changed("trunc", dtype)
+
+
+def _saturated(x: Value, dtype: DType) -> Value:
+    """A short integer's limits are floats exactly, so one instruction for each clamps to them."""
+    limits = np.iinfo(dtype)
+    number = x.equals(x).select(x, 0) if limits.min else x
+    above = (number > limits.min).select(number, limits.min)
+    whole = (above < limits.max).select(above, limits.max).changed("fptosi", INT32)
+    narrow = whole.changed("trunc", dtype)
+    narrow.wide = whole
+    return narrow

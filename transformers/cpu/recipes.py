@@ -44,6 +44,8 @@ _GENERATORS = {
 _FEW_ROWS = 16
 # A free vector loop this short gets code for its exact length, if it is run very often.
 _SHORT = 7
+# With more keys than this, a tile's scores no longer stay in the first-level cache.
+_LONG_KEYS = 512
 
 
 class Source(NamedTuple):
@@ -143,6 +145,9 @@ def _specialised_tiles(kernel: Kernel, assumptions: Assumptions) -> Kernel:
         _pin(rows)
     if isinstance(keys, Symbolic) and keys < 1:
         _pin(keys)
+    elif isinstance(keys, Symbolic) and assumptions.resolved(rows) != 1 and keys > _LONG_KEYS:
+        for atom in (*keys.atoms(), *(rows.atoms() if isinstance(rows, Symbolic) else ())):
+            atom.hint = 4 * _LONG_KEYS
     return kernel.with_lengths(assumptions.resolved)
 
 

@@ -36,7 +36,7 @@ from ngraph_ir.transformers.loops.reshaping import as_sweeps, without_single_loo
 from ngraph_ir.transformers.loops.statements import Kind
 
 # The most rows of a tile. More would share each key's packing better, but leave the cache sooner.
-_ROWS = 96
+_ROWS = 144
 # A stretch of keys begins at a multiple of this.
 _KEY_UNIT = 16
 

@@ -42,7 +42,7 @@ def literal(number: float, dtype: DType) -> str:
 class Value:
     """A scalar operand is repeated in every lane of a vector one, and a number takes its type."""
 
-    __slots__ = ("dtype", "fn", "known", "lanes", "text")
+    __slots__ = ("dtype", "fn", "known", "lanes", "text", "wide")
 
     def __init__(
         self, fn: Function, dtype: DType, lanes: int, text: str, known: float | None = None
@@ -52,6 +52,8 @@ class Value:
         self.lanes = lanes
         self.text = text
         self.known = known
+        # The same number in 32 bits, if a short integer was made from that.
+        self.wide: Value | None = None
 
     @property
     def type(self) -> str:

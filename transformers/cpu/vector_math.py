@@ -72,6 +72,14 @@ def exp(x: Value) -> Value:
     return _exp_below_overflow(x.at_most(_by_width(x, 89, 710)))
 
 
+def normal_exp(x: Value) -> Value:
+    """For x up to 0. What would be denormal is 0, so a single power of two scales the rest."""
+    rest, _, bits = _reduced(x, "ln2")
+    near_one = _polynomial("exp", rest).fma(rest, 1).fma(rest, 1)
+    is_tiny = x < math.ceil(math.log(np.finfo(x.dtype).tiny))
+    return is_tiny.select(0, near_one * _power_of_two(bits, x))
+
+
 def expm1(x: Value) -> Value:
     rest, _, bits = _reduced(x.at_least(-40).at_most(_by_width(x, 89, 710)), "ln2")
     # Half the scale, which is finite wherever the result is.
@@ -179,6 +187,6 @@ def power(x: Value, y: Value) -> Value:
 TRANSCENDENTAL: dict[str, Callable[..., Value]] = {
     "sin": lambda x: _sine(x, 0, "sin"),
     "cos": lambda x: _sine(x, 1, "cos"),
-    **{f.__name__: f for f in (exp, expm1, tanh, sigmoid, log, log1p, erf)},
+    **{f.__name__: f for f in (exp, normal_exp, expm1, tanh, sigmoid, log, log1p, erf)},
     "power": power,
 }

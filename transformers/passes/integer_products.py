@@ -95,7 +95,12 @@ def _as_zero(op: Op, dtype: DType) -> Op | None:
     if isinstance(op._primitive, Constant):
         value = op._primitive.value
         if np.array_equal(dtypes.convert(value, dtype), value):
-            return Op(Constant(value.astype(INT32), op.axes))
+            is_uniform = value.size and value.min() == value.max()
+            return (
+                filled(value.flat[0], INT32)
+                if is_uniform
+                else Op(Constant(value.astype(INT32), op.axes))
+            )
     return None
 
 

@@ -23,7 +23,7 @@ from ngraph_ir.transformers.passes.tiles.hidden_keys import HiddenKeys
 from ngraph_ir.transformers.passes.tiles.primitives import tiled
 from ngraph_ir.transformers.passes.tiles.restating import Names, Restater, Workshop
 from ngraph_ir.transformers.passes.tiles.scores import Scores, find_scores, is_maximum
-from ngraph_ir.transformers.passes.tiles.weights import ZeroWeights, without_denormals
+from ngraph_ir.transformers.passes.tiles.weights import NORMAL_EXP, ZeroWeights
 
 Users = Mapping[Op, Sequence[Op]]
 
@@ -137,7 +137,7 @@ class _Grouper:
             if zeros.add_nothing(values):
                 logits = restater.member(scores.peak.args[0])
                 bounds = self._hidden.bounds(logits, names.grid, zeros.finite)
-                values = _replaced(values, weights, without_denormals(weights), leaves)
+                values = _replaced(values, weights, Op(NORMAL_EXP, *weights.args), leaves)
         distinct = dict(zip(values, orders, strict=True))
         stored = dict(zip(distinct, tiled(distinct, leaves, names.grid, bounds), strict=True))
         for op, value in zip(results, values, strict=True):

@@ -9,14 +9,16 @@ import numpy as np
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axis
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MAXIMUM, MULTIPLY, NEGATIVE, SUBTRACT
+from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.leaves import scalar_value
-from ngraph_ir.op_graph.ops.logic import SELECT, select
+from ngraph_ir.op_graph.ops.logic import SELECT
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.reductions import Reduce
-from ngraph_ir.op_graph.ops.transcendental import EXP, TANH
+from ngraph_ir.op_graph.ops.transcendental import TANH
 from ngraph_ir.op_graph.ops.views import Broadcast
 from ngraph_ir.op_graph.walk import post_order
 
@@ -111,8 +113,9 @@ def _values(op: Op) -> Iterable[Op]:
     return op.args[1:] if op._primitive is SELECT else op.args
 
 
-def without_denormals(weights: Op) -> Op:
-    """The same exponentials, but zero where they would be denormal, which slows some processors."""
-    (x,) = weights.args
-    lowest = math.ceil(math.log(np.finfo(x.dtype).tiny))
-    return select(x < lowest, 0, EXP(MAXIMUM(x, lowest)))
+def _normal_exp(x: Array) -> Array:
+    return np.where(x < math.ceil(math.log(np.finfo(x.dtype).tiny)), 0, np.exp(x))
+
+
+# Of numbers up to 0. It is 0 where `exp` would be denormal, which slows some processors down.
+NORMAL_EXP = Elementwise("normal_exp", _normal_exp, is_saved=False)
