@@ -27,3 +27,15 @@ def is_mapped(value: object) -> bool:
     while isinstance(value, np.ndarray):
         value = value.base
     return isinstance(value, memoryview) and isinstance(value.obj, _ReadOnlyMap)
+
+
+def release(array: Array) -> None:
+    """Lets go of a mapped array's pages, which are read from the file again if they are needed."""
+    if not (is_mapped(array) and array.flags.c_contiguous and array.size):
+        return
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    start = array.ctypes.data - whole.ctypes.data
+    first = start - start % mmap.PAGESIZE
+    whole.base.obj.madvise(mmap.MADV_DONTNEED, first, start - first + array.nbytes)  # type: ignore[union-attr]

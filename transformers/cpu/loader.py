@@ -14,6 +14,7 @@ import numpy as np
 
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.op_graph.mapped import release
 from ngraph_ir.transformers.cpu.assistants import in_parallel
 from ngraph_ir.transformers.cpu.bind import formula_words
 from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK
@@ -146,6 +147,8 @@ class Loaded:
         words[Site.PACKED] = block.ctypes.data
         zeros = self._blocks[ZEROS.space][0].ctypes.data
         _PREPACK(prepack)(zeros, operands.ctypes.data, words.ctypes.data, 0, 1, 0)
+        for _, number, _ in site.constants:
+            release(self.executable.constants[number])
         return block
 
 

@@ -16,7 +16,7 @@ from ngraph_ir.transformers.passes.rewriting import rule
 
 VIEWS = Broadcast | Relabel | Slice | Strided | Merge | Split
 # A scale or a zero point serves at least so many codes.
-SHARED_BY = 2
+_SHARED_BY = 2
 _MAX_STEPS = 24
 
 
@@ -25,32 +25,38 @@ def codes_of(op: Op) -> Op | None:
 
     Each of those steps has the codes as its first argument.
     """
-    wide = op.dtype.itemsize
+    wide, steps = op.dtype.itemsize, []
     for _ in range(_MAX_STEPS):
         primitive = op._primitive
         if isinstance(primitive, Nibbles | PerBlock):
-            return op.args[0]
+            break
         if isinstance(primitive, Cast):
             (source,) = op.args
             if source.dtype == dtypes.BOOL or source.dtype.itemsize > op.dtype.itemsize:
                 return None
             if source.dtype.itemsize < min(wide, 4):
-                return source if (packed := codes_of(source)) is None else packed
+                break
         elif primitive in (ADD, SUBTRACT, MULTIPLY):
-            if not _is_shared(op.args[1], op):
-                return None
+            steps.append(op)
         elif not isinstance(primitive, VIEWS):
             return None
         op = op.args[0]
-    return None
+    else:
+        return None
+    if not all(_is_shared(step.args[1], step) for step in steps):
+        return None
+    (codes,) = op.args
+    return codes if (packed := codes_of(codes)) is None else packed
 
 
 def _is_shared(parameter: Op, op: Op) -> bool:
     """Whether it has one value for many elements of `op`."""
     while isinstance(parameter._primitive, Cast | Relabel | Broadcast):
         parameter = parameter.args[0]
-    is_small = hint(parameter.axes._size) * SHARED_BY <= hint(op.axes._size)
-    return is_small or isinstance(parameter._primitive, PerBlock)
+    if isinstance(parameter._primitive, PerBlock):
+        return True
+    has_fewer = len(parameter.axes) < len(op.axes)
+    return has_fewer and hint(parameter.axes._size) * _SHARED_BY <= hint(op.axes._size)
 
 
 def is_narrow_constant(op: Op) -> bool:
@@ -68,5 +74,5 @@ def is_narrow_constant(op: Op) -> bool:
 def codes_first(op: Op) -> Op | None:
     """scale * codes -> codes * scale, which is the form that is looked for."""
     x, y = op.args
-    is_turned = _is_shared(x, op) and not _is_shared(y, op) and codes_of(y) is not None
+    is_turned = codes_of(y) is not None and _is_shared(x, op) and not _is_shared(y, op)
     return Op(op._primitive, y, x) if is_turned else None

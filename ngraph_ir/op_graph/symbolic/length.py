@@ -206,10 +206,15 @@ def unit_of(length: Length) -> tuple[int, Length]:
 
 
 def product(lengths: Iterable[Length]) -> Length:
-    total: Length = 1
+    # Each step on a free length makes a new one, so the known ones are multiplied apart.
+    known: Length = 1
+    free: Length | None = None
     for length in lengths:
-        total *= length
-    return total
+        if type(length) is int:
+            known *= length
+        else:
+            free = length if free is None else free * length
+    return known if free is None else free * known
 
 
 def ceil_div(x: Any, y: Any) -> Any:
