@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -38,4 +38,5 @@ def release(array: Array) -> None:
         whole = whole.base
     start = array.ctypes.data - whole.ctypes.data
     first = start - start % mmap.PAGESIZE
-    whole.base.obj.madvise(mmap.MADV_DONTNEED, first, start - first + array.nbytes)  # type: ignore[union-attr]
+    mapping: Any = whole.base
+    mapping.obj.madvise(mmap.MADV_DONTNEED, first, start - first + array.nbytes)

@@ -11,6 +11,8 @@ from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.passes.purify import purify
 from ngraph_ir.transformers.passes.simplify import simplify
 
+BEST, *OTHERS = usable_targets()
+SWAPPED = {"S": "T", "T": "S"}
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -99,6 +101,11 @@ def groups(run):
     return [each.kernel for each in launches if each.kernel.kind is Kind.TILES]
 
 
+def planned(result, *parameters):
+    key = ng.persistent_tensor((), np.uint64)
+    return make_plan(simplify(purify([result], parameters, lambda: key).graph), TYPICAL_CPU)
+
+
 def products_in(group):
     return sum(member.kind is Kind.CONTRACT for member in group.members)
 
@@ -115,7 +122,9 @@ def test_each_kind_of_mask_forwards_and_backwards(logits):
     assert run.stats.arena_bytes < 2 * 3 * 290 * 301 * 4 / 2
 
 
-@pytest.mark.parametrize("instruction_set", usable_targets())
+@pytest.mark.parametrize(
+    "instruction_set", [BEST, *(pytest.param(x, marks=pytest.mark.slow) for x in OTHERS)]
+)
 def test_one_program_serves_every_length(instruction_set):
     attention = Attention("causal", {"S": 0, "T": 0})
     run = native(instruction_set=instruction_set).computation(*attention.graph(np.float32, "NST"))
@@ -222,12 +231,10 @@ def test_weights_that_are_results_keep_their_denormals_and_others_are_zero():
 )
 def test_the_layer_trains_in_memory_that_is_linear_in_its_length(options):
     def arena_bytes(length):
-        x, mask = ng.placeholder({"N": 1, "REC": length, "F": 32}), ng.placeholder({"REC": length})
+        x, mask = ng.placeholder({"N": 2, "REC": length, "F": 16}), ng.placeholder({"REC": length})
         loss = ng.sum(ng.square(ng.nn.MultiHeadAttention(4, **options)(x, mask=mask)), out_axes=())
         step = ng.nn.GradientDescentMomentum(0.1)(loss)
-        key = ng.persistent_tensor((), np.uint64)
-        graph = simplify(purify([step], [x, mask], lambda: key).graph)
-        return make_plan(graph, TYPICAL_CPU).arena_bytes
+        return planned(step, x, mask).arena_bytes
 
     assert arena_bytes(16000) <= 4.1 * arena_bytes(4000) < 64 * 2**20
 
@@ -248,6 +255,43 @@ def test_a_softmax_that_is_spelt_out(spelling):
     for got, wanted in zip(run(*data), oracle(*data), strict=True):
         np.testing.assert_allclose(got, wanted, atol=5e-5)
     assert run.stats.arena_bytes < 300 * 300
+
+
+@pytest.mark.parametrize("loop", ["scan", "checkpoint"])
+def test_layers_in_a_loop_stack_no_scores_and_hoist_no_mask(loop):
+    layer = ng.nn.MultiHeadAttention(2, causal=True, keep=0.9)
+
+    def gradient(length):
+        x = ng.placeholder({"N": 2, "REC": length, "F": 8})
+        layer(x)
+        step = layer if loop == "scan" else ng.checkpoint(layer)
+        last, _ = ng.scan(lambda h, _: (step(h), ()), x, ng.arange(ng.make_axis(3, "L")), "L")
+        return ng.deriv(ng.sum(ng.sin(last), out_axes=()), x), x
+
+    assert planned(*gradient(8000)).arena_bytes < 8000 * 8000 / 2
+    data, graph = np.random.default_rng(3).normal(size=(2, 40, 8)), gradient(40)
+    got, wanted = (
+        ng.transformers.make_transformer_factory(name, seed=1)().computation(*graph)(data)
+        for name in ("cpu", "numpy")
+    )
+    np.testing.assert_allclose(got, wanted, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        lambda s, p: p + ng.rename(ng.max(s, "T"), {"S": "T"}),
+        lambda s, p: p * ng.rename(s, SWAPPED),
+    ],
+    ids=["peaks of other rows", "transposed"],
+)
+def test_scores_that_are_read_across_rows(mixed):
+    q, k, v = inputs = [ng.placeholder({x: 200, y: 6}) for x, y in ("SD", "TD", "TE")]
+    s = ng.dot(q, k, "D")
+    y = ng.dot(mixed(s, ng.softmax(s, "T")), v, "T")
+    data = [np.random.default_rng(n).normal(size=(200, 6)).astype("f4") for n in range(3)]
+    wanted = ng.transformers.make_transformer_factory("numpy")().computation(y, *inputs)(*data)
+    np.testing.assert_allclose(native().computation(y, *inputs)(*data), wanted, atol=2e-4)
 
 
 def test_a_classifier_is_no_attention():

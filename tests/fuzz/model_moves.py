@@ -20,12 +20,18 @@ _LOGITS = [
     "ng.where(({m} > -1) & ({k} < 40), {s}, -6e4)",
 ]
 _WEIGHTS = [
-    *["{p}"] * 4,
+    *["{p}"] * 9,
     "ng.dropout({p}, 0.25)",
     "ng.where(ng.isnan({p}), 0, {p})",
     "{p} * {m}",
     "{p} + 0.5",
     "{p} * {p}",
+    "{p} - ng.max({p}, {row})",
+    "{p} * ng.sum({s}, {key})",
+    "ng.flip({p}, {key})",
+    "{p} * ng.cumsum({p}, {key})",
+    "ng.softmax({p} + {s}, {row})",
+    "ng.softmax({p} + {s}, {key})",
     "{p} / ng.sum({p} * 2, {key})",
 ]
 _LENGTHS = [16, 17, 33, 100, 130, 200, 260, 300]
@@ -67,6 +73,7 @@ def attention(g, x):
         "r": g.let(f"ng.broadcast(ng.arange({g.spell(row)}), {both})"),
         "k": g.let(f"ng.arange({g.spell(key)})"),
         "m": g.leaf(g.some([*batch, row, key], 1), dtype, "fed"),
+        "row": repr(row.name),
         "key": repr(key.name),
     }
     logits = g.let(pick(_LOGITS).format(**fields))

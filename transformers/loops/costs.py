@@ -17,7 +17,7 @@ def _points(kernel: Kernel, mask: int) -> int:
 
 
 def float_operations(kernel: Kernel) -> int:
-    """A function such as exp counts as one. Sparse products are not counted, and hidden keys are."""
+    """A function such as exp counts as one. Sparse products are not counted; hidden keys are."""
     if kernel.tiles:
         return sum(map(float_operations, kernel.members)) // int(kernel.outer[0])
     total = 0

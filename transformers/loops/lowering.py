@@ -26,7 +26,7 @@ from ngraph_ir.transformers.loops.expressions import (
     nodes,
     positions,
 )
-from ngraph_ir.transformers.loops.repeating import is_worth_repeating
+from ngraph_ir.transformers.loops.repeating import is_outer, is_worth_repeating
 from ngraph_ir.transformers.loops.statements import Kind, Statement
 from ngraph_ir.transformers.machine import Machine
 from ngraph_ir.transformers.passes.graph import Graph
@@ -95,7 +95,7 @@ class Lowering:
             is_costly = value.size > _MAX_INLINED_SIZE or (
                 is_shared
                 and value.size
-                and not self.stays_narrow(value)
+                and not (self.stays_narrow(value) or is_outer(value))
                 and not is_worth_repeating(value, hint(op.axes._size), reread, machine)
             )
             if is_costly or _is_part_of(op, changed):
@@ -153,7 +153,11 @@ class Lowering:
         """The value of `arg` in a loop nest of `size` points. Invariant scalars get hoisted."""
         value = self.values[arg]
         is_repeated = value.size and arg.axes._size not in (1, size)
-        return self.store(arg) if is_repeated and not decodes_input(value) else value
+        return (
+            self.store(arg)
+            if is_repeated and not (decodes_input(value) or is_outer(value))
+            else value
+        )
 
     def whole_buffer(self, op: Op) -> Buffer | None:
         """The buffer that `op` is all of, in the same axis order."""

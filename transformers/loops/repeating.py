@@ -7,11 +7,13 @@ from collections.abc import Container
 from ngraph_ir.op_graph.symbolic import (
     hint,
 )
+from ngraph_ir.transformers.loops.decoding import variables
 from ngraph_ir.transformers.loops.expressions import (
     ApplyExpr,
     Buffer,
     ConstExpr,
     Expr,
+    IndexExpr,
     LoadExpr,
     nodes,
 )
@@ -20,6 +22,7 @@ from ngraph_ir.transformers.machine import Machine
 _QUICK = frozenset(
     {"add", "subtract", "multiply", "negative", "maximum", "minimum", "select"}
     | {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "cast"}
+    | {"and", "or", "not"}
 )
 _MAX_OPERATIONS = 12
 _TYPICAL_ELEMENT_BYTES = 4
@@ -48,6 +51,18 @@ def is_worth_repeating(
     # State that is read later could not be updated in place.
     is_kept = source.producer is not None and source in reread
     return is_kept and source.dtype.itemsize <= value.dtype.itemsize
+
+
+def is_outer(value: Expr) -> bool:
+    """True of a few quick steps from operands that each lack one of its loops, as a mask that
+    compares positions is. Stored, it would take far more memory than they do."""
+    if value.size > _MAX_OPERATIONS:
+        return False
+    parts = nodes([value])
+    if not all(_is_quick(part) or isinstance(part, IndexExpr) for part in parts):
+        return False
+    loops = variables(value)
+    return len(loops) > 1 and all(variables(part) < loops for part in parts if part.index)
 
 
 def _is_quick(part: Expr) -> bool:

@@ -103,7 +103,8 @@ def _elementwise(lowering: Lowering, op: Op, primitive: Elementwise | Cast) -> E
 @lowers(Broadcast)
 def _broadcast(lowering: Lowering, op: Op, primitive: Broadcast) -> Expr:
     (x,) = op.args
-    return lowering.cheap(x) if x.axes._size != op.axes._size else lowering.values[x]
+    is_repeated = x.axes._size != op.axes._size and not codes_in(lowering.values[x])
+    return lowering.cheap(x) if is_repeated else lowering.values[x]
 
 
 def _viewed(value: Expr, axes: Axes, index: Sequence[Index]) -> Expr:

@@ -24,6 +24,7 @@ from ngraph_ir.transformers.loops.expressions import (
     loops_over,
     nodes,
     position,
+    row_major,
     var_of,
     with_buffers,
 )
@@ -58,6 +59,9 @@ class TileGroup:
             value if codes_in(value := lowering.values[arg]) else lowering.cheap(arg)
             for arg in op.args
         ]
+        for arg, value in zip(op.args, self._given, strict=True):
+            if value.buffer and not arg.axes - grid.axes:
+                _keys_last(value.buffer, value.index, var_of(grid.keys))
         self._is_sum = [bool(loops_over(grid.batch + grid.rows - axes)) for axes in tiled.outputs]
         lacking = [grid.batch + grid.rows - axes for axes in tiled.outputs]
         self._serial = Axes([x for x in grid.batch + grid.rows if any(x in a for a in lacking)])
@@ -166,6 +170,15 @@ def _zeroing(buffer: Buffer) -> Statement:
     loops = (element,) if buffer.size != 1 else ()
     zero = ConstExpr(buffer.dtype, 0)
     return Statement(Kind.MAP, buffer.op, buffer, (position(element),), (zero,), loops)
+
+
+def _keys_last(mask: Buffer, index: Sequence[Index], keys: Var) -> None:
+    """Settles the strides of a mask or a bias, if they are open, so that vectors can read it."""
+    along = [keys in dict(dim.terms) for dim in index]
+    if mask.strides is None and any(along):
+        dims = sorted(range(len(index)), key=along.__getitem__)
+        strides = dict(zip(dims, row_major([mask.shape[dim] for dim in dims]), strict=True))
+        mask.strides = tuple([strides[dim] for dim in range(len(index))])
 
 
 def _lay_out(local: Buffer, grid: Axes) -> None:

@@ -1,4 +1,4 @@
-"""Follows dimensions through views, which rename, reorder, split and merge the axes that hold them."""
+"""Follows dimensions through views, which rename, reorder, split and merge their axes."""
 
 from __future__ import annotations
 

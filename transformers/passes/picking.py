@@ -6,35 +6,25 @@ log-softmax to be picked from nor a gradient that is nearly all zeros.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.arithmetic import ADD, MULTIPLY, NEGATIVE, SUBTRACT
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather, Scatter
 from ngraph_ir.op_graph.ops.leaves import Iota
-from ngraph_ir.op_graph.ops.logic import EQUAL, NOT, SELECT, select
+from ngraph_ir.op_graph.ops.logic import EQUAL, select
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice, slice_along_axis
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
-from ngraph_ir.op_graph.rebuild import rebuilt
-from ngraph_ir.op_graph.symbolic import hint
 from ngraph_ir.transformers.passes.rewriting import rule
 from ngraph_ir.transformers.passes.sparse_terms import is_lookup
 
 # How many ops may lie between the pick and the product or the reduction that makes its rows.
 _SEARCHED_OPS = 24
 _IN_PASSING = Elementwise | Cast | Broadcast | Relabel | Merge | Split | Slice
-# A mask of fewer elements may as well be stored.
-_LARGE_MASK = 2**15
-# The most ops that each user of a mask computes again.
-_REPEATED_OPS = 12
-_QUICK = (ADD, SUBTRACT, MULTIPLY, NEGATIVE, SELECT, NOT)
 
 
 @rule(Gather)
@@ -95,42 +85,3 @@ def _is_made_by_rows(x: Op, axis: Axis) -> bool:
         elif isinstance(op._primitive, _IN_PASSING) and len(pending) < _SEARCHED_OPS:
             pending += op.args
     return False
-
-
-def with_unshared_masks(roots: Sequence[Op]) -> Sequence[Op]:
-    """Each user gets its own copy of a one-hot mask, and of quick steps from that.
-
-    A value with several users is stored, and this one is far quicker to compute than to load.
-    No rewrite may follow, since that would merge the copies.
-    """
-    ops = Op.ordered_ops(roots)
-    if not any(map(_is_one_hot, ops)):
-        return roots
-    costs: dict[Op, int] = {}
-    copies: dict[Op, Op] = {}
-
-    def own_copy(op: Op) -> Op:
-        return rebuilt(op, list(map(own_copy, op.args))) if op in costs else copies[op]
-
-    for op in ops:
-        cost = 1 + sum(costs.get(arg, 0) for arg in op.args)
-        is_quick = op._primitive in _QUICK or isinstance(op._primitive, Cast | Broadcast | Relabel)
-        reads_little = all(x in costs or _is_smaller(x, op) for x in op.args)
-        if _is_one_hot(op) or (is_quick and 1 < cost <= _REPEATED_OPS and reads_little):
-            costs[op] = cost
-        is_fused = isinstance(op._primitive, Elementwise | Cast | Reduce)
-        args = tuple(map(own_copy if is_fused else copies.__getitem__, op.args))
-        copies[op] = op if args == op.args else rebuilt(op, args)
-    return [copies[root] for root in roots]
-
-
-def _is_one_hot(op: Op) -> bool:
-    if op._primitive is not EQUAL or hint(op.axes._size) < _LARGE_MASK:
-        return False
-    sources = (x.args[0] if isinstance(x._primitive, Relabel) else x for x in op.args)
-    has_positions = any(isinstance(x._primitive, Iota) for x in sources)
-    return has_positions and all(_is_smaller(x, op) for x in op.args)
-
-
-def _is_smaller(x: Op, op: Op) -> bool:
-    return hint(x.axes._size) < hint(op.axes._size)

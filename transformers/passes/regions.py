@@ -29,11 +29,11 @@ from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.decoding import codes_of, is_narrow_constant
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.hoisting import hoisted
-from ngraph_ir.transformers.passes.picking import with_unshared_masks
 from ngraph_ir.transformers.passes.pruning import pruned
 from ngraph_ir.transformers.passes.rewriting import Rule, rewrite, rule
 from ngraph_ir.transformers.passes.row_updates import with_row_updates
 from ngraph_ir.transformers.passes.slice_sums import merge_sparse_sums
+from ngraph_ir.transformers.passes.tiles.scores import masks_among
 from ngraph_ir.transformers.passes.trip_layout import laid_out
 
 # From a region to what replaces each of its outputs.
@@ -51,18 +51,16 @@ def rewrite_with_regions(
     device `decodes` narrow weights as it reads them, that is not moved out of loops.
     """
     prepare: Pass = (lambda roots: with_row_updates(merge_sparse_sums(roots))) if finish else list
-    polish: Pass = with_unshared_masks if finish else list
     change = partial(_finished, decodes=decodes) if finish else _all_outputs
 
     def simplified(roots: Sequence[Op]) -> Sequence[Op]:
-        return polish(_rewritten(prepare(roots), rules))
+        return _rewritten(prepare(roots), rules)
 
     roots: Sequence[Op] = graph.outputs
     if _has_regions(roots):
         roots = _inside_out(roots, lambda roots: _rewritten(roots, ()), _restructured)
     elif not _has_regions(roots := prepare(roots)):  # An update of rows may bring a branch.
-        graph = rewrite(graph.with_outputs(roots), rules)
-        return graph.with_outputs(polish(graph.outputs))
+        return rewrite(graph.with_outputs(roots), rules)
     return graph.with_outputs(_inside_out(roots, simplified, change))
 
 
@@ -178,7 +176,7 @@ def _without_invariants(region: Op, loop: Scan | While, decodes: bool) -> Op:
     # A while loop may make no trip, and must then neither fail nor hang.
     risky = CheckedIndex | Region if isinstance(loop, While) else ()
     fixed = [*body.parameters[:count], *(op for op in body.ops if isinstance(op._primitive, risky))]
-    inside = dependents(body.ops, fixed)
+    inside = dependents(body.ops, [*fixed, *masks_among(body.ops)])
 
     def moves(op: Op) -> bool:
         is_free = not op.args or isinstance(op._primitive, Broadcast | Relabel | Slice)

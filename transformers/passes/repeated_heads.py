@@ -57,7 +57,7 @@ def _factor(op: Op) -> float | None:
 
 def _steps_from_repeat(op: Op) -> list[tuple[Op, Op]]:
     """Each op and its source, back to a broadcast that is later merged. Or none."""
-    steps, is_merged = [], False
+    steps, is_merged = list[tuple[Op, Op]](), False
     while len(steps) < _MAX_STEPS:
         is_widening = (
             isinstance(op._primitive, Cast) and dtypes.widened(op.args[0].dtype) == op.dtype

@@ -31,6 +31,7 @@ from ngraph_ir.op_graph.control.body import (
 )
 from ngraph_ir.op_graph.control.carries import Carry, Tree, named, tagging
 from ngraph_ir.op_graph.control.cond import Cond
+from ngraph_ir.op_graph.control.scores import scores_among
 from ngraph_ir.op_graph.counts import Under
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, Array
 from ngraph_ir.op_graph.enough import Enough
@@ -210,12 +211,14 @@ def _on_residuals(op: Op, forward: Loop, backward: Loop, roots: Sequence[Op]) ->
     """`roots`, with the forward values that they use passed in as arguments of `backward`.
 
     Values that vary are stacked by the forward loop. Views and nested regions are run again,
-    and so is whatever has a length that the body decides.
+    and so are attention's scores, and whatever has a length that the body decides.
     """
     made, varying, inside = Built(op), forward.varying(), forward.inside()
+    scores = scores_among(forward.ops())
 
     def is_passed(x: Op) -> bool:
         is_redone = isinstance(x._primitive, Identity | Broadcast | Relabel | Region | Enough)
+        is_redone |= x in scores
         return x in forward.shared or (x in varying and not (is_redone or inside.sizes(x)))
 
     done: dict[Op, Op] = {}

@@ -131,7 +131,7 @@ class _Grouper:
         values = [restater.sink(x) if x in scores.sinks else restater.whole(x) for x in results]
         orders = [self._order(op, value) for op, value in zip(results, values, strict=True)]
         bounds: list[Op] = []
-        if (weights := scores.weights()) is not None and self._phases[weights] <= phase:
+        if (weights := scores.weights()) is not None and restater.has_made(weights):
             weights, peak = restater.member(weights), restater.member(scores.peak)
             zeros = ZeroWeights(weights, peak, names.grid.keys, leaves)
             if zeros.add_nothing(values):

@@ -1,8 +1,8 @@
 """Works out, in each call, the stretch of keys that a mask leaves each query.
 
 The mask is what the logits would be if all products were zero. A key is hidden if that is far below
-its value at another key, and no product is large enough to make up for it. Otherwise, or if a NaN or
-an infinity could show through a weight of zero, no key is left out.
+its value at another key, and no product is large enough to make up for it. No key is left out if a
+NaN or an infinity could show through a weight of zero.
 """
 
 from __future__ import annotations
@@ -23,13 +23,13 @@ from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Peak, peak, total
 from ngraph_ir.op_graph.ops.transcendental import TANH
 from ngraph_ir.op_graph.ops.views import along, broadcast_to
-from ngraph_ir.op_graph.symbolic import is_at_most, least
+from ngraph_ir.op_graph.symbolic import greatest, is_at_most
 from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.tiles.primitives import Grid, tiled
 from ngraph_ir.transformers.passes.tiles.restating import Workshop
 
 # With fewer, looking for hidden keys costs more than it saves.
-_MIN_ROWS, _MIN_KEYS, _MAX_KEYS = 128, 256, 2**31 - 1
+_MIN_ROWS, _MIN_KEYS = 128, 256
 # The least and the most that a mask is taken to subtract. Data is taken to subtract the least.
 _SHALLOWEST, _DEEPEST = 1e4, 1e16
 # Below this, the exponential of a float64 is zero.
@@ -49,8 +49,8 @@ class HiddenKeys:
         rows, keys = grid.rows._length, grid.keys._length
         if is_at_most(rows, _MIN_ROWS - 1) or is_at_most(keys, _MIN_KEYS - 1):
             return []
-        is_long = least(least(1, rows // _MIN_ROWS), keys // _MIN_KEYS)
-        gate = Axis(is_long * (1 - least(1, keys // _MAX_KEYS)), "tile.gate")
+        blocks = (rows // _MIN_ROWS) * (keys // _MIN_KEYS)
+        gate = Axis(blocks // greatest(blocks, 1), "tile.gate")
         leaves = self._make.leaves
         ops = post_order([logits], lambda op: () if op in leaves else op.args)
         products = [op for op in ops if isinstance(op._primitive, Dot) and op not in leaves]
@@ -71,7 +71,7 @@ class HiddenKeys:
 
         x, y = map(gated, products[0].args)
         over = x.axes - products[0].axes - gate
-        # Each logit and its rounding may move by the largest product, up at one key and down at another.
+        # With its rounding, a logit moves by twice the product, and two may move apart.
         room = (depth / 4 - _UNDERFLOW) / 4
         reach = largest(total(x * x, over)) * largest(total(y * y, over)) * (slope * slope)
         checks = [reach < room**2]
@@ -97,9 +97,8 @@ class HiddenKeys:
                 if not (factor.is_constant or factor in make.leaves):
                     return None
                 slope = Op(primitive, slope, abs(converted(factor, wide)))
-            elif primitive not in (ADD, SUBTRACT, NEGATIVE, SELECT, TANH):
-                if not (isinstance(primitive, Cast) and dtypes.is_float(op.dtype)):
-                    return None
+            elif not _is_gentle(op):
+                return None
             masks[op] = make(primitive, *[masks.get(arg, arg) for arg in op.args])
             slopes[op] = slope
         return masks[ops[-1]], slopes[ops[-1]]
@@ -110,7 +109,7 @@ class HiddenKeys:
         ops = post_order([mask], lambda op: () if op in leaves else op.args)
         numbers = [scalar_value(op) for op in ops if dtypes.is_float(op.dtype)]
         deepest = max([-number for number in numbers if number is not None and number < 0] + [0])
-        is_data = any(grid.keys in x.axes and dtypes.is_float(x.dtype) for x in ops if x in leaves)
+        is_data = any(x.axes and dtypes.is_float(x.dtype) for x in ops if x in leaves)
         # Data with a value for each score is likely a bias, and would take long to look through.
         if deepest < _SHALLOWEST and not (is_data and (grid.axes - mask.axes or not grid.batch)):
             return None
@@ -133,3 +132,9 @@ class HiddenKeys:
         axes = own.batch + (Axes(rows) & mask.axes)
         ends = select(is_seen, first, 0), select(is_seen, end, whole)
         return tiled({broadcast_to(each, axes): axes for each in ends}, self._make.leaves, own)
+
+
+def _is_gentle(op: Op) -> bool:
+    """Whether it moves no further than its operands do together."""
+    is_float_cast = isinstance(op._primitive, Cast) and dtypes.is_float(op.dtype)
+    return is_float_cast or op._primitive in (ADD, SUBTRACT, NEGATIVE, SELECT, TANH)

@@ -73,7 +73,7 @@ class TiledResult(Primitive):
 def tiled(
     results: Mapping[Op, Axes], leaves: set[Op], grid: Grid, bounds: Sequence[Op] = ()
 ) -> list[Op]:
-    """`results`, stored in the given orders, with all between them and `leaves` computed in tiles."""
+    """`results`, stored in the given orders, and computed from `leaves` tile by tile."""
     inner: dict[Op, Op] = {}
     given = []
     for op in post_order(results, lambda op: () if op in leaves else op.args):

@@ -110,6 +110,9 @@ class Restater:
                 self._members[op] = self._member(op, self._scores.members[op])
         return self._members[op]
 
+    def has_made(self, member: Op) -> bool:
+        return member in self._members
+
     def whole(self, op: Op) -> Op:
         value = self.member(op)
         axes = self._names.of(dims_of(self._scores.members[op], op.axes))
@@ -145,7 +148,8 @@ class Restater:
         return args[0] if viewed(op) is not None else self._make(op._primitive, *args)
 
     def _operand(self, op: Op, naming: Naming, depth: int) -> Op:
-        if op in self._scores.members and _agree(op, naming, self._scores.members[op]):
+        # What a mask reads of a member has been stored.
+        if op in self._scores.members and depth == _MAX_MASK_DEPTH:
             return self.member(op)
         key = op, *[dims_of(naming, [axis]) for axis in op.axes]
         if key not in self._masks:
@@ -166,7 +170,3 @@ class Restater:
         if value.axes:
             value = on_dims(value, naming, self._names.axes, self._make)
         return self._make.leaf(value)
-
-
-def _agree(op: Op, naming: Naming, other: Naming) -> bool:
-    return all(dims_of(naming, [axis]) == dims_of(other, [axis]) for axis in op.axes)

@@ -12,6 +12,7 @@ from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.reductions import Reduce
 from ngraph_ir.op_graph.ops.transcendental import EXP
 from ngraph_ir.op_graph.symbolic import Symbolic, hint
+from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.passes.decoding import is_narrow_constant
 from ngraph_ir.transformers.passes.dims import (
     Dim,
@@ -46,6 +47,10 @@ def is_maximum(op: Op) -> bool:
     return isinstance(op._primitive, Reduce) and op._primitive.kind == "max"
 
 
+def _agree(op: Op, naming: Naming, other: Naming) -> bool:
+    return all(dims_of(naming, [axis]) == dims_of(other, [axis]) for axis in op.axes)
+
+
 class Scores:
     """One attention, with its derivatives.
 
@@ -71,7 +76,8 @@ class Scores:
             self._visit(self._pending.pop())
         lengths = [self.row.length, self.key.length]
         is_long = all(isinstance(n, Symbolic) or n >= _MIN_LENGTH for n in lengths)
-        if self.row.parts or self.key.parts or not is_long:
+        fits = is_long and all(map(self._fits, self.members))
+        if not fits or self.row.parts or self.key.parts:
             raise _UnsuitableError
 
     @property
@@ -90,6 +96,17 @@ class Scores:
             if op._primitive is EXP and is_shifted and list(map(unviewed, shifted.args)) == wanted:
                 return op
         return None
+
+    def _fits(self, member: Op) -> bool:
+        """Whether it reads other members only within its own row, and at its own key."""
+        if isinstance(member._primitive, Dot):
+            return self.members.keys().isdisjoint(member.args)
+        for source in sources(member):
+            if (read := of_argument(member, self.members[member], source)) is None:
+                return False
+            if source in self.members and not _agree(source, read, self.members[source]):
+                return False
+        return True
 
     def _find_row(self, op: Op, naming: Naming) -> tuple[Op, Dim]:
         """The product, and the longest dimension that only its operand without the key has."""
@@ -110,8 +127,7 @@ class Scores:
 
     def _add(self, op: Op, naming: Naming) -> None:
         if op in self.members:
-            known = self.members[op]
-            if any(dims_of(known, [axis]) != dims_of(naming, [axis]) for axis in op.axes):
+            if not _agree(op, naming, self.members[op]):
                 raise _UnsuitableError
             return
         if isinstance(op._primitive, Dot):
@@ -158,7 +174,7 @@ class Scores:
         other = user.args[user.args[0] is op]
         naming = fresh(other.axes - op.axes) | naming
         summed = self.row in over, self.key in over
-        if sum(summed) == 1 and self._sides(naming, other) == summed:
+        if sum(summed) == 1 and self._sides(naming, other) == summed and other is not op:
             self.sinks[user] = naming
 
 
@@ -190,3 +206,14 @@ def find_scores(ops: Sequence[Op]) -> tuple[list[Scores], dict[Op, list[Op]]]:
                 found.append(scores)
                 taken |= own
     return found, users
+
+
+def masks_among(ops: Sequence[Op]) -> list[Op]:
+    """Where the masks of attentions grow out of smaller operands, such as positions."""
+    found = find_scores(ops)[0] if any(map(is_maximum, ops)) else []
+    reached = post_order([op for scores in found for op in scores.members], sources)
+    return [
+        op
+        for op in reached
+        if is_pointwise(op) and all(len(arg.axes) < len(op.axes) for arg in op.args)
+    ]
