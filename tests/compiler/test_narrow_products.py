@@ -138,6 +138,14 @@ def test_a_weight_stays_narrow_in_a_loop(loop):
     assert run.stats.arena_bytes < 128 * 128
 
 
+def test_an_axis_of_two_nibbles_has_one_byte():
+    rng = np.random.default_rng(9)
+    w = ng.quantize(ng.constant(rng.normal(size=(64, 2, 20)), {"I": 64, "G": 2, "O": 20}), 4, "G")
+    x, given = ng.placeholder({"N": 3, "I": 64}), rng.normal(size=(3, 64)).astype(np.float32)
+    got = native().computation(ng.dot(x, w), x)(given)
+    assert_product(got.reshape(3, 40), given.astype(np.float64), exactly(w).reshape(64, 40))
+
+
 def extreme_bytes(rng, dtype, shape):
     """Mostly the ends of the range, where a sum in 16 bits would saturate."""
     limits = np.iinfo(dtype)

@@ -52,7 +52,8 @@ def across_columns(
 ) -> Iterator[Value]:
     """The values of an instruction for the next `columns`."""
     for first in range(0, columns.width, tiling.lanes):
-        lanes = Lanes(tiling.lanes, columns.active(first, tiling.lanes))
+        active = columns.active(first, tiling.lanes)
+        lanes = Lanes.holding(active) if isinstance(active, int) else Lanes(tiling.lanes, active)
         point = scope.at(tiling.column.number, columns.start + first, lanes)
         yield _filled(point.value(number), tiling.lanes)
 

@@ -28,6 +28,8 @@ def codes_in(value: Expr) -> LoadExpr | None:
         codes, *others = codes.args
         parameters += others
     is_packed = isinstance(codes, NibbleExpr)
+    if is_packed and codes.children()[1:]:
+        return None
     codes = codes.args[0] if is_packed else codes
     if not isinstance(codes, LoadExpr) or codes.dtype == BOOL:
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.symbolic import Length, hint
-from ngraph_ir.transformers.loops.instructions import IndexValue, Load, Product
+from ngraph_ir.transformers.loops.instructions import IndexValue, Load, Nibble, Product
 from ngraph_ir.transformers.loops.kernels import Kernel
 
 
@@ -21,9 +21,9 @@ class Factor(NamedTuple):
 
     @classmethod
     def of(cls, kernel: Kernel, number: int) -> Factor:
-        load = number
+        load = user = number
         while not isinstance(kernel.instructions[load], Load):
-            load = kernel.instructions[load].args[0]
+            load, user = kernel.instructions[load].args[0], load
         access = kernel.access(load)
         strides = access.strides
         for arg, scale in zip(access.computed, access.scales, strict=True):
@@ -31,6 +31,11 @@ class Factor(NamedTuple):
             assert isinstance(block, IndexValue)
             pairs = zip(strides, block.strides, strict=True)
             strides = tuple([own * block.divisor + scale * inner for own, inner in pairs])
+        if isinstance(nibble := kernel.instructions[user], Nibble):
+            # Along an axis of one byte, only the nibble moves.
+            strides = tuple(
+                [own or half for own, half in zip(strides, nibble.strides, strict=True)]
+            )
         return cls(tuple(kernel.needed_by([number])), load, strides)
 
     @property
