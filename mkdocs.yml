@@ -52,6 +52,8 @@ nav:
       - training.md
       - batches.md
       - saving.md
+      - attention.md
+      - narrow-weights.md
       - llama.md
   - Importing:
       - importers.md
