@@ -294,6 +294,12 @@ def test_scores_that_are_read_across_rows(mixed):
     np.testing.assert_allclose(native().computation(y, *inputs)(*data), wanted, atol=2e-4)
 
 
+def test_the_gradient_of_a_bias_without_keys():
+    attention = Attention("bias", {"S": 0, "T": 0}, bias="ST")
+    run = native().computation(*attention.graph(np.float32, "ST"))
+    attention.check(run, attention.data(S=17, T=0))
+
+
 def test_a_classifier_is_no_attention():
     x, labels = ng.placeholder({"N": 64, "F": 20}), ng.placeholder({"N": 64}, np.int32)
     w = ng.placeholder({"F": 20, "C": 100})

@@ -65,8 +65,9 @@ def attention(g, x):
     size, width = (ng.make_axis(pick([2, 5, 16, 33]), name) for name in "DE")
     q = g.leaf(g.some([*batch, row, size], 9), dtype, "fed")
     k, v = (g.leaf(g.some([*shared, key, last], 9), dtype, "fed") for last in (size, width))
-    if g.chance(0.3):
-        q = g.let(f"{q} * {g.like(x, ng.make_axes(), dtype)}")
+    # Logits stay small, since the oracle does not model what becomes of denormal weights.
+    scale = f"ng.tanh({g.like(x, ng.make_axes(), dtype)})" if g.chance(0.3) else 1
+    q = g.let(f"{q} * ({scale} / {size.length**0.5})")
     both = g.spell([row, key])
     fields = {
         "s": _through_views(g, g.let(f"ng.dot({q}, {k}, 'D')"), batch),

@@ -21,7 +21,7 @@ from ngraph_ir.transformers.cpu.sorting import generate_sort
 from ngraph_ir.transformers.cpu.sparse import generate_sparse
 from ngraph_ir.transformers.cpu.sweeps import generate_sweeps
 from ngraph_ir.transformers.cpu.targets import Target
-from ngraph_ir.transformers.cpu.tile_groups import generate_tiles
+from ngraph_ir.transformers.cpu.tile_groups import LONG_KEYS, generate_tiles
 from ngraph_ir.transformers.cpu.tiling import choose_tiling
 from ngraph_ir.transformers.cpu.vectorising import vector_loop
 from ngraph_ir.transformers.loops.factors import factors_of
@@ -44,8 +44,6 @@ _GENERATORS = {
 _FEW_ROWS = 16
 # A free vector loop this short gets code for its exact length, if it is run very often.
 _SHORT = 7
-# With more keys than this, a tile's scores no longer stay in the first-level cache.
-_LONG_KEYS = 512
 
 
 class Source(NamedTuple):
@@ -145,9 +143,9 @@ def _specialised_tiles(kernel: Kernel, assumptions: Assumptions) -> Kernel:
         _pin(rows)
     if isinstance(keys, Symbolic) and keys < 1:
         _pin(keys)
-    elif isinstance(keys, Symbolic) and assumptions.resolved(rows) != 1 and keys > _LONG_KEYS:
+    elif isinstance(keys, Symbolic) and assumptions.resolved(rows) != 1 and keys > LONG_KEYS:
         for atom in (*keys.atoms(), *(rows.atoms() if isinstance(rows, Symbolic) else ())):
-            atom.hint = 4 * _LONG_KEYS
+            atom.hint = 8 * LONG_KEYS
     return kernel.with_lengths(assumptions.resolved)
 
 

@@ -59,7 +59,7 @@ class _Sweeps:
 
         rows = loops(range(outer))
         row_cycles = self._cycles / typical_steps(rows)
-        self._rows = Division.of(rows, max(1, ITEM_CYCLES / row_cycles))
+        self._rows = Division.of(rows, max(1, ITEM_CYCLES / (row_cycles or 1)))
         inner = loops(range(outer, len(kernel.extents)))
         self._parts = kernel.outer[0] if kernel.in_parts else 1
         is_free = any(loop.is_free for loop in inner) or isinstance(self._parts, Symbolic)

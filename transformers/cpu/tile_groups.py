@@ -35,8 +35,12 @@ from ngraph_ir.transformers.loops.kernels import Kernel, Member
 from ngraph_ir.transformers.loops.reshaping import as_sweeps, without_single_loops
 from ngraph_ir.transformers.loops.statements import Kind
 
-# The most rows of a tile. More would share each key's packing better, but leave the cache sooner.
-_ROWS = 144
+# Where vectors run along the keys, so many rows share the packing of each.
+_ROWS_BY_ROWS = 144
+# Where they run across the rows, those fill whole panels.
+_ROWS_BY_KEYS = {"avx512": 64, "avx2": 48, "neon": 64, "baseline": 48}
+# With more keys, that no longer pays.
+LONG_KEYS = 192
 # A stretch of keys begins at a multiple of this.
 _KEY_UNIT = 16
 
@@ -74,6 +78,22 @@ def _generate_member(entry: KernelEntry, kernel: Kernel) -> Work:
     return generate_plain_sweeps(entry, kernel)
 
 
+def _suits_vectors_of_rows(group: Kernel) -> bool:
+    """Then a short row's softmax has no sums across lanes. But a mask or a bias in memory
+    is best read along the keys."""
+    assert group.tiles is not None
+    (rows, keys), row = group.extents[-2:], len(group.outer) - 1
+    if rows == 1 or keys > LONG_KEYS:
+        return False
+    for kernel, roles in group.tiles.members:
+        for each in kernel.instructions:
+            if isinstance(each, Access) and each.operand < group.tiles.operands:
+                strides = dict(zip(roles, each.strides, strict=True))
+                if strides.get(row + 1) and strides.get(row, 0) not in (0, 1):
+                    return False
+    return True
+
+
 class _Driver:
     """An item is a tile. Where tiles add to the same sums, it is all of one part's tiles."""
 
@@ -82,17 +102,16 @@ class _Driver:
         self._entry, self._fn, self._kernel, self._tiles = entry, entry.fn, kernel, kernel.tiles
         self._parts, *batch, self._all_rows = kernel.outer
         (self._all_keys,) = kernel.inner
-        self._blocks = ceil_div(self._all_rows, _ROWS)
-        is_whole = isinstance(self._all_rows, int) and self._all_rows % self._blocks == 0
+        by_keys = _suits_vectors_of_rows(kernel)
+        self._height = _ROWS_BY_KEYS[entry.fn.target.name] if by_keys else _ROWS_BY_ROWS
+        self._blocks = ceil_div(self._all_rows, self._height)
+        self._most_rows = rows = least(self._all_rows, self._height)
+        if not (isinstance(rows, int) and self._all_rows == rows * self._blocks):
+            rows = _free("rows", min(hint(self._all_rows), self._height))
         self._skips = self._tiles.gate != 0 and self._all_keys != 0
-        self._tile = _Tile(
-            [0 if n == 1 else _free("origin", 0, True) for n in kernel.extents],
-            self._all_rows // self._blocks
-            if is_whole
-            else _free("rows", min(hint(self._all_rows), _ROWS)),
-            _free("keys", hint(self._all_keys)) if self._skips else self._all_keys,
-        )
-        self._most_rows = self._tile.rows if is_whole else least(self._all_rows, _ROWS)
+        keys = _free("keys", hint(self._all_keys)) if self._skips else self._all_keys
+        origins = [0 if n == 1 else _free("origin", 0, True) for n in kernel.extents]
+        self._tile = _Tile(origins, rows, keys)
         loops = [Loop(number, n) for number, n in enumerate([*batch, self._blocks], 1)]
         turns = list(zip(loops, self._tiles.serial, strict=True))
         self._parallel = [
@@ -100,7 +119,7 @@ class _Driver:
             *(loop for loop, is_serial in turns if not is_serial),
         ]
         self._serial = [loop for loop, is_serial in turns if is_serial]
-        self._locals = Locals(kernel, self._most_rows)
+        self._locals = Locals(kernel, self._most_rows, by_keys)
 
     def generate(self) -> Work:
         entry, fn = self._entry, self._fn
@@ -130,7 +149,8 @@ class _Driver:
         block = fn.index(scope.indices[row_loop])
         # Early and late rows alternate, since a causal mask makes the late ones more work.
         block = (block & 1).equals(0).select(block >> 1, (self._blocks - 1) - (block >> 1))
-        first, last = (n * self._all_rows / self._blocks for n in (block, block + 1))
+        first = block * self._height
+        last = (first + self._height).at_most(self._all_rows)
         start, end = self._stretch(scope, first, last) if self._skips else (0, self._all_keys)
         origins = [*(scope.indices[number] for number in range(row_loop)), first, start]
         values: list[Position] = [*origins, last - first, fn.index(end) - start]

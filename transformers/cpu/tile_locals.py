@@ -10,21 +10,23 @@ from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
 from ngraph_ir.transformers.memory import ALIGNMENT
 
-# Rows are an odd multiple of so many keys apart, so that they fall into different cache sets.
-_KEY_UNIT = 16
+_LINE = ALIGNMENT // 4
 
 
 class Locals:
     """`offsets` has the bytes before each, by its number as an operand. Dead ones give up their
-    place, so that a tile takes as little of the cache as it can."""
+    place, so that a tile takes as little of the cache as it can.
 
-    def __init__(self, group: Kernel, rows: Length) -> None:
+    Scores lie row by row, or else `by_keys`, so that vectors run across the rows.
+    """
+
+    def __init__(self, group: Kernel, rows: Length, by_keys: bool) -> None:
         assert group.tiles is not None
         self._row, self._key = len(group.outer) - 1, len(group.outer)
-        self._pitch = (ceil_div(group.inner[0], 2 * _KEY_UNIT) * 2 + 1) * _KEY_UNIT
-        self._row_strides: dict[int, Length] = {}
+        self._strides: dict[int, dict[int | None, Length]] = {}
         self.offsets: dict[int, Length] = {}
         self.nbytes: Length = 0
+        across = ceil_div(rows, _LINE) * _LINE
         members, first = group.tiles.members, group.tiles.operands
         last_use = {
             each.operand: turn
@@ -41,12 +43,17 @@ class Locals:
                     continue
                 steps = zip(roles, store.strides, kernel.extents, strict=True)
                 used = [(role, extent) for role, stride, extent in steps if stride]
-                row = product(
-                    self._pitch if r == self._key else n for r, n in used if r != self._row
-                )
-                size = row * (rows if self._row in dict(used) else 1), store.dtype.itemsize
-                self._row_strides[store.operand], sizes[store.operand] = row, size
                 is_whole = [role for role, _ in used] == [self._row, self._key]
+                if is_whole and by_keys:
+                    self._strides[store.operand] = {self._row: 1, self._key: across}
+                    count = group.inner[0] * across
+                else:
+                    row = product(
+                        _pitch(n) if r == self._key else n for r, n in used if r != self._row
+                    )
+                    self._strides[store.operand] = {self._row: row}
+                    count = row * (rows if self._row in dict(used) else 1)
+                sizes[store.operand] = size = count, store.dtype.itemsize
                 free = [
                     old
                     for old in tenants
@@ -62,9 +69,13 @@ class Locals:
                 tenants.append(store.operand)
 
     def strides(self, access: Access, roles: Sequence[int | None]) -> tuple[Length, ...]:
-        pitch = self._row_strides[access.operand]
-        steps = zip(roles, access.strides, strict=True)
-        return tuple([pitch if role == self._row and step else step for role, step in steps])
+        own, steps = self._strides[access.operand], zip(roles, access.strides, strict=True)
+        return tuple([own.get(role, step) if step else 0 for role, step in steps])
+
+
+def _pitch(length: Length) -> Length:
+    """An odd multiple of a cache line, so that neighbouring lines fall into different sets."""
+    return (ceil_div(length, 2 * _LINE) * 2 + 1) * _LINE
 
 
 def _is_read_first(kernel: Kernel, operand: int, store: int) -> bool:
