@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from ngraph_ir.op_graph.dtypes import UINT8, DType
+
+class Bytes(Enum):
+    """What a device's instructions multiply 8-bit weights by."""
+
+    MIXED = auto()  # bytes of the other signedness
+    ALIKE = auto()  # bytes of the same
+    WIDENED = auto()  # any bytes, copied to 16 bits
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,7 @@ class Machine:
     max_parts: int
     # Whether a product can read narrow operands, and decode one as it goes.
     decodes: bool = True
-    # The bytes that it then multiplies by signed ones.
-    row_bytes: DType = UINT8
+    byte_operands: Bytes = Bytes.MIXED
     # Whether it has kernels for tile groups, in which attention never stores its scores.
     has_tiles: bool = True
 

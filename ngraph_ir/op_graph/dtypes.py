@@ -18,6 +18,7 @@ Array: TypeAlias = NDArray[Any]
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
+INT16: DType = np.dtype(np.int16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT64: DType = np.dtype(np.uint64)

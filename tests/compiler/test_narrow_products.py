@@ -170,7 +170,9 @@ def test_products_of_bytes_are_exact(dtypes, is_constant, target):
         given = extreme_bytes(rng, dtypes[0], (rows, terms))
         got = run(given) if is_constant else run(given, values[:terms])
         np.testing.assert_array_equal(got, given.astype(np.int64) @ values[:terms].astype(np.int64))
-    assert [stored_types(kernel) <= {"int8", "uint8"} for kernel in products(run)] == [True]
+    assert [stored_types(kernel) <= {"int8", "uint8", "int16"} for kernel in products(run)] == [
+        True
+    ]
 
 
 @pytest.mark.parametrize("target", EVERY_TARGET)
@@ -194,7 +196,9 @@ def test_a_convolution_of_dequantised_tensors_is_summed_as_integers(dtype, chann
     oracle = ng.transformers.make_transformer_factory("numpy")().computation(y, codes, zero)
     expected = oracle(*given)
     np.testing.assert_allclose(run(*given), expected, atol=1e-6 * abs(expected).max())
-    assert [stored_types(kernel) <= {"int8", "uint8"} for kernel in products(run)] == [True]
+    assert [stored_types(kernel) <= {"int8", "uint8", "int16"} for kernel in products(run)] == [
+        True
+    ]
 
 
 def test_a_scale_along_the_sum_keeps_the_product_in_floats():

@@ -45,7 +45,7 @@ class CPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        machine = replace(TYPICAL_CPU, row_bytes=self._target.row_bytes)
+        machine = replace(TYPICAL_CPU, byte_operands=self._target.byte_operands)
         plan = make_plan(verified(simplify(graph, machine), "simplification"), machine)
         return NativeProgram(plan, state, self._target, self._threads, self._workspace, self._lane)
 

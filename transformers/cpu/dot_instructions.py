@@ -6,39 +6,36 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from ngraph_ir.op_graph.dtypes import INT8, INT32, UINT8, DType, is_bfloat16
+from ngraph_ir.op_graph.dtypes import INT8, INT16, INT32, UINT8, DType, is_bfloat16
+from ngraph_ir.transformers.cpu.conversions import convert
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import Value, type_text
-
-_INT16 = np.dtype(np.int16)
+from ngraph_ir.transformers.machine import Bytes
 
 
 class DotInstruction(NamedTuple):
-    """`apply(x, y, total)` takes vectors of 32-bit words, each with `steps` numbers.
-
-    It costs as much as so many multiplications of floats, and keeps `copies` of each operand.
-    """
+    """`apply(x, y, total)` takes vectors with `steps` numbers in each lane. Those of `y` are of the
+    type `word`. It needs so many `spare` registers."""
 
     steps: int
     apply: Callable[[Value, Value, Value], Value]
-    cost: float = 1
-    copies: int = 1
+    word: DType = INT32
+    spare: int = 0
 
 
 def dot_instruction(target: Target, row: DType, column: DType) -> DotInstruction | None:
     """The best for operands of these types. Every one is exact for integers."""
     if is_bfloat16(row) and is_bfloat16(column) and "avx512bf16" in target.extensions:
         return DotInstruction(2, _bfloat16_pairs)
-    if not {row, column} <= {INT8, UINT8}:
+    if column not in (INT8, UINT8):
         return None
     if target.name == "neon":
         is_native = row == column and "dotprod" in target.extensions
         return DotInstruction(4, partial(_neon_bytes, row)) if is_native else None
-    if row != column and target.extensions & {"avx512vnni", "avxvnni"}:
-        return DotInstruction(4, partial(_vnni_bytes, row))
-    return DotInstruction(4, partial(_bytes_as_pairs, row, column), cost=2.5, copies=2)
+    if row == INT16:
+        return DotInstruction(2, partial(_short_pairs, column), INT16, spare=1)
+    is_native = {row, column} == {INT8, UINT8} and target.byte_operands is Bytes.MIXED
+    return DotInstruction(4, partial(_vnni_bytes, row)) if is_native else None
 
 
 def _as_lanes_of(x: Value, dtype: DType) -> Value:
@@ -66,16 +63,8 @@ def _neon_bytes(dtype: DType, x: Value, y: Value, total: Value) -> Value:
     return total.fn.call(name, INT32, 4, total, _as_lanes_of(x, INT8), _as_lanes_of(y, INT8))
 
 
-def _bytes_as_pairs(row: DType, column: DType, x: Value, y: Value, total: Value) -> Value:
+def _short_pairs(column: DType, x: Value, y: Value, total: Value) -> Value:
     """The instruction that multiplies bytes directly saturates at 16 bits, so they are widened."""
     kind = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
-    for pair in zip(_even_and_odd(x, row), _even_and_odd(y, column), strict=True):
-        total += total.fn.call(f"llvm.x86.{kind}", INT32, total.lanes, *pair)
-    return total
-
-
-def _even_and_odd(words: Value, dtype: DType) -> tuple[Value, Value]:
-    halves = _as_lanes_of(words, _INT16)
-    if dtype == INT8:
-        return (halves << 8) >> 8, halves >> 8
-    return halves & 255, (halves >> 8) & 255
+    pairs = _as_lanes_of(x, INT16), convert(_as_lanes_of(y, column), INT16)
+    return total + total.fn.call(f"llvm.x86.{kind}", INT32, total.lanes, *pairs)

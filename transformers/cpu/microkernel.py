@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT32
@@ -69,14 +72,24 @@ class MicroKernel:
     ) -> list[list[Value]]:
         """Likewise, straight from the codes. A run's sums are scaled, and not each of its codes."""
         fn, by_row, sums = self._fn, self._tiling.by_row, self._zeros(height, columns)
+        # One row has too few sums to keep the multipliers busy, so its steps go to two in turn.
+        chains = 2 if height == 1 else 1
         for run, zeros, scales in panel.runs(corner):
-            rows_at, own = run.address(by_row), self._zeros(height, columns) if scales else sums
-            for step, factors in panel.steps(run, zeros):
-                self._step(rows_at.offset(step * self._step_bytes(by_row)), factors, own, 1)
-            for totals, parts in zip(sums, own, strict=True) if scales else ():
-                for total, part, scale in zip(totals, parts, scales, strict=True):
-                    scale = scale.shuffle(range(total.value.lanes))
-                    total.value = elementwise.multiply_add(fn.finish(part), scale, total.value)
+            rows_at, parts = (
+                run.address(by_row),
+                [self._zeros(height, columns) for _ in range(chains)],
+            )
+            for turn, (step, factors) in enumerate(panel.steps(run, zeros)):
+                source = rows_at.offset(step * self._step_bytes(by_row))
+                self._step(source, factors, parts[turn % chains], 1)
+            for totals, *own in zip(sums, *parts, strict=True):
+                for column, total in enumerate(totals):
+                    part = reduce(add, [fn.finish(chain[column]) for chain in own])
+                    if scales:
+                        scale = scales[column].shuffle(range(part.lanes))
+                        total.value = elementwise.multiply_add(part, scale, total.value)
+                    else:
+                        total.value += part
         return [[fn.finish(total) for total in row] for row in sums]
 
     def _zeros(self, height: int, columns: Columns) -> list[list[Variable]]:
@@ -112,7 +125,9 @@ class MicroKernel:
         self, point: LLVMScope, step: int, cursor: Variable, columns: Columns
     ) -> list[Value]:
         """The columns' numbers for one step: from the panel at `cursor`, or else where they lie."""
-        tiling, vector_bytes = self._tiling, self._vector_bytes
+        tiling = self._tiling
+        dtype = tiling.dot.word if tiling.dot else self._dtype
+        vector_bytes = tiling.lanes * dtype.itemsize
         if not tiling.is_packed:
             start = point.address(tiling.by_column).offset(
                 step * self._step_bytes(tiling.by_column)
@@ -123,9 +138,7 @@ class MicroKernel:
         if hint(self._blocks.steps) * self._row_bytes > CACHED_BYTES:
             prefetch_panel(cursor.value, vectors * vector_bytes)
         cursor.value = cursor.value.offset(vectors * vector_bytes)
-        return [
-            self._fn.load(at, INT32 if tiling.dot else self._dtype, tiling.lanes) for at in starts
-        ]
+        return [self._fn.load(at, dtype, tiling.lanes) for at in starts]
 
     def _step(
         self, source: Value, factors: list[Value], sums: list[list[Variable]], active: int | Value

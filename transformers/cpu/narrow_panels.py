@@ -1,6 +1,6 @@
 """Panels that hold their numbers in 16, 8 or 4 bits.
 
-Each 32-bit lane of a grouped panel has several steps of the sum, for one instruction to take.
+Each lane of a grouped panel has several steps of the sum, for one instruction to take.
 A coded panel is in runs of steps: the columns' zero points and scales, and then their codes.
 """
 
@@ -36,7 +36,12 @@ def panel_bytes(kernel: Kernel, tiling: Tiling) -> Length:
         return points(tiling.depth) * tiling.width * kernel.find(Product)[1].dtype.itemsize
     *outer, last = tiling.depth
     if tiling.dot is not None:
-        return points(outer) * ceil_div(last.extent, tiling.dot.steps) * tiling.width * _WORD_BYTES
+        return (
+            points(outer)
+            * ceil_div(last.extent, tiling.dot.steps)
+            * tiling.width
+            * tiling.dot.word.itemsize
+        )
     coding = tiling.coding
     assert coding is not None
 
@@ -102,7 +107,8 @@ def group(
                 read = wide.read(INT32, convert(is_there, active.dtype))
                 row = [is_there.select(x, 0) for x in read]
             rows.append([x >> 16 for x in row] if dtype.itemsize == 2 else row)
-        out.write(_words(rows, 8 * dtype.itemsize), INT32)
+        word = tiling.dot.word
+        out.write([convert(x, word) for x in _words(rows, 8 * dtype.itemsize)], word)
     fn.finish(wide.cursor)
 
 

@@ -6,8 +6,8 @@ import os
 from dataclasses import astuple, dataclass, replace
 from functools import cache
 
-from ngraph_ir.op_graph.dtypes import INT8, UINT8, DType
 from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.transformers.machine import Bytes
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,10 @@ class Target:
     extensions: frozenset[str] = frozenset()
 
     @property
-    def row_bytes(self) -> DType:
-        """What its instructions multiply signed bytes by."""
-        return INT8 if self.name == "neon" else UINT8
+    def byte_operands(self) -> Bytes:
+        if self.name == "neon":
+            return Bytes.ALIKE
+        return Bytes.MIXED if self.extensions & {"avx512vnni", "avxvnni"} else Bytes.WIDENED
 
     def __str__(self) -> str:
         """The same in every process, as a set's own text is not."""

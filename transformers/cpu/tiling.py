@@ -167,7 +167,9 @@ def _tilings(
         if dtype == FLOAT32 and depth:
             coding = coding_of(kernel, factor.numbers[-1], depth[-1].number)
         is_kept = coding is not None
-    copies, pace = (dot.copies, dot.cost / dot.steps) if dot else (1, 1)
+    registers, pace = (
+        (target.registers - dot.spare, 1 / dot.steps) if dot else (target.registers, 1)
+    )
     # A number that must be widened before it is broadcast takes from the multiplications.
     widening = 2 if row_dtype != dtype and not dot else 0
     finishing = sum(
@@ -188,8 +190,7 @@ def _tilings(
             row.is_free * (1 + 3 * (row != rows[-1])) if rows else 0
         )
         for wide in range(widest, 0, -1):
-            spare = target.registers - (wide + 1) * copies - 2 * (copies - 1)
-            tallest = max(min(spare // wide, limits.rows, down), 1)
+            tallest = min((registers - wide - 1) // wide, limits.rows, down)
             for height in _heights(row.extent, tallest, row_bytes):
                 tiles = _points(others) * ceil_div(down, height)
                 whole, rest = (

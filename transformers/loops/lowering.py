@@ -83,6 +83,8 @@ class Lowering:
         self.statements: list[Statement] = []
         self.inputs: dict[Op, Buffer] = {}
         self.values = dict(known)
+        # The 16-bit copies that products read.
+        self.widened: dict[Buffer, Buffer] = {}
         self._outputs: set[Buffer] = set()
         ops = [op for op in graph.ops() if op not in known]
         uses = Counter([*graph.outputs, *(arg for op in ops for arg in set(op.args))])

@@ -162,7 +162,10 @@ def _takes(instruction: Instruction, dtypes: list[DType]) -> bool:
         case Recur():
             return dtypes == [dtype, dtype]
         case Product():
-            are_bytes = dtype == INT32 and [each.itemsize for each in dtypes] == [1, 1]
+            are_bytes = dtype == INT32 and sorted(each.itemsize for each in dtypes) in (
+                [1, 1],
+                [1, 2],
+            )
             return are_bytes or list(map(widened, dtypes)) == [dtype, dtype]
         case Order():
             return dtype == INT64 and len(dtypes) == 1

@@ -19,6 +19,7 @@ from ngraph_ir.op_graph.ops.slicing import Slice, items_along
 from ngraph_ir.op_graph.ops.strided import Mosaic, Packed, Strided
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
 from ngraph_ir.op_graph.symbolic import hint, is_at_most
+from ngraph_ir.transformers.machine import Bytes
 from ngraph_ir.transformers.passes.decoding import VIEWS
 
 # So many products of differences of bytes cannot overflow 32 bits.
@@ -34,8 +35,8 @@ class _Affine(NamedTuple):
     scale: Op | None = None
 
 
-def as_integer_product(op: Op, row_dtype: DType) -> Op | None:
-    """`op` is a Dot. The device multiplies bytes of `row_dtype` by signed ones."""
+def as_integer_product(op: Op, wanted: Bytes) -> Op | None:
+    """`op` is a Dot."""
     if op.dtype not in (INT32, dtypes.FLOAT32):
         return None
     x, y = map(_affine, op.args)
@@ -45,14 +46,19 @@ def as_integer_product(op: Op, row_dtype: DType) -> Op | None:
     parameters = [each for each in (*x[1:], *y[1:]) if each is not None]
     if any((each.axes & over)._size != 1 for each in parameters):
         return None
-    # Weights, or else the smaller operand, are the signed one.
-    x, y = sorted((x, y), key=lambda each: (each.codes.is_constant, -hint(each.codes.axes._size)))
+    # The weights, or else the larger operand, stay as they are stored.
+    x, y = sorted((x, y), key=lambda each: _weightiness(each.codes))
+    dtype = {
+        Bytes.MIXED: INT8 if y.codes.dtype == UINT8 else UINT8,
+        Bytes.ALIKE: y.codes.dtype,
+        Bytes.WIDENED: x.codes.dtype,
+    }[wanted]
     is_plain = all(
         isinstance(arg._primitive, Cast) and arg.args[0].dtype.itemsize == 1 for arg in op.args
     )
-    if is_plain and op.dtype == INT32 and {x.codes.dtype, y.codes.dtype} == {row_dtype, INT8}:
+    if is_plain and op.dtype == INT32 and x.codes.dtype == dtype:
         return None
-    x, y = _stored_as(_without(x, over), row_dtype), _stored_as(_without(y, over), INT8)
+    x, y = _stored_as(_without(x, over), dtype), _without(y, over)
     sums = Op(op._primitive, converted(x.codes, INT32), converted(y.codes, INT32))
     if not _is_zero(x.zero):
         terms = converted(length_value(over._size), INT32)
@@ -62,6 +68,12 @@ def as_integer_product(op: Op, row_dtype: DType) -> Op | None:
     scales = [each.scale for each in (x, y) if each.scale is not None]
     result = converted(sums, op.dtype)
     return result * (scales[0] * scales[1] if scales[1:] else scales[0]) if scales else result
+
+
+def _weightiness(codes: Op) -> tuple[bool, int]:
+    while isinstance(codes._primitive, Packed | VIEWS):
+        codes = codes.args[0]
+    return codes.is_constant, hint(codes.axes._size)
 
 
 def _affine(op: Op, steps: int = _MAX_STEPS) -> _Affine | None:

@@ -223,7 +223,7 @@ def _product_rule(machine: Machine) -> Rule:
             for arg, has_columns in zip(op.args, is_matrix, strict=True)
         )
         if over._size not in (0, 1) and (all(is_matrix) or is_packed):
-            return as_integer_product(op, machine.row_bytes) if machine.decodes else None
+            return as_integer_product(op, machine.byte_operands) if machine.decodes else None
         wide = dtypes.widened(op.dtype)
         return converted(total(converted(x, wide) * converted(y, wide), over), op.dtype)
 
