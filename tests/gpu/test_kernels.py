@@ -35,6 +35,15 @@ def test_reductions_along_and_across(gpu, rng, shape):
     agree(gpu, [*results, ng.argmin(x, "b")], whole_numbers(rng, x))
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (19, 37), (4101, 12)])
+@pytest.mark.parametrize("axis", "ab")
+def test_threads_beyond_the_last_row_read_at_no_reduced_position(gpu, rng, shape, axis):
+    x = ng.placeholder(dict(zip("ab", shape, strict=True)))
+    logits = rng.permutation(x.axes.size).reshape(shape)
+    drawn = gpu.computation(ng.categorical(x, axis, top_k=3, top_p=0), x)(logits)
+    np.testing.assert_array_equal(drawn, logits.argmax("ab".index(axis)))
+
+
 def test_many_reductions_fit_in_one_kernel(gpu, rng):
     x = ng.placeholder({"a": 2, "b": 4001}, np.float64)
     f = agree(gpu, [ng.sum(x + n, "b") for n in range(14)], whole_numbers(rng, x))

@@ -33,7 +33,10 @@ from ngraph_ir.transformers.loops.kernels import Kernel
 
 class CudaScope:
     """`indices` and `values` hold C expressions. A `Hold` is computed again where it is needed,
-    since a GPU has more arithmetic to spare than registers."""
+    since a GPU has more arithmetic to spare than registers.
+
+    Computed positions are valid only where `guard` holds, if there is one.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -42,6 +45,7 @@ class CudaScope:
         self.out = Writer(max([points(filter(None, kernel.extents)), *reaches]))
         self.indices: dict[int, str] = {}
         self.values: dict[int, str] = {}
+        self.guard = ""
 
     def child(self, indices: Mapping[int, str] | None = None) -> CudaScope:
         inner = copy.copy(self)
@@ -80,6 +84,8 @@ class CudaScope:
         match each:
             case Apply(function=function):
                 self.define(number, scalars.apply(function, dtype, *args))
+            case Load(scales=scales) if scales and self.guard:
+                self.define(number, f"{self.guard} ? {self._load(number)} : 0")
             case Load():
                 self.define(number, self._load(number))
             case Const(text=text):

@@ -127,6 +127,7 @@ class _Sweeps:
         out.line(f"const bool is_live = wanted < {rows};")
         out.line(f"const count row = is_live ? wanted : {rows - 1};")
         row = self._root.at("row", self._outer)
+        row.guard = "is_live"  # The others reduce nothing, so their `argmax` is no position.
         begin, end = "0", str(length)
         if kernel.in_parts:
             begin, end = (f"({part}) * {length}ull / {self._parts}" for part in ("i0", "i0 + 1"))
