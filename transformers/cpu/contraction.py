@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from ngraph_ir.op_graph.dtypes import is_float
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint, least
 from ngraph_ir.transformers.cpu.builder import Variable
-from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
+from ngraph_ir.transformers.cpu.entry import PREPACK_SCRATCH_BYTES, KernelEntry, Work, growing_with
 from ngraph_ir.transformers.cpu.epilogues import Epilogue, Rows
 from ngraph_ir.transformers.cpu.microkernel import MicroKernel
 from ngraph_ir.transformers.cpu.narrow_panels import CodedPanel, group, panel_bytes
@@ -170,6 +170,8 @@ class _Driver:
     def _generate_prepacking(self) -> None:
         entry, tiling = self._entry.for_prepacking(), self._tiling
         fn, blocks, root = entry.fn, self._blocks, LLVMScope(entry, self._kernel).aligned()
+        wide = entry.reserve(self._block_bytes)
+        assert int(entry.scratch_bytes) <= PREPACK_SCRATCH_BYTES
         with fn.loop(0, tiling.panels) as panel:
             for scope, columns in self._in_panel(root, fn.index(panel)):
                 scope = scope.at(tiling.column.number, columns.start)
@@ -178,7 +180,6 @@ class _Driver:
                     pack(scope, tiling, whole, 0, columns, self._prepacked(entry, panel))
                     continue
                 cursor = fn.variable(self._prepacked(entry, panel))
-                wide = fn.stack_slot(int(self._block_bytes))
                 with fn.loop(0, blocks.items) as block:
                     pack(scope, tiling, blocks, block, columns, wide)
                     if tiling.dot:

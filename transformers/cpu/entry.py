@@ -20,6 +20,7 @@ from ngraph_ir.transformers.cpu.values import POINTER, Value
 from ngraph_ir.transformers.memory import ALIGNMENT
 
 KERNEL, PREPACK = "kernel", "prepack"
+PREPACK_SCRATCH_BYTES = 3 * 2**20
 
 
 class Work(NamedTuple):

@@ -17,7 +17,7 @@ from ngraph_ir.op_graph.dtypes import INT64, Array
 from ngraph_ir.op_graph.mapped import release
 from ngraph_ir.transformers.cpu.assistants import in_parallel
 from ngraph_ir.transformers.cpu.bind import formula_words
-from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK
+from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK, PREPACK_SCRATCH_BYTES
 from ngraph_ir.transformers.cpu.executable import Executable, SiteRecord, Tensor
 from ngraph_ir.transformers.cpu.jit import Library
 from ngraph_ir.transformers.cpu.kernel_cache import compile_variants
@@ -146,7 +146,8 @@ class Loaded:
         words = np.zeros(Site.LENGTHS + variant.measure.inputs, INT64)
         words[Site.PACKED] = block.ctypes.data
         zeros = self._blocks[ZEROS.space][0].ctypes.data
-        _PREPACK(prepack)(zeros, operands.ctypes.data, words.ctypes.data, 0, 1, 0)
+        scratch = aligned_empty((PREPACK_SCRATCH_BYTES,), np.dtype(np.uint8))
+        _PREPACK(prepack)(zeros, operands.ctypes.data, words.ctypes.data, 0, 1, address_of(scratch))
         for _, number, _ in site.constants:
             release(self.executable.constants[number])
         return block
