@@ -119,11 +119,16 @@ test-tensorflow: .venv-tensorflow/.has-test-tensorflow
 	.venv-bench/bin/pip install --quiet --editable '.[$*]'
 	@touch $@
 
-# It also sees the packages of $(PYTHON), since a GPU host has the large ones already.
+# It also sees the packages of $(PYTHON), since a GPU host has the large ones already. NVIDIA's
+# libraries are looked for in the environment's own folder alone, so they are linked into it.
 .venv-gpu/bin/python:
 	$(PYTHON) -m venv --without-pip .venv-gpu
 	$(PYTHON) -c 'import site; print(*site.getsitepackages(), sep="\n")' \
-		> "$$($@ -c 'import site; print(site.getsitepackages()[0])')/host.pth"
+		> .venv-gpu/host.pth
+	own="$$($@ -c 'import site; print(site.getsitepackages()[0])')" && \
+		while read -r host; do \
+			[ ! -d "$$host/nvidia" ] || cp -rsf "$$host/nvidia" "$$own" || exit; \
+		done < .venv-gpu/host.pth && mv .venv-gpu/host.pth "$$own"
 
 .venv-gpu/.has-%: pyproject.toml | .venv-gpu/bin/python
 	.venv-gpu/bin/python -m pip install --quiet $(if $(WHEELS),--no-index --find-links '$(WHEELS)') \
