@@ -45,20 +45,25 @@ test-exhaustive: .venv/.has-test
 	.venv/bin/pytest -n auto -m exhaustive -rP
 
 # The gpu transformer without a card; docs/gpu.md says what each of these shows.
-GPU_TESTS ?= tests/gpu tests/op_table tests/test_control_flow.py tests/test_state.py
+GPU_TESTS ?= tests/gpu tests/op_table tests/test_control_flow.py tests/test_state.py \
+	tests/test_visualize.py
 test-gpu-emulated: .venv/.has-test .venv/.has-cuda
 	.venv/bin/pytest -n auto --gpu=emulated $(GPU_TESTS)
 
 test-gpu-pycuda: .venv/.has-test .venv/.has-gpu
 	.venv/bin/pytest --gpu=pycuda tests/gpu/test_calls.py tests/gpu/test_tensors.py
 
-# These two need a card.
+# These two need a card. The host's own pytest plug-ins are left out, and so are the drawings, for
+# which a host may lack system libraries.
 test-gpu: .venv-gpu/.has-test .venv-gpu/.has-gpu
-	.venv-gpu/bin/python -m pytest -n auto --gpu=real -m 'not exhaustive' $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv-gpu/bin/python -m pytest -p xdist -n auto --gpu=real \
+		-m 'not exhaustive' --ignore=tests/test_visualize.py $(ARGS)
 
+# torch.compile takes minutes to unroll an LSTM.
+GPU_CASES = $(foreach model,mlp conv lstm attention,$(model):standard $(model):card)
 bench-gpu: .venv-gpu/.has-bench-gpu
 	.venv-gpu/bin/python benchmarks/run.py --transformer gpu --engines ngraph_ir torch torch.compile \
-		$(or $(ARGS),mlp:standard conv:standard lstm:standard attention:standard)
+		$(or $(ARGS),$(GPU_CASES))
 
 # Builds the manual into site/. A broken link or anchor is an error.
 docs: .venv/.has-docs

@@ -54,12 +54,15 @@ def ngraph_ir_sgd(problem: Problem, loss: Any, weights: list[Any], inputs: Seque
     )
 
 
-def torch_sgd(problem: Problem, loss: Loss) -> Step:
-    """`autograd.grad` and one `foreach` update do the work of `optim.SGD` with less overhead."""
+def torch_sgd(problem: Problem, loss: Loss, storage: list[Any] | None = None) -> Step:
+    """`autograd.grad` and one `foreach` update do the work of `optim.SGD` with less overhead.
+
+    `storage` has the weights, if their place in memory matters.
+    """
     import torch
 
-    weights = [torch.tensor(array, requires_grad=True) for array in problem.weights]
-    storage = [weight.detach() for weight in weights]
+    storage = storage or [torch.tensor(array) for array in problem.weights]
+    weights = [tensor.detach().requires_grad_() for tensor in storage]
     batch = [torch.tensor(array) for array in problem.batch]
 
     def step() -> Any:
@@ -73,14 +76,20 @@ def torch_sgd(problem: Problem, loss: Loss) -> Step:
 
 
 def torch_compile_sgd(problem: Problem, loss: Loss) -> Step:
-    """The forward pass, the backward pass and the update are one compiled graph."""
+    """The forward pass, the backward pass and the update are one compiled graph.
+
+    On a card it is replayed as a CUDA graph, as ours is.
+    """
     import torch
 
     weights = [torch.tensor(array) for array in problem.weights]
     batch = [torch.tensor(array) for array in problem.batch]
     rate = problem.learning_rate
 
-    @torch.compile(fullgraph=True, dynamic=False)
+    for tensor in [*weights, *batch] if uses_gpu() else ():
+        torch._dynamo.mark_static_address(tensor)
+
+    @torch.compile(fullgraph=True, dynamic=False, mode="reduce-overhead" if uses_gpu() else None)
     def step(weights: list[Any], batch: list[Any]) -> Any:
         gradients, value = torch.func.grad_and_value(loss)(weights, *batch)
         for weight, gradient in zip(weights, gradients, strict=True):

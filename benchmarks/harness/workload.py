@@ -3,6 +3,7 @@
 - `SIZES`: a dict from the name of each size to keyword arguments for `make_data`.
 - `make_data(rng, **size)`: the inputs and initial state, as NumPy arrays. Every engine gets the
   same data.
+- Optionally `NAMED_SIZES`: more sizes, which run only where they are named, as those for a GPU.
 - `with_<engine>(data)`, giving a `Step`, for each engine that can run it (see `engines.py`).
   Each imports its own engine, so that no process loads another's threads.
 - Optionally `with_free_lengths(data)` and `with_free_sides(data)`: ngraph_ir with unset lengths.
@@ -55,7 +56,7 @@ class Case:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        parameters = load_file(self.path)["SIZES"][self.size]
+        parameters = _all_sizes(self.path)[self.size]
         return parameters if self.length is None else parameters | {"length": self.length}
 
     def defines(self, builder: str) -> bool:
@@ -83,13 +84,16 @@ def load_file(path: Path) -> dict[str, Any]:
     return vars(module)
 
 
+def _all_sizes(path: Path) -> dict[str, dict[str, Any]]:
+    return load_file(path)["SIZES"] | load_file(path).get("NAMED_SIZES", {})
+
+
 def select_cases(selector: str) -> list[Case]:
     """The cases that `WORKLOAD` or `WORKLOAD:SIZE` names. A workload may be given as a path."""
     name, _, size = selector.partition(":")
     path = WORKLOADS.get(name, Path(name).resolve())
     if not (path.suffix == ".py" and path.is_file()):
         raise ValueError(f"there is no workload {name!r}; there are {', '.join(WORKLOADS)}")
-    sizes = load_file(path)["SIZES"]
-    if size and size not in sizes:
+    if size and size not in (sizes := _all_sizes(path)):
         raise ValueError(f"{name} has no size {size!r}; it has {', '.join(sizes)}")
-    return [Case(path, chosen) for chosen in ([size] if size else sizes)]
+    return [Case(path, chosen) for chosen in ([size] if size else load_file(path)["SIZES"])]

@@ -17,6 +17,7 @@ SIZES = {
     "standard": {"batch": 8, "length": 128, "heads": 4, "head_size": 64},
     "awkward": {"batch": 10, "length": 77, "heads": 5, "head_size": 49},
 }
+NAMED_SIZES = {"card": {"batch": 32, "length": 512, "heads": 16, "head_size": 64}}
 EPSILON = 1e-5
 
 # Four pairs of a weight and a bias, with a layer norm's scale and shift before the first and third.

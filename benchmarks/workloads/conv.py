@@ -14,6 +14,7 @@ SIZES = {
     "standard": {"batch": 32, "side": 32, "channels": (3, 32, 64)},
     "awkward": {"batch": 19, "side": 28, "channels": (3, 49, 77)},
 }
+NAMED_SIZES = {"card": {"batch": 256, "side": 64, "channels": (3, 64, 128)}}
 CLASSES = 10
 # The last feature maps are averaged down to this side.
 GRID = 4

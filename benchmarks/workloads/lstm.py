@@ -16,6 +16,7 @@ SIZES = {
     "standard": {"batch": 32, "features": 256, "hidden": 256, "steps": 32},
     "awkward": {"batch": 19, "features": 77, "hidden": 300, "steps": 49},
 }
+NAMED_SIZES = {"card": {"batch": 256, "features": 1024, "hidden": 1024, "steps": 32}}
 
 
 def make_data(
@@ -72,7 +73,11 @@ def with_torch(problem: Problem) -> Step:
     import torch
 
     zeros = torch.zeros(1, *problem.batch[1].shape[1:])
-    second_bias = torch.zeros(problem.weights[2].size)
+    # cuDNN copies the weights in each call, unless they lie in one block in its order.
+    arrays = [*problem.weights, np.zeros(problem.weights[2].size, np.float32)]
+    block = torch.tensor(np.concatenate([array.ravel() for array in arrays]))
+    parts = zip(block.split([array.size for array in arrays]), arrays, strict=True)
+    *storage, second_bias = (part.view(array.shape) for part, array in parts)
     options = {"num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
 
     def loss(weights: list[Any], x: Any, target: Any) -> Any:
@@ -80,7 +85,7 @@ def with_torch(problem: Problem) -> Step:
         outputs, _, _ = torch.lstm(x, (zeros, zeros), parameters, True, train=True, **options)
         return _error(outputs, target)
 
-    return torch_sgd(problem, loss)
+    return torch_sgd(problem, loss, storage)
 
 
 def with_torch_compile(problem: Problem) -> Step:
