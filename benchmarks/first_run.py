@@ -11,7 +11,10 @@ from harness.memory import own_memory
 from harness.workload import Case, Step
 
 # All that counts as an engine's import. ngraph_ir would load LLVM on first use.
-MODULES = {OURS: ["ngraph_ir", "ngraph_ir.transformers.cpu"], "jax": ["jax", "jax.numpy"]}
+MODULES = {
+    OURS: ["ngraph_ir.language", "ngraph_ir.transformers.cpu.building"],
+    "jax": ["jax", "jax.numpy"],
+}
 LATER_CALLS = 3
 
 

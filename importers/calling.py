@@ -14,6 +14,7 @@ from ngraph_ir.importers.guesses import Answers, checked, guessing
 from ngraph_ir.importers.input_shapes import Declared, InputShapes
 from ngraph_ir.importers.inputs import Placeholders
 from ngraph_ir.importers.net import Net
+from ngraph_ir.importers.patterns import CallPattern
 from ngraph_ir.importers.positional import constant
 from ngraph_ir.importers.translation import Translation
 from ngraph_ir.importers.weights import FrozenWeights, Weights
@@ -30,23 +31,15 @@ _MAX_OTHER_GUESSES = 16
 
 
 class Translated:
-    """A computation, and the calls that it serves. `read` are the inputs whose values it holds."""
+    """A computation, and the calls that it serves."""
 
     def __init__(
-        self,
-        computation: Computation,
-        fed: Mapping[str, Op],
-        read: Mapping[str, Array],
-        shapes: InputShapes,
-        weights: Weights | FrozenWeights,
+        self, computation: Computation, pattern: CallPattern, weights: Weights | FrozenWeights
     ) -> None:
-        self.computation, self.names, self.shapes = computation, list(fed), shapes
+        self.computation, self.pattern, self.names = computation, pattern, pattern.names
         self._weights = weights
-        self._all_names = {*fed, *read}
-        self._types = [(op.dtype, len(op.axes)) for op in fed.values()]
-        self._read = {name: _content(array) for name, array in read.items()}
-        # Why it serves one set of shapes alone, if free lengths were tried.
-        self.exact_because = ""
+        # Whether it has been offered to the disk cache.
+        self.is_recorded = False
         # What makes a call's results of those outputs that are no tensors.
         self.presenters: Mapping[str, Callable[[Any], Any]] = {}
         # What earlier runs of its calls have found about ranks, and all that it takes them to be.
@@ -68,21 +61,9 @@ class Translated:
         """Why it does not serve a call, or None if it does."""
         if answers != self.answers:
             return "the data gives a tensor another rank"
-        if arrays.keys() != self._all_names:
-            return "other tensors are fed"
-        fed = [arrays[name] for name in self.names]
-        if [(array.dtype, array.ndim) for array in fed] != self._types:
-            return "an input has another type or rank"
-        for name, content in self._read.items():
-            if _content(arrays[name]) != content:
-                return f"the values of {name!r} decide a shape or a setting, and have changed"
-        if objection := self.shapes.objection([array.shape for array in fed]):
-            return self.exact_because or objection
+        if objection := self.pattern.objection(arrays):
+            return objection
         return None if self.is_current else "weights that were constants have been written"
-
-
-def _content(array: Array) -> tuple[Any, ...]:
-    return array.dtype, array.shape, array.size <= limits.MAX_DECIDING_ELEMENTS and array.tobytes()
 
 
 class Calls:
@@ -96,18 +77,18 @@ class Calls:
         self._translated: list[Translated] = []
         # The inputs whose values decide shapes, as translations have found them.
         self._deciding: set[str] = set()
-        self._lock = make_lock()
+        # Calls that are ready need only the second, which is never held for long.
+        self._translating, self._lock = make_lock(), make_lock()
 
     def find(
         self, arrays: Mapping[str, Array], answers: Answers
     ) -> tuple[Translated, list[Array]] | None:
         """What runs for these arrays and its arguments, if they need no new translation."""
-        with self._lock:
-            for each in self._translated:
-                if each.objection(arrays, answers) is None:
-                    if each is not self._translated[0]:
-                        self._put_first(each)
-                    return each, [arrays[name] for name in each.names]
+        for each in (translated := self._translated):
+            if each.objection(arrays, answers) is None:
+                if each is not translated[0]:
+                    self._put_first(each)
+                return each, [arrays[name] for name in each.names]
         return None
 
     @collector_paused()
@@ -115,10 +96,11 @@ class Calls:
         self, arrays: Mapping[str, Array], answers: Answers, transformer: Transformer
     ) -> tuple[Translated, list[Array]]:
         """As `find`, but it translates, unless another thread just has."""
-        with self._lock:
-            objections = [each.objection(arrays, answers) for each in self._translated]
+        with self._translating:
+            translated = self._translated
+            objections = [each.objection(arrays, answers) for each in translated]
             if None in objections:
-                new = self._translated[objections.index(None)]
+                new = translated[objections.index(None)]
                 self._put_first(new)
             else:
                 new = self._translate(arrays, answers, transformer)
@@ -127,12 +109,13 @@ class Calls:
 
     def _put_first(self, chosen: Translated, compiles: int = 0, reason: str | None = None) -> None:
         """It takes over the count of compiles and their reasons, so that its `stats` have all."""
-        if self._translated:
-            old, new = self._translated[0].computation._log, chosen.computation._log
-            new.count, new.reasons = old.count, old.reasons
-            new.add(reason or "", compiles)
-        others = [each for each in self._translated if each is not chosen and each.is_current]
-        self._translated = [chosen, *others[: MAX_PROGRAMS - 1]]
+        with self._lock:
+            if self._translated:
+                old, new = self._translated[0].computation._log, chosen.computation._log
+                new.count, new.reasons = old.count, old.reasons
+                new.add(reason or "", compiles)
+            others = [each for each in self._translated if each is not chosen and each.is_current]
+            self._translated = [chosen, *others[: MAX_PROGRAMS - 1]]
 
     def _translate(
         self, arrays: Mapping[str, Array], answers: Answers, transformer: Transformer
@@ -147,7 +130,8 @@ class Calls:
             cause = str(error).partition("\n")[0]
         # With numbers in place of free lengths, an error says what the user needs to know.
         translated = self._on_lengths(arrays, exact, answers, transformer)
-        translated.exact_because = f"it was translated for exact lengths, because of {cause}"
+        reason = f"it was translated for exact lengths, because of {cause}"
+        translated.pattern = translated.pattern._replace(exact_because=reason)
         return translated
 
     def _on_lengths(
@@ -198,7 +182,9 @@ class Calls:
                 shapes.fix_pinned()
                 results = checked(results, guesses, self._net.nodes)
                 computation = transformer.computation(results, *fed.values())
-                made = Translated(computation, fed, read, shapes, weights)
+                types = [(op.dtype, len(op.axes)) for op in fed.values()]
+                pattern = CallPattern(list(fed), types, shapes.pattern(), read)
+                made = Translated(computation, pattern, weights)
                 made.presenters, made.answers = translation.presenters(self._outputs), answers
                 made.guessed = {question: each.answer for question, each in guesses.items()}
                 return made

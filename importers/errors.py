@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
-from ngraph_ir.op_graph.op import Op
+if TYPE_CHECKING:
+    from ngraph_ir.op_graph.op import Op
 
 _NODES_SHOWN = 3
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable, Mapping, Sequence
 
 from ngraph_ir.importers.lengths import axis_of
+from ngraph_ir.importers.patterns import ShapePattern
 from ngraph_ir.importers.positional.naming import axis_names
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.symbolic import Assumptions, Length
@@ -23,20 +23,18 @@ class InputShapes:
     def __init__(self, shapes: Mapping[str, Shape], declared: Sequence[Declared]) -> None:
         self.assumptions = Assumptions()
         self.axes: list[Axes] = []
+        # The fields of a `ShapePattern`.
         self._labels: list[str] = []
-        # Of all the dimensions in a row: where symbols are read, and which are fixed or repeated.
         self._deciders: list[int] = []
         self._fixed: list[int] = []
         self._sources: list[int] = []
         self._groups: list[Hashable] = []
-        # The declared numbers that this call has not kept to, by the position of their symbols.
         self._missed: list[tuple[int, int]] = []
         self._symbols: dict[Hashable, tuple[int, Length]] = {}
         for (label, shape), own in zip(shapes.items(), declared, strict=True):
             names = axis_names([None] * len(shape))
             labels = [f"{label}.shape[{place}]" for place in range(len(shape))]
             self.axes.append(Axes(map(self._axis, labels, names, shape, own)))
-        self._has_rivals = len(set(self._groups)) < len(self._groups)
 
     def _axis(self, label: str, name: str, length: int, declared: int | str | None) -> Axis:
         self._labels.append(label)
@@ -65,23 +63,15 @@ class InputShapes:
             if isinstance(length, int):
                 atom.owner.length = length
 
-    def objection(self, shapes: Sequence[Shape]) -> str | None:
-        """Why shapes of the right ranks are not served, or None if they are.
-
-        They are served only if they would have got this very translation, had they come first.
-        """
-        given = list(itertools.chain.from_iterable(shapes))
-        free = [given[at] for at in self._deciders]
-        known = free + self._fixed[::-1]
-        wanted = [known[at] for at in self._sources]
-        if given != wanted:
-            at = next(at for at, length in enumerate(given) if length != wanted[at])
-            source = self._sources[at]
-            taken = wanted[at] if source < 0 else self._labels[self._deciders[source]]
-            return f"{self._labels[at]} was taken to be {taken}, but is {given[at]}"
-        if self._has_rivals and len(set(zip(self._groups, free, strict=True))) < len(free):
-            return "dimensions of one name had different lengths, and now have the same"
-        for position, declared in self._missed:
-            if free[position] == declared:
-                return f"{self._labels[self._deciders[position]]} is {declared}, as declared"
-        return None if self.assumptions.hold(free) else self.assumptions.objection(free)
+    def pattern(self) -> ShapePattern:
+        """Once translating is over, so that all the guards are in."""
+        has_rivals = len(set(self._groups)) < len(self._groups)
+        return ShapePattern(
+            self._labels,
+            self._deciders,
+            self._fixed[::-1],
+            self._sources,
+            self._groups if has_rivals else (),
+            self._missed,
+            self.assumptions.as_data(),
+        )

@@ -8,7 +8,8 @@ from ngraph_ir.op_graph.axes import Axis, DerivedAxis, renamed_axis
 from ngraph_ir.op_graph.lengths import Least, LengthRule, Product, Quotient, Remainder, Total
 from ngraph_ir.op_graph.ops.resizing import Scaled, ScaledInFloat32
 from ngraph_ir.op_graph.symbolic import Length, Symbolic
-from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
+from ngraph_ir.op_graph.symbolic.atoms import Atom
+from ngraph_ir.runtime.formulas import Operation
 
 _PART = "length"
 

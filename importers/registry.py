@@ -175,10 +175,13 @@ class Operators:
                 entry = OpEntry(
                     function, since, tuple(statistics), tuple(settings), extra, learned_if
                 )
-                self.entries.setdefault(op_type, {})[since] = entry
+                self._add(op_type, entry)
             return function
 
         return register
+
+    def _add(self, op_type: str, entry: OpEntry) -> None:
+        self.entries.setdefault(op_type, {})[entry.since] = entry
 
     def find(self, node: NetNode) -> OpEntry | None:
         """The latest entry that is no newer than the node."""

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
-from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.net import Input
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.positional.naming import own_name
 from ngraph_ir.op_graph.op import Op
 
@@ -49,7 +49,7 @@ class Summary:
     untrained: Mapping[str, tuple[TensorInfo, str]] = field(default_factory=dict)
 
 
-def input_infos(model: Model) -> dict[str, TensorInfo]:
+def input_infos(model: OpenedModel) -> dict[str, TensorInfo]:
     """Unlike `model.inputs`, this covers inputs whose shape is not known."""
     placeholders = model._placeholders
     needed = model._leaves(placeholders)
@@ -63,7 +63,7 @@ def input_infos(model: Model) -> dict[str, TensorInfo]:
     return {model._net.label(name): info(name) for name in placeholders if name in needed}
 
 
-def summarise(model: Model) -> Summary:
+def summarise(model: OpenedModel) -> Summary:
     inputs, unsupported = input_infos(model), model.unsupported()
     outputs = dict.fromkeys(model._outputs, TensorInfo())
     fault = None

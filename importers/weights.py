@@ -48,6 +48,8 @@ class Role(NamedTuple):
 class Weights:
     """One op for each weight, shared by every translation of a net."""
 
+    _unwritten_in: object = None
+
     def __init__(self, net: Net, trainable: Trainable | None = None) -> None:
         self._net = net
         self._ops: dict[Weight, Op] = {}
@@ -132,6 +134,15 @@ class Weights:
 
     def is_state(self, op: Op) -> bool:
         return op._is_state
+
+    @property
+    def are_unwritten(self) -> bool:
+        if self._unwritten_in is (now := epoch.now):
+            return True
+        if any(op in changed_tensors for op in list(self._ops.values())):
+            return False
+        self._unwritten_in = now
+        return True
 
 
 class FrozenWeights:

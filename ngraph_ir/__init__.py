@@ -1,81 +1,100 @@
 """A tensor compiler whose IR has named axes. Use it as `import ngraph_ir as ng`."""
 
-import pkgutil
+from importlib import import_module
+from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
-from ngraph_ir import language, op_graph, transformers
-from ngraph_ir.language import *  # noqa: F403
-from ngraph_ir.transformers.debugging import debug_nans
-from ngraph_ir.transformers.evaluation import evaluate
-from ngraph_ir.transformers.signature import computation
+from ngraph_ir.forking import no_fork
 from ngraph_ir.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ngraph_ir import importers, nn, shaped, testing
+    from ngraph_ir import importers, language, nn, op_graph, shaped, testing, transformers
     from ngraph_ir.functional.gradients import grad, value_and_grad
     from ngraph_ir.functional.jit import jit
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
+    from ngraph_ir.language import *  # noqa: F403
     from ngraph_ir.quantizing import quantize
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, load_tensors, save
+    from ngraph_ir.transformers.debugging import debug_nans
+    from ngraph_ir.transformers.evaluation import evaluate
+    from ngraph_ir.transformers.signature import computation
     from ngraph_ir.viewing import Drawing, visualize
 
-# Imported on first use, to keep `import ngraph_ir` quick.
+_FOLDERS = __spec__.submodule_search_locations
+# All is imported on first use, since a model that the disk cache has needs hardly any of it.
+_PACKAGES = ("importers", "nn", "op_graph", "shaped", "testing", "transformers")
 _LATE = {
-    **{name: f"{name}:" for name in ("importers", "nn", "shaped", "testing")},
-    "grad": "functional.gradients:grad",
-    "value_and_grad": "functional.gradients:value_and_grad",
-    "jit": "functional.jit:jit",
-    "to_device": "functional.mapping:to_device",
-    "tree_map": "functional.mapping:tree_map",
-    "Tensor": "functional.tensors:Tensor",
-    "tensor": "functional.tensors:tensor",
-    "quantize": "quantizing:quantize",
-    "LoadedGraph": "saving:LoadedGraph",
-    "SavedFileError": "saving:SavedFileError",
-    "load": "saving:load",
-    "load_tensors": "saving:load_tensors",
-    "save": "saving:save",
-    "Drawing": "viewing:Drawing",
-    "visualize": "viewing:visualize",
+    "computation": "transformers.signature",
+    "debug_nans": "transformers.debugging",
+    "evaluate": "transformers.evaluation",
+    "grad": "functional.gradients",
+    "value_and_grad": "functional.gradients",
+    "jit": "functional.jit",
+    "to_device": "functional.mapping",
+    "tree_map": "functional.mapping",
+    "Tensor": "functional.tensors",
+    "tensor": "functional.tensors",
+    "quantize": "quantizing",
+    "LoadedGraph": "saving",
+    "SavedFileError": "saving",
+    "load": "saving",
+    "load_tensors": "saving",
+    "save": "saving",
+    "Drawing": "viewing",
+    "visualize": "viewing",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LATE:
+    if name in _PACKAGES:
+        globals()[name] = _imported(name)
+    elif name in _LATE:
+        globals()[name] = getattr(_imported(_LATE[name]), name)
+    # An import of a submodule asks here first.
+    elif name == "__all__" or not (name[:1] == "_" or PathFinder.find_spec(name, _FOLDERS)):
+        ops = _imported("language")
+        globals().update({each: getattr(ops, each) for each in ops.__all__})
+        globals()["__all__"] = [*_PACKAGES, *_LATE, *ops.__all__]
+    if name not in globals():
         raise AttributeError(f"module 'ngraph_ir' has no attribute {name!r}")
-    globals()[name] = pkgutil.resolve_name(f"ngraph_ir.{_LATE[name]}")
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__.copy()
+    return __getattr__("__all__").copy()
 
 
-__all__ = [
-    "Drawing",
-    "LoadedGraph",
-    "SavedFileError",
-    "Tensor",
-    "computation",
-    "debug_nans",
-    "evaluate",
-    "grad",
-    "importers",
-    "jit",
-    "load",
-    "load_tensors",
-    "nn",
-    "op_graph",
-    "quantize",
-    "save",
-    "shaped",
-    "tensor",
-    "testing",
-    "to_device",
-    "transformers",
-    "tree_map",
-    "value_and_grad",
-    "visualize",
-]
-__all__ += language.__all__
+def _imported(name: str) -> Any:
+    with no_fork:
+        return import_module(f"ngraph_ir.{name}")
+
+
+if TYPE_CHECKING:
+    __all__ = [
+        "Drawing",
+        "LoadedGraph",
+        "SavedFileError",
+        "Tensor",
+        "computation",
+        "debug_nans",
+        "evaluate",
+        "grad",
+        "importers",
+        "jit",
+        "load",
+        "load_tensors",
+        "nn",
+        "op_graph",
+        "quantize",
+        "save",
+        "shaped",
+        "tensor",
+        "testing",
+        "to_device",
+        "transformers",
+        "tree_map",
+        "value_and_grad",
+        "visualize",
+    ]
+    __all__ += language.__all__

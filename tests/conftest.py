@@ -9,10 +9,12 @@ import zlib
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers import object_cache
+from ngraph_ir.caching import files
 from ngraph_ir.transformers.cpu import peaks, variants
 
 os.environ["NGRAPH_VERIFY"] = "1"
+# Tests change the compiler, and look at its work. Those of stored programs set this themselves.
+os.environ.setdefault("NGRAPH_CACHE_MIB", "0")
 # A shell has its background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # By default the cycle collector takes much of the time.
@@ -22,7 +24,7 @@ variants.object_code = functools.lru_cache(2048)(variants.object_code)
 # Each profile measures the machine's peaks, whose values no test relies on.
 peaks._STEPS, peaks._MEMORY_BYTES = 2**14, 2**22
 # A look at the size of the cache is slow once it holds the kernels of all the tests.
-object_cache._PRUNE_INTERVAL = 2**13
+files._PRUNE_INTERVAL = 2**13
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -12,9 +12,9 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir import nn
+from ngraph_ir.runtime import running, threads
 from ngraph_ir.transformers.calls import Call
-from ngraph_ir.transformers.cpu import program as native
-from ngraph_ir.transformers.cpu import runtime, threads
+from ngraph_ir.transformers.cpu import building, runtime
 
 SPLIT = {"device_id": ("0", "1"), "parallel": "A"}
 PLACES = {
@@ -45,14 +45,14 @@ def hasty_runtime():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runtime, "_PAUSE_NANOSECONDS", -1)
         patch.setattr(runtime, "_CYCLES_BETWEEN_CLOCKS", 0)
-        return threads.Runtime()
+        return threads.Runtime(building._runtime_code.__wrapped__())
 
 
 @pytest.fixture
 def pausing_at_each_step(monkeypatch, hasty_runtime):
     """Every native call behaves as a long one does."""
-    monkeypatch.setattr(native, "_ATOMIC_CYCLES", 0)
-    monkeypatch.setattr(native, "runtime", lambda: hasty_runtime)
+    monkeypatch.setattr(running, "_ATOMIC_CYCLES", 0)
+    monkeypatch.setattr(building, "runtime", lambda _: hasty_runtime)
 
 
 @contextmanager

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 import operator
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
@@ -26,6 +25,12 @@ from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.sparse_feeding import Addresses, SparseParameter
 from ngraph_ir.transformers.state import StartFrom, StateStore, with_lengths
+from ngraph_ir.transformers.turns import Turns
+from ngraph_ir.transformers.versions import Order, Version
+
+if TYPE_CHECKING:
+    from ngraph_ir.caching.keys import CodeOptions
+    from ngraph_ir.runtime.loader import Resources
 
 
 class Transformer(ABC):
@@ -34,6 +39,8 @@ class Transformer(ABC):
     transformer_name: ClassVar[str]
     _given_options: dict[str, Any]
     _start_from: StartFrom = None
+    # Whether it may compile while calls run, and its programs may run in several threads at once.
+    _is_concurrent = False
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
         made = super().__new__(cls)
@@ -46,8 +53,8 @@ class Transformer(ABC):
         self._state = StateStore()
 
     @property
-    def _lock(self) -> threading.RLock:
-        return self._state.lock
+    def _turns(self) -> Turns:
+        return self._state.turns
 
     def computation(self, results: Any, *parameters: Op | str) -> Computation:
         """Compile a function from `parameters` to `results`."""
@@ -93,7 +100,7 @@ class Transformer(ABC):
 
         token = chosen_source.set(value)
         try:
-            with self._lock:
+            with self._turns.reading():
                 yield
         finally:
             chosen_source.reset(token)
@@ -119,6 +126,17 @@ class Transformer(ABC):
     @abstractmethod
     def _compile(self, graph: Graph, state: Sequence[Any]) -> Program:
         """A program for a pure graph with bound lengths. `state` has the arrays of its state."""
+
+    def _back_end(self, graph: Graph, state: Sequence[Any]) -> Transformer:
+        """What would do all the work of `_compile`."""
+        return self
+
+    def _version(self, order: Order) -> Version:
+        return order.compile(self._compile)
+
+    def _host(self) -> tuple[CodeOptions, Resources] | None:
+        """How it would run a stored program for a graph without placement, if it would."""
+        return None
 
     def _leaves_lengths_free(self, graph: Graph) -> bool:
         """Whether `_compile` takes symbols for the lengths that this graph has unset."""
@@ -165,11 +183,12 @@ class Transformer(ABC):
 
     def _random_key(self) -> Op:
         """The generator's state, which each call that draws moves on."""
-        if self._key is None:
-            seed = np.random.randint(2**64, dtype=UINT64) if self._seed is None else self._seed
-            self._key = persistent_tensor((), UINT64, np.array(seed, UINT64))
-            self._key.metadata.clear()  # It serves every draw, wherever the first one runs.
-        return self._key
+        with self._state.creating:
+            if self._key is None:
+                seed = np.random.randint(2**64, dtype=UINT64) if self._seed is None else self._seed
+                self._key = persistent_tensor((), UINT64, np.array(seed, UINT64))
+                self._key.metadata.clear()  # It serves every draw, wherever the first one runs.
+            return self._key
 
 
 def _stored(tensor: Op) -> Op:

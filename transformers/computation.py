@@ -7,22 +7,25 @@ import operator
 import time
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ngraph_ir.collector import collector_paused
+from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.runtime.guards import Shapes
+from ngraph_ir.settings import fault_tests
 from ngraph_ir.transformers.changes import epoch
-from ngraph_ir.transformers.debugging import fault_tests, require_finite
+from ngraph_ir.transformers.debugging import require_finite
 from ngraph_ir.transformers.feeding import in_order
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths, require_decidable
 from ngraph_ir.transformers.passes.fed_state import with_fed_state
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.purify import purify
-from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.profiling import Profile, profiled
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.signature import Signature
@@ -30,7 +33,7 @@ from ngraph_ir.transformers.stages.cutting import needs_stages
 from ngraph_ir.transformers.stages.program import StagedProgram
 from ngraph_ir.transformers.stages.stage import Setting
 from ngraph_ir.transformers.stages.uncounting import without_costly_counts
-from ngraph_ir.transformers.versions import Binding, CompileLog, Shapes, Version, Versions
+from ngraph_ir.transformers.versions import Binding, CompileLog, Order, Version, Versions
 
 if TYPE_CHECKING:
     from ngraph_ir.transformers.base import Transformer
@@ -46,7 +49,8 @@ class Computation:
     def __init__(self, transformer: Transformer, signature: Signature) -> None:
         started = time.perf_counter()
         self.transformer = transformer
-        self._store, self._lock = transformer._state, transformer._lock
+        self._store, self._turns = transformer._state, transformer._turns
+        self._compiling = make_lock()
         self._signature = signature
         self._pack = signature.pack
         # The passes leave cycles behind, which must not keep the transformer's memory.
@@ -77,12 +81,12 @@ class Computation:
         self._checked_in: object = None
         if self._is_open:
             require_decidable(pure.graph, pure.parameter_axes)
-        with self._lock:
-            self._store.require_idle()
+        self._store.require_idle()
+        with self._turns.reading():
             transformer._require_current(self._read)
-            if not self._is_open:
-                self._bind(tuple([p.axes._extents for p in self._parameters]), started)
-            self._store.claim(self._written)
+        if not self._is_open:
+            self._bind(tuple([p.axes._extents for p in self._parameters]), started)
+        self._store.claim(self._written)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op | str, Any] | None = None) -> Any:
         parameters = self._parameters
@@ -90,36 +94,38 @@ class Computation:
         if feed_dict is not None or len(values) != len(parameters):
             given = in_order(parameters, values, feed_dict)
         arrays = list(map(operator.call, self._acceptors, given))
-        store, written = self._store, self._written
-        with self._lock:
-            if store.call is not None:
-                store.require_idle()
-            call = self._select(arrays) if self._is_open else self._versions.latest
-            assert call is not None
-            program = call.program
-            now = epoch.now
-            if self._checked_in is not now:
-                self.transformer._require_current(self._read)
-                store.note_writes(self._unreported_writes, self._is_jitted)
-            if fault_tests.get() and not self._is_staged:
-                exact = bind_lengths(self._pure.graph, self._feeds(call.shapes), are_free=False)
-                require_finite(exact.graph, [*arrays, *call.version.state])
-            if not program.is_atomic:
-                results = store.run(program.run, arrays, written)
-            elif not written:
-                results = program.run(arrays)
-            else:
-                try:
-                    store.writing = written
-                    results = program.run(arrays)
-                finally:
-                    store.writing = ()
-            if self._checked_in is not now:
-                store.mend(written)
-                self._checked_in = now
+        if self._store.calls:
+            self._store.require_idle()
+        call = self._select(arrays) if self._is_open else self._versions.latest
+        assert call is not None
+        is_reader = call.program.is_reentrant and not self._written
+        results = (self._turns.read if is_reader else self._turns.write)(self._run, call, arrays)
         if self._pure.prefixes:
             self._pure.show(results)
         return self._pack(results)
+
+    def _run(self, call: Binding, arrays: list[Array]) -> list[Array]:
+        store, written, program, now = self._store, self._written, call.program, epoch.now
+        if self._checked_in is not now:
+            self.transformer._require_current(self._read)
+            store.note_writes(self._unreported_writes, self._is_jitted)
+        if fault_tests.get() and not self._is_staged:
+            exact = bind_lengths(self._pure.graph, self._feeds(call.shapes), are_free=False)
+            require_finite(exact.graph, [*arrays, *call.version.state])
+        if not program.is_atomic:
+            results = store.run(program.run, arrays, written)
+        elif not written:
+            results = program.run(arrays)
+        else:
+            try:
+                store.writing = written
+                results = program.run(arrays)
+            finally:
+                store.writing = ()
+        if self._checked_in is not now:
+            store.mend(written)
+            self._checked_in = now
+        return results
 
     def __reduce__(self) -> NoReturn:
         self.transformer.__reduce__()
@@ -138,7 +144,7 @@ class Computation:
             return str(self._pure.graph)
         later = self._program().stages()
         assert latest is not None
-        stages = {"graph": latest.version.graph.__str__, **later}
+        stages = {"graph": latest.version.bound().graph.__str__, **later}
         if stage is None:
             return "\n\n".join(f"== {name} ==\n{text()}" for name, text in stages.items())
         if stage not in stages:
@@ -151,7 +157,7 @@ class Computation:
         """Time each kernel over `calls` calls, after one to warm up. They change state as usual."""
         if operator.index(calls) < 1:
             raise ValueError(f"calls must be at least 1, not {calls}")
-        with self._lock:
+        with self._turns.writing():
             self(*values, feed_dict=feed_dict)
             recorders = self._program().recorders()
             return profiled(lambda: self(*values, feed_dict=feed_dict), calls, recorders)
@@ -170,9 +176,36 @@ class Computation:
             arrays[position] = np.broadcast_to(arrays[position], shape)
         return call
 
+    @collector_paused()
+    def _compile(self, order: Order, back_end: Transformer, started: float) -> Version:
+        shapes = [feed.shape for feed in order.feeds]
+        if self._is_staged:
+            bound, feeds = order.bind(), order.feeds
+            axes = [feeds[parameter].axes[dimension] for parameter, dimension in bound.deciders]
+            pairs = zip(order.graph.arguments, self._parameters, strict=True)
+            shards = [op for op, parameter in pairs if parameter.takes_shard]
+            setting = Setting(back_end, order.graph, order.state, axes, shards, [])
+            program = StagedProgram(setting, self._log)
+            version = Version.of(bound._replace(graph=order.graph), program, order.state, shapes)
+        else:
+            version = back_end._version(order)
+        version.program.stats.compile_seconds = time.perf_counter() - started
+        self._log.add(self._versions.objection(shapes, self.transformer, self._are_lengths_free()))
+        return version
+
     def _bind(self, shapes: tuple[tuple[int, ...], ...], started: float) -> Binding:
-        versions = self._versions
-        return versions.bind(shapes) or versions.add(self._compile(shapes, started), shapes)
+        """Other calls go on meanwhile, if the back end allows that."""
+        versions, latest = self._versions, self._versions.latest
+        if latest is not None:
+            bind = partial(versions.bind, shapes)
+            if binding := bind() if latest.program.is_reentrant else self._turns.write(bind):
+                return binding
+        order = self._order(shapes)
+        back_end = self.transformer._back_end(order.graph, order.state)
+        with self._compiling if back_end._is_concurrent else self._turns.writing():
+            return versions.bind(shapes) or versions.add(
+                self._compile(order, back_end, started), shapes
+            )
 
     def _feeds(self, shapes: Shapes) -> list[Fed]:
         return [
@@ -180,25 +213,16 @@ class Computation:
             for p, s in zip(self._parameters, shapes, strict=True)
         ]
 
+    def _are_lengths_free(self) -> bool:
+        graph = self._pure.graph
+        return self._is_open and (self._is_staged or self.transformer._leaves_lengths_free(graph))
+
     @collector_paused()
-    def _compile(self, shapes: Shapes, started: float) -> Version:
-        pure, transformer, feeds = self._pure, self.transformer, self._feeds(shapes)
-        graph = pure.graph
-        are_free = self._is_open and (self._is_staged or transformer._leaves_lengths_free(graph))
-        if self._is_staged:
-            # Only the inputs are bound here, and each stage binds the rest for itself.
-            graph = Graph(graph.arguments, graph.state, (), {})
-        bound = bind_lengths(graph, feeds, are_free)
-        state = list(map(self._store.array, pure.tensors, bound.graph.state))
-        if self._is_staged:
-            axes = [feeds[parameter].axes[dimension] for parameter, dimension in bound.deciders]
-            pairs = zip(graph.arguments, self._parameters, strict=True)
-            shards = [op for op, parameter in pairs if parameter.takes_shard]
-            setting = Setting(transformer, pure.graph, state, axes, shards, [])
-            program: Program = StagedProgram(setting, self._log)
-            bound = bound._replace(graph=pure.graph)
-        else:
-            program = transformer._compile(verified(bound.graph, "binding"), state)
-        program.stats.compile_seconds = time.perf_counter() - started
-        self._log.add(self._versions.objection(shapes, transformer, are_free))
-        return Version(bound, program, state, shapes)
+    def _order(self, shapes: Shapes) -> Order:
+        graph, feeds = self._pure.graph, self._feeds(shapes)
+        # Each stage binds all but the inputs for itself.
+        to_bind = Graph(graph.arguments, graph.state, (), {}) if self._is_staged else graph
+        bind = cache(partial(bind_lengths, to_bind, feeds, self._are_lengths_free()))
+        held = graph.state if all(op.axes._are_set for op in graph.state) else bind().graph.state
+        state = list(map(self._store.array, self._pure.tensors, held))
+        return Order(graph, feeds, state, bind, self._signature.is_fleeting)

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,13 +19,11 @@ from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.logic import ISFINITE, ISNAN, SELECT
+from ngraph_ir.settings import fault_tests
 from ngraph_ir.transformers.passes.graph import Graph
 
 # Marks the elements of an array that are of one kind.
 Test = Callable[[Array], Array]
-
-# What counts as a fault; nothing outside the debug mode.
-fault_tests: ContextVar[tuple[Test, ...]] = ContextVar("ngraph_ir.faults", default=())
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ def evaluate(
     feedable = [op for op in mentioned if op.is_placeholder or op._is_state]
     fed = by_op({} if feed_dict is None else feed_dict, feedable)
     signature.parameters = Signature(None, fed).parameters
+    signature.is_fleeting = True
     if transformer is not None:
         return transformer.add_computation(signature)(*fed.values())
     scratch = make_transformer()

@@ -49,11 +49,16 @@ class Program(ABC):
 
     # Whether a run is one short native call, in the middle of which no signal handler can run.
     is_atomic = False
+    # Whether several threads may run it at once, if it writes no state.
+    is_reentrant = False
 
     def __init__(self) -> None:
         self.stats = Stats()
-        # What it was compiled from, if it has kernels to draw.
-        self.plan: Plan | None = None
+
+    @property
+    def plan(self) -> Plan | None:
+        """What it was compiled from, if it has kernels to draw."""
+        return None
 
     def stages(self) -> dict[str, Callable[[], str]]:
         """What gives the text of each stage after the graph."""

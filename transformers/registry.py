@@ -7,6 +7,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from ngraph_ir import settings
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.constructor import require_keywords
 from ngraph_ir.op_graph.errors import did_you_mean
@@ -21,8 +22,6 @@ _BUILT_IN = {
     "numpy": "ngraph_ir.transformers.numpy:NumPyTransformer",
 }
 _DEFAULT = "hetr"
-
-_factory: Callable[[], Transformer] | None = None
 
 
 class TransformerFactory:
@@ -91,10 +90,9 @@ def factory_like(transformer: Transformer) -> TransformerFactory:
 
 def set_transformer_factory(factory: Callable[[], Transformer] | None) -> None:
     """Choose what `make_transformer` builds; None restores the default."""
-    global _factory
     if not (factory is None or callable(factory)):
         raise TypeError(f"expected a factory from make_transformer_factory, not {factory!r}")
-    _factory = factory
+    settings.factory = factory
 
 
 def make_transformer(*, start_from: StartFrom = None) -> Transformer:
@@ -103,7 +101,7 @@ def make_transformer(*, start_from: StartFrom = None) -> Transformer:
     It refuses variables that `ng.jit` has trained, unless `start_from` is "trained", for a copy
     of their values, or "initial".
     """
-    made = (_factory or make_transformer_factory(_DEFAULT))()
+    made = (settings.factory or make_transformer_factory(_DEFAULT))()
     if start_from is not None:
         made._start_from = _checked(start_from)
     return made

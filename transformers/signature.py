@@ -17,6 +17,9 @@ Packer = Callable[[list[Array]], Any]
 class Signature:
     """`results` are the ops to run. `pack` arranges the values of those that have one."""
 
+    # Whether it is computed just once, so that its program is not worth storing.
+    is_fleeting = False
+
     def __init__(self, results: Any, parameters: Iterable[Op | str]) -> None:
         self.results: list[Op] = []
         self._valued = 0

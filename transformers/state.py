@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from threading import get_ident
 from types import EllipsisType
 from typing import Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from ngraph_ir.forking import renew_if_orphaned
+from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
@@ -29,6 +29,7 @@ from ngraph_ir.transformers.changes import (
     trained_value,
 )
 from ngraph_ir.transformers.memory import allocate
+from ngraph_ir.transformers.turns import Turns
 
 # Which values a transformer takes of state that has been changed elsewhere. None is untold.
 StartFrom: TypeAlias = Literal["trained", "initial"] | None
@@ -67,12 +68,11 @@ class StateStore:
     def __init__(self, allocate: Callable[[Op], Held] = allocate) -> None:
         self._allocate = allocate
         self._arrays: weakref.WeakKeyDictionary[Op, Held] = weakref.WeakKeyDictionary()
-        # Computations share the state, so their calls take turns.
-        self.lock = threading.RLock()
+        self.turns, self.creating = Turns(), make_lock()
         # Whether it is the one that all `jit` functions without a transformer share.
         self.is_shared = False
-        # While the lock is held: the call that a signal handler may find, and what it will write.
-        self.call: Call | None = None
+        # The call of each thread that a signal handler may find, and what is being written.
+        self.calls: dict[int, Call] = {}
         self.writing: Sequence[Op] = ()
         # Tensors whose values here are meant, whatever happens to them elsewhere.
         self._own: weakref.WeakSet[Op] = weakref.WeakSet()
@@ -97,13 +97,15 @@ class StateStore:
     def array(self, tensor: Op, bound: Op) -> Held:
         """The value of `tensor`, initialised on first use. `bound` has its axes, with lengths."""
         assert isinstance(tensor._primitive, Storage)
-        array = self._arrays.get(tensor)
         with tensor._origin():
-            if array is None:
-                array = self._room_for(tensor, bound)
-                array[...] = tensor._primitive.first_value(bound.axes)
-                self._arrays[tensor] = array
-            elif array.shape != bound.axes.lengths:
+            if (array := self._arrays.get(tensor)) is None:
+                with self.creating:
+                    if (array := self._arrays.get(tensor)) is None:
+                        array = self._room_for(tensor, bound)
+                        array[...] = tensor._primitive.first_value(bound.axes)
+                        self._arrays[tensor] = array
+                        return array
+            if array.shape != bound.axes.lengths:
                 raise IncompatibleAxesError.at_source(
                     f"this transformer holds the {tensor._primitive.label} with shape "
                     f"{array.shape}, but here it has the axes {bound.axes}",
@@ -125,25 +127,26 @@ class StateStore:
         arguments: Sequence[Array],
         written: Sequence[Op],
     ) -> list[Array]:
-        """Runs a program during which Python may handle signals. The caller has the lock."""
-        outer = self.writing
+        """Runs a program during which Python may handle signals. The caller has its turn."""
+        me, outer = get_ident(), self.writing
         with Call() as call:
             try:
-                self.call, self.writing = call, written
+                self.calls[me], self.writing = call, written or outer
                 return program(arguments)
             except BaseException as error:
                 if call.is_writing:
                     self._tear(written, f"{type(error).__name__} stopped a call that was writing")
                 raise
             finally:
-                self.call, self.writing = None, outer
+                self.writing = outer
+                self.calls.pop(me, None)
 
     @contextmanager
     def uninterrupted(self, written: Sequence[Op] = ()) -> Iterator[None]:
-        """No call, of another thread or of a signal handler, comes between the steps within."""
-        with self.lock, Call() as stretch:
-            if written:
-                self.require_idle()
+        """No write, of another thread or of a signal handler, comes between the steps within."""
+        if written:
+            self.require_idle()
+        with self.turns.writing() if written else self.turns.reading(), Call() as stretch:
             stretch.is_writing = True  # Only a second Ctrl-C may end a wait for other ranks.
             outer, self.writing = self.writing, self.writing or written
             try:
@@ -157,7 +160,7 @@ class StateStore:
             return self.snapshot(tensor)
 
     def require_idle(self) -> None:
-        if self.call is not None:
+        if get_ident() in self.calls:
             raise RuntimeError(
                 "a signal handler can only read from a transformer whose call it has interrupted\n"
                 "  hint: set a flag in the handler, and act on it between calls"
@@ -213,7 +216,7 @@ class StateStore:
                 self._own.add(tensor)
 
     def _require_whole(self, tensors: Iterable[Op]) -> None:
-        if self.call is not None and self.call.is_writing:
+        if (call := self.calls.get(get_ident())) is not None and call.is_writing:
             raise RuntimeError(
                 "a signal handler cannot read state that the interrupted call is writing\n"
                 "  hint: after one Ctrl-C the call finishes first; a second does not wait"
@@ -231,9 +234,10 @@ class StateStore:
         epoch.advance()
 
     def recover_from_fork(self) -> None:
-        if renew_if_orphaned(self.lock):
+        self.calls = {me: call for me, call in self.calls.items() if me == get_ident()}
+        if self.turns.recover_from_fork():
             self._tear(self.writing, "this process was forked while another thread was writing it")
-            self.call, self.writing = None, ()
+            self.writing = ()
 
 
 def with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:

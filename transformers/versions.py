@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ngraph_ir.transformers.passes.binding import Bound
+from ngraph_ir.collector import collector_paused
+from ngraph_ir.forking import make_lock
+from ngraph_ir.runtime.guards import Domain, Shapes
+from ngraph_ir.transformers.passes.binding import Bound, Fed
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.state import Held
-
-Shapes = Sequence[tuple[int, ...]]
 
 # How many programs a computation keeps, if it needs several.
 MAX_PROGRAMS = 32
@@ -34,43 +37,53 @@ class CompileLog:
 class Version:
     """A program with its state arrays, and the shapes that it serves.
 
-    It is made once compiling is over, so that all the guards are in.
+    `bound` gives the graph that it was compiled from. `digest` finds it in the disk cache.
     """
 
-    def __init__(
-        self, bound: Bound, program: Program, state: Sequence[Held], first: Shapes
-    ) -> None:
-        self.graph, self.program, self.state = bound.graph, program, state
-        self._assumptions, self._deciders = bound.assumptions, bound.deciders
-        self._ranks, self._fed_ranks = [len(each) for each in bound.shapes], list(map(len, first))
-        guards, ends = bound.assumptions.guards(), itertools.accumulate(self._ranks, initial=0)
-        self._formula = bound.assumptions.formula(itertools.chain(*bound.shapes, guards))
-        self._shapes = [slice(*pair) for pair in itertools.pairwise(ends)]
-        self._guards = slice(sum(self._ranks), None)
+    digest: str | None = None
 
-    def _lengths(self, shapes: Shapes) -> list[int]:
-        return [shapes[parameter][dimension] for parameter, dimension in self._deciders]
+    def __init__(
+        self, domain: Domain, program: Program, state: Sequence[Held], bound: Callable[[], Bound]
+    ) -> None:
+        self.domain, self.program, self.state, self.bound = domain, program, state, bound
+
+    @classmethod
+    def of(cls, bound: Bound, program: Program, state: Sequence[Held], first: Shapes) -> Version:
+        """Once compiling is over, so that all the guards are in."""
+        ends = itertools.accumulate(map(len, bound.shapes), initial=0)
+        domain = Domain(
+            list(map(len, first)),
+            bound.deciders,
+            bound.assumptions.as_data(),
+            bound.assumptions.formula(itertools.chain(*bound.shapes)),
+            [slice(*pair) for pair in itertools.pairwise(ends)],
+        )
+        return cls(domain, program, state, lambda: bound)
 
     def call(self, shapes: Shapes) -> tuple[Program, Shapes] | None:
         """The program for these shapes, and the shapes that scalars are broadcast to."""
-        if list(map(len, shapes)) != self._fed_ranks:
-            return None
-        lengths = self._lengths(shapes)
-        values = tuple(self._formula(lengths))
-        if min(values[self._guards], default=0) < 0:
-            return None
-        wanted = list(map(values.__getitem__, self._shapes))
-        if wanted != list(shapes) and any(
-            a and a != b for a, b in zip(shapes, wanted, strict=True)
-        ):
-            return None
-        return self.program.at(lengths), wanted
+        found = self.domain.find(shapes)
+        return found and (self.program.at(found[0]), found[1])
 
-    def objection(self, shapes: Shapes) -> str:
-        """Why it does not serve valid shapes."""
-        if list(map(len, shapes)) != self._fed_ranks:
-            return "a scalar takes the place of an array, or an array that of a scalar"
-        return self._assumptions.objection(self._lengths(shapes))
+
+class Order(NamedTuple):
+    """What a back end is asked to compile: a pure graph, which `bind` gives the lengths of `feeds`.
+
+    It may be kept with the program, and so refers to nothing that holds that.
+    """
+
+    graph: Graph
+    feeds: Sequence[Fed]
+    state: Sequence[Any]
+    bind: Callable[[], Bound]
+    # Whether it will not be wanted again.
+    is_fleeting: bool = False
+
+    @collector_paused()
+    def compile(self, back_end: Callable[[Graph, Sequence[Any]], Program]) -> Version:
+        bound = self.bind()
+        program = back_end(verified(bound.graph, "binding"), self.state)
+        return Version.of(bound, program, self.state, [feed.shape for feed in self.feeds])
 
 
 class Binding(NamedTuple):
@@ -94,6 +107,8 @@ class Versions:
         self.bound: dict[tuple[tuple[int, ...], ...], Binding] = {}
         self.latest: Binding | None = None
         self._versions: list[Version] = []
+        # It is never held while anything is compiled.
+        self._lock = make_lock()
 
     def bind(self, shapes: tuple[tuple[int, ...], ...]) -> Binding | None:
         """For shapes that are not yet `bound`. None if no version serves them."""
@@ -102,20 +117,30 @@ class Versions:
                 break
         else:
             return None
-        self._versions.remove(version)
-        self._versions = [version, *self._versions[: MAX_PROGRAMS - 1]]
-        program, wanted = found
-        broadcast = [(at, shape) for at, shape in enumerate(wanted) if shape and not shapes[at]]
-        if len(self.bound) >= _MAX_BINDINGS:
-            del self.bound[next(iter(self.bound))]
-        self.latest = self.bound[shapes] = Binding(shapes, version, program, broadcast)
-        return self.latest
+        return self._remember(version, shapes, *found)
 
     def add(self, version: Version, shapes: tuple[tuple[int, ...], ...]) -> Binding:
-        self.bound.clear()  # They would keep a program that is about to be dropped.
-        self._versions.insert(0, version)
-        binding = self.bind(shapes)
-        assert binding is not None
+        found = version.call(shapes)
+        assert found is not None
+        with self._lock:
+            self.bound = {}  # They would keep a program that is about to be dropped.
+        return self._remember(version, shapes, *found)
+
+    def _remember(
+        self,
+        version: Version,
+        shapes: tuple[tuple[int, ...], ...],
+        program: Program,
+        wanted: Shapes,
+    ) -> Binding:
+        broadcast = [(at, shape) for at, shape in enumerate(wanted) if shape and not shapes[at]]
+        binding = Binding(shapes, version, program, broadcast)
+        with self._lock:
+            others = [each for each in self._versions if each is not version]
+            self._versions = [version, *others[: MAX_PROGRAMS - 1]]
+            if len(self.bound) >= _MAX_BINDINGS:
+                del self.bound[next(iter(self.bound))]
+            self.latest = self.bound[shapes] = binding
         return binding
 
     def objection(self, shapes: Shapes, transformer: object, are_free: bool) -> str:
@@ -123,6 +148,6 @@ class Versions:
         if not self._versions:
             return ""
         if are_free:
-            return self._versions[0].objection(shapes)
+            return self._versions[0].domain.objection(shapes)
         name = getattr(transformer, "transformer_name", type(transformer).__name__)
         return f"the {name} transformer compiles this for exact lengths"

@@ -37,7 +37,8 @@ def scalar_call(launcher: Launcher) -> Iterator[Figure]:
 
 def import_time(launcher: Launcher) -> Iterator[Figure]:
     code = "from time import perf_counter as now; start = now(); import {}; print(now() - start)"
-    runs: dict[str, list[float]] = {"ngraph_ir": [], "numpy": []}
+    # The package imports its parts when they are first used.
+    runs: dict[str, list[float]] = {"ngraph_ir as ng; ng.dot, ng.transformers": [], "numpy": []}
     for _ in range(IMPORT_RUNS):
         for module, seconds in runs.items():
             seconds.append(float(launcher.output_of("-c", code.format(module))))

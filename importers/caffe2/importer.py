@@ -8,7 +8,7 @@ from typing import Any
 from ngraph_ir.importers.caffe2.blobs import net_of
 from ngraph_ir.importers.caffe2.nets import read_net
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.weights import Trainable
 
 
@@ -16,7 +16,7 @@ class C2Importer:
     """Call `parse_net_def`, and then `get_op_handle`. Ops keep Caffe2's shapes."""
 
     def __init__(self) -> None:
-        self._model: Model | None = None
+        self._model: OpenedModel | None = None
 
     def parse_net_def(
         self,
@@ -41,7 +41,7 @@ class C2Importer:
             for op in (*(init.operators if init else ()), *predict.operators):
                 print(f"{', '.join(op.outputs)} = {op.type}({', '.join(op.inputs)})")
         net = net_of(predict, init, [str(blob) for blob in inputs or ()], c2_workspace)
-        model = Model(net, inputs=inputs, axes=axes, trainable=trainable)
+        model = OpenedModel(net, inputs=inputs, axes=axes, trainable=trainable)
         model.require_supported()
         # Translating now reports a fault here, and not at some later look-up.
         _ = model.outputs

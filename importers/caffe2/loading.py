@@ -11,12 +11,12 @@ from ngraph_ir.importers.caffe2.blobs import net_of
 from ngraph_ir.importers.caffe2.files import init_net_beside, recognises
 from ngraph_ir.importers.caffe2.nets import NetDef, read_net
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.opened import OpenedModel
 
 __all__ = ["load", "recognises"]
 
 
-def load(source: object, *, init: object = None, **options: Any) -> Model:
+def load(source: object, *, init: object = None, **options: Any) -> OpenedModel:
     """`options` are those of Model."""
     predict = read_net(source)
     if init is None and _is_init_net(predict):
@@ -30,7 +30,9 @@ def load(source: object, *, init: object = None, **options: Any) -> Model:
     # A pinned blob that nothing fills is an input, whether or not the net lists it.
     unfilled = predict.first_reads.keys() - (filling.last_writers if filling else ())
     pinned = unfilled.intersection(options.get("constants") or ())
-    return Model(net_of(predict, filling, {*(options.get("inputs") or ()), *pinned}), **options)
+    return OpenedModel(
+        net_of(predict, filling, {*(options.get("inputs") or ()), *pinned}), **options
+    )
 
 
 def _is_init_net(net: NetDef) -> bool:

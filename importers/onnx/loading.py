@@ -9,9 +9,10 @@ from typing import Any
 
 from ngraph_ir.importers import protos
 from ngraph_ir.importers.errors import ModelError, ModelFileError, UnsupportedError
-from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.model_files import MAIN, HeldFile, ModelFiles
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.onnx.registry import onnx_op
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.op_graph.dtypes import Array
 
 _BYTES = bytes | bytearray | memoryview
@@ -37,10 +38,10 @@ def recognises(source: Any) -> bool:
     )
 
 
-def load(source: Any, **options: Any) -> Model:
+def load(source: Any, **options: Any) -> OpenedModel:
     """The options are those of `load_model`."""
     net = _read(source)
-    model = Model(net, **options)
+    model = OpenedModel(net, **options)
     if not (options.get("inputs") or options.get("outputs")):
         for name, each in net.inputs.items():
             if each.dtype == object:
@@ -56,11 +57,13 @@ def _read(source: Any) -> Net:
         raise ModelError(
             f"ONNX models need the package {error.name}\n  hint: pip install 'ngraph-ir[onnx]'"
         ) from None
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    origin = f"the ONNX model {path}" if path else "the ONNX model"
+    source = ModelFiles(Path(source)) if isinstance(source, str | os.PathLike) else source
+    files = source if isinstance(source, ModelFiles) else None
+    origin = f"the ONNX model {files.path}" if files else "the ONNX model"
     model, raw = source, dict[int, Array]()
-    if path or isinstance(source, _BYTES):
-        model, raw = parse(path or bytes(source), origin)
+    if files or isinstance(source, _BYTES):
+        with files.open(MAIN) if files else HeldFile(bytes(source)) as file:
+            model, raw = parse(file, origin)
     if not model.graph.output:
         raise ModelFileError(f"{origin} has no graph with outputs; it may be truncated")
-    return read_model(model, raw, path, onnx_op)
+    return read_model(model, raw, files, onnx_op)

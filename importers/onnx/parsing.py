@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import mmap
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf import message, text_format
@@ -14,33 +13,33 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from ngraph_ir.importers import protos
 from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.model_files import HeldFile
 from ngraph_ir.op_graph.dtypes import Array
 
 _LARGE_BYTES = 4096
 _ALIGNMENT = 64
 
 
-def parse(source: Path | bytes, origin: str) -> tuple[ModelProto, dict[int, Array]]:
+def parse(file: Any, origin: str) -> tuple[ModelProto, dict[int, Array]]:
     """The model, and by position the raw data that has been left out of its initializers."""
-    with open(source, "rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-        # Mapping the file reads only the pages that the message is on.
-        whole = (
-            source
-            if isinstance(source, bytes)
-            else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        )
-        model, places = _parsed(memoryview(whole), origin)
-        # One block gets huge pages, which are much quicker to fill.
-        sizes = [size + -size % _ALIGNMENT for _, size in places.values()]
-        block = np.empty(sum(sizes) + _ALIGNMENT, np.uint8)
-        starts = itertools.accumulate(sizes, initial=-block.ctypes.data % _ALIGNMENT)
-        raw = {}
-        for (position, (offset, size)), start in zip(places.items(), starts, strict=False):
-            raw[position] = block[start : start + size]
-            file.seek(offset)
-            if file.readinto(raw[position].data) != size:
-                raise ModelFileError(f"{origin} was truncated while it was being read")
-            raw[position].flags.writeable = False
+    # Mapping the file reads only the pages that the message is on.
+    whole = (
+        file.content
+        if isinstance(file, HeldFile)
+        else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    )
+    model, places = _parsed(memoryview(whole), origin)
+    # One block gets huge pages, which are much quicker to fill.
+    sizes = [size + -size % _ALIGNMENT for _, size in places.values()]
+    block = np.empty(sum(sizes) + _ALIGNMENT, np.uint8)
+    starts = itertools.accumulate(sizes, initial=-block.ctypes.data % _ALIGNMENT)
+    raw = {}
+    for (position, (offset, size)), start in zip(places.items(), starts, strict=False):
+        raw[position] = block[start : start + size]
+        file.seek(offset)
+        if file.readinto(raw[position].data) != size:
+            raise ModelFileError(f"{origin} was truncated while it was being read")
+        raw[position].flags.writeable = False
     return model, raw
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from onnx import (
 
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelFileError
+from ngraph_ir.importers.model_files import ModelFiles
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import NetNode, Subnet, Weight
 from ngraph_ir.importers.onnx import tensors
@@ -35,11 +35,11 @@ from ngraph_ir.op_graph.dtypes import Array
 
 
 def read_model(
-    model: ModelProto, raw: Mapping[int, Array], path: Path | None, operators: Operators
+    model: ModelProto, raw: Mapping[int, Array], files: ModelFiles | None, operators: Operators
 ) -> Net:
     """`raw` has the data that was left out of the initializers, by their positions."""
     functions = {(_qualified(f.domain, f.name), f.overload): f for f in model.functions}
-    reader = Reader(path, functions, operators.entries)
+    reader = Reader(files, functions, operators.entries)
     graph = reader.subnet(model.graph, Context(versions(model.opset_import)), raw)
     inputs = {each.name: declared(each.type) for each in model.graph.input}
     net = Net(
@@ -98,24 +98,24 @@ class Reader:
 
     def __init__(
         self,
-        path: Path | None = None,
+        files: ModelFiles | None = None,
         functions: Mapping[Any, FunctionProto] | None = None,
         registered: Container[str] = (),
     ) -> None:
-        self._path, self._functions = path, functions or {}
+        self._files, self._functions = files, functions or {}
         self._registered = registered
         self._serials = itertools.count()
         self._sizes: dict[Any, int] = {}
         self._expanded = 0
 
     def subnet(self, graph: GraphProto, context: Context, raw: Mapping[int, Array]) -> Subnet:
-        rename, path = context.rename, self._path
+        rename, files = context.rename, self._files
         arrays = {
-            each.name: tensors.dense(each, path, raw.get(position))
+            each.name: tensors.dense(each, files, raw.get(position))
             for position, each in enumerate(graph.initializer)
         }
         arrays |= {
-            each.values.name: tensors.sparse(each, path) for each in graph.sparse_initializer
+            each.values.name: tensors.sparse(each, files) for each in graph.sparse_initializer
         }
         return Subnet(
             self._nodes(graph.node, context),
@@ -157,9 +157,9 @@ class Reader:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if isinstance(value, TensorProto):
-            return tensors.dense(value, self._path)
+            return tensors.dense(value, self._files)
         if isinstance(value, SparseTensorProto):
-            return tensors.sparse(value, self._path)
+            return tensors.sparse(value, self._files)
         if isinstance(value, GraphProto):
             return self.subnet(value, context.deeper(), {})
         return declared(value) if isinstance(value, TypeProto) else value

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ngraph_ir import settings
 from ngraph_ir.importers.nodes import NetNode
 from ngraph_ir.importers.onnx.float16 import in_float32
 from ngraph_ir.importers.registry import Function, OpEntry, Operators
@@ -15,6 +16,13 @@ LATEST_OPSET = 29
 
 
 class _OnnxOperators(Operators):
+    # Whether all of this package's own entries are in.
+    is_complete = False
+
+    def _add(self, op_type: str, entry: OpEntry) -> None:
+        settings.has_registered_ops |= self.is_complete
+        super()._add(op_type, entry)
+
     def find(self, node: NetNode) -> OpEntry | None:
         """An op without an entry, or that a later opset has changed, may have a function body."""
         entry = super().find(node)

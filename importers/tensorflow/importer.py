@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.tensorflow import files
 from ngraph_ir.importers.tensorflow.loading import Imported
 from ngraph_ir.importers.weights import Trainable
@@ -17,7 +17,7 @@ class TFImporter:
     """Only what `get_op_handle` is asked for is translated."""
 
     def __init__(self) -> None:
-        self._model: Model | None = None
+        self._model: OpenedModel | None = None
 
     def import_graph_def(
         self,
@@ -39,7 +39,7 @@ class TFImporter:
         if verbose:
             for node in contents.nodes.values():
                 print(f"{node.name} = {node.op}({', '.join(map(str, node.sources))})")
-        self._model = Model(
+        self._model = OpenedModel(
             Imported(contents, runs_initializers=True).net,
             inputs={_name(tensor): each for tensor, each in (inputs or {}).items()},
             outputs=[],

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ngraph_ir.importers.errors import ModelError
-from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.tensorflow import ends, files, state, variables
 from ngraph_ir.importers.tensorflow.files import recognises
 from ngraph_ir.importers.tensorflow.graph import (
@@ -113,6 +113,6 @@ def load(
     signature: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     **options: Any,
-) -> Model:
+) -> OpenedModel:
     """`options` are those of Model."""
-    return Model(Imported(files.read(source, signature, checkpoint)).net, **options)
+    return OpenedModel(Imported(files.read(source, signature, checkpoint)).net, **options)

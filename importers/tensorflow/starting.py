@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, nested_nodes
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.tensorflow import state
 from ngraph_ir.importers.tensorflow.graph import Ref
 from ngraph_ir.importers.tensorflow.variables import Variables
@@ -46,9 +46,9 @@ def start(net: Net, stored: Variables, main: Sequence[str], runs_initializers: b
     net.nodes = [*net.nodes, *refusals]
 
 
-def _on_numpy(net: Net, outputs: Iterable[str]) -> Model:
+def _on_numpy(net: Net, outputs: Iterable[str]) -> OpenedModel:
     """It takes the names that the nodes use."""
-    return Model(
+    return OpenedModel(
         replace(net, resolve=str), outputs=outputs, transformer=make_transformer_factory("numpy")()
     )
 

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ngraph_ir.runtime.threads import thread_count
     from ngraph_ir.transformers.cpu.targets import choose_target
-    from ngraph_ir.transformers.cpu.threads import thread_count
 
     cpu = f"instruction set {choose_target(None).name}, threads: {thread_count(None)}"
     show("devices:", [("cpu", cpu), *_card_rows()])

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ngraph_ir.cli.arrays import read_constants, split_constant, split_input
-from ngraph_ir.importers.loading import format_of, is_safetensors, open_model
+from ngraph_ir.importers.formats import format_of, is_safetensors, open_model
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.dtypes import Array

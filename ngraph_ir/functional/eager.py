@@ -29,7 +29,7 @@ from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import LateNumber, converted
 from ngraph_ir.op_graph.origin import active_origin
 from ngraph_ir.op_graph.source import caller_line
-from ngraph_ir.transformers.debugging import fault_tests
+from ngraph_ir.settings import fault_tests
 
 # These describe graphs, whatever they are given.
 _NEVER_EAGER = frozenset({leaves.__name__, rebuild.__name__, DERIVATIVES})

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir import settings
 from ngraph_ir.functional.devices import Buffer, Device
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import DeviceError
@@ -58,7 +59,7 @@ class GPU(Device):
         return buffer
 
     def make_transformer(self) -> Transformer:
-        chosen = registry._factory
+        chosen = settings.factory
         is_gpu = isinstance(chosen, registry.TransformerFactory) and chosen.name == "gpu"
         options = getattr(chosen, "_options", {}) if is_gpu else {}
         return GPUTransformer(**{**options, "device_id": self._card.driver.index})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import sys
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -56,7 +57,8 @@ class Jitted:
         self._history = History()
         self._free = _names(free)
         self._stats = JitStats()
-        self._lock = make_lock()
+        # Calls that are ready need only the second, which is never held for long.
+        self._lock, self._programs_lock = make_lock(), make_lock()
 
     @property
     def transformer(self) -> Transformer:
@@ -72,9 +74,10 @@ class Jitted:
 
     def _count_compiles(self) -> None:
         # As a plain Cache, so that looking does not count as use.
-        for signature in self._programs:
-            for program in Cache.__getitem__(self._programs, signature):
-                self._stats = self._stats.with_compiles(*program.new_compiles())
+        with self._programs_lock:
+            known = [Cache.__getitem__(self._programs, signature) for signature in self._programs]
+        for program in itertools.chain(*known):
+            self._stats = self._stats.with_compiles(*program.new_compiles())
 
     def _transformer_on(self, device: Device) -> Transformer:
         with self._lock:
@@ -124,7 +127,7 @@ class Jitted:
         signature = _signature(arguments)
         latest, variants = self._latest
         if signature != latest:
-            with self._lock:
+            with self._programs_lock:
                 variants = self._programs.get(signature, [])
                 if variants:
                     self._latest = signature, variants
@@ -142,14 +145,16 @@ class Jitted:
                 return found
             program = self._traced(call, arguments)
             signature = _signature(arguments)
-            earlier = self._programs.get(signature, [])
+            with self._programs_lock:
+                earlier = self._programs.get(signature, [])
             nearest = earlier or self._latest[1]
             self._count_compiles()
             self._stats = self._stats.with_trace(
                 nearest[0].call.objection(arguments) if nearest else None
             )
-            variants = self._programs[signature] = [program, *earlier][:MAX_VARIANTS]
-            self._latest = signature, variants
+            with self._programs_lock:
+                variants = self._programs[signature] = [program, *earlier][:MAX_VARIANTS]
+                self._latest = signature, variants
             lengths = program.result_lengths(arguments.lengths)
             assert lengths is not None
             return program, program.tape.values, lengths

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from cachetools import LRUCache
 
+from ngraph_ir import settings
 from ngraph_ir.forking import make_lock
 from ngraph_ir.functional.devices import Buffer, Device
 from ngraph_ir.functional.free_lengths import on_axes
@@ -23,9 +24,8 @@ from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Relabel
 from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.symbolic import Length
-from ngraph_ir.transformers import registry
+from ngraph_ir.settings import fault_tests
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.debugging import fault_tests
 
 Launch: TypeAlias = Callable[..., Sequence[Buffer]]
 
@@ -52,7 +52,7 @@ class ProgramCache:
     """What has been compiled since the transformer factory was last chosen."""
 
     def __init__(self) -> None:
-        self.factory = registry._factory
+        self.factory = settings.factory
         self._programs = _RecentPrograms()
         self.calls = self._programs.calls
         self._transformers: dict[Device, tuple[Transformer, bool]] = {}
@@ -87,21 +87,22 @@ class ProgramCache:
         with self._lock:
             # A cached program knows only the lines that it was first compiled for.
             launch = None if fault_tests.get() else self._programs.get(key)
-            if launch is None:
-                unset = graph.unset_axes()
-                fed = {op: stand_in(op, Axes(map(unset, op.axes))) for op in parameters}
-                carriers = [Op(Storage("placeholder", Axes(unset(axis)), BOOL)) for axis in carried]
-                launch = self._programs[key] = self._compile(
-                    on_axes(results, unset, fed), [*fed.values(), *carriers], device
-                )
+        if launch is None:
+            unset = graph.unset_axes()
+            fed = {op: stand_in(op, Axes(map(unset, op.axes))) for op in parameters}
+            carriers = [Op(Storage("placeholder", Axes(unset(axis)), BOOL)) for axis in carried]
+            launch = self._compile(on_axes(results, unset, fed), [*fed.values(), *carriers], device)
+            with self._lock:
+                self._programs[key] = launch
         return launch, buffers, [axis._length for axis in carried]
 
     def _compile(self, results: list[Op], parameters: list[Op], device: Device) -> Launch:
-        if device not in self._transformers:
-            made = device.make_transformer()
-            self._transformers[device] = made, made._seed is not None
-            # Whether a call had to compile must not show in what `np.random` gives next.
-            made._seed = made._seed or 0
+        with self._lock:
+            if device not in self._transformers:
+                made = device.make_transformer()
+                self._transformers[device] = made, made._seed is not None
+                # Whether a call had to compile must not show in what `np.random` gives next.
+                made._seed = made._seed or 0
         transformer, is_seeded = self._transformers[device]
         computation = transformer.computation(results, *parameters)
         launch = device.launcher(computation)
@@ -110,7 +111,7 @@ class ProgramCache:
 
         def draw(*buffers: Buffer) -> Sequence[Buffer]:
             # This transformer outlives any one experiment, so `np.random.seed` must reach it.
-            with transformer._lock:
+            with transformer._turns.writing():
                 transformer.set(transformer._random_key(), np.random.randint(2**64, dtype=UINT64))
                 return launch(*buffers)
 
@@ -122,7 +123,7 @@ _current = ProgramCache()
 
 def current_cache() -> ProgramCache:
     global _current
-    if _current.factory is not registry._factory:
+    if _current.factory is not settings.factory:
         _current = ProgramCache()
     return _current
 

@@ -161,8 +161,7 @@ class TracedProgram:
     def compile(self, shapes: list[Lengths]) -> None:
         """For tensors of these shapes, without running."""
         scalars = [()] * (len(self.computation._parameters) - len(shapes))
-        with self.computation._lock:
-            self.computation._select([np.broadcast_to(0, shape) for shape in shapes + scalars])
+        self.computation._select([np.broadcast_to(0, shape) for shape in shapes + scalars])
 
     def new_compiles(self) -> tuple[int, tuple[str, ...]]:
         """How many there have been since the trace or the last such question, and their reasons."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from ngraph_ir import settings
 from ngraph_ir.functional.devices import Device
 from ngraph_ir.transformers import registry
 from ngraph_ir.transformers.base import Transformer
@@ -22,6 +23,6 @@ def shared_transformer(device: Device) -> Transformer:
     first = _first_of_kind.setdefault(kind, transformer)
     transformer._state = first._state
     transformer._state.is_shared = True
-    if isinstance(registry._factory, registry.TransformerFactory):
-        transformer._start_from = registry._factory.start_from
+    if isinstance(settings.factory, registry.TransformerFactory):
+        transformer._start_from = settings.factory.start_from
     return transformer

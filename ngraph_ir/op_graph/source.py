@@ -31,6 +31,10 @@ class SourceLine(NamedTuple):
         return f"{os.path.basename(self.path)}:{self.number}"
 
     @property
+    def place(self) -> str:
+        return f"{self.scope!r} at {self}" if self.scope else str(self)
+
+    @property
     def text(self) -> str:
         return linecache.getline(self.path, self.number).strip()
 

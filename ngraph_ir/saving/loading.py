@@ -66,11 +66,9 @@ class LoadedGraph:
         fed = {_find(self.inputs, name, "input"): value for name, value in named.items()}
         results = self._signature.results
         choice = None if values else frozenset(fed)
-        with self.transformer._lock:
-            if choice not in self._computations:
-                parameters = self.parameters if values else fed
-                self._computations[choice] = self.transformer.computation(results, *parameters)
-            computation = self._computations[choice]
+        if (computation := self._computations.get(choice)) is None:
+            made = self.transformer.computation(results, *(self.parameters if values else fed))
+            computation = self._computations.setdefault(choice, made)
         got = computation(*values) if values else computation(feed_dict=dict(fed.items()))
         return with_values(self.results, dict(zip(results, got, strict=True)))
 

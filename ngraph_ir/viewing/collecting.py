@@ -51,8 +51,8 @@ def of_computation(computation: Computation, profile: Profile | None) -> Diagram
     if (call := computation._versions.latest) is None or computation._is_staged:
         graph, program, collector = computation._pure.graph, None, _Collector()
     else:
-        graph, program = call.version.graph, call.program
-        assumptions, lengths = call.version._assumptions, call.version._lengths(call.shapes)
+        graph, assumptions, *_ = call.version.bound()
+        program, lengths = call.program, call.version.domain.lengths(call.shapes)
         collector = _Collector(cache(lambda length: assumptions.formula([length])(lengths)[0]))
     site = _Site(collector.diagram.root)
     plan = None if program is None else program.plan

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers.cpu import jit, peaks, program, recipes, runtime
+from ngraph_ir.transformers.cpu import building, jit, peaks, recipes, runtime
 from ngraph_ir.transformers.cpu.targets import generic_targets
 from ngraph_ir.transformers.loops.statements import Kind
 
@@ -29,7 +29,7 @@ def recipes_of(monkeypatch):
         raise PlannedError(plan)
 
     def of(results, *parameters):
-        monkeypatch.setattr(program.NativeProgram, "__init__", stop)
+        monkeypatch.setattr(building.Build, "__init__", stop)
         transformer = ng.transformers.make_transformer_factory("cpu")()
         transformer._target = NEON
         with pytest.raises(PlannedError) as caught:

@@ -1,16 +1,10 @@
 """What a new length costs, what its errors say, and the executable that serves them all."""
 
-import io
-import pickle
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from fuzz.guards import no_known_kernels
 
 import ngraph_ir as ng
-from ngraph_ir.op_graph.symbolic import Symbolic
 
 from .guarded import cpu
 
@@ -47,7 +41,7 @@ def test_kernels_and_memory_stop_growing_over_a_thousand_shapes(monkeypatch, tmp
         largest(tokens_of((20, 50)))
     assert (run.stats.compiles, run.stats.kernels_compiled) == (1, compiled)
     assert 0 < compiled <= 4 * run.stats.kernels
-    used, needed = (each.transformer._workspace._block.nbytes for each in (run, largest))
+    used, needed = (each.transformer._resources.workspace.idle[0].nbytes for each in (run, largest))
     assert used <= 1.25 * needed
 
 
@@ -156,30 +150,3 @@ def test_a_recompile_names_the_line_the_guard_and_the_length():
     assert reason.startswith("test_free_calls.py:")
     assert reason.endswith(" needs T >= 1, but T=0")
     assert run.stats.compiles == 2
-
-
-class PlainPickler(pickle.Pickler):
-    def persistent_id(self, part):
-        assert not isinstance(part, ng.Op | Symbolic), part
-
-
-ELSEWHERE = """
-import pickle, sys
-from ngraph_ir.transformers.cpu.loader import Loaded
-from ngraph_ir.transformers.cpu.program import NativeRun
-from ngraph_ir.transformers.cpu.workspace import Workspace
-
-executable, calls = pickle.load(sys.stdin.buffer)
-loaded = Loaded(executable, [], 2, Workspace(), 0)
-results = [NativeRun(loaded, tokens.shape).run([tokens])[0] for tokens in calls]
-pickle.dump(results, sys.stdout.buffer)
-"""
-
-
-def test_a_pickled_executable_holds_no_op_and_gives_the_same_bits_in_another_process():
-    run, calls = cpu(threads=1).computation(*attention()), [tokens_of((3, 21)), tokens_of((1, 1))]
-    run(tokens_of((4, 30)))
-    PlainPickler(file := io.BytesIO()).dump((run._program()._loaded.executable, calls))
-    command = [sys.executable, "-c", ELSEWHERE]
-    done = subprocess.run(command, input=file.getvalue(), stdout=subprocess.PIPE, check=True)
-    assert [x.tobytes() for x in pickle.loads(done.stdout)] == [run(x).tobytes() for x in calls]

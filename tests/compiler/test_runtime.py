@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers import object_cache
-from ngraph_ir.transformers.cpu import kernel_cache, threads, variants
-from ngraph_ir.transformers.cpu.quota import granted_cores
+from ngraph_ir.caching import background, files, keys
+from ngraph_ir.runtime import threads
+from ngraph_ir.runtime.quota import granted_cores
+from ngraph_ir.transformers.cpu import kernel_cache
 
 VALUES = np.random.default_rng(0).standard_normal((300, 300)).astype(np.float32)
 
@@ -139,7 +140,7 @@ def compile_afresh(monkeypatch, tmp_path):
 
 def test_kernels_are_kept_in_a_private_folder(compile_afresh):
     assert (compile_afresh(), compile_afresh(), compile_afresh(5)) == (False, True, False)
-    assert object_cache.folder().stat().st_mode & 0o777 == 0o700
+    assert files.folder().stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize(
@@ -152,22 +153,23 @@ def test_kernels_are_kept_in_a_private_folder(compile_afresh):
 )
 def test_a_damaged_or_shared_file_is_compiled_again(compile_afresh, damage):
     compile_afresh()
-    damage(*object_cache.folder().iterdir())
+    damage(*files.folder().iterdir())
     assert (compile_afresh(), compile_afresh()) == (False, True)
 
 
 def test_an_unusable_folder_only_costs_compiles(compile_afresh):
-    object_cache.folder().write_text("a file")
+    files.folder().write_text("a file")
     assert (compile_afresh(), compile_afresh()) == (False, False)
 
 
 def test_the_oldest_files_go_when_the_folder_is_too_large(compile_afresh, monkeypatch):
     compile_afresh(3)
-    (old,) = object_cache.folder().iterdir()
+    (old,) = files.folder().iterdir()
     os.utime(old, (0, 0))
-    monkeypatch.setattr(object_cache, "MAX_BYTES", old.stat().st_size * 3 // 2)
-    monkeypatch.setattr(object_cache, "_PRUNE_INTERVAL", 1)
+    monkeypatch.setattr(files, "MAX_BYTES", old.stat().st_size * 3 // 2)
+    monkeypatch.setattr(files, "_PRUNE_INTERVAL", 1)
     compile_afresh(5)
+    background.finish()
     assert (old.exists(), compile_afresh(5)) == (False, True)
 
 
@@ -220,15 +222,15 @@ def test_a_deep_chain_compiles_without_recursion():
 
 def test_importing_loads_no_heavy_package():
     heavy = "{'llvmlite', 'ml_dtypes', 'optree', 'safetensors', 'scipy', 'networkx', 'google'}"
-    code = "import sys; old = {*sys.modules}; import ngraph_ir; new = {*sys.modules} - old"
-    code += f"; print({heavy} & new)"
+    code = "import sys; old = {*sys.modules}; from ngraph_ir import dot, transformers"
+    code += f"; print({heavy} & ({{*sys.modules}} - old))"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "set()\n"
 
 
 def test_another_compiler_does_not_take_the_stored_kernels(monkeypatch, compile_afresh):
     was_stored = compile_afresh
     assert [was_stored(), was_stored()] == [False, True]
-    monkeypatch.setattr(variants, "_COMPILER", "of another release")
+    monkeypatch.setattr(keys, "COMPILER", "of another release")
     assert [was_stored(), was_stored()] == [False, True]
 
 

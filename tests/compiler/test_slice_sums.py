@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers import cpu
+from ngraph_ir.transformers.cpu import building
 
 STEPS = 32
 
@@ -79,14 +79,14 @@ LOOPS = {
 @pytest.fixture
 def points(monkeypatch):
     """For each graph that is compiled, how many points the loops of all its kernels have."""
-    counts, make_plan = [], cpu.make_plan
+    counts, make_plan = [], building.make_plan
 
     def counting(graph, machine):
         plan = make_plan(graph, machine)
         counts.append(sum(math.prod(launch.kernel.extents) for launch in plan.launches()))
         return plan
 
-    monkeypatch.setattr(cpu, "make_plan", counting)
+    monkeypatch.setattr(building, "make_plan", counting)
     return counts
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
-from ngraph_ir.transformers import object_cache
-from ngraph_ir.transformers.cpu import loader
+from ngraph_ir.caching import files
+from ngraph_ir.runtime import loader
 
 
 def cpu(**options):
@@ -129,13 +129,13 @@ def test_a_full_or_read_only_disk_leaves_nothing_behind(failing, code, monkeypat
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path))
     with monkeypatch.context() as patch:
         patch.setattr(os, failing, fail)
-        object_cache.save("key", b"code")
-    assert (object_cache.load("key"), list(tmp_path.iterdir())) == (None, [])
+        files.save("key", b"code")
+    assert (files.load("key"), list(tmp_path.iterdir())) == (None, [])
 
 
 def test_code_that_another_user_owns_is_not_loaded(monkeypatch, tmp_path):
     monkeypatch.setenv("NGRAPH_CACHE_DIR", str(tmp_path))
-    object_cache.save("key", b"code")
-    assert object_cache.load("key") == b"code"
+    files.save("key", b"code")
+    assert files.load("key") == b"code"
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    assert object_cache.load("key") is None
+    assert files.load("key") is None

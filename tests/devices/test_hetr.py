@@ -10,9 +10,8 @@ import pytest
 import scipy.sparse
 
 import ngraph_ir as ng
+from ngraph_ir.runtime.tables import Header, PoolField
 from ngraph_ir.transformers.cpu.program import NativeProgram
-from ngraph_ir.transformers.cpu.sharing import PoolField
-from ngraph_ir.transformers.cpu.tables import Header
 from ngraph_ir.transformers.hetr import opening
 from ngraph_ir.transformers.numpy import _Interpreter
 
@@ -88,7 +87,8 @@ class TestTransfers:
         f(0)
         assert (f.transformer.get(w) == 1).all()
         pools = [
-            program._table[Header.POOL] for program in f._versions.latest.program.programs.values()
+            program._run.table[Header.POOL]
+            for program in f._versions.latest.program.programs.values()
         ]
         sizes = [
             np.ctypeslib.ctypes.c_int64.from_address(int(p) + PoolField.THREADS) for p in pools

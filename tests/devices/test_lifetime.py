@@ -25,7 +25,7 @@ def test_hetr_hands_every_option_of_cpu_to_each_device():
     options = {"threads": 4, "winograd": not defaults["winograd"]}
     devices = make(**options)._devices
     share = devices.of(devices.default)._thread_share(1, 2)
-    assert (share._target, share._threads) == (make("cpu", **options)._target, 2)
+    assert (share._target, share._resources.threads) == (make("cpu", **options)._target, 2)
     assert share._target != make("cpu")._target
 
 

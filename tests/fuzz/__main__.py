@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from ngraph_ir.transformers.cpu.threads import thread_count
+from ngraph_ir.runtime.threads import thread_count
 
 from .campaign import outcomes
 from .checking import check

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 import zlib
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
 import ngraph_ir as ng
+from ngraph_ir.caching import background
 
 from .copies import COPIES, under_jit
 from .guards import Guards, no_known_kernels
@@ -84,7 +87,20 @@ def check(program):
             for bound, values in zip(bounds[::-1], actual[::-1], strict=True):
                 if [x.tobytes() for x in again.run(bound)] != [x.tobytes() for x in values]:
                     raise WrongValue(f"bits at {bound.lengths} depend on threads or earlier calls")
+    if lot % _REPLAYED == 1:
+        _check_stored(partial(Runner, built, name, **options), bounds, actual)
     return runner.computation, len(bounds)
+
+
+def _check_stored(make_runner, bounds, actual):
+    """The first stores one length's variants. The second adds the others, and the third has all."""
+    with mock.patch.dict(os.environ, NGRAPH_CACHE_MIB="64"):
+        for count in (1, len(bounds), len(bounds)):
+            runner = make_runner()
+            for bound, values in zip(bounds[:count], actual, strict=False):
+                if [x.tobytes() for x in runner.run(bound)] != [x.tobytes() for x in values]:
+                    raise WrongValue(f"bits at {bound.lengths} depend on the disk cache")
+            background.finish()
 
 
 def _check_counts(program, built, bound, copied):

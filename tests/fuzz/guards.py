@@ -10,8 +10,9 @@ from unittest import mock
 
 import numpy as np
 
-from ngraph_ir.transformers import cpu, memory
-from ngraph_ir.transformers.cpu import kernel_cache, loader, program, workspace
+from ngraph_ir.runtime import running, workspace
+from ngraph_ir.transformers import memory
+from ngraph_ir.transformers.cpu import building, kernel_cache, prepacking
 
 # All ones is NaN in every float type.
 POISON = 0xFF
@@ -44,24 +45,22 @@ class Guards:
     def installed(self):
         """Guards results, state, constants and panels. Each call gets a new, poisoned workspace
         of just the size that its lengths need."""
-        make_plan, run_into = cpu.make_plan, program.NativeRun.run_into
+        make_plan, call = building.make_plan, running.Run.__call__
 
         def guarded_plan(graph, machine):
             plan = make_plan(graph, machine)
             return dataclasses.replace(plan, constants=list(map(self.copy, plan.constants)))
 
-        def guarded_run(native, arguments, results):
-            native._loaded.workspace._block = self.empty((0,), np.dtype(np.uint8))
-            native._loaded.workspace.words[0] = 0
-            native._loaded.bound(native._lengths)
-            run_into(native, arguments, results)
+        def guarded_call(run, *arrays):
+            run._workspace.idle.clear()
+            return call(run, *arrays)
 
         with contextlib.ExitStack() as stack:
             for owner, name, replacement in [
-                *((module, "aligned_empty", self.empty) for module in (memory, workspace, loader)),
+                *((each, "aligned_empty", self.empty) for each in (memory, workspace, prepacking)),
                 (workspace, "_SMALL_BYTES", 0),
-                (cpu, "make_plan", guarded_plan),
-                (program.NativeRun, "run_into", guarded_run),
+                (building, "make_plan", guarded_plan),
+                (running.Run, "__call__", guarded_call),
             ]:
                 stack.enter_context(mock.patch.object(owner, name, replacement))
             yield

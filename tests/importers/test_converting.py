@@ -9,7 +9,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.cli import main
 from ngraph_ir.importers import load_model
-from ngraph_ir.importers.loading import format_of
+from ngraph_ir.importers.formats import format_of
 
 from .onnx_models import by_rate, normal, parse
 

@@ -42,7 +42,7 @@ def check(model, run, arrays):
 
 
 def translations(net):
-    return len(net._calls._translated)
+    return len(net._opened()._calls._translated)
 
 
 DECODER = graph(

@@ -7,9 +7,9 @@ import ngraph_ir as ng
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.known import Lengths
-from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.net import Input, Net
 from ngraph_ir.importers.nodes import NetNode, Weight
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.registry import Operators
 
 toy = Operators("toy")
@@ -30,7 +30,7 @@ LINEAR = [NetNode("Scale", "scale", ["h", "s"], ["y"]), NetNode("MatMul", "dot",
 def model(nodes=LINEAR, **options):
     inputs = {"x": Input(X.dtype, ["batch", 3]), "shape": Input(np.dtype("int64"), [2])}
     weights = {"w": Weight(W), "s": Weight(np.full(4, 2, np.float32))}
-    return Model(Net(toy, nodes, inputs, ["y"], weights), **options)
+    return OpenedModel(Net(toy, nodes, inputs, ["y"], weights), **options)
 
 
 def test_plain_calls_fold_the_weights_and_still_see_training(transformer):

@@ -221,9 +221,10 @@ def share_cores():
 
     def threads(comm, **options):
         devices = make(comm=comm, **options)._devices
-        return devices.transport.share_of(devices.of(devices.default), devices.default, [])._threads
+        share = devices.transport.share_of(devices.of(devices.default), devices.default, [])
+        return share._resources.threads
 
-    assert threads(COMM) == max(1, make("cpu")._threads // SIZE)
+    assert threads(COMM) == max(1, make("cpu")._resources.threads // SIZE)
     assert threads(COMM, threads=5) == 5
     os.sched_setaffinity(0, cores[RANK % len(cores) :: SIZE])
     assert make(comm=COMM.Dup())._devices.transport._job.core_ranks == (1 if cores[1:] else SIZE)

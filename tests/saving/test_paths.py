@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.caching import files
 from ngraph_ir.cli import main
-from ngraph_ir.transformers import object_cache
 
 from .test_saver import restore, save
 
@@ -22,8 +22,8 @@ def home(tmp_path, monkeypatch):
 
 def test_the_cache_folder(home, monkeypatch):
     monkeypatch.setenv("NGRAPH_CACHE_DIR", "~/kernels")
-    object_cache.save("key", b"code")
-    assert object_cache.load("key") == b"code"
+    files.save("key", b"code")
+    assert files.load("key") == b"code"
     assert len(list((home / "kernels").iterdir())) == 1
 
 

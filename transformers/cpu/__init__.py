@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 
+from ngraph_ir.caching import blocks, keys
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.runtime.loader import Resources
+from ngraph_ir.runtime.threads import thread_count
+from ngraph_ir.runtime.workspace import Workspace
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.cpu.program import NativeProgram
-from ngraph_ir.transformers.cpu.targets import choose_target
-from ngraph_ir.transformers.cpu.threads import thread_count
-from ngraph_ir.transformers.cpu.workspace import Workspace
-from ngraph_ir.transformers.loops.planner import make_plan
-from ngraph_ir.transformers.machine import TYPICAL_CPU
-from ngraph_ir.transformers.memory import require_addressable
+from ngraph_ir.transformers.cpu.storing import stored_or_compiled
+from ngraph_ir.transformers.cpu.targets import Target, choose_target, usable_targets
+from ngraph_ir.transformers.fingerprints import fingerprint
 from ngraph_ir.transformers.passes.graph import Graph
-from ngraph_ir.transformers.passes.simplify import simplify
-from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.program import Program
+from ngraph_ir.transformers.versions import Order, Version
 
 __all__ = ["CPUTransformer"]
 
@@ -26,6 +28,7 @@ class CPUTransformer(Transformer):
     """By default it uses every core that it may, and the best instruction set that they have."""
 
     transformer_name = "cpu"
+    _is_concurrent = True
 
     def __init__(
         self,
@@ -36,24 +39,45 @@ class CPUTransformer(Transformer):
         winograd: bool = True,
     ) -> None:
         super().__init__(seed=seed)
-        self._asked_threads, self._threads = threads, thread_count(threads)
-        self._target = replace(choose_target(instruction_set), winograd=winograd)
-        self._workspace = Workspace()
-        self._lane = 0
+        self._asked_threads = threads
+        self._resources = Resources(thread_count(threads), Workspace())
+        self._options = keys.CodeOptions.of(instruction_set, winograd)
+        if self._options.instruction_set:
+            choose_target(self._options.instruction_set)
         self._shares: dict[tuple[int, int], CPUTransformer] = {}
 
+    @cached_property
+    def _target(self) -> Target:
+        """Asking LLVM about the processor takes longer than loading a stored program."""
+        name = self._options.instruction_set or next(iter(usable_targets()))
+        return replace(choose_target(name), winograd=self._options.winograd)
+
+    def _version(self, order: Order) -> Version:
+        is_kept = self._host() and blocks.max_bytes() and not order.is_fleeting
+        if not is_kept or (found := fingerprint(order.graph, order.feeds)) is None:
+            return super()._version(order)
+        key, compile = self._options.key(found.digest), partial(order.compile, self._compile)
+        version = stored_or_compiled(order, compile, key, found.ops, self._resources)
+        version.digest = found.digest
+        return version
+
+    def _host(self) -> tuple[keys.CodeOptions, Resources] | None:
+        """A subclass may compile in a way of its own."""
+        return (self._options, self._resources) if type(self) is CPUTransformer else None
+
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
-        for op in graph.ops():
-            require_addressable(op)
-        machine = replace(TYPICAL_CPU, byte_operands=self._target.byte_operands)
-        plan = make_plan(verified(simplify(graph, machine), "simplification"), machine)
-        return NativeProgram(plan, state, self._target, self._threads, self._workspace, self._lane)
+        with no_fork:
+            from ngraph_ir.transformers.cpu.building import Build, plan_for
+
+        plan = plan_for(graph, self._target)
+        build = Build(plan, state, self._target, self._resources)
+        return NativeProgram(build, [symbol.value for symbol in build.encoded.symbols])
 
     def _leaves_lengths_free(self, graph: Graph) -> bool:
         return True
 
     def _thread_share(self, index: int, count: int) -> Transformer:
-        least, more = divmod(self._threads, count)
+        least, more = divmod(self._resources.threads, count)
         return self._share(max(1, least + (index < more)), index)
 
     def _process_share(self, on_cores: int, on_host: int) -> Transformer:
@@ -62,6 +86,6 @@ class CPUTransformer(Transformer):
     def _share(self, threads: int, lane: int) -> Transformer:
         if (threads, lane) not in self._shares:
             share = CPUTransformer(**{**self._given_options, "threads": threads})
-            share._lane = lane
+            share._resources = share._resources._replace(lane=lane)
             self._shares[threads, lane] = share
         return self._shares[threads, lane]

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-
 from ngraph_ir.op_graph.dtypes import BOOL, FLOAT64, INT64
 from ngraph_ir.op_graph.lengths import ENDLESS
-from ngraph_ir.op_graph.symbolic import Formula
-from ngraph_ir.op_graph.symbolic.atoms import Operation
-from ngraph_ir.transformers.cpu.builder import Module, operate
-from ngraph_ir.transformers.cpu.sharing import define
-from ngraph_ir.transformers.cpu.tables import (
+from ngraph_ir.runtime.formulas import Operation
+from ngraph_ir.runtime.tables import (
     TOO_LARGE,
     VARIANT_REGISTERS,
     Choice,
@@ -18,6 +13,8 @@ from ngraph_ir.transformers.cpu.tables import (
     Measure,
     Site,
 )
+from ngraph_ir.transformers.cpu.builder import Module, operate
+from ngraph_ir.transformers.cpu.sharing import define
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
 
 # Less work than this is not worth handing to another thread.
@@ -28,12 +25,6 @@ _MAX_CHUNKS_PER_THREAD, _CYCLES_PER_CHUNK = 4, 50_000
 _MAX_PIECES = 10_000
 # A formula begins with its counts of inputs, constants, steps and outputs.
 _INPUTS, _CONSTANTS, _STEPS, _OUTPUTS, _COUNTS = range(5)
-
-
-def formula_words(formula: Formula) -> list[int]:
-    parts = formula.constants, formula.steps, formula.outputs
-    steps = itertools.chain(*formula.steps)
-    return [formula.inputs, *map(len, parts), *formula.constants, *steps, *formula.outputs]
 
 
 def define_bind(module: Module) -> None:

@@ -12,7 +12,8 @@ from ngraph_ir.op_graph.symbolic import (
     Length,
     Symbolic,
 )
-from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
+from ngraph_ir.op_graph.symbolic.atoms import Atom
+from ngraph_ir.runtime.formulas import Operation
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value, literal, type_text
 

@@ -14,12 +14,12 @@ from ngraph_ir.op_graph.dtypes import INT64
 from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint, scaled
 from ngraph_ir.op_graph.symbolic.atoms import Atom
+from ngraph_ir.runtime.memory import ALIGNMENT
+from ngraph_ir.runtime.tables import KERNEL, Site
 from ngraph_ir.transformers.cpu.builder import Function, Module
-from ngraph_ir.transformers.cpu.tables import Site
 from ngraph_ir.transformers.cpu.values import POINTER, Value
-from ngraph_ir.transformers.memory import ALIGNMENT
 
-KERNEL, PREPACK = "kernel", "prepack"
+PREPACK = "prepack"
 PREPACK_SCRATCH_BYTES = 3 * 2**20
 
 
@@ -61,6 +61,7 @@ class KernelEntry:
         self.fn = fn = Function(module, name, [(dtype, 1) for dtype in dtypes], private=False)
         self._slots, self._operands, self._site, self.begin, self.end, self._scratch = fn.args[:6]
         self.scratch_bytes: Length = 0
+        self.touched: set[int] = set()
         self._symbols = symbols
         fn.read_symbols(symbols, self._site, Site.LENGTHS)
 
@@ -101,6 +102,7 @@ class MemberEntry(KernelEntry):
         self.fn.know(dict(zip(own, self.fn.args[6:], strict=True)))
         self.begin, self.end = self.fn.index(0), Value(self.fn, INT64, 1, "%items")
         self._starts, self._shared = starts, self._scratch
+        group.touched.update(operand for operand, _ in starts if operand is not None)
         self._scratch = self._shared.offset(group.scratch_bytes)
 
     def operand(self, number: int) -> Value:

@@ -1,52 +1,31 @@
-"""From LLVM IR to machine code that this process can call."""
+"""From LLVM IR to machine code in an object file."""
 
 from __future__ import annotations
 
 import ctypes
-import itertools
-import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ngraph_ir.transformers import object_cache
+from ngraph_ir.caching import files
+from ngraph_ir.forking import await_before_forks
 from ngraph_ir.transformers.cpu.targets import Target
 
-# A linker keeps some memory for each library that it ever had, so linkers are replaced too.
-_LIBRARIES_PER_LINKER = 64
-_library_numbers = itertools.count()
 _idle_machines: dict[Target, list[Any]] = {}
+
+await_before_forks(ffi.lib._lock._lock)
 
 
 def stored_object_code(source: str, target: Target) -> bytes:
     """For the runtime and other code that has no recipe."""
     key = f"{llvm.llvm_version_info} {target}\n{source}"
-    if (code := object_cache.load(key)) is None:
-        object_cache.save(key, code := object_code(source, target))
+    if (code := files.load(key)) is None:
+        files.save(key, code := object_code(source, target))
     return code
-
-
-class Library:
-    """Loaded code, which is freed with this object."""
-
-    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for symbol in symbols:
-            builder.export_symbol(symbol)
-        number = next(_library_numbers)
-        linker = _linker(number // _LIBRARIES_PER_LINKER)
-        tracker = builder.link(linker, f"library{number}")
-        self.addresses: list[int] = [tracker[symbol] for symbol in symbols]
-        weakref.finalize(self, _unload, tracker, linker).atexit = False
-
-
-def _unload(tracker: Any, linker: Any) -> None:
-    """The linker is an argument so that it outlives its libraries."""
-    tracker.close()
 
 
 def object_code(source: str, target: Target) -> bytes:
@@ -98,12 +77,6 @@ def _new_machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
-
-
-@lru_cache(1)
-def _linker(generation: int) -> Any:
-    _initialise()
-    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 @cache

@@ -10,7 +10,7 @@ from functools import partial
 from cachetools import LRUCache
 
 from ngraph_ir.forking import no_fork
-from ngraph_ir.transformers.cpu.assistants import in_parallel
+from ngraph_ir.runtime.assistants import in_parallel
 from ngraph_ir.transformers.cpu.recipes import Recipe
 from ngraph_ir.transformers.cpu.variants import Variant, stored_or_compiled
 

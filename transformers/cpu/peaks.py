@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array
+from ngraph_ir.runtime.linking import Library
 from ngraph_ir.transformers.cpu.builder import Function, Module
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
-from ngraph_ir.transformers.cpu.jit import Library, stored_object_code
+from ngraph_ir.transformers.cpu.jit import stored_object_code
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER
 

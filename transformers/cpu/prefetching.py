@@ -12,12 +12,12 @@ from ngraph_ir.op_graph.symbolic import (
     hint,
     product,
 )
+from ngraph_ir.runtime.memory import ALIGNMENT as LINE
 from ngraph_ir.transformers.cpu.nests import Division, points
 from ngraph_ir.transformers.cpu.scope import LLVMScope
 from ngraph_ir.transformers.cpu.tiling import Tiling
 from ngraph_ir.transformers.cpu.values import Position, Value
 from ngraph_ir.transformers.loops.instructions import Load, Store
-from ngraph_ir.transformers.memory import ALIGNMENT as LINE
 
 # With more tiles to a panel, waiting for it hardly counts; a smaller operand is in the cache.
 _MAX_TILES, _MIN_BYTES = 96, 128 * 1024

@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 from ngraph_ir.op_graph.symbolic import (
     Assumptions,
-    Formula,
     Length,
     Symbolic,
     product,
     unit_of,
 )
 from ngraph_ir.op_graph.symbolic.length import of_atom
+from ngraph_ir.runtime.formulas import Formula
+from ngraph_ir.runtime.tables import KERNEL
 from ngraph_ir.transformers.cpu.builder import Module
 from ngraph_ir.transformers.cpu.contraction import generate_contraction
-from ngraph_ir.transformers.cpu.entry import KERNEL, KernelEntry
+from ngraph_ir.transformers.cpu.entry import KernelEntry
 from ngraph_ir.transformers.cpu.sorting import generate_sort
 from ngraph_ir.transformers.cpu.sparse import generate_sparse
 from ngraph_ir.transformers.cpu.sweeps import generate_sweeps
@@ -47,11 +48,15 @@ _SHORT = 7
 
 
 class Source(NamedTuple):
-    """One variant. `measure` gives a `Measure` and then its guards, from the free lengths."""
+    """One variant. `measure` gives a `Measure` and then its guards, from the free lengths.
+
+    `operands` are those that a launch touches, which a prepacked constant need not be.
+    """
 
     text: str
     measure: Formula
     prepacked_bytes: int
+    operands: frozenset[int]
 
 
 class Recipe(NamedTuple):
@@ -92,7 +97,7 @@ class Recipe(NamedTuple):
         work = _GENERATORS[kernel.kind](entry, kernel)
         measures = work.items, work.cycles, work.scratch_bytes, work.grain
         measure = assumptions.formula([*measures, *assumptions.guards()])
-        return Source(str(entry.fn.module), measure, work.prepacked_bytes)
+        return Source(str(entry.fn.module), measure, work.prepacked_bytes, frozenset(entry.touched))
 
     def _specialised(self, kernel: Kernel, assumptions: Assumptions) -> Kernel:
         """Asks whether a free length is 1, or short, only where that calls for other code."""

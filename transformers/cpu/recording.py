@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.runtime.tables import MAX_EVENTS, Header
 from ngraph_ir.transformers.cpu import peaks
-from ngraph_ir.transformers.cpu.tables import MAX_EVENTS, Header
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.costs import bytes_moved, float_operations
 from ngraph_ir.transformers.loops.plan import Launch

@@ -7,11 +7,7 @@ import time
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT32, INT64
-from ngraph_ir.transformers.cpu.bind import define_bind
-from ngraph_ir.transformers.cpu.builder import Function, Module, Variable
-from ngraph_ir.transformers.cpu.entry import place
-from ngraph_ir.transformers.cpu.sharing import Piece, define, define_sharing, launch, section
-from ngraph_ir.transformers.cpu.tables import (
+from ngraph_ir.runtime.tables import (
     FINISHED,
     MAX_EVENTS,
     PAUSED,
@@ -20,10 +16,13 @@ from ngraph_ir.transformers.cpu.tables import (
     Opcode,
     Site,
 )
+from ngraph_ir.transformers.cpu.bind import define_bind
+from ngraph_ir.transformers.cpu.builder import Function, Module, Variable
+from ngraph_ir.transformers.cpu.entry import place
+from ngraph_ir.transformers.cpu.sharing import Piece, define, define_sharing, launch, section
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 
-EXPORTS = ("bind", "run_arrays", "resume", "work")
 _PAUSE_NANOSECONDS, _CYCLES_BETWEEN_CLOCKS = 2 * 10**8, 10**6
 # Where CPython keeps a tuple's items, and NumPy's ABI an array's address.
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__

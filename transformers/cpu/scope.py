@@ -60,6 +60,7 @@ class LLVMScope:
         names = [each.function for each in kernel.instructions if isinstance(each, Apply)]
         self._calls_functions = sum(n in TRANSCENDENTAL for n in names) > _MAX_INLINED_FUNCTIONS
         used = {each.operand for each in kernel.instructions if isinstance(each, Access)}
+        self._touched = entry.touched
         self._operands = {number: entry.operand(number) for number in sorted(used)}
 
     def child(self) -> LLVMScope:
@@ -148,6 +149,7 @@ class LLVMScope:
         each = self.kernel.access(number)
         is_scattered = not of_first and any(self.values[arg].lanes > 1 for arg in each.computed)
         position = self._position(each, is_scattered)
+        self._touched.add(each.operand)
         return self._operands[each.operand].offset(position * each.dtype.itemsize)
 
     def _fills_blocks(self, place: IndexValue | Nibble, size: int) -> bool:

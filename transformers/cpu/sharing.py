@@ -7,31 +7,13 @@ or descheduled holds nothing up, and one that keeps pace meets the same data in 
 
 from __future__ import annotations
 
-from enum import IntEnum
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.dtypes import BOOL, INT32, INT64, DType
+from ngraph_ir.runtime.tables import CLAIM_BYTES, Header, PoolField, Site
 from ngraph_ir.transformers.cpu.builder import Function, Module
-from ngraph_ir.transformers.cpu.tables import Header, Site
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
 
-
-class PoolField(IntEnum):
-    """Byte offsets in a pool's memory. What different threads write is on different lines."""
-
-    THREADS = 0
-    STARTED = 8
-    STOPPED = 16
-    BUSY = 128
-    PIECE = 256
-    DONE = 384
-    SLEEPERS = 512
-    MUTEX = 640
-    CONDITION = 768
-    CLAIMS = 896
-
-
-CLAIM_BYTES = 128
 # About a tenth of a millisecond.
 _SPINS = 5000
 _LOW_HALF = 2**32 - 1

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axis
-from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.dtypes import INT64, DType
 from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex
-from ngraph_ir.op_graph.symbolic import Formula, Length, Symbolic, product
+from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.origin import Origin
+from ngraph_ir.op_graph.source import SourceLine
+from ngraph_ir.op_graph.symbolic import Length, Symbolic, formula_of, product
 from ngraph_ir.op_graph.symbolic.atoms import Atom
-from ngraph_ir.transformers.cpu.executable import Executable, IndexCheck, SiteRecord, Tensor
+from ngraph_ir.runtime.executable import Executable, Tensor
+from ngraph_ir.runtime.memory import MAX_BYTES
+from ngraph_ir.runtime.tables import STEP_CYCLES, ZEROS, Header, Opcode, Site
 from ngraph_ir.transformers.cpu.kernel_cache import CompiledKernel, kernel_of
 from ngraph_ir.transformers.cpu.recipes import Recipe, packable
-from ngraph_ir.transformers.cpu.tables import STEP_CYCLES, Header, Opcode, Site
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.plan import (
     Check,
@@ -32,16 +36,46 @@ from ngraph_ir.transformers.loops.plan import (
     Step,
 )
 from ngraph_ir.transformers.loops.writes import first_write
-from ngraph_ir.transformers.memory import MAX_BYTES, described, out_of_memory
+from ngraph_ir.transformers.memory import described, out_of_memory
 
-# A word of zeros, which stands in for a flag or a counter that a step does without.
-ZEROS = Place("zeros", 0)
+_ZEROS = Place(ZEROS, 0)
+
+
+class SiteRecord(NamedTuple):
+    """`word` is where it begins in the table. `constants` has the number and the byte offset of
+    the constant that each packable operand is."""
+
+    word: int
+    kernel: CompiledKernel
+    constants: tuple[tuple[int, int, int], ...]
+
+
+class IndexCheck(NamedTuple):
+    """The error of a check that has failed. The axis of `guard` has only a name."""
+
+    guard: CheckedIndex
+    dtype: DType
+    line: SourceLine
+
+    def fail(self, indices: bytes, length: int) -> NoReturn:
+        guard = self.guard.with_axes(lambda axis: Axis(length, axis.name))
+        with Origin(self.line, {}):
+            guard.check(filled(0, INT64), np.frombuffer(indices, self.dtype))
+        raise AssertionError("a native index check failed on valid indices")
 
 
 class Encoded(NamedTuple):
-    """Beside the executable, for people: the symbols, and the launches by their steps' offsets."""
+    """An executable, with what it takes to compile its kernels and to explain it to people.
+
+    `plain_constants` are those that some step uses as they are, whatever is packed. `checks` and
+    `launches` are by the offsets of their steps. `largest` is the largest tensor in the arena.
+    """
 
     executable: Executable
+    sites: tuple[SiteRecord, ...]
+    plain_constants: frozenset[int]
+    checks: dict[int, IndexCheck]
+    largest: Tensor | None
     symbols: Sequence[Atom]
     launches: dict[int, Launch]
 
@@ -85,6 +119,7 @@ class _Encoder:
         self._words[Header.ARRAYS] = len(blocks) - 1
         self._checks: dict[int, IndexCheck] = {}
         self._launches: dict[int, Launch] = {}
+        self._plain_constants: set[int] = set()
 
     def encoded(self) -> Encoded:
         plan, words = self._plan, self._words
@@ -102,7 +137,7 @@ class _Encoder:
         free = {at: word for at, word in enumerate(words) if isinstance(word, Symbolic)}
         judge = next((word.judge for word in free.values()), None)
         symbols = judge.symbols if judge else []
-        formula = Formula.of(symbols, free.values())
+        formula = formula_of(symbols, free.values())
         known = [word if isinstance(word, int) else 0 for word in words]
         if max(map(abs, [*known, *formula.constants])) >= MAX_BYTES + 2**61:
             raise out_of_memory(plan.graph.outputs[0] if plan.largest is None else plan.largest)
@@ -110,19 +145,18 @@ class _Encoder:
             np.array(known + [0] * formula.registers, INT64),
             formula,
             tuple(free),
-            tuple(self._sites.values()),
-            tuple(plan.constants),
+            dict(enumerate(plan.constants)),
             {
                 block: slot
                 for block, slot in self._slots.items()
-                if block[0] in ("constant", "state", ZEROS.space)
+                if block[0] in ("constant", "state", ZEROS)
             },
             results,
-            largest,
-            self._checks,
+            {offset: check.dtype.itemsize for offset, check in self._checks.items()},
             boundaries[first_write(plan)],
         )
-        return Encoded(executable, symbols, self._launches)
+        sites, plain = tuple(self._sites.values()), frozenset(self._plain_constants)
+        return Encoded(executable, sites, plain, self._checks, largest, symbols, self._launches)
 
     def _steps(self) -> tuple[list[Length], list[int]]:
         """Their words, and the offset of each and of the end."""
@@ -146,15 +180,12 @@ class _Encoder:
         match step:
             case Launch(_, operands):
                 self._launches[offset] = step
-                site = self._site(step)
+                site = self._site(step, constants := packable(step))
                 self._words[site + Site.REPEATS] = _bounded(
                     self._words[site + Site.REPEATS] + repeats
                 )
-                return [
-                    Opcode.LAUNCH,
-                    8 * site,
-                    *(n for each in operands for n in self._place(each)),
-                ]
+                pairs = (self._place(each, n in constants) for n, each in enumerate(operands))
+                return [Opcode.LAUNCH, 8 * site, *(word for pair in pairs for word in pair)]
             case Check(op, flag, indices):
                 guard, given = op._primitive, op.args[2]
                 assert isinstance(guard, CheckedIndex)
@@ -163,22 +194,23 @@ class _Encoder:
                 places = *self._place(flag), *self._place(indices)
                 return [Opcode.CHECK, *places, given.axes._size, guard.axis._length]
             case Jump(label, unless):
-                return [Opcode.JUMP, label, *self._place(unless or ZEROS)]
+                return [Opcode.JUMP, label, *self._place(unless or _ZEROS)]
             case Count(counter, start):
                 return [Opcode.COUNT, *self._place(counter), start]
             case Next(counter, by, stop, label):
                 return [Opcode.NEXT, *self._place(counter), by, stop, label]
             case Point(number, target, counter, stride):
                 slot, _ = self._place(Place("pointer", number))
-                moved = *self._place(counter or ZEROS), stride
+                moved = *self._place(counter or _ZEROS), stride
                 return [Opcode.POINT, slot, *self._place(target), *moved]
         raise AssertionError(f"{step} has no encoding")
 
-    def _place(self, place: Place) -> tuple[int, Length]:
+    def _place(self, place: Place, is_packable: bool = False) -> tuple[int, Length]:
+        if place.space == "constant" and not is_packable:
+            self._plain_constants.add(place.number)
         return self._slots.setdefault((place.space, place.number), len(self._slots)), place.offset
 
-    def _site(self, launch: Launch) -> int:
-        constants = packable(launch)
+    def _site(self, launch: Launch, constants: frozenset[int]) -> int:
         if (found := self._kernels.get((launch.kernel, constants))) is None:
             recipe, lengths = Recipe.of(launch.kernel, self._target, constants)
             found = self._kernels[launch.kernel, constants] = kernel_of(recipe), lengths

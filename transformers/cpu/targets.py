@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import astuple, dataclass, replace
 from functools import cache
 
+from ngraph_ir.caching.keys import CodeOptions
+from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.transformers.machine import Bytes
 
@@ -63,10 +64,11 @@ def _table(triple: str) -> dict[str, tuple[str, str, int, int]]:
 @cache
 def usable_targets() -> dict[str, Target]:
     """The instruction sets that this processor runs, best first."""
-    import llvmlite.binding as llvm
+    with no_fork:
+        import llvmlite.binding as llvm
 
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
-    cpu = llvm.get_host_cpu_name()
+        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        cpu = llvm.get_host_cpu_name()
     targets: dict[str, Target] = {}
     for name, target in generic_targets(triple).items():
         if all(features.get(feature) for feature in _table(triple)[name][0].split()):
@@ -78,7 +80,7 @@ def usable_targets() -> dict[str, Target]:
 
 def choose_target(name: str | None) -> Target:
     targets = usable_targets()
-    name = name or os.environ.get("NGRAPH_INSTRUCTION_SET") or next(iter(targets))
+    name = name or CodeOptions.of().instruction_set or next(iter(targets))
     if name not in targets:
         hint = did_you_mean(str(name), targets)
         raise ValueError(f"this processor has no instruction set {name!r}\n  hint: {hint}")

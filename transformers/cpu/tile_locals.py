@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, product
+from ngraph_ir.runtime.memory import ALIGNMENT
 from ngraph_ir.transformers.loops.instructions import Access, Load, Store
 from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.statements import Kind
-from ngraph_ir.transformers.memory import ALIGNMENT
 
 _LINE = ALIGNMENT // 4
 

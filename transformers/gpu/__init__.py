@@ -68,7 +68,7 @@ class GPUTransformer(Transformer):
 
     def close(self) -> None:
         """Give the memory of calls back to the card. State goes when the transformer does."""
-        with self._lock:
+        with self._turns.writing():
             self._workspace.release()
             with self._card.turn():
                 self._card.pool.trim()
@@ -93,7 +93,7 @@ class GPUTransformer(Transformer):
     @contextmanager
     def _keeping_results(self) -> Iterator[None]:
         """Calls within give arrays on the card, and need not wait for it."""
-        with self._lock:
+        with self._turns.writing():
             self._workspace.keeps_results = True
             try:
                 yield

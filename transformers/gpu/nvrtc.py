@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-from ngraph_ir.transformers import object_cache
+from ngraph_ir.caching import files
 
 # A product and a sum are rounded separately, as NumPy does, unless the code asks for `fma`.
 # NVRTC's own cache would start the driver.
@@ -17,7 +17,7 @@ def compile_cubin(source: str, capability: tuple[int, int]) -> tuple[bytes, bool
     """The code, and whether it was found on disk."""
     options = ["--gpu-architecture=sm_{}{}".format(*capability), *_OPTIONS]
     key = f"nvrtc {_checked(nvrtc.nvrtcVersion())} {options}\n{source}"
-    if (stored := object_cache.load(key)) is not None:
+    if (stored := files.load(key)) is not None:
         return stored, True
     (program,) = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
     try:
@@ -29,7 +29,7 @@ def compile_cubin(source: str, capability: tuple[int, int]) -> tuple[bytes, bool
         cubin = _fetched(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         _checked(nvrtc.nvrtcDestroyProgram(program))
-    object_cache.save(key, cubin)
+    files.save(key, cubin)
     return cubin, False
 
 

@@ -18,6 +18,7 @@ from ngraph_ir.transformers.gpu.driver import MAIN
 from ngraph_ir.transformers.gpu.linking import EVIDENCE, Linked, bytes_of, packed
 from ngraph_ir.transformers.gpu.segments import Position, Segments, Staging
 from ngraph_ir.transformers.gpu.workspace import Workspace
+from ngraph_ir.transformers.loops.plan import Plan
 from ngraph_ir.transformers.loops.text import plan_text
 from ngraph_ir.transformers.memory import allocate
 from ngraph_ir.transformers.program import Program
@@ -30,7 +31,7 @@ class DeviceProgram(Program):
     def __init__(self, linked: Linked, workspace: Workspace) -> None:
         super().__init__()
         self._linked, self._card, self._workspace = linked, linked.card, workspace
-        self.plan = plan = linked.plan
+        plan = linked.plan
         self._arguments, self._results = plan.graph.arguments, plan.graph.results
         # There is a variant for each choice of what is on the host, since copies are in the graph.
         self._variants: dict[tuple[bool, ...], Segments] = {}
@@ -42,6 +43,10 @@ class DeviceProgram(Program):
         stats.ops_fused = sum(max(0, launch.kernel.operations - 1) for launch in plan.launches())
         stats.kernels_compiled = linked.functions_compiled
         stats.cache_hits = stats.kernels - stats.kernels_compiled
+
+    @property
+    def plan(self) -> Plan:
+        return self._linked.plan
 
     def stages(self) -> dict[str, Callable[[], str]]:
         linked, plan = self._linked, self._linked.plan

@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.axes import Axes
@@ -25,6 +25,10 @@ from ngraph_ir.transformers.passes.placement import Device, Placement, placement
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.registry import make_transformer_factory
 from ngraph_ir.transformers.state import Held
+
+if TYPE_CHECKING:
+    from ngraph_ir.caching.keys import CodeOptions
+    from ngraph_ir.runtime.loader import Resources
 
 __all__ = ["HetrTransformer"]
 
@@ -116,13 +120,20 @@ class HetrTransformer(Transformer):
         back_ends = {self._devices.of(placement.devices[0]) for placement in placements}
         return all(back_end._leaves_lengths_free(graph) for back_end in back_ends)
 
+    def _back_end(self, graph: Graph, state: Sequence[Held]) -> Transformer:
+        devices = self._devices
+        is_at_home = self._placements(graph) == {Placement((devices.default,))}
+        if is_at_home and devices.comm is None and not any(isinstance(x, Spread) for x in state):
+            return devices.of(devices.default)
+        return self
+
+    def _host(self) -> tuple[CodeOptions, Resources] | None:
+        devices = self._devices
+        return devices.of(devices.default)._host() if devices.comm is None else None
+
     def _compile(self, graph: Graph, state: Sequence[Held]) -> Program:
         devices = self._devices
         home = Placement((devices.default,))
-        is_at_home = self._placements(graph) == {home}
-        if is_at_home and devices.comm is None and not any(isinstance(x, Spread) for x in state):
-            return devices.of(devices.default)._compile(graph, state)
-
         with no_fork:
             from ngraph_ir.transformers.hetr.guards import assumptions_of, pinned
             from ngraph_ir.transformers.hetr.placing import place

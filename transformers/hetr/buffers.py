@@ -13,7 +13,7 @@ from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
-from ngraph_ir.op_graph.symbolic import Formula, Length
+from ngraph_ir.op_graph.symbolic import Length, formula_of
 from ngraph_ir.op_graph.symbolic.atoms import Atom
 from ngraph_ir.transformers.hetr.steps import Await, Bucket, Buffer, Schedule, Segment, Step
 from ngraph_ir.transformers.loops.arena import Lifetime, lay_out
@@ -91,7 +91,7 @@ class MemoryPlan:
             starts, nbytes = _arranged(schedule, device)
             self._arenas.append((device, block, list(starts)))
             rows += [[nbytes], list(starts.values()), *(buffer.shape for buffer in starts)]
-        self._formula = Formula.of(symbols, itertools.chain(*rows))
+        self._formula = formula_of(symbols, itertools.chain(*rows))
         ends = itertools.accumulate(map(len, rows), initial=0)
         self._rows = list(itertools.starmap(slice, itertools.pairwise(ends)))
 

@@ -13,7 +13,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.windows import sized
 from ngraph_ir.op_graph.rebuild import rebuilt
 from ngraph_ir.op_graph.symbolic import Assumptions, Length, Symbolic, greatest, scaled
-from ngraph_ir.op_graph.symbolic.atoms import Operation
+from ngraph_ir.runtime.formulas import Operation
 from ngraph_ir.transformers.passes.graph import Graph
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.symbolic import Assumptions
+from ngraph_ir.runtime.memory import aligned_empty
 from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.hetr.buffers import MemoryPlan
 from ngraph_ir.transformers.hetr.deadlock import require_progress
@@ -19,7 +20,6 @@ from ngraph_ir.transformers.hetr.scheduling import make_schedule
 from ngraph_ir.transformers.hetr.state import Spread
 from ngraph_ir.transformers.hetr.steps import Buffer, Schedule, Segment
 from ngraph_ir.transformers.hetr.transport import Arrays
-from ngraph_ir.transformers.memory import aligned_empty
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.placement import Device
 from ngraph_ir.transformers.passes.verify import verified

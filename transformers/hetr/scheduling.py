@@ -19,6 +19,7 @@ from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.symbolic import Length, ceil_div, hint
 from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.runtime.memory import ALIGNMENT
 from ngraph_ir.transformers.hetr.images import StorageOrder
 from ngraph_ir.transformers.hetr.partitioning import Partitions
 from ngraph_ir.transformers.hetr.rounds import Rounds
@@ -33,7 +34,6 @@ from ngraph_ir.transformers.hetr.steps import (
     Segment,
     Start,
 )
-from ngraph_ir.transformers.memory import ALIGNMENT
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.placement import Device
 

@@ -15,7 +15,7 @@ from ngraph_ir.op_graph.symbolic import (
     greatest,
     unit_of,
 )
-from ngraph_ir.transformers.memory import ALIGNMENT
+from ngraph_ir.runtime.memory import ALIGNMENT
 
 # A multiple of a free length is padded only if that wastes little.
 _PADDED_MULTIPLE = 16 * ALIGNMENT

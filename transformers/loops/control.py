@@ -28,6 +28,7 @@ from ngraph_ir.op_graph.symbolic import (
     greatest,
     hint,
 )
+from ngraph_ir.runtime.memory import ALIGNMENT
 from ngraph_ir.transformers.loops.expressions import (
     Buffer,
     Expr,
@@ -51,7 +52,6 @@ from ngraph_ir.transformers.loops.plan import (
 from ngraph_ir.transformers.loops.planner import make_plan
 from ngraph_ir.transformers.loops.statements import Kind, Statement
 from ngraph_ir.transformers.machine import Machine
-from ngraph_ir.transformers.memory import ALIGNMENT
 from ngraph_ir.transformers.passes.graph import Graph, Input
 
 Blocks = dict[tuple[str, int], Place]

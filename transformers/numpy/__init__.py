@@ -22,12 +22,15 @@ class NumPyTransformer(Transformer):
     """Slow and plain: the oracle for the other back ends."""
 
     transformer_name = "numpy"
+    _is_concurrent = True
 
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
         return _Interpreter(graph, state)
 
 
 class _Interpreter(Program):
+    is_reentrant = True
+
     def __init__(self, graph: Graph, state: Sequence[Array]) -> None:
         super().__init__()
         self._graph = graph

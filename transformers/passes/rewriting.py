@@ -79,7 +79,7 @@ class _Rewriter:
 
     def _visit(self, op: Op) -> Op:
         args = tuple([self._done[arg] for arg in op.args])
-        content = op._primitive.key(), args, _placement(op) if op.metadata else ()
+        content = op._primitive.key(), args, placement_key(op) if op.metadata else ()
         if content not in self._by_content:
             result = self._apply_rules(op if args == op.args else rebuilt(op, args))
             self._by_content[content] = self._done[result] = result
@@ -104,6 +104,6 @@ class _Rewriter:
         return op
 
 
-def _placement(op: Op) -> Hashable:
+def placement_key(op: Op) -> Hashable:
     """Ops on different devices are never merged."""
     return tuple((key, repr(op.metadata[key])) for key in _PLACEMENT_KEYS if key in op.metadata)

@@ -67,19 +67,20 @@ class _Routes:
 
     def run(self, arguments: Sequence[Array], lengths: Sequence[int]) -> list[Array]:
         compiled, has_run = self._setting.compiled, self._has_run
-        self.latest, reason = self._whole, "a part of the graph runs for the first time"
+        route, reason = self._whole, "a part of the graph runs for the first time"
         try:
             try:
                 results = self._whole.run(arguments, lengths)
             except UnsuitedRegion:
-                self.latest, reason = self._driven, "a branch or a loop does not suit a count"
-            if self.latest is not self._whole:
-                results = self.latest.run(arguments, lengths)
+                route, reason = self._driven, "a branch or a loop does not suit a count"
+            if route is not self._whole:
+                results = route.run(arguments, lengths)
             self._has_run = True
             return results
         finally:
-            if compiled and has_run:
-                self._log.add(max(compiled) or reason)
+            self.latest = route
+            if (reasons := compiled[:]) and has_run:
+                self._log.add(max(reasons) or reason)
             compiled.clear()
 
 
@@ -88,7 +89,7 @@ class StagedProgram(Program):
 
     def __init__(self, setting: Setting, log: CompileLog) -> None:
         super().__init__()
-        self._routes = _Routes(setting, log)
+        self._routes, self.is_reentrant = _Routes(setting, log), setting.transformer._is_concurrent
         self._lengths: Sequence[int] = ()
 
     def at(self, lengths: Sequence[int]) -> Program:

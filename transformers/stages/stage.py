@@ -7,9 +7,11 @@ import dataclasses
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from ngraph_ir.collector import collector_paused
+from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, FrozenAxis, renamed_axis
 from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.counts import MAX_COUNTED_BYTES
@@ -18,22 +20,26 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.views import Broadcast
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt, rebuilt_as
 from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.runtime.guards import Shapes
+from ngraph_ir.settings import fault_tests
 from ngraph_ir.transformers.calls import current_call
-from ngraph_ir.transformers.debugging import fault_tests, require_finite
-from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
+from ngraph_ir.transformers.debugging import require_finite
+from ngraph_ir.transformers.passes.binding import Bound, Fed, bind_lengths
 from ngraph_ir.transformers.passes.graph import Graph, Input
-from ngraph_ir.transformers.passes.verify import verified
-from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.stages.cutting import Cut, has_counted_lengths
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.state import Held
-from ngraph_ir.transformers.versions import MAX_PROGRAMS, Binding, Shapes, Version, Versions
+from ngraph_ir.transformers.versions import MAX_PROGRAMS, Binding, Order, Version, Versions
 
 
 class BackEnd(Protocol):
     """What stages ask of a transformer."""
 
-    def _compile(self, graph: Graph, state: Sequence[Any]) -> Program: ...
+    _is_concurrent: bool
+
+    def _back_end(self, graph: Graph, state: Sequence[Any]) -> BackEnd: ...
+
+    def _version(self, order: Order) -> Version: ...
 
     def _leaves_lengths_free(self, graph: Graph) -> bool: ...
 
@@ -61,7 +67,7 @@ class Stage:
     def __init__(self, cut: Cut, setting: Setting, is_last: bool = False) -> None:
         self._setting, self._inputs = setting, list(cut.inputs)
         self.results = list(setting.graph.results if is_last else cut.results)
-        self.versions = Versions()
+        self.versions, self._compiling = Versions(), make_lock()
         self._free: dict[Op, Axis] = {}
         self._has_counted_regions = False
         # The latest shapes for which it has raised `UnsuitedRegion`, and tried to `prepare`.
@@ -141,7 +147,9 @@ class Stage:
             return binding
         with current_call.get().interruptible():
             try:
-                return self.versions.add(self._compile(shapes), shapes)
+                with self._compiling:
+                    versions = self.versions
+                    return versions.bind(shapes) or versions.add(self._compile(shapes), shapes)
             except (GraphError, UnsuitedRegion) as error:
                 # The call may go on, and would be stopped if this were raised from within.
                 refusal = error
@@ -155,20 +163,34 @@ class Stage:
         started = time.perf_counter()
         transformer, feeds = self._setting.transformer, self._feeds(shapes)
         are_free = transformer._leaves_lengths_free(self._graph)
-        try:
-            bound = bind_lengths(self._graph, feeds, are_free)
-        except GraphError as error:
-            if not self._has_counted_regions:
-                raise
-            self._unsuited.append(shapes)
-            raise UnsuitedRegion from error
-        _require_shapes(feeds)
-        if self._counts:
-            _require_sizes(bound.graph)
-        program = transformer._compile(verified(bound.graph, "binding"), self._state)
-        program.stats.compile_seconds = time.perf_counter() - started
+        unsuited = self._unsuited if self._has_counted_regions else None
+        bind = partial(_bound, self._graph, feeds, are_free, bool(self._counts), unsuited)
+        back_end = transformer._back_end(self._graph, self._state)
+        version = back_end._version(Order(self._graph, feeds, self._state, bind))
+        version.program.stats.compile_seconds = time.perf_counter() - started
         self._setting.compiled.append(self.versions.objection(shapes, transformer, are_free))
-        return Version(bound, program, self._state, shapes)
+        return version
+
+
+def _bound(
+    graph: Graph,
+    feeds: Sequence[Fed],
+    are_free: bool,
+    has_counts: bool,
+    unsuited: deque[Shapes] | None,
+) -> Bound:
+    """`unsuited` takes the shapes that a stage with counted regions refuses."""
+    try:
+        bound = bind_lengths(graph, feeds, are_free)
+    except GraphError as error:
+        if unsuited is None:
+            raise
+        unsuited.append(tuple([feed.shape for feed in feeds]))
+        raise UnsuitedRegion from error
+    _require_shapes(feeds)
+    if has_counts:
+        _require_sizes(bound.graph)
+    return bound
 
 
 def _require_shapes(feeds: Sequence[Fed]) -> None:

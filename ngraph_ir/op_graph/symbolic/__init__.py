@@ -1,7 +1,7 @@
 """Lengths that a call decides. `Length` is the one type for them, from axes to kernels."""
 
 from ngraph_ir.op_graph.symbolic.assumptions import Assumptions
-from ngraph_ir.op_graph.symbolic.formulas import Formula
+from ngraph_ir.op_graph.symbolic.formulas import formula_of
 from ngraph_ir.op_graph.symbolic.length import (
     Length,
     Symbolic,
@@ -26,7 +26,6 @@ from ngraph_ir.op_graph.symbolic.length import (
 
 __all__ = [
     "Assumptions",
-    "Formula",
     "Length",
     "Symbolic",
     "UndecidedError",
@@ -35,6 +34,7 @@ __all__ = [
     "coincide",
     "differ",
     "exceeds",
+    "formula_of",
     "greatest",
     "hint",
     "is_at_most",

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 from ngraph_ir.op_graph.origin import current_origin
 from ngraph_ir.op_graph.source import SourceLine
-from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation, Terms
-from ngraph_ir.op_graph.symbolic.formulas import Formula, atoms_under
+from ngraph_ir.op_graph.symbolic.atoms import Atom, Terms
+from ngraph_ir.op_graph.symbolic.formulas import atoms_under, formula_of
 from ngraph_ir.op_graph.symbolic.length import (
     TYPICAL,
     Length,
@@ -23,6 +23,8 @@ from ngraph_ir.op_graph.symbolic.length import (
     reduced_terms,
     settled,
 )
+from ngraph_ir.runtime.formulas import Formula, Operation
+from ngraph_ir.runtime.guards import Claim, Guards
 
 
 class Assumptions:
@@ -64,7 +66,7 @@ class Assumptions:
         return [Symbolic(terms, -bound) for terms, bound in self.lower_bounds.items()]
 
     def formula(self, lengths: Iterable[Length]) -> Formula:
-        return Formula.of(self.symbols, lengths)
+        return formula_of(self.symbols, lengths)
 
     def hold(self, values: Sequence[int]) -> bool:
         if self._check is None:
@@ -73,18 +75,24 @@ class Assumptions:
 
     def objection(self, values: Sequence[int]) -> str:
         """In words, the first guard that the values do not pass."""
-        rooms = self.formula(self.guards())(values)
-        terms = next(terms for terms, n in zip(self.lower_bounds, rooms, strict=True) if n < 0)
+        return self.as_data().objection(values)
+
+    def as_data(self) -> Guards:
+        """The guards so far."""
+        names = tuple([atom.name for atom in self.symbols])
+        return Guards(
+            self.formula(self.guards()), names, tuple(map(self._claim, self.lower_bounds))
+        )
+
+    def _claim(self, terms: Terms) -> Claim:
         side, bound = Symbolic(terms), self.lower_bounds[terms]
         opposite = tuple([(monomial, -n) for monomial, n in terms])
         relation = "==" if self.lower_bounds.get(opposite) == -bound else ">="
         if terms[0][1] < 0:
             side, bound, relation = Symbolic(opposite), -bound, relation.replace(">", "<")
         used = atoms_under([side])
-        given = [f"{a.name}={n}" for a, n in zip(self.symbols, values, strict=True) if a in used]
-        line = self._lines[terms]
-        where = f"{line.scope!r} at {line}" if line.scope else line
-        return f"{where} needs {side} {relation} {bound}, but {', '.join(given)}"
+        symbols = tuple([at for at, atom in enumerate(self.symbols) if atom in used])
+        return Claim(self._lines[terms].place, f"{side} {relation} {bound}", symbols)
 
     @contextmanager
     def tentatively(self) -> Iterator[None]:

@@ -3,37 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Hashable, MutableMapping, Sequence
-from enum import IntEnum
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-
-
-class Operation(IntEnum):
-    """What atoms and formulas are made of. Each takes two integers."""
-
-    SYMBOL = 0  # An input, which takes none.
-    ADD = 1
-    MULTIPLY = 2
-    DIVIDE = 3  # Rounded down. A divisor of 0 counts as 1.
-    MAXIMUM = 4
-    SCALE = 5  # Times the float64 that has the second operand's bits, rounded down.
-    SCALE_IN_FLOAT32 = 6
-
-    def __call__(self, x: int, y: int) -> int:
-        match self:
-            case Operation.ADD:
-                return x + y
-            case Operation.MULTIPLY:
-                return x * y
-            case Operation.DIVIDE:
-                return x // (y or 1)
-            case Operation.MAXIMUM:
-                return max(x, y)
-        kind = np.float64 if self is Operation.SCALE else np.float32
-        return math.floor(kind(x) * kind(np.int64(y).view(np.float64)))
+from ngraph_ir.runtime.formulas import Operation
 
 
 class Atom:

@@ -1,45 +1,17 @@
-"""Lengths as plain data: a straight line of integer operations, which native code can run too."""
+"""From lengths to a formula that gives them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
-from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
+from ngraph_ir.op_graph.symbolic.atoms import Atom
 from ngraph_ir.op_graph.symbolic.length import Length, Symbolic
 from ngraph_ir.op_graph.walk import post_order
+from ngraph_ir.runtime.formulas import Formula, Operation
 
 
-@dataclass(frozen=True)
-class Formula:
-    """The registers hold the inputs, the constants, and then the result of each step in turn.
-
-    A step is an operation and two registers. `outputs` are registers too.
-    """
-
-    inputs: int
-    constants: tuple[int, ...]
-    steps: tuple[tuple[Operation, int, int], ...]
-    outputs: tuple[int, ...]
-
-    @classmethod
-    def of(cls, symbols: Sequence[Atom], lengths: Iterable[Length]) -> Formula:
-        return _Writer(symbols).formula(list(lengths))
-
-    @property
-    def registers(self) -> int:
-        return self.inputs + len(self.constants) + len(self.steps)
-
-    def __call__(self, inputs: Sequence[int]) -> list[int]:
-        registers = [*inputs, *self.constants]
-        for operation, x, y in self.steps:
-            if operation is Operation.ADD:
-                registers.append(registers[x] + registers[y])
-            elif operation is Operation.MULTIPLY:
-                registers.append(registers[x] * registers[y])
-            else:
-                registers.append(operation(registers[x], registers[y]))
-        return [registers[output] for output in self.outputs]
+def formula_of(symbols: Sequence[Atom], lengths: Iterable[Length]) -> Formula:
+    return _Writer(symbols).formula(list(lengths))
 
 
 def atoms_under(lengths: Iterable[Length]) -> list[Atom]:

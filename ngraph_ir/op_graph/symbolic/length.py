@@ -15,7 +15,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ngraph_ir.op_graph.symbolic.atoms import Atom, Judge, Monomial, Operation, Terms
+from ngraph_ir.op_graph.symbolic.atoms import Atom, Judge, Monomial, Terms
+from ngraph_ir.runtime.formulas import Operation
 
 # What cost models take a symbol for, and the least that they take a fraction of one for.
 TYPICAL, _TYPICAL_FRACTION = 64, 8

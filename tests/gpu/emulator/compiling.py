@@ -9,7 +9,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from ngraph_ir.transformers import object_cache
+from ngraph_ir.caching import files
 from ngraph_ir.transformers.gpu.code.writer import header, translation_unit
 from ngraph_ir.transformers.gpu.nvrtc import compile_cubin
 
@@ -28,7 +28,7 @@ _SIGNATURE = re.compile(r"__launch_bounds__\((\d+)\)\n(\w+)\((.*)\) \{")
 
 
 def shared_library(source, *flags):
-    folder = object_cache.folder() / "emulated"
+    folder = files.folder() / "emulated"
     path = folder / f"{hashlib.sha256(repr((source, flags)).encode()).hexdigest()}.so"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

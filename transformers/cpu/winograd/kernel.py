@@ -14,6 +14,7 @@ from ngraph_ir.op_graph.symbolic import (
     ceil_div,
     hint,
 )
+from ngraph_ir.runtime.memory import ALIGNMENT
 from ngraph_ir.transformers.cpu import access
 from ngraph_ir.transformers.cpu.elementwise import multiply_add
 from ngraph_ir.transformers.cpu.entry import KernelEntry, Work, growing_with
@@ -33,7 +34,6 @@ from ngraph_ir.transformers.cpu.winograd.matching import (
 )
 from ngraph_ir.transformers.cpu.winograd.transforms import PATCH, SIDE, TAPS, Read, transform
 from ngraph_ir.transformers.loops.kernels import Kernel
-from ngraph_ir.transformers.memory import ALIGNMENT
 
 _SIZE = FLOAT32.itemsize
 _PIXELS = PATCH * PATCH

@@ -1,4 +1,4 @@
-"""Shares the work of compiling among threads that last no longer than it does."""
+"""Shares the work of compiling or loading among threads that last no longer than it does."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 # Each thread costs memory, and only one at a time can run Python.
-_JOBS_PER_THREAD, _MAX_THREADS = 8, 6
+_MAX_THREADS = 6
 
 _Result = TypeVar("_Result")
 
 
-def in_parallel(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Result]:
+def in_parallel(
+    jobs: Sequence[Callable[[], _Result]], threads: int, jobs_per_thread: int = 8
+) -> list[_Result]:
     done: dict[int, _Result] = {}
     pending = list(range(len(jobs)))
     queue = iter(pending)
@@ -31,7 +33,7 @@ def in_parallel(jobs: Sequence[Callable[[], _Result]], threads: int) -> list[_Re
     try:
         # No thread can start once the interpreter is exiting.
         with contextlib.suppress(RuntimeError):
-            for _ in range(1, min(threads, _MAX_THREADS, len(jobs) // _JOBS_PER_THREAD)):
+            for _ in range(1, min(threads, _MAX_THREADS, len(jobs) // jobs_per_thread)):
                 (thread := threading.Thread(target=assist)).start()
                 assistants.append(thread)
         work()

@@ -82,6 +82,26 @@ class Measure(IntEnum):
     GRAIN = 3
 
 
+class PoolField(IntEnum):
+    """Byte offsets in a pool's memory. What different threads write is on different lines."""
+
+    THREADS = 0
+    STARTED = 8
+    STOPPED = 16
+    BUSY = 128
+    PIECE = 256
+    DONE = 384
+    SLEEPERS = 512
+    MUTEX = 640
+    CONDITION = 768
+    CLAIMS = 896
+
+
+# The functions that Python calls, in a kernel's code and in the runtime's.
+KERNEL, EXPORTS = "kernel", ("bind", "run_arrays", "resume", "work")
+CLAIM_BYTES = 128
+# The space of a word of zeros, which stands in for a flag or a counter that a step does without.
+ZEROS = "zeros"
 # What a run gives, if not the offset of a failed check. It pauses for Python to handle signals.
 FINISHED, PAUSED = -1, -2
 # What `bind` gives, if not the count of sites that lack a variant.

@@ -8,9 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from ngraph_ir.op_graph.dtypes import INT64, Array
-from ngraph_ir.transformers.cpu.executable import Tensor
-from ngraph_ir.transformers.memory import aligned_empty, cannot_allocate
+from ngraph_ir.runtime.executable import Tensor
+from ngraph_ir.runtime.memory import Array, aligned_empty, cannot_allocate
 
 # Below this, starting a result on a cache line costs more than it saves.
 _SMALL_BYTES = 2**16
@@ -18,19 +17,34 @@ _SMALL_BYTES = 2**16
 _GROWTH = 1.25
 
 
-class Workspace:
-    """One block for all of a transformer's programs, since they take turns. It may move."""
+class Arena:
+    """`word` is the address of a word that has the address of its block."""
 
     def __init__(self) -> None:
-        self._block: Array = np.empty(0, np.uint8)
-        self.words = np.zeros(1, INT64)
+        self.nbytes = 0
+        self._words = np.zeros(1, np.int64)
+        self.word = self._words.ctypes.data
 
-    def reserve(self, nbytes: int) -> None:
-        if nbytes > self._block.nbytes:
-            self._block = aligned_empty(
-                (max(nbytes, int(self._block.nbytes * _GROWTH)),), self._block.dtype
-            )
-            self.words[0] = self._block.ctypes.data
+    def grow(self, nbytes: int) -> None:
+        self._block = aligned_empty((max(nbytes, int(self.nbytes * _GROWTH)),), np.dtype(np.uint8))
+        self._words[0], self.nbytes = self._block.ctypes.data, self._block.nbytes
+
+
+class Workspace:
+    """The arenas of a transformer's programs: as many as there have been calls at one time."""
+
+    def __init__(self) -> None:
+        self.idle: list[Arena] = []
+
+    def take(self, nbytes: int) -> Arena:
+        """The caller puts it back among the `idle`."""
+        try:
+            arena = self.idle.pop()
+        except IndexError:
+            arena = Arena()
+        if nbytes > arena.nbytes:
+            arena.grow(nbytes)
+        return arena
 
 
 def result_maker(result: Tensor, shape: Sequence[int]) -> Callable[[], Array]:

@@ -9,20 +9,16 @@ import weakref
 from functools import cache
 
 import numpy as np
-from llvmlite.binding import ffi
 
-from ngraph_ir.forking import await_before_forks, no_fork
-from ngraph_ir.transformers.cpu.jit import Library, stored_object_code
-from ngraph_ir.transformers.cpu.quota import granted_cores
-from ngraph_ir.transformers.cpu.runtime import EXPORTS, runtime_module
-from ngraph_ir.transformers.cpu.sharing import CLAIM_BYTES, PoolField
-from ngraph_ir.transformers.cpu.targets import choose_target
-from ngraph_ir.transformers.memory import aligned_empty
+from ngraph_ir.forking import make_lock
+from ngraph_ir.runtime.linking import Library
+from ngraph_ir.runtime.memory import aligned_empty
+from ngraph_ir.runtime.quota import granted_cores
+from ngraph_ir.runtime.tables import CLAIM_BYTES, EXPORTS, PoolField
 
 MAX_THREADS = 1024
 _libc = ctypes.CDLL(None)
-
-await_before_forks(ffi.lib._lock._lock)
+_lock = make_lock()
 
 
 def thread_count(asked: int | None, on_cores: int = 1, on_host: int = 1) -> int:
@@ -51,6 +47,8 @@ class Pool:
 
     def __init__(self, crew: _Crew) -> None:
         self.crew, self.address = crew, crew.words.ctypes.data
+        # One for each call that is under way and could use it.
+        self.callers: set[object] = set()
 
 
 class _Crew:
@@ -90,9 +88,8 @@ class _Crew:
 class Runtime:
     """The native entry point, and a pool for each count of threads in each lane that is in use."""
 
-    def __init__(self) -> None:
-        target = choose_target(None)
-        self._library = Library(stored_object_code(str(runtime_module(target)), target), EXPORTS)
+    def __init__(self, code: bytes) -> None:
+        self._library = Library(code, EXPORTS)
         bind, run, resume, self._work = self._library.addresses
         # It is too brief to be worth giving up the GIL.
         self.bind = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(bind)
@@ -107,7 +104,7 @@ class Runtime:
 
     def pool(self, threads: int, lane: int) -> Pool:
         """One caller has a pool at a time, so programs that run side by side take other lanes."""
-        with no_fork:
+        with _lock:
             if (pool := self._pools.get((threads, lane))) is None:
                 self._crews.add(crew := _Crew(threads, self._work))
                 pool = Pool(crew)
@@ -123,12 +120,16 @@ class Runtime:
     def _restart(self) -> None:
         """A child process has its parent's memory, but none of its other threads."""
         for pool in list(self._pools.values()):
+            pool.callers.clear()
             pool.crew.start()
 
 
-_only_runtime = cache(Runtime)
+_only_runtime: list[Runtime] = []
 
 
-def runtime() -> Runtime:
-    with no_fork:
-        return _only_runtime()
+def runtime(code: bytes) -> Runtime:
+    """Every executable that this process can load has the same `code`, so it is linked once."""
+    with _lock:
+        if not _only_runtime:
+            _only_runtime.append(Runtime(code))
+        return _only_runtime[0]

@@ -1,0 +1,198 @@
+"""Plain calls of an ONNX file that earlier processes have compiled. They need only its digest."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ngraph_ir import settings
+from ngraph_ir.caching import background, blocks, files, keys, programs
+from ngraph_ir.forking import make_lock
+from ngraph_ir.importers.model_files import MAIN, ModelFiles
+from ngraph_ir.importers.patterns import CallPattern
+from ngraph_ir.runtime.guards import Shapes
+from ngraph_ir.runtime.loader import Loaded, Resources
+from ngraph_ir.runtime.memory import Array, DType
+from ngraph_ir.runtime.running import FailedCheck, Run, Unserved
+
+# A model begins with its IR version, and a message is shorter than this.
+_FIRST_BYTE, _MAX_FILE_BYTES = b"\x08", 2**31
+_MAX_CALLS, _MAX_RUNS = 32, 16
+# Copying so little is not worth a thread.
+_SMALL_BYTES = 2**16
+
+
+class StoredCall(NamedTuple):
+    """`feeds` has the tensor and the dtype, if it has one, for each name that is fed. `graph` is
+    the digest of the graph, whose first results are the `outputs`."""
+
+    feeds: Mapping[str, tuple[str, DType | None]]
+    pattern: CallPattern
+    outputs: list[str]
+    graph: str
+
+
+class Record:
+    """What the disk cache has about one file with one set of options, which it has a copy of."""
+
+    def __init__(self, path: Path, options: Mapping[str, Any]) -> None:
+        self.files = ModelFiles(path, takes_digests=True)
+        self.options = {name: _plain(value) for name, value in options.items()}
+        self._place = files.folder()
+        self._name = f"{keys.COMPILER} model {self.files.digest(MAIN)}"
+
+    @classmethod
+    def of(cls, source: object, options: Mapping[str, Any]) -> Record | None:
+        """None unless it may be an ONNX file, and nothing but its content decides its meaning."""
+        if settings.has_registered_ops or not isinstance(source, str | os.PathLike):
+            return None
+        path, most_bytes = Path(source), min(blocks.max_bytes() // 2, _MAX_FILE_BYTES)
+        with contextlib.suppress(OSError, TypeError):
+            if path.is_file() and path.stat().st_size <= most_bytes:
+                with path.open("rb") as file:
+                    if file.read(1) == _FIRST_BYTE:
+                        return cls(path, _without_examples(options))
+        return None
+
+    def calls(self) -> list[StoredCall]:
+        """If there are any, the files can be read at any later time, as they are now."""
+        if (content := files.load(self._name, self._place)) is None:
+            return []
+        with contextlib.suppress(OSError, LookupError):
+            if self.files.hold_copies(pickle.loads(content), self._place):
+                return self._listed()
+        return []
+
+    def add(self, call: StoredCall) -> None:
+        with contextlib.suppress(OSError, LookupError):
+            if (nbytes := self.files.total_bytes()) < _SMALL_BYTES:
+                self._write(call)
+            elif nbytes <= blocks.max_bytes() // 2:
+                background.submit(lambda: self._write(call))
+
+    def _key(self) -> str:
+        options = ascii(_text(self.options))
+        return f"{self._name} {sorted(self.files.digests.items())} {options}"
+
+    def _listed(self) -> list[StoredCall]:
+        content = files.load(self._key(), self._place)
+        return [] if content is None else pickle.loads(content)
+
+    def _write(self, call: StoredCall) -> None:
+        with contextlib.suppress(LookupError):
+            self.files.store_copies(self._place)
+            others = [each for each in self._listed() if _text(each) != _text(call)]
+            files.save(self._key(), pickle.dumps([call, *others][:_MAX_CALLS]), self._place)
+            files.save(self._name, pickle.dumps(list(self.files.digests)), self._place)
+            blocks.prune(self._place, blocks.max_bytes())
+
+
+def _without_examples(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The values of an example array are not used."""
+    if type(inputs := options.get("inputs")) is not dict:
+        return options
+    shapes = {
+        name: np.broadcast_to(np.zeros((), x.dtype), x.shape) if type(x) is np.ndarray else x
+        for name, x in inputs.items()
+    }
+    return {**options, "inputs": shapes}
+
+
+def _plain(value: Any) -> Any:
+    """A copy that later changes do not reach. Raises TypeError for all but plain data."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if type(value) is dict:
+        return {_plain(name): _plain(each) for name, each in value.items()}
+    if (type(value) is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+        return np.broadcast_to(_once(value).copy(), value.shape) if value.ndim else value.copy()
+    raise TypeError
+
+
+def _once(array: Any) -> Array:
+    return np.asarray(array)[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _text(value: Any) -> Any:
+    """Its `repr` tells it from any other value, as that of a long array does not."""
+    if isinstance(value, list | tuple):
+        return type(value).__name__, [*map(_text, value)]
+    if isinstance(value, Mapping):
+        return [*map(_text, value.items())]
+    if isinstance(value, np.ndarray | np.generic):
+        once = _once(value)
+        return type(value).__name__, str(value.dtype), value.shape, once.shape, once.tobytes()
+    return value
+
+
+class Shortcut:
+    """Runs a stored call. It gives None for whatever it cannot finish, faults included."""
+
+    def __init__(self, call: StoredCall, options: keys.CodeOptions, resources: Resources) -> None:
+        self._call, self._key, self._resources = call, options.key(call.graph), resources
+        self._entries: list[programs.Entry] | None = None
+        self._loaded: dict[int, Loaded | None] = {}
+        self._runs: dict[Shapes, Run | None] = {}
+        self._lock = make_lock()
+
+    def __call__(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        feeds, pattern, outputs, _ = self._call
+        if values.keys() != feeds.keys():
+            return None
+        arrays = {}
+        for label, value in values.items():
+            name, dtype = feeds[label]
+            is_ready = type(value) is np.ndarray and value.dtype is dtype
+            if (array := value if is_ready else _converted(value, dtype)) is None:
+                return None
+            arrays[name] = array
+        if pattern.objection(arrays):
+            return None
+        arguments = [arrays[name] for name in pattern.names]
+        shapes = tuple([array.shape for array in arguments])
+        try:
+            run = self._runs[shapes]
+        except KeyError:
+            run = self._bind(shapes)
+        try:
+            return dict(zip(outputs, run(arguments), strict=False)) if run else None
+        except (FailedCheck, MemoryError):
+            return None
+
+    def _bind(self, shapes: Shapes) -> Run | None:
+        with self._lock:
+            if self._entries is None:
+                self._entries = list(programs.row(self._key, files.folder()))
+            run = None
+            for number, entry in enumerate(self._entries):
+                if found := entry.outline.domain.find(shapes):
+                    if number not in self._loaded:
+                        body = entry.body(self._resources.threads)
+                        self._loaded[number] = body and body.loaded((), self._resources)
+                    with contextlib.suppress(Unserved):
+                        run = Run(loaded, found[0]) if (loaded := self._loaded[number]) else None
+                    break
+            if len(self._runs) >= _MAX_RUNS:
+                del self._runs[next(iter(self._runs))]
+            self._runs[shapes] = run
+            return run
+
+
+def _converted(value: Any, dtype: DType | None) -> Array | None:
+    has_dtype = type(value) is np.ndarray or isinstance(value, np.generic)
+    if has_dtype and dtype is not None and value.dtype == dtype:
+        return np.asarray(value)
+    from ngraph_ir.importers.inputs import as_input
+
+    try:
+        return None if value is None else as_input(value, dtype, "")
+    except ValueError:
+        return None
