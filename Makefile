@@ -8,7 +8,7 @@ WHEELS ?=
 MAKEFLAGS += --no-print-directory
 .PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser test-tensorflow
 .PHONY: demo test test-slow test-mpi test-exhaustive test-parity docs lint bench bench-scaling
-.PHONY: bench-jobs bench-llama
+.PHONY: bench-jobs bench-llama bench-serving
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -86,6 +86,9 @@ bench: .venv-bench/.has-bench
 
 bench-jobs: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/run_jobs.py $(ARGS)
+
+bench-serving: .venv-bench/.has-bench
+	.venv-bench/bin/python benchmarks/run_serving.py $(ARGS)
 
 # Building llama.cpp needs a C++ compiler, and takes some minutes.
 bench-llama: .venv-bench/.has-bench-llama
