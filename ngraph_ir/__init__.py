@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.mapping import to_device, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
     from ngraph_ir.language import *  # noqa: F403
+    from ngraph_ir.native_export import export_native
     from ngraph_ir.quantizing import quantize
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, load_tensors, save
     from ngraph_ir.transformers.debugging import debug_nans
@@ -35,6 +36,7 @@ _LATE = {
     "tree_map": "functional.mapping",
     "Tensor": "functional.tensors",
     "tensor": "functional.tensors",
+    "export_native": "native_export",
     "quantize": "quantizing",
     "LoadedGraph": "saving",
     "SavedFileError": "saving",
@@ -79,6 +81,7 @@ if TYPE_CHECKING:
         "computation",
         "debug_nans",
         "evaluate",
+        "export_native",
         "grad",
         "importers",
         "jit",
