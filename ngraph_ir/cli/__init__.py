@@ -7,7 +7,16 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ngraph_ir.cli import benching, converting, devices, inspecting, profiling, running, viewing
+from ngraph_ir.cli import (
+    benching,
+    compiling,
+    converting,
+    devices,
+    inspecting,
+    profiling,
+    running,
+    viewing,
+)
 from ngraph_ir.version import __version__
 
 __all__: list[str] = []
@@ -19,6 +28,7 @@ _COMMANDS = {
     "bench": benching,
     "profile": profiling,
     "convert": converting,
+    "compile": compiling,
     "view": viewing,
     "devices": devices,
 }
@@ -72,6 +82,6 @@ def _in_flags(message: str) -> str:
     cause, marker, hint = message.partition("\n  hint: ")
     if "inputs={" in hint:
         hint = "give the shape of each input, as in --shape NAME=N,3,224,224"
-    for option in "init", "signature", "checkpoint":
+    for option in "init", "signature", "checkpoint", "lengths", "name":
         hint = hint.replace(f"{option}=", f"--{option}")
     return cause + marker + hint.replace("inputs=", "--shape").replace("constants=", "--constant")

@@ -36,7 +36,12 @@ def _set(table: Value, number: Position, value: Position) -> None:
     table.fn.store(table.offset(number * 8), table.fn.index(value))
 
 
-def _outputs(formula: Value) -> Value:
+def output_count(formula: Value) -> Value:
+    return formula.fn.word(formula, _OUTPUTS)
+
+
+def outputs_of(formula: Value) -> Value:
+    """Where a formula lists the register of each output."""
     fn = formula.fn
     return formula.offset(
         (fn.word(formula, _CONSTANTS) + fn.word(formula, _STEPS) * 3 + _COUNTS) * 8
@@ -77,8 +82,8 @@ def _choose(module: Module) -> None:
     serves = fn.variable(
         fn.call("evaluate", BOOL, 1, formula, site.offset(Site.LENGTHS * 8), registers)
     )
-    outputs = _outputs(formula)
-    with fn.loop(len(Measure), fn.word(formula, _OUTPUTS)) as guard:
+    outputs = outputs_of(formula)
+    with fn.loop(len(Measure), output_count(formula)) as guard:
         serves.value &= fn.word(registers, fn.word(outputs, guard)) >= 0
     with fn.when(serves.value):
         items, cycles, scratch, grain = (fn.word(registers, fn.word(outputs, n)) for n in Measure)
@@ -117,7 +122,7 @@ def _bind(module: Module) -> None:
     formula = fn.word(header, Header.FORMULA, POINTER)
     registers = header.offset(fn.word(header, Header.REGISTERS))
     fits = fn.call("evaluate", BOOL, 1, formula, registers, registers)
-    outputs, count = _outputs(formula), fn.word(formula, _OUTPUTS)
+    outputs, count = outputs_of(formula), output_count(formula)
     with fn.loop(0, count) as number:
         _set(header, fn.word(outputs, count + number), fn.word(registers, fn.word(outputs, number)))
 

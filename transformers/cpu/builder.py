@@ -128,6 +128,11 @@ class Function:
             self.module.declarations[name] = f"declare {returned} @{name}({types})"
         return f"call {returned} @{name}({', '.join(map(str, args))})"
 
+    def leave(self, result: Value) -> None:
+        """Return early. The code that follows, up to the end of the branch, is never reached."""
+        self.do(f"ret {result}")
+        self._begin(self._label())
+
     def load(self, pointer: Value, dtype: DType, lanes: int = 1) -> Value:
         # Users' arrays may have any alignment.
         return self.emit(dtype, lanes, f"load {type_text(dtype, lanes)}, {pointer}, align 1")

@@ -1,0 +1,136 @@
+"""Compiles a model for one set of lengths, as the cpu transformer would."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ngraph_ir.collector import collector_paused
+from ngraph_ir.native_export.formulas import Splicer, evaluated
+from ngraph_ir.native_export.guards import Condition, Symbols
+from ngraph_ir.native_export.models import Exportable, UnexportableError
+from ngraph_ir.native_export.state import State
+from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.sparse import is_sparse
+from ngraph_ir.op_graph.symbolic import Formula, product
+from ngraph_ir.transformers.cpu.executable import Executable
+from ngraph_ir.transformers.cpu.steps import encode
+from ngraph_ir.transformers.cpu.targets import Target
+from ngraph_ir.transformers.loops.planner import make_plan
+from ngraph_ir.transformers.machine import TYPICAL_CPU
+from ngraph_ir.transformers.memory import require_addressable
+from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
+from ngraph_ir.transformers.passes.fed_state import with_fed_state
+from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.purify import Purified, purify
+from ngraph_ir.transformers.passes.simplify import simplify
+from ngraph_ir.transformers.passes.verify import verified
+from ngraph_ir.transformers.signature import Signature
+from ngraph_ir.transformers.stages.cutting import needs_stages
+from ngraph_ir.transformers.stages.uncounting import without_costly_counts
+
+
+class TensorForm(NamedTuple):
+    """`shape` has each length as text."""
+
+    dtype: DType
+    shape: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """All its formulas, that of `executable` too, take the model's lengths.
+
+    It serves those for which no output of `guards` is negative; `conditions` has each in words.
+    `settling` turns any lengths into ones that are equal where the guards need that. `sizes` gives
+    the bytes and then the lengths of each of `tensors`, which are the inputs and the outputs.
+    """
+
+    example: tuple[int, ...]
+    executable: Executable
+    guards: Formula
+    conditions: tuple[Condition, ...]
+    settling: Formula
+    tensors: tuple[TensorForm, ...]
+    sizes: Formula
+    state: tuple[Op, ...]
+    written: frozenset[Op]
+
+    def serves(self, points: Array) -> Array:
+        room, fits = evaluated(self.guards, points)
+        return np.asarray(fits & (room >= 0).all(0))
+
+    @property
+    def pinned(self) -> dict[int, int]:
+        """The lengths of which it serves just one value, by their positions."""
+        values = dict(enumerate(self.settling.constants, self.settling.inputs))
+        return {at: values[n] for at, n in enumerate(self.settling.outputs) if n in values}
+
+
+@collector_paused()
+def compile_program(
+    model: Exportable, lengths: Sequence[int], state: State, target: Target
+) -> Program:
+    shapes = model.shapes(lengths)
+    traced = model.traced(shapes)
+    pure = _purified(traced.signature, state)
+    rows = zip(model.inputs, pure.parameter_axes, shapes, strict=True)
+    feeds = [Fed(f"the input {name!r}", axes, shape) for name, axes, shape in rows]
+    bound = bind_lengths(pure.graph, feeds, are_free=True)
+    state.take(pure.tensors, bound.graph.state)
+    executable = _executable(verified(bound.graph, "binding"), target)
+
+    # Compiling is over, so all the guards are in.
+    splicer, starts = Splicer(len(lengths)), [0, *itertools.accumulate(map(len, shapes))]
+    deciders = [starts[parameter] + dimension for parameter, dimension in bound.deciders]
+    own = Symbols(bound.assumptions, deciders, model, splicer)
+    outer = Symbols(traced.assumptions, traced.dimensions, model, splicer)
+    guards = outer.guards() | own.guards()
+    results = bound.graph.results[: len(model.outputs)]
+    dtypes = [op.dtype for op in (*traced.signature.parameters, *results)]
+    tensors = list(zip(dtypes, [*bound.shapes, *(op.axes._lengths for op in results)], strict=True))
+    sizes = [n for dtype, shape in tensors for n in (product(shape) * dtype.itemsize, *shape)]
+    table = splicer.formula(own.applied(executable.formula))
+    return Program(
+        tuple(lengths),
+        replace(executable, formula=table),
+        splicer.formula(guards.values()),
+        tuple(guards),
+        splicer.formula(own.settled(outer.settled(splicer.inputs))),
+        tuple([TensorForm(dtype, tuple(map(str, shape))) for dtype, shape in tensors]),
+        splicer.formula(own.applied(bound.assumptions.formula(sizes))),
+        pure.tensors,
+        frozenset(pure.tensors[position] for position in pure.graph.updates),
+    )
+
+
+def _purified(signature: Signature, state: State) -> Purified:
+    if sparse := [op for op in signature.parameters if is_sparse(op)]:
+        raise UnexportableError(f"the input {sparse[0]._describe()} is sparse")
+    pure = purify(signature.results, signature.parameters, lambda: state.random_key)
+    if pure.prefixes:
+        raise UnexportableError("the graph prints", "make what it prints a result")
+    pure = with_fed_state(pure, signature.parameters)
+    if needs_stages(pure.graph):
+        pure = replace(pure, graph=without_costly_counts(pure.graph, True))
+    if needs_stages(pure.graph):
+        counted = next((op for op in pure.graph.ops() if op._counts), None)
+        where = "" if counted is None else f", as at {counted._line.scope or counted._line}"
+        raise UnexportableError(
+            f"the data decides lengths in the graph{where}",
+            "export the part before that, or use a mask in place of the count",
+        )
+    return pure
+
+
+def _executable(graph: Graph, target: Target) -> Executable:
+    for op in graph.ops():
+        require_addressable(op)
+    machine = replace(TYPICAL_CPU, byte_operands=target.byte_operands)
+    plan = make_plan(verified(simplify(graph, machine), "simplification"), machine)
+    return encode(plan, target).executable
