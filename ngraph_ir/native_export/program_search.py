@@ -29,6 +29,8 @@ _GUESSES = 32, 224, 1, 2, 8, 3, 256, 1024
 _TRIES, _LATER_TRIES = 4, 1
 # With more programs than this that each pin a length above 1, every value is taken to need one.
 _MAX_PINNING = 8
+# Where free lengths fail, an importer takes exact ones, and may then make arrays that long.
+_LONGEST_TRY = 2**25
 
 
 class ProgramSearch:
@@ -45,6 +47,7 @@ class ProgramSearch:
         self.programs, self.is_complete = [first], True
         self.examples = [_in_order(model, each) for each in asked]
         self._limits: set[Condition] = set()
+        self._invalid: set[Lengths] = set()
         self._pinning = [first] * self._pins_unasked(first)
         self._is_pinning_endless = False
         for example in self.examples:
@@ -58,7 +61,7 @@ class ProgramSearch:
 
     def served(self) -> list[str]:
         """Lengths are served if they meet any one of these."""
-        if len(self.programs) > 1 and (common := self._common_conditions()) is not None:
+        if self._model.lengths and (common := self._common_conditions()) is not None:
             return [in_words(common)]
         return [in_words(program.conditions) for program in self.programs]
 
@@ -70,6 +73,7 @@ class ProgramSearch:
 
     def _explore(self, program: Program) -> None:
         points = sampling.around(program)
+        points = points[:, (points <= _LONGEST_TRY).all(0)]
         room, fits = evaluated(program.guards, points)
         faults = (room < 0).sum(0)
         for condition, is_beyond in zip(program.conditions, (room < 0) & fits, strict=True):
@@ -82,16 +86,21 @@ class ProgramSearch:
         while failures < tries and (points := points[:, ~self._serves(points)]).size:
             lengths = points[:, [_next_try(points, example, failures)]]
             points = points[:, (points != lengths).any(0)]
-            try:
-                program = self._compile_for(tuple(lengths[:, 0].tolist()))
-            except (ValueError, MemoryError) as error:
-                self.is_complete &= not isinstance(error, UnexportableError)
+            if (program := self._tried(tuple(lengths[:, 0].tolist()))) is None:
                 self._limits.add(condition)
                 failures += 1
-                continue
-            if not self._keeps(program):
+            elif not self._keeps(program):
                 self.is_complete = False
                 return
+
+    def _tried(self, lengths: Lengths) -> Program | None:
+        if lengths not in self._invalid:
+            try:
+                return self._compile_for(lengths)
+            except (ValueError, MemoryError) as error:
+                self.is_complete &= not isinstance(error, UnexportableError)
+                self._invalid.add(lengths)
+        return None
 
     def _keeps(self, program: Program) -> bool:
         if self._pins_unasked(program):
@@ -121,7 +130,7 @@ class ProgramSearch:
 
     def _common_conditions(self) -> list[Condition] | None:
         """The fewest guards that tell, of all the lengths tried, which some program serves."""
-        points = np.hstack([sampling.around(program)[:, ::8] for program in self.programs])
+        points = np.hstack([sampling.around(each)[:, :: len(self.programs)] for each in self.programs])
         holds: dict[Condition, Array] = {}
         for program in self.programs:
             room, fits = evaluated(program.guards, points)

@@ -19,7 +19,7 @@ def within(program: Program) -> Array:
     if not example.size:
         return example
     rng = np.random.default_rng(0)
-    drawn = _drawn(rng, (len(example), _POINTS))
+    drawn = _drawn(rng, (len(example), _POINTS), program)
     # Few draws pass a guard such as `H % 32 == 0`, but multiples of the example do.
     drawn = np.where(rng.random(_POINTS) < 0.1, example * (drawn % 2**10), drawn)
     is_kept = rng.random(drawn.shape) < rng.choice([0, 0, 0.5, 1 - 1 / len(example)], _POINTS)
@@ -34,8 +34,8 @@ def around(program: Program) -> Array:
     chosen = rng.integers(inside.shape[1], size=_POINTS) * (rng.random(_POINTS) < 0.7)
     points, places = inside[:, chosen], rng.integers(count, size=_POINTS)
     old = points[places, columns]
-    steps = old + rng.choice([-1, 1], _POINTS) * _drawn(rng, (_POINTS,))
-    new = np.where(rng.random(_POINTS) < 0.3, steps, _drawn(rng, (_POINTS,)))
+    steps = old + rng.choice([-1, 1], _POINTS) * _drawn(rng, (_POINTS,), program)
+    new = np.where(rng.random(_POINTS) < 0.3, steps, _drawn(rng, (_POINTS,), program))
     is_changed = np.arange(count)[:, None] == places
     is_changed |= (points == old) & (rng.random(_POINTS) < 0.2)
     points = np.where(is_changed, new, points)
@@ -48,6 +48,10 @@ def settled(program: Program, points: Array) -> Array:
     return evaluated(program.settling, points)[0]
 
 
-def _drawn(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+def _drawn(rng: np.random.Generator, shape: tuple[int, ...], program: Program) -> Array:
+    """Some lie on either side of the numbers that its guards have."""
     bits = rng.choice(list(_SCALES.values()), shape, p=list(_SCALES))
-    return np.asarray(np.exp2(rng.random(shape) * bits)).astype(INT64) - 1
+    scattered = np.exp2(rng.random(shape) * bits).astype(INT64) - 1
+    bounds = [abs(n) for n in (1, *program.guards.constants) if abs(n) < 2**32]
+    edges = abs(rng.choice(bounds, shape) + rng.integers(-1, 2, shape))
+    return np.where(rng.random(shape) < 0.05, edges, scattered)

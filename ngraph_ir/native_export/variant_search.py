@@ -61,7 +61,7 @@ class Variants:
 
 def _generated(recipe: Recipe, lengths: Array) -> tuple[Source, Formula]:
     """For the shortest of them, with a formula of its guards alone."""
-    source = recipe.generate(lengths[:, np.argmin(np.log2(lengths + 1.0).sum(0))].tolist())
+    source = recipe.generate(lengths[:, np.argmin(np.log2(abs(lengths) + 1.0).sum(0))].tolist())
     assert source.measure.registers <= VARIANT_REGISTERS
     splicer = Splicer(len(lengths))
     return source, splicer.formula(splicer.applied(source.measure, splicer.inputs)[len(Measure) :])
