@@ -37,7 +37,8 @@ def _named_lengths(text: str) -> dict[str, int]:
 
 def run(arguments: argparse.Namespace) -> None:
     # The other commands need not wait for the code generators to be imported.
-    from ngraph_ir.native_export.exporting import export_native, output_paths
+    from ngraph_ir.native_export.exporting import export_native
+    from ngraph_ir.native_export.files import output_paths
 
     for path in output_paths(arguments.out):
         models.require_apart(path, arguments)

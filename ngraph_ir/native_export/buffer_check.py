@@ -23,7 +23,7 @@ _BUFFER_BYTES = 8 * len(BufferField)
 
 
 def define_buffer_check(module: Module, interface: Interface) -> None:
-    """Adds `take_buffers(inputs, outputs, shapes, buffers, error)`, which lists both in `buffers`."""
+    """Adds `take_buffers(inputs, outputs, shapes, buffers, error)`, which fills in `buffers`."""
     fn = define(module, "take_buffers", *[POINTER] * 5)
     inputs, outputs, shapes, buffers, error = fn.args
     first_output, count = len(interface.inputs), len(interface.tensors)

@@ -120,7 +120,7 @@ def each_linked(first: Value) -> Iterator[Value]:
 
 @contextmanager
 def default_rounding(fn: Function) -> Iterator[None]:
-    """A program may flush subnormal numbers or trap on a NaN, as one built with -ffast-math does."""
+    """The program may trap on a NaN, or flush subnormal numbers as -ffast-math has it do."""
     saved = fn.stack_slot(_ENVIRONMENT_BYTES)
     call(fn, "fegetenv", INT32, saved)
     default = fn.constant(_DEFAULT_ENVIRONMENT, INT64).changed("inttoptr", POINTER)

@@ -6,15 +6,15 @@ import ctypes
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
 from ngraph_ir.importers.model import Model
 from ngraph_ir.native_export.buffer_check import define_buffer_check
 from ngraph_ir.native_export.choosing import define_choosing
 from ngraph_ir.native_export.failed_checks import define_failed_checks
+from ngraph_ir.native_export.files import all_replaced, output_paths
 from ngraph_ir.native_export.graph_models import GraphModel
 from ngraph_ir.native_export.header import header_text, identifier
 from ngraph_ir.native_export.image import Image
@@ -32,12 +32,9 @@ from ngraph_ir.native_export.state import State
 from ngraph_ir.native_export.variant_search import Variants
 from ngraph_ir.native_export.weights import Seal, WeightsWriter
 from ngraph_ir.native_export.weights_check import define_weights_check
-from ngraph_ir.saving.atomic import replacing
-from ngraph_ir.saving.paths import FileName, expanded, refuse_other_formats
+from ngraph_ir.saving.paths import FileName
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.cpu.runtime import runtime_module
-
-SUFFIXES = ".weights", ".o", ".h"
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ def export_native(
     asked = [lengths] if isinstance(lengths, Mapping) else list(lengths)
     state = State(model.transformer, are_lengths_guessed=not asked)
 
-    with _all_replaced(paths) as (weights_file, object_file, header_file):
+    with all_replaced(paths) as (weights_file, object_file, header_file):
         search = ProgramSearch(model, lambda at: compile_program(model, at, state, target), asked)
         programs, served = search.programs, search.served()
         interface = _interface(prefix, model, programs)
@@ -101,19 +98,6 @@ def export_native(
     return NativeExport(paths[0], paths[1], paths[2], prefix, exported_for, *names)
 
 
-def output_paths(path: FileName) -> list[str]:
-    """With each of `SUFFIXES`, of which `path` may have one."""
-    path = expanded(path)
-    stem, suffix = os.path.splitext(path)
-    if suffix.lower() in (".so", ".a", ".c"):
-        raise ValueError(f"cannot write {path}: the export is an object file, to link from C")
-    refuse_other_formats(path, ".o")
-    stem = stem if suffix in SUFFIXES else path
-    if os.path.basename(stem) in ("", ".", ".."):
-        raise ValueError(f"cannot write {path}: it is a folder\n  hint: add a name for the files")
-    return [stem + suffix for suffix in SUFFIXES]
-
-
 def _prefix(name: str | None, path: str) -> str:
     if name is None:
         name = identifier(os.path.splitext(os.path.basename(path))[0])
@@ -129,19 +113,6 @@ def _prefix(name: str | None, path: str) -> str:
     return name
 
 
-@contextmanager
-def _all_replaced(paths: Sequence[str]) -> Iterator[list[BinaryIO]]:
-    """No file takes its place before all are on the disk."""
-    with ExitStack() as renames:
-        partials = [renames.enter_context(replacing(path)) for path in paths]
-        with ExitStack() as closings:
-            files: list[BinaryIO] = [closings.enter_context(open(x, "wb")) for x in partials]
-            yield files
-            for file in files:
-                file.flush()
-                os.fsync(file.fileno())
-
-
 def _interface(prefix: str, model: Exportable, programs: Sequence[Program]) -> Interface:
     tensors = programs[0].tensors
     if len({tuple([x.dtype for x in program.tensors]) for program in programs}) > 1:
@@ -149,7 +120,7 @@ def _interface(prefix: str, model: Exportable, programs: Sequence[Program]) -> I
     ranks = [len(x.shape) for program in programs for x in program.tensors]
     writes = any(program.written for program in programs)
     names = model.lengths, model.inputs, model.outputs
-    return Interface(prefix, *names, tensors, max([1, *ranks]), writes)
+    return Interface(prefix, *names, tensors, len(model.numbers), max([1, *ranks]), writes)
 
 
 def _object(

@@ -22,13 +22,13 @@ def define_failed_checks(module: Module, index_types: Sequence[DType]) -> None:
     """Adds `explain(program, table, step, error)`."""
     fn = define(module, "explain", POINTER, POINTER, INT64, POINTER)
     program, table, offset, error = fn.args
-    with each_linked(pointer_at(program, ProgramField.CHECKS)) as check:
-        with fn.when(fn.word(check, CheckField.STEP).equals(offset)):
-            for number, dtype in enumerate(index_types):
-                with fn.when(fn.word(check, CheckField.INDEX_TYPE).equals(number)):
-                    _blame_index(check, table, offset, dtype, error)
-            texts = pointer_at(check, CheckField.SUBJECT), pointer_at(check, CheckField.SOURCE)
-            fail(error, Status.BAD_VALUE, "%s (%s)", *texts)
+    checks = each_linked(pointer_at(program, ProgramField.CHECKS))
+    with checks as check, fn.when(fn.word(check, CheckField.STEP).equals(offset)):
+        for number, dtype in enumerate(index_types):
+            with fn.when(fn.word(check, CheckField.INDEX_TYPE).equals(number)):
+                _blame_index(check, table, offset, dtype, error)
+        texts = pointer_at(check, CheckField.SUBJECT), pointer_at(check, CheckField.SOURCE)
+        fail(error, Status.BAD_VALUE, "%s (%s)", *texts)
     fail(error, Status.BAD_VALUE, "a check has failed")
     succeed(fn)
 

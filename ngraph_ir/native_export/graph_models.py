@@ -11,6 +11,7 @@ from ngraph_ir.functional.value_types import components
 from ngraph_ir.native_export.models import Exportable, Shape, Traced, UnexportableError
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.rebuild import AxisMap
@@ -21,7 +22,7 @@ from ngraph_ir.saving.records import record_type
 from ngraph_ir.saving.results import as_tree, ops_in
 from ngraph_ir.saving.state import NOT_CALLED_HINT, held_shape, signature_of
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.feeding import unique_names
+from ngraph_ir.transformers.feeding import Parameter, unique_names
 from ngraph_ir.transformers.signature import Signature
 
 # A length that suits nearly every derived axis: it is long, and has many divisors.
@@ -40,7 +41,9 @@ class GraphModel(Exportable):
         if not signature.results:
             raise UnexportableError("there is no op to compute", NOT_CALLED_HINT)
         self.transformer = transformer
-        self.inputs = list(by_name(signature.parameters))
+        self.numbers = _numbers(graph)
+        fed = signature.parameters[: len(signature.parameters) - len(self.numbers)]
+        self.inputs = list(by_name(fed))
         self.outputs = _output_names(tree, signature.results)
         self._parameters = parameters = signature.parameters
         self._axes = [axis for x in parameters for axis in x.axes]
@@ -87,7 +90,7 @@ class GraphModel(Exportable):
             at: numbers.setdefault(group, len(numbers))
             for at, group in zip(self._deciders, groups, strict=True)
         }
-        owners = [n for n, x in zip(self.inputs, self._parameters, strict=True) for _ in x.axes]
+        owners = [n for n, x in zip(self.inputs, self._parameters, strict=False) for _ in x.axes]
         firsts = [self._deciders[group] for group in numbers]
         names = [self._axes[at].name for at in firsts]
         self.lengths = unique_names(
@@ -127,16 +130,18 @@ def _output_names(tree: Any, results: Sequence[Op]) -> list[str]:
     return unique_names([names[op].pop(0) if names.get(op) else "output" for op in valued])
 
 
+def _numbers(graph: Any) -> list[Array]:
+    """What a jit function has worked out from the Python numbers that it was compiled for."""
+    if not isinstance(graph, Compiled):
+        return []
+    tape = graph._program.tape
+    return [Parameter(x, x.axes).accept(tape.values[at]) for (at, _), x in tape.parameters.items()]
+
+
 def _traced(graph: Any, signature: Signature, axes: Sequence[Axis]) -> Traced:
     """A jit function's Python code may have asked about its lengths, which its graph omits."""
     if not isinstance(graph, Compiled):
         return Traced(signature, Assumptions(), [])
-    program = graph._program
-    if program.tape.parameters:
-        raise UnexportableError(
-            "the function computes with a Python number among its arguments",
-            "pass the number as a tensor, or have the function close over it",
-        )
-    free = program.call.free
+    free = graph._program.call.free
     dimensions = [at for at, axis in enumerate(axes) for _ in components([axis])]
     return Traced(signature, free.assumptions, [*itertools.compress(dimensions, free._is_free)])

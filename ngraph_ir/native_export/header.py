@@ -11,6 +11,7 @@ from ngraph_ir.native_export.records import ERROR_BYTES, Status
 from ngraph_ir.transformers.feeding import unique_names
 from ngraph_ir.version import __version__
 
+FIRST_WORDS = "/* A model exported by ngraph_ir"
 _MEANINGS = {
     Status.OK: "it has worked",
     Status.BAD_ARGUMENT: "a NULL, a count of threads, or a buffer's size or place",
@@ -28,7 +29,7 @@ _THREADS = {
 _UNSAFE = re.compile(rb'[^ -~]|["\\?]|(?<=\*)/|/(?=\*)')
 
 _HEADER = Template("""\
-/* A model exported by ngraph_ir $version for $instruction_set.
+$first_words $version for $instruction_set.
    Link its object file with -lm -lpthread. */
 
 #ifndef ${NAME}_NGRAPH_IR_H
@@ -112,6 +113,7 @@ def header_text(interface: Interface, instruction_set: str, served: Sequence[str
     forms = [f"{x.dtype.name} [{', '.join(x.shape)}]" for x in interface.tensors]
     lengths = [""] * len(interface.lengths)
     return _HEADER.substitute(
+        first_words=FIRST_WORDS,
         name=interface.prefix,
         NAME=capitals,
         version=__version__,

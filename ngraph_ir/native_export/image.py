@@ -92,6 +92,8 @@ class Image:
                 ]
                 table[site.word + Site.CHOICES] = self._add(choice)
         read, slots = self._slots_read(executable, variants), known[Header.SLOTS] // 8
+        for position, value in program.numbers.items():
+            table[slots + 1 + position] = Address(ModelField.WEIGHTS, self._weights.shared(value))
         for (space, number), slot in executable.slots.items():
             if space == ZEROS.space:
                 table[slots + slot] = self._add([0])

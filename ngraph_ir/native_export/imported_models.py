@@ -71,9 +71,10 @@ class ImportedModel(Exportable):
         if translated.guessed:
             node = next(iter(translated.guessed)).node
             raise UnexportableError(f"the data decides the rank of a tensor at node {node!r}")
-        if translated.presenters:
-            name = model._net.label(next(iter(translated.presenters)))
-            raise UnexportableError(f"the output {name!r} is not a tensor")
+        results = zip(model._outputs.items(), uncompiled.signature.tree, strict=True)
+        for (label, name), result in results:
+            if name in translated.presenters or not isinstance(result, Op):
+                raise UnexportableError(f"the output {label!r} is not a tensor")
         if not translated.exact_because:
             served = translated.shapes
             return Traced(uncompiled.signature, served.assumptions, served._deciders)

@@ -12,13 +12,17 @@ FUNCTIONS = "create", "shapes", "run", "destroy"
 
 @dataclass(frozen=True)
 class Interface:
-    """`prefix` begins each name in C. `tensors` are the inputs and then the outputs."""
+    """`prefix` begins each name in C. `tensors` are the inputs and then the outputs.
+
+    In a table, the slots of so many `numbers` lie between those of the two.
+    """
 
     prefix: str
     lengths: Sequence[str]
     inputs: Sequence[str]
     outputs: Sequence[str]
     tensors: Sequence[TensorForm]
+    numbers: int
     max_rank: int
     writes_state: bool
 

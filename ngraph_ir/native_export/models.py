@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.symbolic import Assumptions
 from ngraph_ir.transformers.base import Transformer
@@ -31,16 +32,20 @@ class Traced(NamedTuple):
 
 
 class Exportable(ABC):
-    """`lengths`, `inputs` and `outputs` are names. `transformer` holds the state."""
+    """`lengths`, `inputs` and `outputs` are names. `transformer` holds the state.
+
+    The graph's parameters are the inputs, and then one for each of the scalars `numbers`.
+    """
 
     lengths: list[str]
     inputs: list[str]
     outputs: list[str]
     transformer: Transformer | None
+    numbers: Sequence[Array] = ()
 
     @abstractmethod
     def shapes(self, lengths: Sequence[int]) -> list[Shape]:
-        """Of the inputs."""
+        """Of the parameters."""
 
     @abstractmethod
     def length_at(self, dimension: int) -> int | None:

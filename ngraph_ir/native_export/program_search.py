@@ -130,7 +130,9 @@ class ProgramSearch:
 
     def _common_conditions(self) -> list[Condition] | None:
         """The fewest guards that tell, of all the lengths tried, which some program serves."""
-        points = np.hstack([sampling.around(each)[:, :: len(self.programs)] for each in self.programs])
+        points = np.hstack(
+            [sampling.around(each)[:, :: len(self.programs)] for each in self.programs]
+        )
         holds: dict[Condition, Array] = {}
         for program in self.programs:
             room, fits = evaluated(program.guards, points)

@@ -58,6 +58,8 @@ class Program:
     settling: Formula
     tensors: tuple[TensorForm, ...]
     sizes: Formula
+    # The arguments that are the same in every call, by their positions.
+    numbers: dict[int, Array]
     state: tuple[Op, ...]
     written: frozenset[Op]
 
@@ -79,7 +81,7 @@ def compile_program(
     shapes = model.shapes(lengths)
     traced = model.traced(shapes)
     pure = _purified(traced.signature, state)
-    rows = zip(model.inputs, pure.parameter_axes, shapes, strict=True)
+    rows = itertools.zip_longest(model.inputs, pure.parameter_axes, shapes)
     feeds = [Fed(f"the input {name!r}", axes, shape) for name, axes, shape in rows]
     bound = bind_lengths(pure.graph, feeds, are_free=True)
     state.take(pure.tensors, bound.graph.state)
@@ -91,9 +93,10 @@ def compile_program(
     own = Symbols(bound.assumptions, deciders, model, splicer)
     outer = Symbols(traced.assumptions, traced.dimensions, model, splicer)
     guards = outer.guards() | own.guards()
-    results = bound.graph.results[: len(model.outputs)]
-    dtypes = [op.dtype for op in (*traced.signature.parameters, *results)]
-    tensors = list(zip(dtypes, [*bound.shapes, *(op.axes._lengths for op in results)], strict=True))
+    assert not any(verdict.axes for verdict in bound.graph.results[len(model.outputs) :])
+    inputs = zip(traced.signature.parameters[: len(model.inputs)], bound.shapes, strict=False)
+    tensors = [(x.dtype, shape) for x, shape in inputs]
+    tensors += [(x.dtype, x.axes._lengths) for x in bound.graph.results[: len(model.outputs)]]
     sizes = [n for dtype, shape in tensors for n in (product(shape) * dtype.itemsize, *shape)]
     table = splicer.formula(own.applied(executable.formula))
     return Program(
@@ -104,6 +107,7 @@ def compile_program(
         splicer.formula(own.settled(outer.settled(splicer.inputs))),
         tuple([TensorForm(dtype, tuple(map(str, shape))) for dtype, shape in tensors]),
         splicer.formula(own.applied(bound.assumptions.formula(sizes))),
+        dict(enumerate(model.numbers, len(model.inputs))),
         pure.tensors,
         frozenset(pure.tensors[position] for position in pure.graph.updates),
     )

@@ -23,7 +23,7 @@ class Status(IntEnum):
 
 
 class ModelField(IntEnum):
-    """The beginning of the image. Addresses in the image are counted from one of the first three."""
+    """The beginning of the image, whose addresses are counted from one of the first three."""
 
     IMAGE = 0
     WEIGHTS = 1

@@ -100,9 +100,12 @@ def _run_program(module: Module, interface: Interface) -> None:
         fail(error, Status.BAD_LENGTHS, form, listed(lengths))
 
     arrays, count = section(table, Header.SLOTS).offset(8), len(interface.tensors)
-    with fn.loop(0, count) as number:
-        put(arrays, number, pointer_at(buffers, number * len(BufferField) + BufferField.DATA))
-    with fn.loop(count, fn.word(table, Header.ARRAYS)) as number:
+    inputs = len(interface.inputs)
+    for first, end, skipped in (0, inputs, 0), (inputs, count, interface.numbers):
+        with fn.loop(first, end) as number:
+            data = pointer_at(buffers, number * len(BufferField) + BufferField.DATA)
+            put(arrays, number + skipped, data)
+    with fn.loop(count + interface.numbers, fn.word(table, Header.ARRAYS)) as number:
         put(arrays, number, caller.offset(8 * CallerField.VERDICT))
     outcome = call(fn, "run", INT64, table)
     with fn.when(outcome.differs(FINISHED)):

@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 
-import numpy as np
 import pytest
 from fuzz.checking import _builds
 from fuzz.generator import random_program
