@@ -51,7 +51,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < MODEL_LENGTHS; i++) lengths[i] = number(length_names[i], argv[3 + i]);
 
     if (model_create(&model, argv[1], atoi(argv[2]), &error)) stop("create", error.text);
-    if (model_shapes(model, lengths, input_shapes, output_shapes, &error)) stop("shapes", error.text);
+    if (model_shapes(model, lengths, input_shapes, output_shapes, &error))
+        stop("shapes", error.text);
 
     for (int i = 0; i < MODEL_INPUTS; i++) {
         void *data = room_for(input_names[i], &input_shapes[i]);
@@ -70,8 +71,8 @@ int main(int argc, char **argv) {
         for (int64_t d = 0; d < output_shapes[i].rank; d++)
             fprintf(stderr, " %" PRId64, output_shapes[i].lengths[d]);
         fprintf(stderr, "\n");
-        if (fwrite(outputs[i].data, 1, outputs[i].bytes, stdout) != outputs[i].bytes || fflush(stdout))
-            stop(output_names[i], "cannot be written");
+        fwrite(outputs[i].data, 1, outputs[i].bytes, stdout);
+        if (fflush(stdout) || ferror(stdout)) stop(output_names[i], "cannot be written");
         free(outputs[i].data);
     }
     for (int i = 0; i < MODEL_INPUTS; i++) free((void *)inputs[i].data);

@@ -29,6 +29,8 @@ _GUESSES = 32, 224, 1, 2, 8, 3, 256, 1024
 _TRIES, _LATER_TRIES = 4, 1
 # With more programs than this that each pin a length above 1, every value is taken to need one.
 _MAX_PINNING = 8
+# A program that nobody asked for may have twice the constants of one that was, and so many more.
+_SPARE_BYTES = 2**24
 # Where free lengths fail, an importer takes exact ones, and may then make arrays that long.
 _LONGEST_TRY = 2**25
 
@@ -53,6 +55,7 @@ class ProgramSearch:
         for example in self.examples:
             if not self._serves(np.array(example, INT64)[:, None]).all():
                 self.programs.append(compile_for(example))
+        self._most_bytes = 2 * max(map(_constant_bytes, self.programs)) + _SPARE_BYTES
         for program in self.programs if model.lengths else ():
             if not (self._is_pinning_endless and program in self._pinning):
                 self._explore(program)
@@ -103,6 +106,8 @@ class ProgramSearch:
         return None
 
     def _keeps(self, program: Program) -> bool:
+        if _constant_bytes(program) > self._most_bytes:
+            return False
         if self._pins_unasked(program):
             self._is_pinning_endless |= len(self._pinning) >= _MAX_PINNING
             if self._is_pinning_endless:
@@ -151,6 +156,10 @@ class ProgramSearch:
             if suffice(fewer := [each for each in common if each != condition]):
                 common = fewer
         return common
+
+
+def _constant_bytes(program: Program) -> int:
+    return sum(constant.nbytes for constant in program.executable.constants)
 
 
 def _first_program(

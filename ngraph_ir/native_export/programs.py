@@ -92,7 +92,8 @@ def compile_program(
     deciders = [starts[parameter] + dimension for parameter, dimension in bound.deciders]
     own = Symbols(bound.assumptions, deciders, model, splicer)
     outer = Symbols(traced.assumptions, traced.dimensions, model, splicer)
-    guards = outer.guards() | own.guards()
+    # An error names the first that fails, so the plainest go first.
+    guards = dict(sorted((outer.guards() | own.guards()).items(), key=lambda x: len(x[0].side)))
     assert not any(verdict.axes for verdict in bound.graph.results[len(model.outputs) :])
     inputs = zip(traced.signature.parameters[: len(model.inputs)], bound.shapes, strict=False)
     tensors = [(x.dtype, shape) for x, shape in inputs]

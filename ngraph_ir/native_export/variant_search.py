@@ -103,8 +103,8 @@ class _Search:
         ends = rng.choice(len(choices), (2, _PAIRS), p=1 / counts[kinds] / len(counts))
         # Half of the pairs differ in just some of the lengths.
         is_shared = (rng.random((len(points), _PAIRS)) < 0.5) & (rng.random(_PAIRS) < 0.5)
-        low, high = points[:, ends[0]], np.where(is_shared, *points[:, ends].swapaxes(0, 1))
-        high = sampling.settled(self._program, high)
+        low = points[:, ends[0]]
+        high = sampling.settled(self._program, np.where(is_shared, low, points[:, ends[1]]))
         can_run = self._can_run(high)
         self._halve(low[:, can_run], high[:, can_run], choices[ends[0]][can_run], rng)
 

@@ -1,6 +1,7 @@
 """C and C++ programs link exports with libc, libm and pthreads alone."""
 
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -73,6 +74,14 @@ def test_the_command_compiles_an_onnx_file(tmp_path, capsys):
         assert done.stdout == model(image=image)["logits"].tobytes()
 
 
+def test_the_manuals_program_runs(tmp_path, monkeypatch):
+    page = (EXAMPLE.parents[1] / "docs" / "export-native.md").read_text(encoding="utf-8")
+    python, c = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "c"))
+    monkeypatch.chdir(tmp_path)
+    exec(python, {})
+    assert ran(built(tmp_path, c, "classifier.o", *LIBRARIES)).stdout == b"0.1\n"
+
+
 def test_only_the_four_functions_are_visible(library):
     listed = ran("nm", "--extern-only", "--defined-only", library.export.object).stdout.split()
     assert listed[2::3] == [b"model_create", b"model_destroy", b"model_run", b"model_shapes"]
@@ -139,10 +148,11 @@ def test_a_program_that_flushes_subnormal_numbers_gets_the_same_bits(tmp_path):
     assert done.stdout == (tiny * np.float32(0.25)).tobytes()
 
 
-def test_threads_that_cannot_start_and_memory_that_is_lacking_are_errors(library):
+def test_threads_that_cannot_start_are_an_error(library):
     export = library.export
     program = built(Path(export.header).parent, EXAMPLE, export.object, *LIBRARIES)
-    done = ran("prlimit", f"--as={2**27}", f"--stack={2**23}", program, export.weights, 1000, 1, 1)
+    limited = 'ulimit -v 131072 -s 8192; exec "$@"'
+    done = ran("bash", "-c", limited, "bash", program, export.weights, 1000, 1, 1)
     assert done.returncode == 1 and done.stderr.startswith(b"create: cannot start 1000 threads: ")
 
 

@@ -2,15 +2,18 @@
 
 import errno
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from importers.onnx_models import normal, parse
+from importers.onnx_models import normal, parse, resnet
 
 import ngraph_ir as ng
 from ngraph_ir.cli import main
 from ngraph_ir.importers import load_model
+from ngraph_ir.native_export import packing
+from ngraph_ir.transformers.cpu.targets import usable_targets
 
 from .graphs import cpu
 from .loading import bits, exported
@@ -147,3 +150,14 @@ def test_the_command_keeps_its_input(tmp_path, capsys):
     assert main(["compile", str(tmp_path / "model.weights"), str(tmp_path / "out"), *flags]) == 0
     assert "instruction set: neon" in capsys.readouterr().out
     assert "int net_run(" in (tmp_path / "out.h").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("avx2" not in usable_targets(), reason="it needs two instruction sets")
+def test_a_processor_without_the_instruction_set_packs_the_same_weights(tmp_path, monkeypatch):
+    imported, name = load_model(resnet()), next(iter(usable_targets()))
+    own = ng.export_native(tmp_path / "own", imported, instruction_set=name)
+    baseline = {"baseline": usable_targets()["baseline"]}
+    monkeypatch.setattr(packing, "usable_targets", lambda: baseline)
+    foreign = ng.export_native(tmp_path / "foreign", imported, instruction_set=name)
+    assert Path(foreign.weights).read_bytes() == Path(own.weights).read_bytes()

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from importers.onnx_models import attention, normal, parse
+from importers.onnx_models import normal, parse
 
 import ngraph_ir as ng
 from ngraph_ir.importers import load_model
-from ngraph_ir.native_export import variant_search
+from ngraph_ir.native_export import program_search, variant_search
 from ngraph_ir.transformers.cpu.targets import usable_targets
 
 from .graphs import cpu
@@ -43,13 +43,14 @@ def test_each_variant_of_a_product(name, tmp_path):
 
 @slow
 def test_a_sweep_of_attention(tmp_path):
-    imported = load_model(attention())
-    model = exported(tmp_path, imported, threads=2)
-    python, rng = plain_call(imported, model.export.inputs), np.random.default_rng(0)
-    for lengths in sweep(60, 9, 500):
-        shapes = zip(model.shapes(lengths)[0], model.library.input_types, strict=True)
-        arrays = [rng.uniform(0, 2, shape).astype(dtype) for shape, dtype in shapes]
-        assert bits(model(lengths, *arrays)) == bits(python(*arrays)), lengths
+    q = ng.placeholder({"N": None, "query": None, "size": 16})
+    k, v = (ng.placeholder({"N": None, "key": None, "size": 16}) for _ in range(2))
+    is_seen = ng.arange(k.axes["key"]) <= ng.arange(q.axes["query"])
+    weights = ng.softmax(ng.where(is_seen, ng.dot(q, k, "size"), -np.inf), "key")
+    python = cpu().computation([ng.dot(weights, v, "key")], q, k, v)
+    model = exported(tmp_path, python, threads=2)
+    edges = [(2, queries, keys) for queries in (0, 1, 2, 128) for keys in (1, 192, 193, 256)]
+    require_same_bits(model, python, edges + sweep(60, 9, 500, 500))
 
 
 @slow
@@ -74,6 +75,11 @@ def test_broadcasting_takes_several_programs(tmp_path):
     require_same_bits(model, plain_call(imported, "xy"), valid)
     with pytest.raises(NativeError, match=r"does not serve the lengths \(a=2, b=3\): it needs "):
         model.shapes([2, 3])
+
+
+def test_a_rank_may_depend_on_the_lengths(tmp_path):
+    imported = load_model(parse("g (float[n, 2] x) => (float y) { y = Squeeze (x) }"))
+    require_same_bits(exported(tmp_path, imported), plain_call(imported, "x"), [[0], [1], [2], [9]])
 
 
 def test_a_limit_of_the_model_is_stated(tmp_path):
@@ -114,19 +120,28 @@ def test_a_length_that_jit_has_pinned_stays_so_and_numbers_are_fixed(tmp_path):
     assert bits(model([9], normal(4), normal(9))) == bits([each.numpy() for each in wanted])
 
 
-@slow
 def test_a_model_that_needs_a_program_for_each_length(tmp_path):
-    text = """pieces (float[n] x) => (float[?] y) {
-        parts = SplitToSequence (x)
-        y = ConcatFromSequence <axis = 0> (parts)
+    text = """filtering (float[1, 1, n] x, float[1, 1, k] w) => (float y) {
+        y = Conv <auto_pad = "SAME_UPPER"> (x, w)
     }"""
     imported = load_model(parse(text))
-    with pytest.raises(ng.GraphError, match=r"its own for each value of 'n'\n.*lengths="):
+    with pytest.raises(ng.GraphError, match=r"its own for each value of 'k'\n.*lengths="):
         ng.export_native(tmp_path / "model", imported)
-    model = exported(tmp_path, imported, lengths=[{"n": 3}, {"n": 12}])
-    require_same_bits(model, plain_call(imported, "x"), [[3], [12]])
+    model = exported(tmp_path, imported, lengths=[{"n": 20, "k": 3}, {"n": 20, "k": 12}])
+    require_same_bits(model, plain_call(imported, "xw"), [[20, 3], [1, 3], [77, 12]])
     with pytest.raises(NativeError, match="does not serve"):
-        model.shapes([4])
+        model.shapes([20, 4])
+
+
+@slow
+def test_programs_whose_tables_keep_growing_are_left_out_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(program_search, "_SPARE_BYTES", -12_000_000)
+    imported = load_model(parse("g (float[1, n, 1] x) => (float y) { y = DFT (x) }"))
+    with pytest.warns(UserWarning, match="than the export serves: n >= 1 and n <= 512\n"):
+        model = exported(tmp_path, imported)
+    require_same_bits(model, plain_call(imported, "x"), [[1], [128], [129], [512]])
+    with pytest.raises(NativeError, match="it needs n <= 512"):
+        model.shapes([513])
 
 
 def test_a_variant_that_the_search_has_missed_is_an_error(tmp_path, monkeypatch):

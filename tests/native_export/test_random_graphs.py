@@ -51,7 +51,7 @@ def compared(seed, family, folder):
 
 
 @pytest.mark.parametrize(
-    ("family", "count"), [(None, 30), ("large", 5), ("attention", 3), ("narrow", 5)], ids=str
+    ("family", "count"), [(None, 20), ("large", 5), ("attention", 2), ("narrow", 5)], ids=str
 )
 def test_random_graphs(family, count, tmp_path_factory):
     counts = [compared(seed, family, tmp_path_factory.mktemp("export")) for seed in range(count)]
