@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from ngraph_ir.native_export.records import ERROR_BYTES, Address, Code, Status, Word
 from ngraph_ir.op_graph.dtypes import INT32, INT64, DType
-from ngraph_ir.transformers.cpu.builder import Function, Module, Variable
+from ngraph_ir.transformers.cpu.builder import Function, Module
 from ngraph_ir.transformers.cpu.values import POINTER, Position, Value
 
 # A number is a 64-bit one, and a string the address of that text.
@@ -110,7 +110,7 @@ def each_linked(first: Value) -> Iterator[Value]:
     """Loops over a list of records, each of which begins with the address of the next."""
     fn = first.fn
     with fn.when(~is_null(first)):
-        record: Variable = fn.variable(first)
+        record = fn.variable(first)
         with fn.repeat() as again:
             current = record.value
             record.value = pointer_at(current, 0)  # The body may free it.

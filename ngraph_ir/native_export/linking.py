@@ -75,9 +75,6 @@ class Kernels:
             self._names[text] = names[KERNEL]
         return self._names[text]
 
-    def __len__(self) -> int:
-        return len(self._names)
-
     @property
     def features(self) -> list[str]:
         return features_of(self.target, "\n".join(self._declarations))

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import time
 from pathlib import Path
 
 import numpy as np
@@ -98,8 +99,12 @@ def test_destroying_ends_the_threads_and_unmaps_the_weights(library, content, tm
     assert len(started) == 3 and str(path) in Path("/proc/self/maps").read_text()
     del model
     assert str(path) not in Path("/proc/self/maps").read_text()
-    while started & set(os.listdir("/proc/self/task")):  # The kernel lists them a little longer.
-        os.sched_yield()
+    # Linux lists a thread for a moment after it has been joined.
+    for _ in range(10_000):
+        if not (started := started & set(os.listdir("/proc/self/task"))):
+            break
+        time.sleep(0.001)
+    assert not started
 
 
 @pytest.mark.skipif("avx2" not in usable_targets(), reason="it needs a feature to ask for")
