@@ -22,6 +22,7 @@ from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import CheckError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.op_graph.symbolic import Assumptions
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.versions import MAX_PROGRAMS
@@ -34,10 +35,14 @@ class Translated:
     """A computation, and the calls that it serves."""
 
     def __init__(
-        self, computation: Computation, pattern: CallPattern, weights: Weights | FrozenWeights
+        self,
+        computation: Computation,
+        pattern: CallPattern,
+        assumptions: Assumptions,
+        weights: Weights | FrozenWeights,
     ) -> None:
         self.computation, self.pattern, self.names = computation, pattern, pattern.names
-        self._weights = weights
+        self.assumptions, self._weights = assumptions, weights
         # Whether it has been offered to the disk cache.
         self.is_recorded = False
         # What makes a call's results of those outputs that are no tensors.
@@ -184,7 +189,7 @@ class Calls:
                 computation = transformer.computation(results, *fed.values())
                 types = [(op.dtype, len(op.axes)) for op in fed.values()]
                 pattern = CallPattern(list(fed), types, shapes.pattern(), read)
-                made = Translated(computation, pattern, weights)
+                made = Translated(computation, pattern, shapes.assumptions, weights)
                 made.presenters, made.answers = translation.presenters(self._outputs), answers
                 made.guessed = {question: each.answer for question, each in guesses.items()}
                 return made

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.native_export.buffer_check import define_buffer_check
 from ngraph_ir.native_export.choosing import define_choosing
 from ngraph_ir.native_export.failed_checks import define_failed_checks
@@ -73,7 +74,8 @@ def export_native(
     paths = output_paths(path)
     prefix = _prefix(name, paths[0])
     target = export_target(instruction_set, transformer or getattr(graph, "transformer", None))
-    model = (ImportedModel if isinstance(graph, Model) else GraphModel)(graph, transformer)
+    graph = graph._opened() if isinstance(graph, Model) else graph
+    model = (ImportedModel if isinstance(graph, OpenedModel) else GraphModel)(graph, transformer)
     asked = [lengths] if isinstance(lengths, Mapping) else list(lengths)
     state = State(model.transformer, are_lengths_guessed=not asked)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from ngraph_ir.native_export.c_calls import each_linked, fail, fail_if, pointer_at, succeed
 from ngraph_ir.native_export.records import CheckField, ProgramField, Status
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, DType
+from ngraph_ir.runtime.tables import Header
 from ngraph_ir.transformers.cpu.builder import Module
 from ngraph_ir.transformers.cpu.conversions import convert, from_memory, stored_dtype
 from ngraph_ir.transformers.cpu.entry import place
 from ngraph_ir.transformers.cpu.sharing import define, section
-from ngraph_ir.transformers.cpu.tables import Header
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 
 # The words of a check's step.

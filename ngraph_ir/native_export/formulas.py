@@ -8,8 +8,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, Array
 from ngraph_ir.op_graph.lengths import ENDLESS
-from ngraph_ir.op_graph.symbolic import Formula
-from ngraph_ir.op_graph.symbolic.atoms import Operation
+from ngraph_ir.runtime.formulas import Formula, Operation
 
 _Step = tuple[Operation, int, int]
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from ngraph_ir.native_export.formulas import Splicer
 from ngraph_ir.native_export.models import Exportable
-from ngraph_ir.op_graph.symbolic import Assumptions, Formula, Length, Symbolic, symbol
+from ngraph_ir.op_graph.symbolic import Assumptions, Length, Symbolic, symbol
 from ngraph_ir.op_graph.symbolic.atoms import Atom
+from ngraph_ir.runtime.formulas import Formula
 
 
 class Condition(NamedTuple):

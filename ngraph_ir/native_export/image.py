@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ngraph_ir.native_export.linking import Kernels, operands_read
+from ngraph_ir.native_export.linking import Kernels
 from ngraph_ir.native_export.packing import Packer
 from ngraph_ir.native_export.programs import Program
 from ngraph_ir.native_export.records import Address, Code, ModelField, Word
@@ -16,11 +16,10 @@ from ngraph_ir.native_export.weights import WeightsWriter, digest_of
 from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.lengths import ENDLESS
 from ngraph_ir.op_graph.ops.checks import Requirement
-from ngraph_ir.transformers.cpu.bind import formula_words
-from ngraph_ir.transformers.cpu.executable import Executable, SiteRecord
+from ngraph_ir.runtime.executable import Executable
+from ngraph_ir.runtime.tables import ZEROS, Header, Site
 from ngraph_ir.transformers.cpu.recipes import Source
-from ngraph_ir.transformers.cpu.steps import ZEROS
-from ngraph_ir.transformers.cpu.tables import Header, Opcode, Site
+from ngraph_ir.transformers.cpu.steps import Encoded, SiteRecord
 
 
 class Image:
@@ -34,7 +33,6 @@ class Image:
         self.table_bytes = self.registers = 0
         self._weights, self._kernels, self._packer = weights, kernels, Packer(kernels.target)
         self._packed: dict[tuple[object, ...], Address] = {}
-        self._operands_read: dict[str, set[int] | None] = {}
         # The word that is to point to the next program.
         self._last_link: int = ModelField.PROGRAMS
         written, start = {t for program in programs for t in program.written}, weights.nbytes
@@ -53,13 +51,13 @@ class Image:
         record = self._add(
             [
                 0,
-                self._add(formula_words(program.guards)),
+                self._add(program.guards.words()),
                 self._add(map(str, program.conditions)),
-                self._add(formula_words(program.sizes)),
+                self._add(program.sizes.words()),
                 self._add(len(tensor.shape) for tensor in program.tensors),
                 self._add(table),
                 8 * len(table),
-                self._checks(program.executable),
+                self._checks(program.encoded),
             ]
         )
         self.words[self._last_link], self._last_link = record, record.offset // 8
@@ -78,28 +76,30 @@ class Image:
         executable = program.executable
         known = executable.table.tolist()
         table: list[Word] = known[: known[Header.REGISTERS] // 8]
-        table[Header.FORMULA] = self._add([*formula_words(executable.formula), *executable.patched])
+        table[Header.FORMULA] = self._add([*executable.formula.words(), *executable.patched])
         # Nothing waits to interrupt a call.
         table[Header.PIECE_CYCLES], table[Header.FIRST_WRITE] = ENDLESS, known[Header.STEP_BYTES]
-        digests = list(map(digest_of, executable.constants))
-        for site, own in zip(executable.sites, variants, strict=True):
+        digests = list(map(digest_of, executable.constants.values()))
+        read = set(program.encoded.plain_constants)
+        for site, own in zip(program.encoded.sites, variants, strict=True):
             for variant in own:
+                read |= site.constants_among(variant.operands)
                 choice = [
                     table[site.word + Site.CHOICES],
                     Code(self._kernels.symbol(variant.text)),
                     self._packed_for(site, variant, executable, digests),
-                    *formula_words(variant.measure),
+                    *variant.measure.words(),
                 ]
                 table[site.word + Site.CHOICES] = self._add(choice)
-        read, slots = self._slots_read(executable, variants), known[Header.SLOTS] // 8
+        slots = known[Header.SLOTS] // 8
         for position, value in program.numbers.items():
             table[slots + 1 + position] = Address(ModelField.WEIGHTS, self._weights.shared(value))
         for (space, number), slot in executable.slots.items():
-            if space == ZEROS.space:
+            if space == ZEROS:
                 table[slots + slot] = self._add([0])
             elif space == "state":
                 table[slots + slot] = self._state[program.state[number]]
-            elif slot in read:
+            elif number in read:
                 offset = self._weights.shared(executable.constants[number], digests[number])
                 table[slots + slot] = Address(ModelField.WEIGHTS, offset)
         return table
@@ -111,44 +111,17 @@ class Image:
             return 0
         key = self._packer.code(variant), *((a, digests[n], b) for a, n, b in site.constants)
         if key not in self._packed:
-            addresses = {
-                operand: executable.constants[number].ctypes.data + offset
-                for operand, number, offset in site.constants
-            }
-            block = self._packer.packed(site.kernel.recipe, variant, addresses)
+            block = self._packer.packed(site, variant, executable.constants)
             self._packed[key] = Address(ModelField.WEIGHTS, self._weights.shared(block))
         return self._packed[key]
 
-    def _slots_read(self, executable: Executable, variants: Sequence[Sequence[Source]]) -> set[int]:
-        """A constant that kernels read only in its packed form need not be stored in its own."""
-        words, slots = executable.table.tolist(), set()
-        of_site = {8 * site.word: own for site, own in zip(executable.sites, variants, strict=True)}
-        at, end = words[Header.STEPS] // 8, words[Header.SLOTS] // 8
-        while at < end:
-            opcode, nbytes = words[at : at + 2]
-            fields, at = words[at + 2 : at + nbytes // 8], at + nbytes // 8
-            if opcode != Opcode.LAUNCH:
-                slots.update(fields)  # Its other words may look like slots, which does no harm.
-                continue
-            operands = fields[1::2]
-            for variant in of_site[fields[0]]:
-                read = self._read_by(variant)
-                slots.update(operands if read is None else map(operands.__getitem__, read))
-        return slots
-
-    def _read_by(self, variant: Source) -> set[int] | None:
-        if variant.prepacked_bytes and variant.text not in self._operands_read:
-            self._operands_read[variant.text] = operands_read(variant.text)
-        return self._operands_read.get(variant.text)
-
-    def _checks(self, executable: Executable) -> Word:
+    def _checks(self, encoded: Encoded) -> Word:
         first: Word = 0
-        for step, (guard, dtype, line) in executable.checks.items():
-            source = f"{line.scope!r} at {line}" if line.scope else str(line)
+        for step, (guard, dtype, line) in encoded.checks.items():
             if isinstance(guard, Requirement):
-                first = self._add([first, step, -1, 0, guard.problem, source])
+                first = self._add([first, step, -1, 0, guard.problem, line.place])
                 continue
             self.index_types += [dtype] * (dtype not in self.index_types)
             kind = self.index_types.index(dtype)
-            first = self._add([first, step, kind, int(guard.wraps), guard.axis.name, source])
+            first = self._add([first, step, kind, int(guard.wraps), guard.axis.name, line.place])
         return first

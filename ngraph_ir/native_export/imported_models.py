@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from ngraph_ir.importers.calling import Calls
-from ngraph_ir.importers.model import Model
+from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.native_export.models import Exportable, Shape, Traced, UnexportableError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.symbolic import Assumptions
@@ -27,7 +27,7 @@ class _Uncompiled:
 class ImportedModel(Exportable):
     """Dimensions of one name are one length."""
 
-    def __init__(self, model: Model, transformer: Transformer | None) -> None:
+    def __init__(self, model: OpenedModel, transformer: Transformer | None) -> None:
         model.require_supported()
         net, placeholders = model._net, model._placeholders
         needed = model._leaves(placeholders)
@@ -75,9 +75,9 @@ class ImportedModel(Exportable):
         for (label, name), result in results:
             if name in translated.presenters or not isinstance(result, Op):
                 raise UnexportableError(f"the output {label!r} is not a tensor")
-        if not translated.exact_because:
-            served = translated.shapes
-            return Traced(uncompiled.signature, served.assumptions, served._deciders)
+        if not translated.pattern.exact_because:
+            deciders = translated.pattern.shapes.deciders
+            return Traced(uncompiled.signature, translated.assumptions, deciders)
         exact, given = Assumptions(), [length for shape in shapes for length in shape]
         free = list(map(self._dimensions.index, self.lengths))
         for name, at in zip(self.lengths, free, strict=True):

@@ -21,9 +21,10 @@ from ngraph_ir.native_export.interface import Interface
 from ngraph_ir.native_export.records import Address, CallerField, ModelField, Status
 from ngraph_ir.native_export.weights import Seal
 from ngraph_ir.op_graph.dtypes import INT32, INT64
+from ngraph_ir.runtime.tables import CLAIM_BYTES, PoolField
+from ngraph_ir.runtime.threads import MAX_THREADS
 from ngraph_ir.transformers.cpu.builder import Module
-from ngraph_ir.transformers.cpu.sharing import CLAIM_BYTES, PoolField, define
-from ngraph_ir.transformers.cpu.threads import MAX_THREADS
+from ngraph_ir.transformers.cpu.sharing import define
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 
 _OUT_OF_MEMORY = "cannot allocate %lld bytes for the model"

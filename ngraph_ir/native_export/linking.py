@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 import llvmlite.binding as llvm
 
 from ngraph_ir.native_export.processors import baseline_of, features_of
+from ngraph_ir.runtime.tables import KERNEL
 from ngraph_ir.transformers.cpu.builder import Module
-from ngraph_ir.transformers.cpu.entry import KERNEL, PREPACK
+from ngraph_ir.transformers.cpu.entry import PREPACK
 from ngraph_ir.transformers.cpu.jit import object_code
 from ngraph_ir.transformers.cpu.targets import Target
 
@@ -31,27 +32,6 @@ def part_of(text: str, root: str) -> tuple[dict[str, str], list[str]]:
         names += [each for each in called if each not in names]
     declared = [line for line in _DECLARATION.findall(text) if _GLOBAL.findall(line)[0] in names]
     return {name: functions[name] for name in names if name in functions}, declared
-
-
-def operands_read(text: str) -> set[int] | None:
-    """The numbers of the operands whose addresses a kernel uses. None if it hands them all on."""
-    definitions: dict[str, str] = {}
-    live: list[str] = []
-    for line in functions_in(text)[KERNEL].splitlines()[1:]:
-        name, is_defined, instruction = line.strip().partition(" = ")
-        if is_defined and not instruction.startswith("call"):
-            definitions[name] = instruction
-        else:
-            live.append(line)
-    numbers = set()
-    for instruction in live:
-        live += [definitions.pop(n) for n in _LOCAL.findall(instruction) if n in definitions]
-        if "%arg1" in _LOCAL.findall(instruction):
-            word = re.match(r"getelementptr i8, ptr %arg1, i64 (\d+)$|load ", instruction)
-            if word is None:
-                return None
-            numbers.add(int(word[1] or 0) // 16)
-    return numbers
 
 
 class Kernels:

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Mapping
 
-import numpy as np
-
 from ngraph_ir.native_export.linking import part_of
-from ngraph_ir.op_graph.dtypes import INT64, Array
-from ngraph_ir.transformers.cpu.entry import PREPACK, PREPACK_SCRATCH_BYTES
-from ngraph_ir.transformers.cpu.jit import Library, object_code
-from ngraph_ir.transformers.cpu.recipes import Recipe, Source
-from ngraph_ir.transformers.cpu.tables import Site
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.runtime.linking import Library
+from ngraph_ir.transformers.cpu.entry import PREPACK
+from ngraph_ir.transformers.cpu.jit import object_code
+from ngraph_ir.transformers.cpu.prepacking import packer, prepacked
+from ngraph_ir.transformers.cpu.recipes import Source
+from ngraph_ir.transformers.cpu.steps import SiteRecord
 from ngraph_ir.transformers.cpu.targets import Target, usable_targets
-from ngraph_ir.transformers.memory import aligned_empty
-
-_BYTE = np.dtype(np.uint8)
-_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6)
 
 
 class Packer:
@@ -28,7 +23,6 @@ class Packer:
         self._host = usable.get(target.name) or next(iter(usable.values()))
         self._fuses = target.name != "baseline"
         self._libraries: dict[str, Library] = {}
-        self._scratch = aligned_empty((PREPACK_SCRATCH_BYTES,), _BYTE)
 
     def code(self, variant: Source) -> str:
         functions, declarations = part_of(variant.text, PREPACK)
@@ -37,17 +31,7 @@ class Packer:
             parts = [part.replace("@llvm.fmuladd.", "@llvm.fma.") for part in parts]
         return "\n".join(dict.fromkeys(parts))
 
-    def packed(self, recipe: Recipe, variant: Source, addresses: Mapping[int, int]) -> Array:
-        """`addresses` has that of each operand that is a constant."""
+    def packed(self, site: SiteRecord, variant: Source, constants: Mapping[int, Array]) -> Array:
         if (text := self.code(variant)) not in self._libraries:
-            self._libraries[text] = Library(object_code(text, self._host), [PREPACK])
-        block = aligned_empty((variant.prepacked_bytes,), _BYTE)
-        block.fill(0)
-        # With a slot that holds 0, an operand's offset is its address.
-        slots, places = np.zeros(1, INT64), np.zeros((len(recipe.kernel.instructions), 2), INT64)
-        places[list(addresses), 1] = list(addresses.values())
-        site = np.zeros(Site.LENGTHS + variant.measure.inputs, INT64)
-        site[Site.PACKED] = block.ctypes.data
-        tables = [each.ctypes.data for each in (slots, places, site)]
-        _SIGNATURE(self._libraries[text].addresses[0])(*tables, 0, 1, self._scratch.ctypes.data)
-        return block
+            self._libraries[text] = packer(object_code(text, self._host))
+        return prepacked(site, variant, self._libraries[text], constants)

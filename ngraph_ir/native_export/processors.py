@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from ngraph_ir.caching.keys import CodeOptions
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.cpu import CPUTransformer
 from ngraph_ir.transformers.cpu.targets import (
     Target,
-    choose_target,
     generic_targets,
+    target_for,
     usable_targets,
 )
 
@@ -51,7 +51,8 @@ _BFLOAT16, _BFLOAT16_INSTRUCTION = "avx512bf16", "@llvm.x86.avx512bf16."
 
 def export_target(name: str | None, transformer: Transformer | None) -> Target:
     """Without a name, the transformer's. With one, for every processor that has that set."""
-    own = transformer._target if isinstance(transformer, CPUTransformer) else choose_target(None)
+    host = transformer and transformer._host()
+    own = target_for(host[0] if host else CodeOptions.of())
     if name is None:
         return own
     targets = generic_targets(_ARM_TRIPLE) | generic_targets(own.triple)

@@ -159,7 +159,7 @@ class ProgramSearch:
 
 
 def _constant_bytes(program: Program) -> int:
-    return sum(constant.nbytes for constant in program.executable.constants)
+    return sum(constant.nbytes for constant in program.executable.constants.values())
 
 
 def _first_program(

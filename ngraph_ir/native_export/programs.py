@@ -17,18 +17,15 @@ from ngraph_ir.native_export.state import State
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.sparse import is_sparse
-from ngraph_ir.op_graph.symbolic import Formula, product
-from ngraph_ir.transformers.cpu.executable import Executable
-from ngraph_ir.transformers.cpu.steps import encode
+from ngraph_ir.op_graph.symbolic import product
+from ngraph_ir.runtime.executable import Executable
+from ngraph_ir.runtime.formulas import Formula
+from ngraph_ir.transformers.cpu.building import plan_for
+from ngraph_ir.transformers.cpu.steps import Encoded, encode
 from ngraph_ir.transformers.cpu.targets import Target
-from ngraph_ir.transformers.loops.planner import make_plan
-from ngraph_ir.transformers.machine import TYPICAL_CPU
-from ngraph_ir.transformers.memory import require_addressable
 from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
 from ngraph_ir.transformers.passes.fed_state import with_fed_state
-from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.purify import Purified, purify
-from ngraph_ir.transformers.passes.simplify import simplify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.stages.cutting import needs_stages
@@ -44,7 +41,7 @@ class TensorForm(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """All its formulas, that of `executable` too, take the model's lengths.
+    """All its formulas, that of its executable too, take the model's lengths.
 
     It serves those for which no output of `guards` is negative; `conditions` has each in words.
     `settling` turns any lengths into ones that are equal where the guards need that. `sizes` gives
@@ -52,7 +49,7 @@ class Program:
     """
 
     example: tuple[int, ...]
-    executable: Executable
+    encoded: Encoded
     guards: Formula
     conditions: tuple[Condition, ...]
     settling: Formula
@@ -62,6 +59,10 @@ class Program:
     numbers: dict[int, Array]
     state: tuple[Op, ...]
     written: frozenset[Op]
+
+    @property
+    def executable(self) -> Executable:
+        return self.encoded.executable
 
     def serves(self, points: Array) -> Array:
         room, fits = evaluated(self.guards, points)
@@ -85,7 +86,7 @@ def compile_program(
     feeds = [Fed(f"the input {name!r}", axes, shape) for name, axes, shape in rows]
     bound = bind_lengths(pure.graph, feeds, are_free=True)
     state.take(pure.tensors, bound.graph.state)
-    executable = _executable(verified(bound.graph, "binding"), target)
+    encoded = encode(plan_for(verified(bound.graph, "binding"), target), target)
 
     # Compiling is over, so all the guards are in.
     splicer, starts = Splicer(len(lengths)), [0, *itertools.accumulate(map(len, shapes))]
@@ -99,10 +100,10 @@ def compile_program(
     tensors = [(x.dtype, shape) for x, shape in inputs]
     tensors += [(x.dtype, x.axes._lengths) for x in bound.graph.results[: len(model.outputs)]]
     sizes = [n for dtype, shape in tensors for n in (product(shape) * dtype.itemsize, *shape)]
-    table = splicer.formula(own.applied(executable.formula))
+    table = splicer.formula(own.applied(encoded.executable.formula))
     return Program(
         tuple(lengths),
-        replace(executable, formula=table),
+        encoded._replace(executable=encoded.executable._replace(formula=table)),
         splicer.formula(guards.values()),
         tuple(guards),
         splicer.formula(own.settled(outer.settled(splicer.inputs))),
@@ -131,11 +132,3 @@ def _purified(signature: Signature, state: State) -> Purified:
             "export the part before that, or use a mask in place of the count",
         )
     return pure
-
-
-def _executable(graph: Graph, target: Target) -> Executable:
-    for op in graph.ops():
-        require_addressable(op)
-    machine = replace(TYPICAL_CPU, byte_operands=target.byte_operands)
-    plan = make_plan(verified(simplify(graph, machine), "simplification"), machine)
-    return encode(plan, target).executable

@@ -27,11 +27,11 @@ from ngraph_ir.native_export.records import (
 )
 from ngraph_ir.op_graph.dtypes import FLOAT64, INT32, INT64
 from ngraph_ir.op_graph.lengths import ENDLESS
+from ngraph_ir.runtime.memory import ALIGNMENT
+from ngraph_ir.runtime.tables import FINISHED, TOO_LARGE, Header
 from ngraph_ir.transformers.cpu.builder import Module
 from ngraph_ir.transformers.cpu.sharing import define, section
-from ngraph_ir.transformers.cpu.tables import FINISHED, TOO_LARGE, Header
 from ngraph_ir.transformers.cpu.values import POINTER, Value
-from ngraph_ir.transformers.memory import ALIGNMENT
 
 
 def define_running(module: Module, interface: Interface, table_bytes: int) -> None:

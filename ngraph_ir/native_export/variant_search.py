@@ -15,9 +15,9 @@ from ngraph_ir.native_export.formulas import Splicer, evaluated
 from ngraph_ir.native_export.models import UnexportableError
 from ngraph_ir.native_export.programs import Program
 from ngraph_ir.op_graph.dtypes import INT64, Array
-from ngraph_ir.op_graph.symbolic import Formula
+from ngraph_ir.runtime.formulas import Formula
+from ngraph_ir.runtime.tables import VARIANT_REGISTERS, Header, Measure, Site
 from ngraph_ir.transformers.cpu.recipes import Recipe, Source
-from ngraph_ir.transformers.cpu.tables import VARIANT_REGISTERS, Header, Measure, Site
 
 # Lengths that need more memory than this for one tensor, or for the arena, are not looked at.
 _MAX_BYTES = 2**44
@@ -82,7 +82,7 @@ class _Search:
             return patched[at] if at in patched else splicer.constant(table[at])
 
         self.uses: list[_Use] = []
-        for site in executable.sites:
+        for site in program.encoded.sites:
             fields = Site.POINTS, *range(Site.LENGTHS, table[site.word + Site.BYTES] // 8)
             self.uses.append((site.kernel.recipe, tuple([word(site.word + n) for n in fields])))
         self.needed: dict[_Use, set[int]] = {use: set() for use in self.uses}

@@ -10,7 +10,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.dtypes import UINT64, Array
 from ngraph_ir.op_graph.mapped import release
-from ngraph_ir.transformers.memory import ALIGNMENT
+from ngraph_ir.runtime.memory import ALIGNMENT
 
 MAGIC, FORMAT = int.from_bytes(b"NGRAPHWT", "little"), 1
 # The checksum adds up the words after the header, each mixed with its position in a way that can

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 from ngraph_ir.caching import blocks, keys
@@ -15,7 +14,7 @@ from ngraph_ir.runtime.workspace import Workspace
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.cpu.program import NativeProgram
 from ngraph_ir.transformers.cpu.storing import stored_or_compiled
-from ngraph_ir.transformers.cpu.targets import Target, choose_target, usable_targets
+from ngraph_ir.transformers.cpu.targets import Target, choose_target, target_for
 from ngraph_ir.transformers.fingerprints import fingerprint
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.program import Program
@@ -49,8 +48,7 @@ class CPUTransformer(Transformer):
     @cached_property
     def _target(self) -> Target:
         """Asking LLVM about the processor takes longer than loading a stored program."""
-        name = self._options.instruction_set or next(iter(usable_targets()))
-        return replace(choose_target(name), winograd=self._options.winograd)
+        return target_for(self._options)
 
     def _version(self, order: Order) -> Version:
         is_kept = self._host() and blocks.max_bytes() and not order.is_fleeting

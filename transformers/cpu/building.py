@@ -111,12 +111,12 @@ class Build:
         self.kernels_compiled += compile_variants(list(wanted), threads)
         variants = {key: each for key in wanted if (each := key[0].serving(key[1]))}
         chosen = [(site, variants[site.kernel, own]) for site, own in lacking]
-        packers = {each: packer(each) for each in variants.values() if each.prepacked_bytes}
+        packers = {each: packer(each.code) for each in variants.values() if each.prepacked_bytes}
         packing = [(site, variant) for site, variant in chosen if variant in packers]
         jobs = [partial(prepacked, *each, packers[each[1]], constants) for each in packing]
         blocks = dict(zip(packing, in_parallel(jobs, threads), strict=True))
         for site, variant in chosen:
-            self._read_constants |= {n for at, n, _ in site.constants if at in variant.operands}
+            self._read_constants |= site.constants_among(variant.operands)
         self.loaded.add(
             SiteCode(site.word, variant.code, variant.measure, blocks.get((site, variant)))
             for site, variant in chosen

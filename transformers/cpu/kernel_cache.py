@@ -13,6 +13,7 @@ from ngraph_ir.forking import no_fork
 from ngraph_ir.runtime.assistants import in_parallel
 from ngraph_ir.transformers.cpu.recipes import Recipe
 from ngraph_ir.transformers.cpu.variants import Variant, stored_or_compiled
+from ngraph_ir.transformers.loops.statements import Kind
 
 _RECENT_KERNELS = 256
 
@@ -43,6 +44,8 @@ def compile_variants(wanted: Sequence[tuple[CompiledKernel, Sequence[int]]], thr
     count = 0
     with no_fork:
         while lacking := {kernel: at for kernel, at in wanted if not kernel.serving(at)}:
+            # The largest go first, so that no thread is left to finish one alone.
+            lacking = dict(sorted(lacking.items(), key=lambda x: _size(x[0].recipe), reverse=True))
             jobs = [
                 partial(stored_or_compiled, kernel.recipe, at) for kernel, at in lacking.items()
             ]
@@ -50,3 +53,8 @@ def compile_variants(wanted: Sequence[tuple[CompiledKernel, Sequence[int]]], thr
                 kernel.variants.append(variant)
                 count += not variant.was_stored
     return count
+
+
+def _size(recipe: Recipe) -> tuple[int, ...]:
+    kernel = recipe.kernel
+    return kernel.kind is Kind.TILES, len(kernel.inner), len(kernel.instructions)

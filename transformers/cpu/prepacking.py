@@ -14,6 +14,7 @@ from ngraph_ir.runtime.linking import Library
 from ngraph_ir.runtime.memory import address_of, aligned_empty
 from ngraph_ir.runtime.tables import Site
 from ngraph_ir.transformers.cpu.entry import PREPACK, PREPACK_SCRATCH_BYTES
+from ngraph_ir.transformers.cpu.recipes import Source
 from ngraph_ir.transformers.cpu.steps import SiteRecord
 from ngraph_ir.transformers.cpu.variants import Variant
 
@@ -23,12 +24,12 @@ _SAMPLED_BYTES, _COMPARED_BYTES = 256, 2**20
 _blocks: weakref.WeakValueDictionary[tuple[int, bytes], Array] = weakref.WeakValueDictionary()
 
 
-def packer(variant: Variant) -> Library:
-    return Library(variant.code, [PREPACK])
+def packer(code: bytes) -> Library:
+    return Library(code, [PREPACK])
 
 
 def prepacked(
-    site: SiteRecord, variant: Variant, library: Library, constants: Mapping[int, Array]
+    site: SiteRecord, variant: Variant | Source, library: Library, constants: Mapping[int, Array]
 ) -> Array:
     block = aligned_empty((variant.prepacked_bytes,), np.dtype(np.uint8))
     block[:] = 0  # A narrow last panel leaves a gap.

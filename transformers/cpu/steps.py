@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -48,6 +48,9 @@ class SiteRecord(NamedTuple):
     word: int
     kernel: CompiledKernel
     constants: tuple[tuple[int, int, int], ...]
+
+    def constants_among(self, operands: Container[int]) -> set[int]:
+        return {number for operand, number, _ in self.constants if operand in operands}
 
 
 class IndexCheck(NamedTuple):

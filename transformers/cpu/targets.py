@@ -85,3 +85,8 @@ def choose_target(name: str | None) -> Target:
         hint = did_you_mean(str(name), targets)
         raise ValueError(f"this processor has no instruction set {name!r}\n  hint: {hint}")
     return targets[name]
+
+
+def target_for(options: CodeOptions) -> Target:
+    name = options.instruction_set or next(iter(usable_targets()))
+    return replace(choose_target(name), winograd=options.winograd)
