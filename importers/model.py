@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ngraph_ir import settings
 from ngraph_ir.caching.keys import CodeOptions
+from ngraph_ir.caching.routes import Runner, Unfinished
 from ngraph_ir.forking import make_lock, no_fork
-from ngraph_ir.importers.stored_calls import Record, Shortcut, StoredCall
+from ngraph_ir.importers.stored_calls import Record, StoredCall
 from ngraph_ir.runtime.loader import Resources
 from ngraph_ir.runtime.threads import thread_count
 from ngraph_ir.runtime.workspace import Workspace
@@ -35,7 +37,7 @@ class Model:
         # The file is parsed only once something is asked that the disk cache cannot answer.
         self._open, self._transformer, self._record = _open, _transformer, _record
         self._stored: list[StoredCall] = _record.calls() if _record else []
-        self._shortcuts: list[Shortcut] | None = None if self._stored else []
+        self._runners: list[Runner | None] = []
         self._content: OpenedModel | None = None
         self._has_default_transformer = False
         self._lock = make_lock()
@@ -96,10 +98,8 @@ class Model:
 
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
         values = {**(arrays or {}), **named}
-        if self._stored and self._is_as_stored():
-            for shortcut in self._shortcuts or self._make_shortcuts():
-                if (results := shortcut(values)) is not None:
-                    return results
+        if self._stored and self._is_as_stored() and (results := self._from_cache(values)):
+            return results
         return self._opened().call(values, self._record)
 
     def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:
@@ -131,22 +131,43 @@ class Model:
             return False
         return self._content is None or self._content.has_first_weights()
 
-    def _make_shortcuts(self) -> list[Shortcut]:
-        with self._lock:
-            if self._shortcuts is None:
-                host = self._host()
-                self._shortcuts = [Shortcut(call, *host) for call in self._stored] if host else []
-            return self._shortcuts
+    def _from_cache(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None for whatever the stored calls cannot finish, which includes all faults."""
+        for call in self._stored:
+            if (arguments := call.arguments(values)) is None or not (runner := self._runner()):
+                continue
+            with contextlib.suppress(Unfinished):
+                if call.route.draws:
+                    results = self._chosen()._turns.write(runner.run, call.route, arguments)
+                else:
+                    results = runner.run(call.route, arguments)
+                return dict(zip(call.outputs, results, strict=False))
+        return None
 
-    def _host(self) -> tuple[CodeOptions, Resources] | None:
-        """As its transformer has them. The default one is not made, since that imports so much."""
-        if self._content is not None:
-            return self._content.transformer._host()
-        if self._transformer is None and settings.factory is None:
+    def _runner(self) -> Runner | None:
+        if not self._runners:
+            with self._lock:
+                self._runners = self._runners or [self._new_runner()]
+        return self._runners[0]
+
+    def _new_runner(self) -> Runner | None:
+        """The default transformer is not made for it, since that imports so much."""
+        draws = any(call.route.draws for call in self._stored)
+        if not (draws or self._content or self._transformer or settings.factory):
             self._has_default_transformer = True
-            return CodeOptions.of(), Resources(thread_count(None), Workspace())
+            return Runner(CodeOptions.of(), Resources(thread_count(None), Workspace()), ())
+        transformer = self._chosen()
+        if (host := transformer._host()) is None:
+            return None
+        keys = [transformer._random_key()] if draws else []
+        state: list[Any] = [transformer._state.array(key, key) for key in keys]
+        return Runner(*host, state)
+
+    def _chosen(self) -> Transformer:
+        if self._content is not None:
+            return self._content.transformer
         self._transformer = self._transformer or _transformers().make_transformer()
-        return self._transformer._host()
+        return self._transformer
 
 
 def _holding(opened: OpenedModel) -> Model:

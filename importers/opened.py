@@ -254,18 +254,15 @@ class OpenedModel:
         return {name for name in used if name in given or name not in self._made_by}
 
     def _stored_call(self, translated: Translated, values: Mapping[str, Any]) -> StoredCall | None:
-        """None unless the call is one run of a program, on nothing but its arguments."""
-        computation, feeds = translated.computation, {x: self._feed(x) for x in values}
-        latest, pure = computation._versions.latest, computation._pure
+        """None if the call needs more than the file's own weights and stored programs."""
+        feeds = {label: self._feed(label) for label in values}
         names = {*self._outputs.values(), *(name for name, _ in feeds.values())}
-        needs_python = translated.presenters or translated.answers or pure.prefixes
-        if needs_python or pure.tensors or not names.isdisjoint(self._net.narrow):
+        if translated.presenters or translated.answers or not names.isdisjoint(self._net.narrow):
             return None
         if settings.has_registered_ops or not self.has_first_weights():
             return None
-        if latest is None or (digest := latest.version.digest) is None:
-            return None
-        return StoredCall(feeds, translated.pattern, list(self._outputs), digest)
+        route = translated.computation._route()
+        return route and StoredCall(feeds, translated.pattern, list(self._outputs), route)
 
     def _run(self, values: Mapping[str, Any]) -> tuple[Translated, Any]:
         """It starts again wherever the data gives another rank than was guessed."""

@@ -12,30 +12,40 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ngraph_ir import settings
-from ngraph_ir.caching import background, blocks, files, keys, programs
-from ngraph_ir.forking import make_lock
+from ngraph_ir.caching import background, blocks, files, keys
+from ngraph_ir.caching.routes import Route
 from ngraph_ir.importers.model_files import MAIN, ModelFiles
 from ngraph_ir.importers.patterns import CallPattern
-from ngraph_ir.runtime.guards import Shapes
-from ngraph_ir.runtime.loader import Loaded, Resources
 from ngraph_ir.runtime.memory import Array, DType
-from ngraph_ir.runtime.running import FailedCheck, Run, Unserved
 
 # A model begins with its IR version, and a message is shorter than this.
 _FIRST_BYTE, _MAX_FILE_BYTES = b"\x08", 2**31
-_MAX_CALLS, _MAX_RUNS = 32, 16
+_MAX_CALLS = 32
 # Copying so little is not worth a thread.
 _SMALL_BYTES = 2**16
 
 
 class StoredCall(NamedTuple):
-    """`feeds` has the tensor and the dtype, if it has one, for each name that is fed. `graph` is
-    the digest of the graph, whose first results are the `outputs`."""
+    """`feeds` has the tensor and the dtype, if it has one, for each name that is fed. The first
+    results of `route` are the `outputs`."""
 
     feeds: Mapping[str, tuple[str, DType | None]]
     pattern: CallPattern
     outputs: list[str]
-    graph: str
+    route: Route
+
+    def arguments(self, values: Mapping[str, Any]) -> list[Array] | None:
+        """Those of its route, if it serves the call."""
+        if values.keys() != self.feeds.keys():
+            return None
+        arrays = {}
+        for label, value in values.items():
+            name, dtype = self.feeds[label]
+            is_ready = type(value) is np.ndarray and value.dtype is dtype
+            if (array := value if is_ready else _converted(value, dtype)) is None:
+                return None
+            arrays[name] = array
+        return None if self.pattern.objection(arrays) else [arrays[n] for n in self.pattern.names]
 
 
 class Record:
@@ -87,10 +97,19 @@ class Record:
     def _write(self, call: StoredCall) -> None:
         with contextlib.suppress(LookupError):
             self.files.store_copies(self._place)
-            others = [each for each in self._listed() if _text(each) != _text(call)]
+            others = [each for each in self._listed() if _identity(each) != _identity(call)]
             files.save(self._key(), pickle.dumps([call, *others][:_MAX_CALLS]), self._place)
             files.save(self._name, pickle.dumps(list(self.files.digests)), self._place)
             blocks.prune(self._place, blocks.max_bytes())
+
+
+def _identity(call: StoredCall) -> Any:
+    """Other lines of code may have made the same call."""
+    shapes = call.pattern.shapes
+    pattern = call.pattern._replace(
+        shapes=shapes._replace(guards=shapes.guards._replace(claims=()))
+    )
+    return _text([call.feeds, pattern, call.outputs])
 
 
 def _without_examples(options: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -131,59 +150,6 @@ def _text(value: Any) -> Any:
         once = _once(value)
         return type(value).__name__, str(value.dtype), value.shape, once.shape, once.tobytes()
     return value
-
-
-class Shortcut:
-    """Runs a stored call. It gives None for whatever it cannot finish, faults included."""
-
-    def __init__(self, call: StoredCall, options: keys.CodeOptions, resources: Resources) -> None:
-        self._call, self._key, self._resources = call, options.key(call.graph), resources
-        self._entries: list[programs.Entry] | None = None
-        self._loaded: dict[int, Loaded | None] = {}
-        self._runs: dict[Shapes, Run | None] = {}
-        self._lock = make_lock()
-
-    def __call__(self, values: Mapping[str, Any]) -> dict[str, Any] | None:
-        feeds, pattern, outputs, _ = self._call
-        if values.keys() != feeds.keys():
-            return None
-        arrays = {}
-        for label, value in values.items():
-            name, dtype = feeds[label]
-            is_ready = type(value) is np.ndarray and value.dtype is dtype
-            if (array := value if is_ready else _converted(value, dtype)) is None:
-                return None
-            arrays[name] = array
-        if pattern.objection(arrays):
-            return None
-        arguments = [arrays[name] for name in pattern.names]
-        shapes = tuple([array.shape for array in arguments])
-        try:
-            run = self._runs[shapes]
-        except KeyError:
-            run = self._bind(shapes)
-        try:
-            return dict(zip(outputs, run(arguments), strict=False)) if run else None
-        except (FailedCheck, MemoryError):
-            return None
-
-    def _bind(self, shapes: Shapes) -> Run | None:
-        with self._lock:
-            if self._entries is None:
-                self._entries = list(programs.row(self._key, files.folder()))
-            run = None
-            for number, entry in enumerate(self._entries):
-                if found := entry.outline.domain.find(shapes):
-                    if number not in self._loaded:
-                        body = entry.body(self._resources.threads)
-                        self._loaded[number] = body and body.loaded((), self._resources)
-                    with contextlib.suppress(Unserved):
-                        run = Run(loaded, found[0]) if (loaded := self._loaded[number]) else None
-                    break
-            if len(self._runs) >= _MAX_RUNS:
-                del self._runs[next(iter(self._runs))]
-            self._runs[shapes] = run
-            return run
 
 
 def _converted(value: Any, dtype: DType | None) -> Array | None:

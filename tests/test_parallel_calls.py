@@ -43,6 +43,16 @@ def counted(path):
     return make().computation(product(ng.compress(x, ng.sum(x * x, "F") >= 0)), x)
 
 
+def branching(path):
+    """Python takes the branch, since a count lies within it."""
+    x, w = ng.placeholder({"N": None, "F": 40}), ng.constant(WEIGHTS, {"F": 40, "G": 90})
+
+    def kept():
+        return ng.dot(ng.compress(x, ng.sum(x * x, "F") >= 0), w)
+
+    return make().computation(ng.cond(ng.max(x, out_axes=()) > 0, kept, lambda: -kept()), x)
+
+
 def jitted(path):
     w = ng.variable({"F": 40, "G": 90}, initial_value=WEIGHTS)
     f = ng.jit(lambda x: ng.dot(x, w))
@@ -61,7 +71,9 @@ def imported(path):
     return lambda x: model(x=x)["y"]
 
 
-each_front = pytest.mark.parametrize("front", [computation, counted, jitted, saved, imported])
+each_front = pytest.mark.parametrize(
+    "front", [computation, counted, branching, jitted, saved, imported]
+)
 
 
 def check(run, rows, seed=0):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from ngraph_ir.caching.routes import Arm, Launch, Route
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.dtypes import Array
@@ -166,6 +167,22 @@ class Computation:
         if self._versions.latest is None:
             raise GraphError("nothing is compiled yet: the first call decides the unset lengths")
         return self._versions.latest.current()
+
+    def _route(self) -> Route | None:
+        """How a call that has been made can be made from the disk cache alone, if it can."""
+        latest, pure = self._versions.latest, self._pure
+        if latest is None or pure.prefixes or set(pure.tensors) - {self.transformer._key}:
+            return None
+        graph, version, draws = pure.graph, latest.version, bool(pure.tensors)
+        if isinstance(version.program, StagedProgram):
+            main = version.program.as_data()
+            return main and Route(version.domain, main, draws)
+        if version.digest is None:
+            return None
+        arguments = range(len(graph.arguments))
+        results = range(len(arguments), len(arguments) + len(graph.results))
+        launch = Launch(version.digest, arguments, results, draws)
+        return Route(None, Arm(arguments, [(launch, ())], results), draws)
 
     def _select(self, arrays: list[Array]) -> Binding:
         versions, shapes = self._versions, tuple(map(operator.call, self._shapes_of, arrays))

@@ -103,8 +103,9 @@ class Run:
         while outcome == PAUSED:
             if call and table[Header.PAUSED_AT] < end:
                 call.pause()
-            elif call:
-                call.begin_writing()
+            else:
+                if call:
+                    call.begin_writing()
                 end = table[Header.STEP_BYTES]
             outcome = self._resume(address, end)
         if outcome != FINISHED:

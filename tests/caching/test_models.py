@@ -228,3 +228,50 @@ def test_values_that_decide_a_setting_are_part_of_a_call(cache, path):
             y = model(x=x, axes=np.array([axis]))["y"]
             np.testing.assert_allclose(y, x.sum(axis, keepdims=True), atol=1e-3)
     assert cache.reads == 0
+
+
+COUNTED = """g (float[n] x) => (float y, float kept, float again) {
+    is_kept = Greater (x, zero)
+    kept = Compress <axis = 0> (x, is_kept)
+    again = Identity (kept)
+    total = ReduceSum <keepdims = 0> (kept)
+    is_large = Greater (total, five)
+    y = If (is_large) <
+        then_branch = t () => (float a) { above = Greater (kept, one) a = Compress (kept, above) },
+        else_branch = e () => (float b) { b = Concat <axis = 0> (kept, kept) }
+    >
+}"""
+
+
+def test_counts_and_branches_between_programs(cache, path):
+    onnx.save(
+        parse(COUNTED, **dict(zip(["zero", "one", "five"], np.float32([0, 1, 5]), strict=True))),
+        path,
+    )
+    cases = [([3, -1, 0.5, 4], [3, 4]), ([-1, 2], [2, 2]), ([9, 1, 1, 7, -2], [9, 7]), ([-1], [])]
+    for _ in range(2):
+        cache.restart()
+        model = load_model(path)
+        for x, y in cases:
+            found = model(x=np.float32(x))
+            assert (found["y"].tolist(), found["kept"].tolist()) == (y, [n for n in x if n > 0])
+            assert not np.shares_memory(found["kept"], found["again"])
+    assert (cache.reads, cache.compiles) == (0, 0)
+
+
+def test_draws_follow_the_seed_whether_or_not_the_model_is_read(cache, path):
+    onnx.save(parse("g (float[n] x) => (float y) { y = RandomNormalLike (x) }"), path)
+
+    def draws(reads_it_after, **options):
+        cache.restart()
+        np.random.seed(0)
+        model, found = load_model(path, **options), []
+        for call in range(4):
+            found += model(x=np.ones(2, "f4"))["y"].tolist()
+            assert call != reads_it_after or model.inputs
+        return found
+
+    for options in (dict, lambda: {"transformer": make("cpu", seed=5)}):
+        expected = draws(0, **options())
+        assert len(set(expected)) == 8 and draws(1, **options()) == expected
+        assert (draws(None, **options()), cache.reads) == (expected, 0)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ngraph_ir.caching.routes import Arm, Branch, Launch
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Output, Parameter, Region
 from ngraph_ir.op_graph.control.cond import Cond
@@ -15,7 +17,7 @@ from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.stages.cutting import Cut, Driven, Steps, reads
-from ngraph_ir.transformers.stages.stage import Setting, Stage
+from ngraph_ir.transformers.stages.stage import NotStored, Setting, Stage
 from ngraph_ir.transformers.stages.values import Values
 
 
@@ -45,6 +47,10 @@ class Sequenced:
                 del values[op]
             call.pause()
 
+    def as_data(self, number: Callable[[Op], int]) -> list[tuple[Launch | Branch, Sequence[int]]]:
+        pairs = zip(self._steps, self._released, strict=True)
+        return [(step.as_data(number), list(map(number, released))) for step, released in pairs]
+
     def stages(self) -> Iterator[Stage]:
         for step in self._steps:
             if isinstance(step, Stage):
@@ -59,21 +65,26 @@ def _made_by(step: Cut | Driven) -> list[Op]:
 
 
 class _Body:
-    """Stands in for a body in the region's own `run`, which asks this much of it."""
-
     def __init__(self, steps: Steps, kept: Collection[Op], setting: Setting) -> None:
         self.steps = Sequenced(steps.steps, [*steps.results, *kept], setting)
         self._parameters, self._results = steps.parameters, steps.results
-        self.results: Sequence[Op] = ()
-        self.values: Values | None = None
 
-    def evaluate(self, arguments: Sequence[Any]) -> list[Any]:
-        values = self.values
-        assert values is not None
+    def evaluate(self, values: Values, arguments: Sequence[Any]) -> list[Any]:
         values.update(zip(self._parameters, arguments, strict=False))
         self.steps.run(values)
         current_call.get().pause()
         return [np.asarray(values[op]) for op in self._results]
+
+    def as_data(self, number: Callable[[Op], int]) -> Arm:
+        parameters, results = (list(map(number, x)) for x in (self._parameters, self._results))
+        return Arm(parameters, self.steps.as_data(number), results)
+
+
+class _BodyInCall(NamedTuple):
+    """Stands in for a body in the region's own `run`, which asks this much of it."""
+
+    evaluate: Callable[[Sequence[Any]], list[Any]]
+    results: Sequence[Op]
 
 
 class _Region:
@@ -87,25 +98,29 @@ class _Region:
     def run(self, values: Values) -> list[Any]:
         region = self._op._primitive
         assert isinstance(region, Region)
-        changes: dict[str, Any] = dict(self.bodies)
+        changes: dict[str, Any] = {}
+        results = []
         if isinstance(region, Scan):
             changes["axis"] = _exact(region.axis, values)
-            self.bodies["body"].results = [
+            results = [
                 x if at < region.carries else _like(x, values)
                 for at, x in enumerate(region.body.results)
             ]
+        for role, body in self.bodies.items():
+            changes[role] = _BodyInCall(partial(body.evaluate, values), results)
         given = [np.asarray(values[op]) for op in self._given]
-        try:
-            for body in self.bodies.values():
-                body.values = values
-            made = dataclasses.replace(region, **changes).run(self._op, given)
-        finally:
-            for body in self.bodies.values():
-                body.values = None
+        made = dataclasses.replace(region, **changes).run(self._op, given)
         for body in self.bodies.values() if isinstance(region, Cond) else ():
             for stage in body.steps.stages():
                 stage.prepare(values)
         return [made[position] for position in self._positions]
+
+    def as_data(self, number: Callable[[Op], int]) -> Branch:
+        if not isinstance(self._op._primitive, Cond):
+            raise NotStored
+        arms = (self.bodies[role].as_data(number) for role in ("if_true", "if_false"))
+        given, results = (list(map(number, ops)) for ops in (self._given, self.results))
+        return Branch(given, next(arms), next(arms), self._positions, results)
 
 
 def _exact(axis: Axis, values: Values) -> Axis:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+from ngraph_ir.caching.routes import Arm
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.profiling import Recorder
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.stages.cutting import Cut, cut
 from ngraph_ir.transformers.stages.driving import Sequenced
-from ngraph_ir.transformers.stages.stage import Setting, Stage, UnsuitedRegion
+from ngraph_ir.transformers.stages.stage import NotStored, Setting, Stage, UnsuitedRegion
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.versions import CompileLog
 
@@ -47,6 +49,18 @@ class _Route:
             values.update(zip(stage.results, stage.run(values, shapes), strict=True))
         self._earlier.run(values)
         return self._last.run(values)
+
+    def as_data(self) -> Arm:
+        numbers: dict[Op, int] = {}
+
+        def number(op: Op) -> int:
+            return numbers.setdefault(op, len(numbers))
+
+        parameters = list(map(number, self._setting.graph.arguments))
+        steps, last = self._earlier.as_data(number), self._last.as_data(number)
+        # An op may be a result twice, and each time has an array of its own.
+        results = range(len(numbers), len(numbers) + len(last.results))
+        return Arm(parameters, [*steps, (last._replace(results=results), ())], results)
 
     def stages(self) -> list[Stage]:
         return [*self._gathering, *self._earlier.stages(), self._last]
@@ -99,6 +113,13 @@ class StagedProgram(Program):
 
     def run(self, arguments: Sequence[Array]) -> list[Array]:
         return self._routes.run(arguments, self._lengths)
+
+    def as_data(self) -> Arm | None:
+        """The route of the latest call, if the disk cache can hold it."""
+        try:
+            return self._routes.latest.as_data()
+        except NotStored:
+            return None
 
     def _stages(self) -> list[Stage]:
         return self._routes.latest.stages()

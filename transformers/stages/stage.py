@@ -6,15 +6,16 @@ import contextlib
 import dataclasses
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from ngraph_ir.caching.routes import Launch
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.axes import Axes, Axis, CountedAxis, FrozenAxis, renamed_axis
 from ngraph_ir.op_graph.control.body import with_nested
-from ngraph_ir.op_graph.counts import MAX_COUNTED_BYTES
+from ngraph_ir.op_graph.counts import MAX_COUNT, MAX_COUNTED_BYTES
 from ngraph_ir.op_graph.errors import CheckError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.views import Broadcast
@@ -24,6 +25,7 @@ from ngraph_ir.runtime.guards import Shapes
 from ngraph_ir.settings import fault_tests
 from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.debugging import require_finite
+from ngraph_ir.transformers.fingerprints import fingerprint
 from ngraph_ir.transformers.passes.binding import Bound, Fed, bind_lengths
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.stages.cutting import Cut, has_counted_lengths
@@ -59,6 +61,10 @@ class Setting(NamedTuple):
 
 class UnsuitedRegion(Exception):
     """A stage refuses its lengths, and the cause may lie in a body that would not have run."""
+
+
+class NotStored(Exception):
+    """The disk cache cannot hold this step."""
 
 
 class Stage:
@@ -129,6 +135,22 @@ class Stage:
                 if shapes not in self._tried:
                     self._tried.append(shapes)
                     self._bind(shapes)
+
+    def as_data(self, number: Callable[[Op], int]) -> Launch:
+        """Raises NotStored. It need not have been compiled."""
+        if (latest := self.versions.latest) is not None:
+            digest = latest.version.digest
+        else:
+            ranks = [1] * (len(self._setting.axes) + len(self._counts))
+            ranks += [len(op.axes) for op in self._graph.arguments]
+            found = fingerprint(self._graph, self._feeds([(0,) * rank for rank in ranks]))
+            digest = found and found.digest
+        if digest is None:
+            raise NotStored
+        inputs, results, counts = (
+            list(map(number, ops)) for ops in (self._inputs, self.results, self._counts)
+        )
+        return Launch(digest, inputs, results, bool(self._state), counts, MAX_COUNT)
 
     def _shapes(self, values: Values, of_inputs: Shapes) -> tuple[tuple[int, ...], ...]:
         lengths = (*values.lengths, *map(values.count, self._counts))
