@@ -60,7 +60,7 @@ test-gpu: .venv-gpu/.has-test .venv-gpu/.has-gpu
 		-m 'not exhaustive' --ignore=tests/test_visualize.py $(ARGS)
 
 # torch.compile takes minutes to unroll an LSTM.
-GPU_CASES = $(foreach model,mlp conv lstm attention,$(model):standard $(model):card)
+GPU_CASES = mlp:standard $(foreach model,conv attention lstm,$(model):standard $(model):card)
 bench-gpu: .venv-gpu/.has-bench-gpu
 	.venv-gpu/bin/python benchmarks/run.py --transformer gpu --engines ngraph_ir torch torch.compile \
 		$(or $(ARGS),$(GPU_CASES))

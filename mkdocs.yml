@@ -52,6 +52,8 @@ nav:
       - training.md
       - batches.md
       - saving.md
+      - export-onnx.md
+      - export-native.md
       - attention.md
       - narrow-weights.md
       - llama.md
@@ -65,6 +67,7 @@ nav:
       - command-line.md
   - Running:
       - running.md
+      - serving.md
       - debugging.md
       - performance.md
       - devices.md

@@ -129,6 +129,8 @@ class Model:
     def _is_as_stored(self) -> bool:
         if settings.has_registered_ops or settings.fault_tests.get():
             return False
+        if settings.block_metadata.get(None):  # It may place the model on other devices.
+            return False
         return self._content is None or self._content.has_first_weights()
 
     def _from_cache(self, values: Mapping[str, Any]) -> dict[str, Any] | None:

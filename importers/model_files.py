@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -66,10 +66,11 @@ class ModelFiles:
     def store_copies(self, place: Path) -> None:
         """Raises OSError or LookupError if a file may have changed since its digest was taken."""
         for location, digest in self.digests.items():
-            if self._present_digest(location) != digest:
-                raise OSError(f"{location} has changed")
             with self._resolved(location).open("rb") as file:
-                blocks.store(digest, os.fstat(file.fileno()).st_size, blocks.pieces_of(file), place)
+                pieces = _checked(blocks.pieces_of(file), digest)
+                blocks.store(digest, os.fstat(file.fileno()).st_size, pieces, place)
+                for _ in pieces:  # The file is checked even if the cache had its copy.
+                    pass
 
     def hold_copies(self, locations: Iterable[str], place: Path) -> bool:
         """Whether the cache has them all. They then last, whatever becomes of the files."""
@@ -113,3 +114,12 @@ class ModelFiles:
         if not source.is_file():
             raise LookupError("is missing")
         return source
+
+
+def _checked(pieces: Iterable[memoryview], digest: str) -> Iterator[memoryview]:
+    found = blake3()
+    for piece in pieces:
+        found.update(piece)
+        yield piece
+    if found.hexdigest() != digest:
+        raise OSError("the file has changed")

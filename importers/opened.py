@@ -141,6 +141,8 @@ class OpenedModel:
 
     def call(self, values: Mapping[str, Any], record: Record | None = None) -> dict[str, Any]:
         """`record` is told how later processes can make the call without reading the model."""
+        if record and not record.is_copying and self.transformer._host():
+            record.copy_files()
         translated, computed = self._run(values)
         if record and not translated.is_recorded:
             translated.is_recorded = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +55,8 @@ class Record:
         self.files = ModelFiles(path, takes_digests=True)
         self.options = {name: _plain(value) for name, value in options.items()}
         self._place = files.folder()
+        self._nbytes = 0
+        self.is_copying = self._is_copied = False
         self._name = f"{keys.COMPILER} model {self.files.digest(MAIN)}"
 
     @classmethod
@@ -79,12 +81,28 @@ class Record:
                 return self._listed()
         return []
 
-    def add(self, call: StoredCall) -> None:
+    def copy_files(self) -> None:
+        """Before a call is translated, since one core then has nothing to do."""
+        self.is_copying = True
         with contextlib.suppress(OSError, LookupError):
-            if (nbytes := self.files.total_bytes()) < _SMALL_BYTES:
-                self._write(call)
-            elif nbytes <= blocks.max_bytes() // 2:
-                background.submit(lambda: self._write(call))
+            self._nbytes = self.files.total_bytes()
+            if self._nbytes <= blocks.max_bytes() // 2:
+                self._in_turn(self._copy)
+
+    def add(self, call: StoredCall) -> None:
+        self._in_turn(lambda: self._write(call))
+
+    def _in_turn(self, job: Callable[[], None]) -> None:
+        if self._nbytes < _SMALL_BYTES:
+            job()
+        else:
+            background.submit(job)
+
+    def _copy(self) -> None:
+        with contextlib.suppress(OSError, LookupError):
+            self.files.store_copies(self._place)
+            self._is_copied = True
+            background.submit(lambda: blocks.prune(self._place, blocks.max_bytes()))
 
     def _key(self) -> str:
         options = ascii(_text(self.options))
@@ -95,12 +113,10 @@ class Record:
         return [] if content is None else pickle.loads(content)
 
     def _write(self, call: StoredCall) -> None:
-        with contextlib.suppress(LookupError):
-            self.files.store_copies(self._place)
+        if self._is_copied:
             others = [each for each in self._listed() if _identity(each) != _identity(call)]
             files.save(self._key(), pickle.dumps([call, *others][:_MAX_CALLS]), self._place)
             files.save(self._name, pickle.dumps(list(self.files.digests)), self._place)
-            blocks.prune(self._place, blocks.max_bytes())
 
 
 def _identity(call: StoredCall) -> Any:

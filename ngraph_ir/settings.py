@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,3 +13,5 @@ has_registered_ops = False
 # What marks the elements that `debug_nans` takes for faults; nothing outside it.
 fault_tests: ContextVar[tuple[Callable[[Any], Any], ...]]
 fault_tests = ContextVar("ngraph_ir.faults", default=())
+# The tags of the `ng.metadata` blocks that are open.
+block_metadata: ContextVar[Mapping[str, Any]] = ContextVar("ngraph_ir.metadata")

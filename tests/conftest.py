@@ -23,8 +23,8 @@ gc.set_threshold(20_000)
 variants.object_code = functools.lru_cache(2048)(variants.object_code)
 # Each profile measures the machine's peaks, whose values no test relies on.
 peaks._STEPS, peaks._MEMORY_BYTES = 2**14, 2**22
-# A look at the size of the cache is slow once it holds the kernels of all the tests.
-files._PRUNE_INTERVAL = 2**13
+# A look at the size of the cache starts a thread, which the tests that count threads would see.
+files._PRUNE_INTERVAL = 2**32
 
 
 @pytest.fixture(autouse=True, scope="session")

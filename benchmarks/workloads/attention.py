@@ -17,7 +17,8 @@ SIZES = {
     "standard": {"batch": 8, "length": 128, "heads": 4, "head_size": 64},
     "awkward": {"batch": 10, "length": 77, "heads": 5, "head_size": 49},
 }
-NAMED_SIZES = {"card": {"batch": 32, "length": 512, "heads": 16, "head_size": 64}}
+# At the usual rate, its weights would change by too little beside their rounding to be compared.
+NAMED_SIZES = {"card": {"batch": 32, "length": 512, "heads": 16, "head_size": 64, "rate": 0.05}}
 EPSILON = 1e-5
 
 # Four pairs of a weight and a bias, with a layer norm's scale and shift before the first and third.
@@ -38,7 +39,7 @@ def _lengths(heads: int, size: int) -> dict[str, int]:
 
 
 def make_data(
-    rng: np.random.Generator, batch: int, length: int, heads: int, head_size: int
+    rng: np.random.Generator, batch: int, length: int, heads: int, head_size: int, rate: float = 0.01
 ) -> Problem:
     lengths = _lengths(heads, head_size)
     width = lengths["width"]
@@ -49,7 +50,7 @@ def make_data(
     weights[6] += 0.5
     x = rng.standard_normal((batch, length, width), np.float32)
     target = rng.random((batch, length, width), np.float32)
-    return Problem(weights, [x, target], learning_rate=0.01)
+    return Problem(weights, [x, target], learning_rate=rate)
 
 
 def with_ngraph_ir(problem: Problem, free: Collection[str] = ()) -> Step:

@@ -14,7 +14,6 @@ SIZES = {
     "standard": {"batch": 128, "widths": (784, 512, 512, 10)},
     "awkward": {"batch": 77, "widths": (1000, 300, 49, 10)},
 }
-NAMED_SIZES = {"card": {"batch": 4096, "widths": (1024, 4096, 4096, 10)}}
 
 
 def make_data(rng: np.random.Generator, batch: int, widths: tuple[int, ...]) -> Problem:

@@ -34,10 +34,6 @@ def submit(job: Callable[[], object]) -> None:
                 _workers.append(worker)
 
 
-def is_busy() -> bool:
-    return bool(_workers)
-
-
 def finish() -> None:
     """Waits for the jobs so far, unless it is one of them."""
     for worker in _workers[:]:

@@ -66,18 +66,14 @@ def mapped(digest: str, place: Path, is_trusted: bool = False) -> Array | None:
 
 
 def store(digest: str, nbytes: int, pieces: Iterable[memoryview], place: Path) -> None:
-    """Raises OSError if there is no room, or if the pieces turn out to have another digest."""
+    """Unless it is there already. Raises OSError if there is no room."""
     path = _path(digest, place)
 
     def write(file: BinaryIO) -> None:
         if shutil.disk_usage(path.parent).free < nbytes + _SPARE_BYTES:
             raise OSError("the disk is nearly full")
-        written = blake3()
         for piece in pieces:
-            written.update(piece)
             file.write(piece)
-        if written.hexdigest() != digest:
-            raise OSError("the content has changed")
 
     try:
         with files.opened(path) as file:

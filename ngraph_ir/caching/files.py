@@ -15,8 +15,8 @@ from ngraph_ir.caching import background
 
 MAX_BYTES = 256 * 2**20
 _DIGEST_BYTES = 32
-# One new file in this many is followed by a look at the folder's size.
-_PRUNE_INTERVAL = 256
+# One new file in this many, and each large one, is followed by a look at the folder's size.
+_PRUNE_INTERVAL, _LARGE_BYTES = 256, 2**20
 _SUFFIX = ".kernel"
 
 
@@ -39,7 +39,7 @@ def save(key: str, content: bytes, place: Path | None = None) -> None:
     name, place = _name(key), place or folder()
     with contextlib.suppress(OSError):
         replace(place / name, lambda file: file.write(_digest(name, content) + content))
-        if int(name[:8], 16) % _PRUNE_INTERVAL == 0 or len(content) * _PRUNE_INTERVAL > MAX_BYTES:
+        if int(name[:8], 16) % _PRUNE_INTERVAL == 0 or len(content) > _LARGE_BYTES:
             background.submit(lambda: prune(place, _SUFFIX, MAX_BYTES))
 
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ngraph_ir.op_graph.source import SourceLine, caller_line
+from ngraph_ir.settings import block_metadata
 
 
 class Origin:
@@ -27,20 +28,19 @@ class Origin:
 
 
 active_origin: ContextVar[Origin | None] = ContextVar("ngraph_ir.origin", default=None)
-_block_metadata: ContextVar[Mapping[str, Any]] = ContextVar("ngraph_ir.metadata")
 
 
 def current_origin() -> Origin:
-    return active_origin.get() or Origin(caller_line(), _block_metadata.get({}))
+    return active_origin.get() or Origin(caller_line(), block_metadata.get({}))
 
 
 @contextmanager
 def metadata(**tags: Any) -> Iterator[None]:
     """Tags the ops that are made inside. Where blocks nest, the innermost value of a key wins."""
     origin = active_origin.get()
-    token = _block_metadata.set({**_block_metadata.get({}), **tags})
+    token = block_metadata.set({**block_metadata.get({}), **tags})
     try:
         with Origin(origin.line, {**origin.metadata, **tags}) if origin else nullcontext():
             yield
     finally:
-        _block_metadata.reset(token)
+        block_metadata.reset(token)

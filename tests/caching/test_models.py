@@ -205,6 +205,10 @@ class TestAKnownFile:
             ng.transformers.set_transformer_factory(None)
         assert cache.compiles == 1
 
+    def test_a_device_that_is_asked_for_is_not_ignored(self, path, expected):
+        with ng.metadata(device="absent"), pytest.raises(ng.DeviceError, match="absent"):
+            load_model(path)(FEEDS)
+
     def test_a_registered_op_is_used(self, path, expected, monkeypatch):
         model = load_model(path)
         monkeypatch.setitem(onnx_op.entries, "Relu", {})
