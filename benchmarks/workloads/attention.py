@@ -39,7 +39,12 @@ def _lengths(heads: int, size: int) -> dict[str, int]:
 
 
 def make_data(
-    rng: np.random.Generator, batch: int, length: int, heads: int, head_size: int, rate: float = 0.01
+    rng: np.random.Generator,
+    batch: int,
+    length: int,
+    heads: int,
+    head_size: int,
+    rate: float = 0.01,
 ) -> Problem:
     lengths = _lengths(heads, head_size)
     width = lengths["width"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import importlib
 import pkgutil
-import sys
 import threading
 import weakref
 from collections.abc import Callable, MutableSet, Sequence
@@ -107,10 +107,9 @@ def _primitive_of(op: Op) -> Primitive | str:
 def _global_primitives() -> dict[Primitive, str]:
     """These go by name, since rewrites know them by identity."""
     return {
-        value: f"{module}:{name}"
-        for module in sorted(sys.modules)
-        if module.startswith(f"{ops.__name__}.")
-        for name, value in vars(sys.modules[module]).items()
+        value: f"{module.name}:{name}"
+        for module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}.")
+        for name, value in vars(importlib.import_module(module.name)).items()
         if isinstance(value, Primitive)
     }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -75,7 +76,7 @@ class Run:
 
     def __call__(self, arguments: Sequence[Array], results: Sequence[Array] = ()) -> list[Array]:
         """The results are new arrays, unless they are given."""
-        made = [*results] or [make() for make in self._makers]
+        made = [*results] if results else [*map(operator.call, self._makers)]
         arrays = (*map(np.ascontiguousarray, arguments), *made)
         arena = self._workspace.take(self._nbytes)
         try:
