@@ -62,7 +62,7 @@ test-gpu: .venv-gpu/.has-test .venv-gpu/.has-gpu
 # torch.compile takes minutes to unroll an LSTM.
 GPU_CASES = mlp:standard $(foreach model,conv attention lstm,$(model):standard $(model):card)
 bench-gpu: .venv-gpu/.has-bench-gpu
-	.venv-gpu/bin/python benchmarks/run.py --transformer gpu --engines ngraph_ir torch torch.compile \
+	.venv-gpu/bin/python benchmarks/run.py --engines ngraph_ir torch torch.compile --transformer gpu \
 		$(or $(ARGS),$(GPU_CASES))
 
 # Builds the manual into site/. A broken link or anchor is an error.
