@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.tensors import Tensor, tensor
     from ngraph_ir.language import *  # noqa: F403
     from ngraph_ir.native_export import export_native
+    from ngraph_ir.onnx_export import export_onnx
     from ngraph_ir.quantizing import quantize
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, load_tensors, save
     from ngraph_ir.transformers.debugging import debug_nans
@@ -37,6 +38,7 @@ _LATE = {
     "Tensor": "functional.tensors",
     "tensor": "functional.tensors",
     "export_native": "native_export",
+    "export_onnx": "onnx_export",
     "quantize": "quantizing",
     "LoadedGraph": "saving",
     "SavedFileError": "saving",
@@ -82,6 +84,7 @@ if TYPE_CHECKING:
         "debug_nans",
         "evaluate",
         "export_native",
+        "export_onnx",
         "grad",
         "importers",
         "jit",
