@@ -47,14 +47,7 @@ def save(
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"ng.save takes the path first, then the graph; got {type(path).__name__}")
     path = expanded(path)
-    if isinstance(graph, Signature) or (callable(graph) and not record_type(type(graph))):
-        signature = signature_of(graph)
-        tree = graph.results if isinstance(graph, LoadedGraph) else signature.tree
-        if transformer is None:
-            transformer = getattr(graph, "transformer", None)
-    else:
-        tree = as_tree(graph)
-        signature = Signature(ops_in(tree), ["all"])
+    tree, signature, transformer = understood(graph, transformer)
     ops = _in_order_of_making([*signature.results, *signature.parameters])
     state = named_state(ops)
     values, random_key = snapshot(transformer, state.values())
@@ -85,6 +78,21 @@ def save(
         "random_key": random_key,
     }
     write_file(path, document, writer.tensors)
+
+
+def understood(
+    graph: Any, transformer: Transformer | None
+) -> tuple[Any, Signature, Transformer | None]:
+    """The tree of results, the signature and the transformer of anything that `save` takes."""
+    if isinstance(graph, Signature) or (callable(graph) and not record_type(type(graph))):
+        signature = signature_of(graph)
+        tree = graph.results if isinstance(graph, LoadedGraph) else signature.tree
+        if transformer is None:
+            transformer = getattr(graph, "transformer", None)
+    else:
+        tree = as_tree(graph)
+        signature = Signature(ops_in(tree), ["all"])
+    return tree, signature, transformer
 
 
 def _places(writer: GraphWriter, state: list[Op]) -> list[Any]:

@@ -1,0 +1,136 @@
+"""Elementwise functions that ONNX lacks, or defines otherwise at their edges."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ngraph_ir.onnx_export.nodes import Tensor
+from ngraph_ir.onnx_export.shaping import Shaper
+from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
+
+# Beyond this, erf is 1 in float64. Up to it, quadrature on so many points is exact to rounding.
+_ERF_REACH, _ERF_POINTS = 6.0, 40
+
+
+def converted(b: Shaper, x: Tensor, dtype: DType) -> Tensor:
+    """Floats saturate at an integer type's limits, and NaN gives 0. ONNX leaves both open."""
+    if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
+        return b.cast(x, dtype)
+    x, (low, high) = b.cast(x, dtypes.widened(x.dtype)), dtypes.extremes(dtype)
+    is_high = b.map("GreaterOrEqual", x, float(high))
+    inside = b.map("Where", b.map("Or", is_high, b.map("IsNaN", x)), 0, b.map("Max", x, float(low)))
+    return b.map("Where", is_high, high, b.cast(inside, dtype))
+
+
+def ordered(b: Shaper, x: Tensor) -> Tensor:
+    """In a type that runtimes can sort, and in the same order."""
+    return b.map("Add", b.cast(x, INT64), -(2**63)) if x.dtype == UINT64 else x
+
+
+def extreme(op_type: str, b: Shaper, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype == BOOL:
+        return b.map("Or" if op_type == "Max" else "And", x, y)
+    if x.dtype == UINT64:
+        return b.map("Where", b.map("Greater" if op_type == "Max" else "Less", x, y), x, y)
+    return b.map(op_type, x, y)
+
+
+def absolute(b: Shaper, x: Tensor) -> Tensor:
+    return x if x.dtype.kind in "ub" else b.map("Abs", x)
+
+
+def sign(b: Shaper, x: Tensor) -> Tensor:
+    if x.dtype.kind == "u":
+        return b.cast(b.cast(x, BOOL), x.dtype)
+    return b.map("Sign", x)
+
+
+def relu(b: Shaper, x: Tensor) -> Tensor:
+    if dtypes.is_float(x.dtype):
+        return b.map("Relu", x)
+    return extreme("Max", b, x, b.constant(0, x.dtype))
+
+
+def _has_other_sign(b: Shaper, rest: Tensor, y: Tensor) -> Tensor:
+    differs = b.map("Xor", b.map("Less", rest, 0), b.map("Less", y, 0))
+    return b.map("And", b.map("Not", b.map("Equal", rest, 0)), differs)
+
+
+def _is_positive(y: Tensor) -> bool:
+    return y.value is not None and bool((y.value > 0).all())
+
+
+def _safe_divisor(b: Shaper, y: Tensor) -> Tensor:
+    """1 in place of 0 and -1, which can stop a processor."""
+    if _is_positive(y):
+        return y
+    traps = b.map("Equal", y, 0)
+    if y.dtype.kind == "i":
+        traps = b.map("Or", traps, b.map("Equal", y, -1))
+    return b.map("Where", traps, 1, y)
+
+
+def mod(b: Shaper, x: Tensor, y: Tensor) -> Tensor:
+    if not dtypes.is_float(x.dtype):
+        return b.map("Mod", x, _safe_divisor(b, y))
+    rest = b.map("Mod", x, y, fmod=1)
+    return b.map("Where", _has_other_sign(b, rest, y), b.map("Add", rest, y), rest)
+
+
+def floordivide(b: Shaper, x: Tensor, y: Tensor) -> Tensor:
+    if dtypes.is_float(x.dtype):
+        rest = b.map("Mod", x, y, fmod=1)
+        whole = b.map("Div", b.map("Sub", x, rest), y)
+        whole = b.map("Sub", whole, b.cast(_has_other_sign(b, rest, y), x.dtype))
+        return b.map("Where", b.map("Equal", y, 0), b.map("Div", x, y), b.map("Round", whole))
+    divisor = _safe_divisor(b, y)
+    whole = b.map("Div", x, divisor)
+    if x.dtype.kind == "i":
+        rest = b.map("Sub", x, b.map("Mul", whole, divisor))
+        whole = b.map("Sub", whole, b.cast(_has_other_sign(b, rest, divisor), x.dtype))
+    # Where 1 has stood in for the divisor, the quotient is the product with it.
+    if divisor is y:
+        return whole
+    return b.map("Where", b.map("Equal", divisor, y), whole, b.map("Mul", x, y))
+
+
+def power(b: Shaper, x: Tensor, y: Tensor) -> Tensor:
+    if y.number in (2, 3) and not y.shape:
+        square = b.map("Mul", x, x)
+        return square if y.number == 2 else b.map("Mul", square, x)
+    return b.map("Pow", x, y)
+
+
+def expm1(b: Shaper, x: Tensor) -> Tensor:
+    """`tanh(x / 2) * (exp(x) + 1)` does not cancel near 0."""
+    grown = b.map("Exp", x)
+    near = b.map("Mul", b.map("Tanh", b.map("Mul", x, 0.5)), b.map("Add", grown, 1))
+    return b.map("Where", b.map("Less", b.map("Abs", x), 1), near, b.map("Sub", grown, 1))
+
+
+def log1p(b: Shaper, x: Tensor) -> Tensor:
+    """The logarithm of the rounded sum, corrected by what the rounding has lost."""
+    total = b.map("Add", x, 1)
+    rough = b.map("Log", total)
+    lost = b.map("Div", b.map("Sub", x, b.map("Sub", total, 1)), total)
+    return b.map("Where", b.map("IsInf", rough), rough, b.map("Add", rough, lost))
+
+
+def erf(b: Shaper, x: Tensor) -> Tensor:
+    """Runtimes have it only in float32. In float64 it is its integral, by Gauss and Legendre."""
+    if x.dtype == FLOAT32:
+        return b.map("Erf", x)
+    points, weights = (
+        each[_ERF_POINTS // 2 :] for each in np.polynomial.legendre.leggauss(_ERF_POINTS)
+    )
+    inside = b.map("Min", b.map("Max", x, -_ERF_REACH), _ERF_REACH)
+    squares = b.reshape(b.map("Mul", inside, inside), [*x.shape, 1])
+    heights = b.map("Exp", b.map("Mul", squares, b.constant(-(points**2))))
+    terms = b.map("Mul", heights, b.constant(weights * 2 / math.sqrt(math.pi)))
+    area = b.map("Mul", inside, b.reshape(b.reduce("ReduceSum", terms, [len(x.shape)]), x.shape))
+    return b.map(
+        "Where", b.map("GreaterOrEqual", b.map("Abs", x), _ERF_REACH), b.map("Sign", x), area
+    )

@@ -1,0 +1,25 @@
+"""The ONNX form of each primitive. Importing this registers them all."""
+
+from ngraph_ir.onnx_export.rules import (
+    control,
+    elementwise,
+    indexing,
+    leaves,
+    products,
+    reductions,
+    sorting,
+    views,
+    windows,
+)
+
+__all__ = [
+    "control",
+    "elementwise",
+    "indexing",
+    "leaves",
+    "products",
+    "reductions",
+    "sorting",
+    "views",
+    "windows",
+]

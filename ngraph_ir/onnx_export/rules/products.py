@@ -1,0 +1,37 @@
+"""Dot products, as MatMul with the weights on the right."""
+
+from __future__ import annotations
+
+from ngraph_ir.onnx_export.layouts import Value, singly, ungrouped
+from ngraph_ir.onnx_export.lowering import Lowering, lowers
+from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.ops.reductions import total
+
+
+def _suits_the_left(x: Value, over: Axes) -> tuple[bool, bool]:
+    return not x.tensor.is_weight, any(axis in over for axis in x.stored[-1:])
+
+
+@lowers(Dot)
+def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Value | Op:
+    b, over, wide = lowering.b, primitive.over, widened(op.dtype)
+    left, right = sorted(op.args, key=lambda x: _suits_the_left(lowering[x], over), reverse=True)
+    x, y = lowering[left], lowering[right]
+    batch = [axis for axis in x.stored if axis in y.dims and axis not in over]
+    rows = [axis for axis in x.stored if axis not in batch and axis not in over]
+    columns = [axis for axis in y.stored if axis not in batch and axis not in over]
+    if (left.axes & over)._size == 1 or (batch and not rows and not columns):
+        return converted(total(converted(left, wide) * converted(right, wide), over), op.dtype)
+    inner = x.in_order(over)
+    # Without a batch, MatMul takes any number of dimensions for its rows.
+    leading = [*singly(batch), rows] if batch or not rows else singly(rows)
+    factors = [
+        b.cast(lowering.tensor(left, [*leading, inner]), wide),
+        b.cast(lowering.tensor(right, [*singly(batch), inner, columns]), wide),
+    ]
+    result = b.node("MatMul", factors, [*factors[0].shape[:-1], factors[1].shape[-1]])
+    return ungrouped(b, b.cast(result, op.dtype), [*leading, columns], op.axes)

@@ -1,0 +1,144 @@
+"""Convolution and pooling, with the batch first and the channels second."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ngraph_ir.onnx_export.layouts import Value, singly, ungrouped
+from ngraph_ir.onnx_export.lowering import Lowering, lowers
+from ngraph_ir.onnx_export.nodes import Tensor
+from ngraph_ir.onnx_export.shaping import Shaper
+from ngraph_ir.onnx_export.unfolding import (
+    Geometry,
+    correlation_geometry,
+    pool_geometry,
+    unfolded_correlation,
+    unfolded_pool,
+)
+from ngraph_ir.op_graph.axes import Axis
+from ngraph_ir.op_graph.dtypes import FLOAT32, widened
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.correlation import Correlation
+from ngraph_ir.op_graph.ops.pooling import MaxPool, _OverWindows
+from ngraph_ir.op_graph.ops.windows import Slide
+from ngraph_ir.op_graph.symbolic import Length, positive_part, product
+
+_MOST_SLIDING_AXES = 3
+
+
+def _has_own_op(op: Op, geometry: Sequence[Geometry]) -> bool:
+    """Runtimes slide windows of a known size, over float32 that is not known to be empty."""
+    is_known = all(isinstance(g.taps._length, int) for g in geometry)
+    is_empty = any(x.axes._size == 0 for x in (op, *op.args))
+    fits = widened(op.dtype) == FLOAT32 and 0 < len(geometry) <= _MOST_SLIDING_AXES
+    return fits and is_known and not is_empty
+
+
+def _settings(geometry: Sequence[Geometry]) -> dict[str, Any]:
+    return {
+        "kernel_shape": [g.taps._length for g in geometry],
+        "strides": [g.stride for g in geometry],
+        "dilations": [g.dilation for g in geometry],
+    }
+
+
+def _slid(
+    b: Shaper,
+    op_type: str,
+    inputs: Sequence[Tensor],
+    geometry: Sequence[Geometry],
+    slides: Sequence[Slide],
+    **attributes: Any,
+) -> Tensor:
+    """Padding that the op cannot take is added before it."""
+    x, widths = inputs[0], []
+    for g, slide in zip(geometry, slides, strict=True):
+        # The padding that was asked for gives the same windows, and does not depend on the length.
+        is_plain = isinstance(g.after, int) or slide.rounds_up
+        after = (
+            positive_part(g.after) if is_plain else slide.pads(g.inputs._length, g.taps._length)[1]
+        )
+        widths.append((g.before, after))
+    if all(
+        isinstance(n, int) and n >= 0 and (op_type == "Conv" or n < g.taps._length)
+        for g, pair in zip(geometry, widths, strict=True)
+        for n in pair
+    ):
+        attributes["pads"] = [n for side in zip(*widths, strict=True) for n in side]
+    else:
+        fill = b.constant(-math.inf if op_type == "MaxPool" else 0, FLOAT32)
+        x = b.pad(x, [(0, 0), (0, 0), *widths], fill)
+    channels = inputs[1].shape[0] if op_type == "Conv" else x.shape[1]
+    shape = [x.shape[0], channels, *(g.windows._length for g in geometry)]
+    return b.node(op_type, [x, *inputs[1:]], shape, **_settings(geometry), **attributes)
+
+
+def _transposed(
+    b: Shaper, x: Tensor, filters: Tensor, geometry: Sequence[Geometry], groups: int
+) -> Tensor:
+    """Margins that the op cannot take are cut or added after it."""
+    settings, leading = _settings(geometry), [x.shape[0], filters.shape[1] * groups]
+    if all(
+        isinstance(g.before, int) and isinstance(g.after, int) and g.after > -g.stride
+        for g in geometry
+    ):
+        settings["pads"] = [g.before for g in geometry] + [max(g.after, 0) for g in geometry]
+        settings["output_padding"] = [max(-g.after, 0) for g in geometry]
+        shape = [*leading, *(g.inputs._length for g in geometry)]
+        return b.node("ConvTranspose", [x, filters], shape, group=groups, **settings)
+    shape = [*leading, *(g.before + g.inputs._length + g.after for g in geometry)]
+    y = b.node("ConvTranspose", [x, filters], shape, group=groups, **settings)
+    widths: list[tuple[Length, Length]] = [(0, positive_part(-g.after)) for g in geometry]
+    y = b.pad(y, [(0, 0), (0, 0), *widths], b.constant(0, FLOAT32))
+    for at, g in enumerate(geometry, 2):
+        y = b.stretch_of(y, at, g.before, g.inputs._length)
+    return y
+
+
+def _pooled(
+    lowering: Lowering, op: Op, geometry: Sequence[Geometry]
+) -> tuple[Tensor, list[list[Axis]]]:
+    sliding = [g.inputs for g in geometry]
+    others = [axis for axis in lowering[op.args[0]].stored if axis not in sliding]
+    groups = [others[:-1], others[-1:], *singly(sliding)]
+    return lowering.b.cast(lowering.tensor(op.args[0], groups), FLOAT32), groups
+
+
+@lowers(Correlation)
+def _correlation(lowering: Lowering, op: Op, primitive: Correlation) -> Value | Op:
+    b, geometry = lowering.b, correlation_geometry(op, primitive)
+    if primitive.gives == "filters" or not _has_own_op(op, geometry):
+        return unfolded_correlation(op, primitive)
+    (x, y), sliding = (lowering[arg] for arg in op.args), singly(primitive.sliding)
+    if primitive.gives == "output" and y.tensor.number == 1 and not primitive.over:
+        images, groups = _pooled(lowering, op, geometry)
+        means = _slid(b, "AveragePool", [images], geometry, primitive.slides, count_include_pad=1)
+        sums = b.map("Mul", means, math.prod(g.taps._extent for g in geometry))
+        return ungrouped(b, b.cast(sums, op.dtype), groups, op.axes)
+    apart, channels = primitive.sliding + primitive.over, x.in_order(primitive.over)
+    shared = [axis for axis in x.stored if axis in y.dims and axis not in apart]
+    batch = [axis for axis in x.stored if axis not in shared and axis not in apart]
+    made = [axis for axis in y.stored if axis not in shared and axis not in apart]
+    count = product(map(x.length, shared))
+    if not all(isinstance(n, int) for n in (count, *map(y.length, [*channels, *made]))):
+        return unfolded_correlation(op, primitive)
+    images = b.cast(lowering.tensor(op.args[0], [batch, shared + channels, *sliding]), FLOAT32)
+    outer, inner = (made, channels) if primitive.gives == "output" else (channels, made)
+    filters = b.cast(lowering.tensor(op.args[1], [shared + outer, inner, *sliding]), FLOAT32)
+    if primitive.gives == "output":
+        result = _slid(b, "Conv", [images, filters], geometry, primitive.slides, group=count)
+    else:
+        result = _transposed(b, images, filters, geometry, int(count))
+    return ungrouped(b, b.cast(result, op.dtype), [batch, shared + made, *sliding], op.axes)
+
+
+@lowers(_OverWindows)
+def _pool(lowering: Lowering, op: Op, primitive: _OverWindows) -> Value | Op:
+    b, geometry = lowering.b, pool_geometry(primitive)
+    if not (isinstance(primitive, MaxPool) and _has_own_op(op, geometry)):
+        return unfolded_pool(op, primitive)
+    images, groups = _pooled(lowering, op, geometry)
+    result = _slid(b, "MaxPool", [images], geometry, primitive.slides)
+    return ungrouped(b, b.cast(result, op.dtype), groups, op.axes)
