@@ -21,6 +21,7 @@ from ngraph_ir.onnx_export.nodes import Scope, Tensor
 from ngraph_ir.onnx_export.protos import Model
 from ngraph_ir.onnx_export.refusals import require_onnx_forms
 from ngraph_ir.onnx_export.shaping import Shaper
+from ngraph_ir.onnx_export.shortcuts import find_shortcuts
 from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, UINT64
 from ngraph_ir.op_graph.op import Op
@@ -94,7 +95,7 @@ def _pure_graph(
 
 def _lowered(graph: Graph, key: Op | None, names: Sequence[str], count: int) -> Scope:
     """The graph's results after the first `count` are those of its assertions."""
-    lowering = Lowering()
+    lowering = Lowering(find_shortcuts(graph.ops()))
     b = lowering.b
     for name, op in zip(names, graph.arguments, strict=True):
         x = b.input(op.dtype, op.axes._lengths, name)

@@ -9,7 +9,7 @@ import numpy as np
 from ngraph_ir.onnx_export.nodes import Tensor
 from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, INT64, UINT64, DType
+from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, INT64, UINT64, Array, DType
 
 # Beyond this, erf is 1 in float64. Up to it, quadrature on so many points is exact to rounding.
 _ERF_REACH, _ERF_POINTS = 6.0, 40
@@ -36,6 +36,11 @@ def extreme(op_type: str, b: Shaper, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype == UINT64:
         return b.map("Where", b.map("Greater" if op_type == "Max" else "Less", x, y), x, y)
     return b.map(op_type, x, y)
+
+
+def is_bounded(b: Shaper, x: Tensor, bound: float = math.inf) -> Tensor:
+    """Whether the magnitudes of all elements add up to less than `bound`, which NaN does not."""
+    return b.map("Less", b.node("ReduceL1", [x], (), keepdims=0), bound)
 
 
 def absolute(b: Shaper, x: Tensor) -> Tensor:
@@ -119,13 +124,18 @@ def log1p(b: Shaper, x: Tensor) -> Tensor:
     return b.map("Where", b.map("IsInf", rough), rough, b.map("Add", rough, lost))
 
 
+def sigmoid(b: Shaper, x: Tensor) -> Tensor:
+    """In float64, ONNX Runtime's own loses the digits of small results."""
+    if x.dtype == FLOAT32:
+        return b.map("Sigmoid", x)
+    return b.map("Div", 1, b.map("Add", b.map("Exp", b.map("Neg", x)), 1))
+
+
 def erf(b: Shaper, x: Tensor) -> Tensor:
     """Runtimes have it only in float32. In float64 it is its integral, by Gauss and Legendre."""
     if x.dtype == FLOAT32:
         return b.map("Erf", x)
-    points, weights = (
-        each[_ERF_POINTS // 2 :] for each in np.polynomial.legendre.leggauss(_ERF_POINTS)
-    )
+    points, weights = _legendre_rule()
     inside = b.map("Min", b.map("Max", x, -_ERF_REACH), _ERF_REACH)
     squares = b.reshape(b.map("Mul", inside, inside), [*x.shape, 1])
     heights = b.map("Exp", b.map("Mul", squares, b.constant(-(points**2))))
@@ -134,3 +144,11 @@ def erf(b: Shaper, x: Tensor) -> Tensor:
     return b.map(
         "Where", b.map("GreaterOrEqual", b.map("Abs", x), _ERF_REACH), b.map("Sign", x), area
     )
+
+
+def _legendre_rule() -> tuple[Array, Array]:
+    """The positive points and their weights. NumPy's own weights are off by many roundings."""
+    legendre = np.polynomial.legendre
+    points = legendre.leggauss(_ERF_POINTS)[0][_ERF_POINTS // 2 :]
+    slopes = legendre.Legendre.basis(_ERF_POINTS).deriv()(points.astype(np.longdouble))
+    return points, (2 / ((1 - points) * (1 + points) * slopes**2)).astype(float)

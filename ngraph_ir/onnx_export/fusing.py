@@ -134,15 +134,17 @@ def _norm_gain(fuser: _Fuser, y: Tensor) -> Tensor | None:
 
 
 def _per_channel(b: Shaper, weight: Tensor, x: Tensor) -> Tensor | None:
-    """A constant as a vector, if it varies along the second dimension of `x` alone."""
-    shape = (1,) * (len(x.shape) - len(weight.shape)) + weight.shape
+    """A constant as a vector, if it varies along no dimension of `x` but the second."""
+    if weight.value is None or len(x.shape) < max(2, len(weight.shape)):
+        return None
+    shape, channels = (1,) * (len(x.shape) - len(weight.shape)) + weight.shape, x.shape[1]
     if (
-        weight.value is None
-        or len(x.shape) < 2
-        or shape != (1, x.shape[1], *[1] * len(x.shape[2:]))
+        not isinstance(channels, int)
+        or shape[1] not in (1, channels)
+        or shape[1] != weight.value.size
     ):
         return None
-    return b.reshape(weight, x.shape[1:2])
+    return b.constant(np.resize(weight.value, channels), name=weight.name)
 
 
 def _bias(fuser: _Fuser, y: Tensor) -> Tensor | None:
@@ -161,14 +163,23 @@ def _bias(fuser: _Fuser, y: Tensor) -> Tensor | None:
 
 
 def _batch_norm(fuser: _Fuser, y: Tensor) -> Tensor | None:
-    """(x - mean) * scale + shift, with a constant for each channel."""
+    """(x - mean) * scale + shift, with a scale for each channel. After a convolution the mean may
+    be part of the shift."""
     b = fuser.b
     for scaled, shift in _either_way(y, "Add"):
-        for centred, scale in _either_way(scaled, "Mul"):
-            if not (fuser.is_private(scaled, "Mul") and fuser.is_private(centred, "Sub")):
+        for x, scale in _either_way(scaled, "Mul") if fuser.is_private(scaled, "Mul") else ():
+            if fuser.is_private(x, "Sub") and x.inputs[1].value is not None:
+                x, mean = x.inputs
+            elif x.op_type in ("Conv", "ConvTranspose"):
+                mean = b.constant(0, FLOAT32)
+            else:
                 continue
-            x, mean = centred.inputs
-            if all(vectors := [_per_channel(b, each, x) for each in (scale, shift, mean)]):
+            vectors = [_per_channel(b, each, x) for each in (scale, shift, mean)]
+            if (
+                all(vectors)
+                and x.shape == y.shape
+                and (scale.number is None or x.op_type == "Conv")
+            ):
                 variance = b.constant(np.full(int(x.shape[1]), 1 - _EPSILON, FLOAT32))
                 return b.node(
                     "BatchNormalization", [x, *vectors, variance], y.shape, epsilon=_EPSILON

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ngraph_ir.onnx_export.layouts import Dims, Groups, Value, arranged, placed, singly
+from ngraph_ir.onnx_export.formulas import is_bounded
+from ngraph_ir.onnx_export.layouts import Dims, Groups, Value, arranged, placed, singly, whole_dims
 from ngraph_ir.onnx_export.nodes import SMALL, Scope, Tensor
 from ngraph_ir.onnx_export.shaping import Shaper
+from ngraph_ir.onnx_export.shortcuts import Shortcut
 from ngraph_ir.op_graph.axes import Axis, CountedAxis, DerivedAxis
 from ngraph_ir.op_graph.control.body import Body, Region
 from ngraph_ir.op_graph.dtypes import Array
@@ -39,7 +42,8 @@ def lowers(*kinds: type[Primitive]) -> Callable[[Rule], Rule]:
 
 
 class Lowering:
-    def __init__(self) -> None:
+    def __init__(self, shortcuts: dict[Op, Shortcut]) -> None:
+        self._shortcuts = shortcuts
         self.b = Shaper(self._length_of)
         self._values: ChainMap[Op, Any] = ChainMap()
         # By the id of an axis, which is kept so that the id stays its own.
@@ -69,13 +73,23 @@ class Lowering:
         self._lengths.setdefault(id(axis), (axis, read))
 
     @contextmanager
-    def subgraph(self) -> Iterator[Scope]:
+    def subgraph(self, is_branch: bool = True) -> Iterator[Scope]:
         self._values = self._values.new_child()
         try:
-            with self.b.within(Scope(self.b.scope)) as scope:
+            with self.b.within(Scope(self.b.scope, is_branch)) as scope:
                 yield scope
         finally:
             self._values = self._values.parents
+
+    def unless(self, is_right: Tensor, quick: Tensor, exact: Callable[[], Tensor]) -> Tensor:
+        """`quick` in the runs in which it `is_right`. Only the others compute the exact value."""
+        with self.subgraph() as usual:
+            usual.outputs = [quick]
+        with self.subgraph() as rare:
+            rare.outputs = [exact()]
+        return self.b.node(
+            "If", [is_right], quick.shape, quick.dtype, then_branch=usual, else_branch=rare
+        )
 
     def applied(self, body: Body, arguments: Sequence[Value]) -> list[Value]:
         for parameter, argument in zip(body.parameters, arguments, strict=True):
@@ -84,11 +98,38 @@ class Lowering:
 
     def _lowered(self, root: Op) -> Any:
         values = self._values
-        for op in post_order([root], lambda op: () if op in values else op._inputs):
-            if op not in values:
-                with op._origin():
+
+        def needs(op: Op) -> Sequence[Op]:
+            if op in values:
+                return ()
+            shortcut = self._shortcuts.get(op)
+            return (shortcut.quick, *shortcut.bounds) if shortcut else op._inputs
+
+        for op in post_order([root], needs):
+            if op in values:
+                continue
+            with op._origin():
+                if op in self._shortcuts:
+                    values[op] = self._by_shortcut(op, self._shortcuts[op])
+                else:
                     values[op] = self._folded(op) or self._by_rule(op)
         return values[root]
+
+    def _by_shortcut(self, op: Op, shortcut: Shortcut) -> Value:
+        b, dims = self.b, whole_dims(self[shortcut.quick])
+        checks = [is_bounded(b, self[x].tensor, bound) for x, bound in shortcut.bounds.items()]
+
+        def exact() -> Tensor:
+            for arg in op._inputs:
+                self._lowered(arg)
+            value = self._by_rule(op)
+            assert isinstance(value, Value)
+            return arranged(b, value, singly(dims))
+
+        is_right = functools.reduce(functools.partial(b.map, "And"), checks)
+        return placed(
+            self.unless(is_right, self.laid_out(shortcut.quick, dims), exact), dims, op.axes
+        )
 
     def _by_rule(self, op: Op) -> Value | list[Value]:
         primitive = op._primitive

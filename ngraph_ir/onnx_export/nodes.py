@@ -27,6 +27,7 @@ class Scope:
     """The main graph, a loop's body or a branch."""
 
     parent: Scope | None = None
+    is_branch: bool = False
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
 
@@ -112,7 +113,7 @@ class Builder:
 
     @contextmanager
     def hoisting(self) -> Iterator[None]:
-        """Nodes go to the outermost scope that has their inputs, so they must not fail."""
+        """Nodes leave the loops in which their inputs do not change, so they must not fail."""
         before, self._is_hoisting = self._is_hoisting, True
         try:
             yield
@@ -147,7 +148,9 @@ class Builder:
         """The outputs of a node, exactly as it is asked for."""
         given, scope = [x for x in inputs if x], self.scope
         if self._is_hoisting or op_type in _HOISTED:
-            scope = next(s for s in scope.chain() if s is self.root or _owns(s, given))
+            scope = next(
+                s for s in scope.chain() if s is self.root or s.is_branch or _owns(s, given)
+            )
         settings = [(k, tuple(v) if isinstance(v, list) else v) for k, v in attributes.items()]
         content = op_type, tuple(inputs), tuple(settings)
         for each in scope.chain():

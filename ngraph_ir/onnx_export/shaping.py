@@ -9,7 +9,7 @@ import numpy as np
 
 from ngraph_ir.onnx_export.nodes import SMALL, Builder, Shape, Tensor
 from ngraph_ir.op_graph.axes import Axis
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from ngraph_ir.op_graph.symbolic import Length, Symbolic
 from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
 from ngraph_ir.op_graph.symbolic.formulas import atoms_under
@@ -120,6 +120,12 @@ class Shaper(Builder):
         bounds = self.length(start), self.length(start + length), self.integers(at)
         return self.node("Slice", [x, *bounds], resized(x.shape, at, length))
 
+    def block(self, x: Tensor, shape: Sequence[Length]) -> Tensor:
+        """The first positions of each dimension."""
+        if x.shape == tuple(shape):
+            return x
+        return self.node("Slice", [x, self.integers(*[0] * len(shape)), self.lengths(shape)], shape)
+
     def flip(self, x: Tensor, at: int) -> Tensor:
         bounds = [self.integers(n) for n in (-1, _BEFORE_THE_FIRST, at, -1)]
         return self.node("Slice", [x, *bounds], x.shape)
@@ -141,6 +147,17 @@ class Shaper(Builder):
             return x
         shape = [1 if at in over else n for at, n in enumerate(x.shape)]
         return self.node(op_type, [x, self.integers(*over)], shape)
+
+    def total(self, x: Tensor, over: Sequence[int]) -> Tensor:
+        """ONNX Runtime's ReduceSum adds integers as floats, so they end a running sum instead."""
+        if is_float(x.dtype):
+            return self.reduce("ReduceSum", x, over)
+        for at in over:
+            widths = [(int(own == at), 0) for own in range(len(x.shape))]
+            x = self.pad(x, widths, self.constant(0, x.dtype))
+            x = self.node("CumSum", [x, self.constant(at, INT64)], x.shape)
+            x = self.gather(x, at, self.integers(-1))
+        return x
 
 
 def resized(shape: Shape, at: int, length: Length) -> Shape:

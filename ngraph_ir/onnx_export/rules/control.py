@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ngraph_ir.onnx_export.layouts import Dims, Value, arranged, placed, singly, whole_dims
+from ngraph_ir.onnx_export.layouts import Dims, Value, arranged, placed, singly
 from ngraph_ir.onnx_export.lowering import Lowering, lowers
 from ngraph_ir.onnx_export.nodes import Scope, Shape, Tensor
+from ngraph_ir.onnx_export.recurrent import Trips, as_recurrent
+from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.control.body import Output
+from ngraph_ir.op_graph.control.body import CountedOutput, Output, Region
 from ngraph_ir.op_graph.control.checkpoint import Checkpoint
 from ngraph_ir.op_graph.control.cond import Cond
 from ngraph_ir.op_graph.control.scan import Scan
@@ -25,7 +27,7 @@ def _shape(dims: Dims, axes: Axes) -> Shape:
 @lowers(Output)
 def _output(lowering: Lowering, op: Op, primitive: Output) -> Value:
     value = lowering.outputs(op.args[0])[primitive.position]
-    if value.tensor.op_type in ("If", "Loop"):
+    if type(primitive) is CountedOutput and value.tensor.op_type in ("If", "Loop"):
         # Outside the region, other counts stand for the lengths that it decides.
         value.tensor.shape = _shape(value.dims, op.axes)
     return value
@@ -49,9 +51,7 @@ def _cond(lowering: Lowering, op: Op, primitive: Cond) -> list[Value]:
             ]
     types = [(x.dtype, x.shape) for x in branches["then_branch"].outputs]
     made = b.multiple("If", [b.reshape(chosen.tensor, ())], types, **branches)
-    return [
-        Value(x, tuple(dims), own.axes) for x, dims, own in zip(made, layouts, results, strict=True)
-    ]
+    return _outputs(op, made, layouts)
 
 
 def _loop_body(
@@ -63,7 +63,7 @@ def _loop_body(
     """
     b, layouts = lowering.b, [list(x.axes) for x in carries]
     for is_final in (False, True):
-        with lowering.subgraph() as body:
+        with lowering.subgraph(is_branch=False) as body:
             trip, goes_on = b.input(INT64, ()), b.input(BOOL, ())
             pairs = zip(carries, layouts, strict=True)
             given = [
@@ -92,10 +92,7 @@ def _while(lowering: Lowering, op: Op, primitive: While) -> list[Value]:
     made = b.multiple(
         "Loop", [None, starts[0], *starts], [(x.dtype, x.shape) for x in starts], body=body
     )
-    return [
-        Value(x, tuple(dims), arg.axes)
-        for x, dims, arg in zip(made, layouts, op.args, strict=False)
-    ]
+    return _outputs(op, made, layouts)
 
 
 @lowers(Scan)
@@ -110,8 +107,11 @@ def _scan(lowering: Lowering, op: Op, primitive: Scan) -> list[Value]:
             dims = [own for own in given[at].stored if own != axis]
             sequences[at] = lowering.laid_out(op.args[at], [axis, *dims]), dims
 
+    places = []
+
     def run(trip: Tensor, carries: list[Value]) -> list[Value]:
         place = b.map("Sub", b.scalar(trips - 1), trip) if primitive.reverse else trip
+        places.append(place)
         arguments = [*carries, *given[count:]]
         for at, (x, dims) in sequences.items():
             arguments[at] = placed(b.gather(x, 0, place), dims, given[at].axes)
@@ -127,21 +127,29 @@ def _scan(lowering: Lowering, op: Op, primitive: Scan) -> list[Value]:
             total = b.input(wide, term.tensor.shape)
             body.outputs.append(b.map("Add", total, b.cast(term.tensor, wide)))
     body.outputs += [x.tensor for x in stacked]
-    types = [(x.dtype, x.shape) for x in starts] + [
-        (x.tensor.dtype, (trips, *x.tensor.shape)) for x in stacked
-    ]
-    made = b.multiple("Loop", [b.scalar(trips), b.constant(True), *starts], types, body=body)
-    values = [
-        Value(x, tuple(dims), arg.axes)
-        for x, dims, arg in zip(made, layouts, op.args, strict=False)
-    ]
-    for x, y in zip(made[len(starts) :], stacked, strict=True):
+    loop = Trips(body, starts, trips, places[-1], primitive.reverse)
+    made = as_recurrent(b, loop) or _as_loop(b, loop)
+    dims = [*layouts, *([axis, *y.dims] for y in stacked), *(y.dims for y in summed)]
+    sums = [b.cast(x, y.tensor.dtype) for x, y in zip(made[count:], summed, strict=False)]
+    return _outputs(op, [*made[:count], *made[len(starts) :], *sums], dims)
+
+
+def _as_loop(b: Shaper, loop: Trips) -> list[Tensor]:
+    body, starts, trips = loop.body, loop.starts, loop.count
+    types = [(x.dtype, x.shape) for x in starts]
+    types += [(x.dtype, (trips, *x.shape)) for x in body.outputs[1 + len(starts) :]]
+    made = list(b.multiple("Loop", [b.scalar(trips), b.constant(True), *starts], types, body=body))
+    for at, x in enumerate(made[len(starts) :], len(starts)):
         if not (isinstance(trips, int) and trips):
             # After no trips, a runtime does not know the other lengths.
-            x = b.multiple("Reshape", [x, b.lengths(x.shape)], [(x.dtype, x.shape)], allowzero=1)[0]
-        values.append(
-            Value(b.flip(x, 0) if primitive.reverse else x, (axis, *y.dims), axis + y.axes)
-        )
-    for x, y in zip(made[count:], summed, strict=False):
-        values.append(Value(b.cast(x, y.tensor.dtype), y.dims, y.axes))
-    return values
+            x = b.node("Reshape", [x, b.lengths(x.shape)], x.shape, allowzero=1)
+        made[at] = b.flip(x, 0) if loop.is_reversed else x
+    return made
+
+
+def _outputs(region: Op, tensors: Sequence[Tensor], layouts: Sequence[Dims]) -> list[Value]:
+    assert isinstance(region._primitive, Region)
+    return [
+        Value(x, tuple(dims), region._primitive.output_type(region.args, position)[0])
+        for position, (x, dims) in enumerate(zip(tensors, layouts, strict=True))
+    ]

@@ -11,7 +11,6 @@ from ngraph_ir.onnx_export.layouts import (
     placed,
     singly,
     ungrouped,
-    whole_dims,
 )
 from ngraph_ir.onnx_export.lowering import Lowering, lowers
 from ngraph_ir.onnx_export.nodes import Tensor

@@ -31,11 +31,13 @@ def _operand(lowering: Lowering, x: Op, over: Axes) -> tuple[Tensor, list[Axis |
 
 
 @lowers(Reduce)
-def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Value:
+def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Value | Op:
+    if primitive.kind == "prod" and not dtypes.is_float(op.dtype):
+        return _integer_product(op.args[0], primitive.over)
     b, (x, dims, over) = lowering.b, _operand(lowering, op.args[0], primitive.over)
     op_type = f"Reduce{primitive.kind.title()}"
     if primitive.kind in ("sum", "prod") or not over:
-        result = b.reduce(op_type, x, over)
+        result = b.total(x, over) if primitive.kind == "sum" else b.reduce(op_type, x, over)
     elif dtypes.is_float(x.dtype):
         probe = _nan_if_any(b, x, over)
         result = b.map("Where", b.map("IsNaN", probe), probe, b.reduce(op_type, x, over))
@@ -43,6 +45,16 @@ def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Value:
         result = b.reduce(op_type, ordered(b, x), over)
         result = b.map("Add", result, -(2**63)) if x.dtype == UINT64 else result
     return placed(b.cast(result, op.dtype), dims, op.axes)
+
+
+def _integer_product(x: Op, over: Axes) -> Op:
+    """As a loop, since ONNX Runtime multiplies integers as floats."""
+    for axis in x.axes & over:
+        loop, earlier = Loop(axis, reverse=False), Op(Parameter(x.axes - axis, x.dtype))
+        following = broadcast_to(earlier * loop.sequence(x), earlier.axes)
+        loop.carries[earlier] = Thread(filled(1, x.dtype, earlier.axes), following)
+        (x,) = loop.build().finals()
+    return x
 
 
 def _nan_if_any(b: Shaper, x: Tensor, over: list[int]) -> Tensor:
@@ -98,7 +110,9 @@ def _arg_reduce(lowering: Lowering, op: Op, primitive: ArgReduce) -> Value:
 
 
 @lowers(Softmax, LogSoftmax)
-def _softmax(lowering: Lowering, op: Op, primitive: Softmax | LogSoftmax) -> Value:
+def _softmax(lowering: Lowering, op: Op, primitive: Softmax | LogSoftmax) -> Value | Op | None:
+    if op.dtype == FLOAT64 and isinstance(primitive, LogSoftmax):
+        return primitive.expand(*op.args)  # ONNX Runtime's hides NaN in float64.
     x, over = lowering[op.args[0]], primitive.over
     groups = [*singly([axis for axis in x.dims if axis not in over]), x.in_order(over)]
     rows = lowering.tensor(op.args[0], groups)

@@ -176,7 +176,7 @@ def _unstretch(lowering: Lowering, op: Op, primitive: Unstretch) -> Value:
     for at, axis in enumerate(dims):
         if axis and (length := op.axes[op.axes.index(axis)]._length) != x.shape[at]:
             start = b.map("Where", b.map("Equal", b.scalar(length), 1), b.scalar(x.shape[at]), 0)
-            both = b.concat([x, b.reduce("ReduceSum", x, [at])], at)
+            both = b.concat([x, b.total(x, [at])], at)
             x = b.gather(both, at, b.map("Add", b.positions(length), start))
     return placed(b.cast(x, op.dtype), dims, op.axes)
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ngraph_ir.onnx_export.formulas import is_bounded
 from ngraph_ir.onnx_export.layouts import Value, singly, ungrouped
 from ngraph_ir.onnx_export.lowering import Lowering, lowers
 from ngraph_ir.onnx_export.nodes import Tensor
@@ -102,7 +103,9 @@ def _pooled(
 ) -> tuple[Tensor, list[list[Axis]]]:
     sliding = [g.inputs for g in geometry]
     others = [axis for axis in lowering[op.args[0]].stored if axis not in sliding]
-    groups = [others[:-1], others[-1:], *singly(sliding)]
+    # Only the batch may be empty, so a free length goes there.
+    channels = [axis for axis in others[-1:] if isinstance(lowering[op.args[0]].length(axis), int)]
+    groups = [others[: len(others) - len(channels)], channels, *singly(sliding)]
     return lowering.b.cast(lowering.tensor(op.args[0], groups), FLOAT32), groups
 
 
@@ -134,11 +137,29 @@ def _correlation(lowering: Lowering, op: Op, primitive: Correlation) -> Value | 
     return ungrouped(b, b.cast(result, op.dtype), [batch, shared + made, *sliding], op.axes)
 
 
+def _sees_input(g: Geometry, slide: Slide) -> bool:
+    """Whether every window is sure to hold more than padding."""
+    widths = slide.pads(0, g.taps._length)
+    is_narrow = all(isinstance(n, int) and n < slide.span(g.taps._length) for n in widths)
+    return is_narrow and (g.dilation == 1 or not any(widths))
+
+
 @lowers(_OverWindows)
 def _pool(lowering: Lowering, op: Op, primitive: _OverWindows) -> Value | Op:
     b, geometry = lowering.b, pool_geometry(primitive)
-    if not (isinstance(primitive, MaxPool) and _has_own_op(op, geometry)):
+    is_filled = all(map(_sees_input, geometry, primitive.slides))
+    if not (isinstance(primitive, MaxPool) and _has_own_op(op, geometry) and is_filled):
         return unfolded_pool(op, primitive)
     images, groups = _pooled(lowering, op, geometry)
     result = _slid(b, "MaxPool", [images], geometry, primitive.slides)
+    # A runtime's MaxPool may skip NaN, and give the lowest finite number in place of -inf.
+    if images.op_type == "Relu":
+        means = _slid(b, "AveragePool", [images], geometry, primitive.slides, count_include_pad=1)
+        # This is 1 or NaN. Unlike a choice, it lets a runtime keep its blocked layout.
+        result = b.map("Mul", result, b.map("HardSigmoid", means, alpha=1.0, beta=1.0))
+    else:
+        exact = unfolded_pool(op, primitive)
+        result = lowering.unless(
+            is_bounded(b, images), result, lambda: b.cast(lowering.tensor(exact, groups), FLOAT32)
+        )
     return ungrouped(b, b.cast(result, op.dtype), groups, op.axes)
