@@ -1,8 +1,9 @@
-"""Write a model in the format of ng.save, which ng.load reads."""
+"""Write a model as ONNX, or in the format of ng.save, which ng.load reads."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,27 +11,36 @@ from ngraph_ir.cli import models
 from ngraph_ir.cli.fitting import fitting_shapes
 from ngraph_ir.importers.errors import NeedsValues
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving import load, save
 from ngraph_ir.saving.atomic import replacing
-from ngraph_ir.saving.paths import expanded, refuse_other_formats
+from ngraph_ir.saving.paths import expanded, require_suffix, suffix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
     parser.add_argument(
-        "out", type=expanded, metavar="OUT", help="the file to write, such as model.safetensors"
+        "out", type=expanded, metavar="OUT", help="the file to write: NAME.onnx or NAME.safetensors"
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
     models.require_apart(arguments.out, arguments)
-    refuse_other_formats(arguments.out, ".safetensors")
+    if suffix(arguments.out):
+        require_suffix(arguments.out, ".onnx", ".safetensors")
     model = models.opened(arguments)
     try:
         results = model.results()
     except NeedsValues as need:
         hint = "\n  hint: if such an input is a setting, pin it with constants=" * bool(need.inputs)
         raise ValueError(f"{need}{hint}") from None
+    if suffix(arguments.out) == ".onnx":
+        from ngraph_ir.onnx_export import export_onnx  # It needs the package onnx.
+
+        if isinstance(model, models.Imported):
+            _fitting_shapes(results.results, results.parameters)
+        export_onnx(arguments.out, results, model.transformer)
+        return
     with replacing(arguments.out) as partial:
         save(partial, results, model.transformer)
         if isinstance(model, models.Imported):
@@ -42,15 +52,19 @@ def _require_runnable(path: str) -> None:
     """It is compiled but not called, since a model may refuse values that are made up."""
     graph = load(path)
     results, inputs = graph._signature.results, graph.parameters
+    shapes = _fitting_shapes(results, inputs)
+    arrays = [np.broadcast_to(x.dtype.type(0), s) for x, s in zip(inputs, shapes, strict=True)]
+    computation = graph.transformer.computation(results, *inputs)
+    if computation._is_open:
+        computation._select(arrays)
+
+
+def _fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[int, ...]]:
     try:
-        shapes = fitting_shapes(results, inputs)
+        return fitting_shapes(results, inputs)
     except GraphError as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(
             f"no lengths of the inputs were found at which the whole graph runs: {cause}\n"
             "  hint: pin what chooses a branch with constants=, or give lengths with inputs="
         ) from None
-    arrays = [np.broadcast_to(x.dtype.type(0), s) for x, s in zip(inputs, shapes, strict=True)]
-    computation = graph.transformer.computation(results, *inputs)
-    if computation._is_open:
-        computation._select(arrays)

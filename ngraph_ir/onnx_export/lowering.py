@@ -172,7 +172,7 @@ class Lowering:
                 result = primitive.reference(op, *map(self._array, values))
         except (CheckError, OutOfRangeError):
             return None  # It is for a run to raise, since the op may lie in a branch.
-        name = next((x.tensor.name for x in values if x.tensor.name), "")
+        name = next((x.tensor.name for x in values if x.tensor.value.size == result.size), "")
         return placed(self.b.constant(result, op.dtype, name), op.axes, op.axes)
 
     def _array(self, value: Value) -> Array:

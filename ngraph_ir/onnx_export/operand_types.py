@@ -10,14 +10,14 @@ _GROUPS = {
     "Abs Add Mul Neg Sign Sub Max Min Relu Where Pad CumSum MatMul ScatterElements": _NUMBERS,
     "ReduceSum ReduceProd ReduceMax ReduceMin ArgMax ArgMin TopK": _NUMBERS,
     "Div Mod Less LessOrEqual Greater GreaterOrEqual": _NUMBERS | {"uint64"},
-    "Equal": _NUMBERS | {"bool"},
+    "Equal Tile": _NUMBERS | {"bool"},
     "Softmax LogSoftmax": _FLOATS,
     "Expand": set(NAMES) - {"bfloat16"},
 }
 _TYPES = {op_type: types for group, types in _GROUPS.items() for op_type in group.split()}
 # Which inputs have the type of the data, where not all do.
 _DATA = {"Where": (1, 2), "Pad": (0, 2), "ScatterElements": (0, 2)} | dict.fromkeys(
-    ["CumSum", "ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "TopK", "Expand"], (0,)
+    ["CumSum", "ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "TopK", "Expand", "Tile"], (0,)
 )
 
 

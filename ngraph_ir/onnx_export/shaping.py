@@ -9,7 +9,7 @@ import numpy as np
 
 from ngraph_ir.onnx_export.nodes import SMALL, Builder, Shape, Tensor
 from ngraph_ir.op_graph.axes import Axis
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ngraph_ir.op_graph.symbolic import Length, Symbolic
 from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
 from ngraph_ir.op_graph.symbolic.formulas import atoms_under
@@ -105,7 +105,20 @@ class Shaper(Builder):
     def expand(self, x: Tensor, shape: Sequence[Length]) -> Tensor:
         if x.shape == tuple(shape):
             return x
-        return self.node("Expand", [x, self.lengths(shape)], shape)
+        target = self.lengths(shape)
+        if target.is_weight and not all(isinstance(n, int) and n for n in shape):
+            # ONNX Runtime drops an Expand to a length that it knows to be 0.
+            x = self.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+            if all(own in (1, n) for own, n in zip(x.shape, shape, strict=True)):
+                repeats = [n if own == 1 else 1 for own, n in zip(x.shape, shape, strict=True)]
+                return self.node("Tile", [x, self.lengths(repeats)], shape)
+        return self.node("Expand", [x, target], shape)
+
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        if x.op_type == "Transpose" and x.dtype != dtype:
+            # ONNX Runtime crashes as it opens some runs of Transpose, Cast and MatMul.
+            return self.transpose(self.cast(x.inputs[0], dtype), x.attributes["perm"])
+        return super().cast(x, dtype)
 
     def concat(self, parts: Sequence[Tensor], at: int) -> Tensor:
         if len(parts) == 1:

@@ -54,7 +54,7 @@ def test_a_run_is_never_lost_over_its_file_s_suffix(home):
     [
         "run absent --output o.csv",
         "run absent --output o",
-        "convert absent o.onnx",
+        "convert absent o.ort",
         "convert absent o.npz",
         "profile absent --trace o.html",
         "view absent --output o.json",

@@ -83,6 +83,8 @@ def cumulative_product(x: Op, axis: Int, *, exclusive: int = 0, reverse: int = 0
 
 def log_softmax(x: Op, over: Axes) -> Op:
     """The largest term's 1 is left out of the sum, so that a result near 0 keeps its digits."""
+    if over._is_empty():
+        return x
     shifted = _wide(x) - ng.stop_gradient(ng.max(ps.never_empty(x, over), over.names))
     is_top = ng.equal(shifted, 0)
     rest = ng.sum(ng.where(is_top, ng.expm1(shifted), ng.exp(shifted)), over)

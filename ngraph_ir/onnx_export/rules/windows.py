@@ -9,6 +9,7 @@ from typing import Any
 from ngraph_ir.onnx_export.formulas import is_bounded
 from ngraph_ir.onnx_export.layouts import Value, singly, ungrouped
 from ngraph_ir.onnx_export.lowering import Lowering, lowers
+from ngraph_ir.onnx_export.magnitudes import is_surely_finite
 from ngraph_ir.onnx_export.nodes import Tensor
 from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.onnx_export.unfolding import (
@@ -153,11 +154,12 @@ def _pool(lowering: Lowering, op: Op, primitive: _OverWindows) -> Value | Op:
     images, groups = _pooled(lowering, op, geometry)
     result = _slid(b, "MaxPool", [images], geometry, primitive.slides)
     # A runtime's MaxPool may skip NaN, and give the lowest finite number in place of -inf.
-    if images.op_type == "Relu":
+    is_right = is_surely_finite(images)
+    if not is_right and images.op_type == "Relu":
         means = _slid(b, "AveragePool", [images], geometry, primitive.slides, count_include_pad=1)
         # This is 1 or NaN. Unlike a choice, it lets a runtime keep its blocked layout.
         result = b.map("Mul", result, b.map("HardSigmoid", means, alpha=1.0, beta=1.0))
-    else:
+    elif not is_right:
         exact = unfolded_pool(op, primitive)
         result = lowering.unless(
             is_bounded(b, images), result, lambda: b.cast(lowering.tensor(exact, groups), FLOAT32)

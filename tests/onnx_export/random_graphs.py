@@ -1,0 +1,58 @@
+"""Exports the fuzzer's graphs, and compares with its oracle."""
+
+import contextlib
+import dataclasses
+import re
+from functools import partial
+from unittest import mock
+
+import ngraph_ir as ng
+from fuzz import oracle
+from fuzz.checking import _builds
+from fuzz.generator import random_program
+from fuzz.oracle import TooClose, compare
+from fuzz.program import Built
+
+from .support import exported
+
+# Draws come from the runtime's generator, so they have no oracle.
+_DRAWS = re.compile("uniform|normal|dropout|categorical|permutation")
+# ONNX's windows cannot slide along an empty axis.
+_EMPTY_WINDOWS = re.compile(r"running (Fused)?(Conv|ConvTranspose|AveragePool|MaxPool) node")
+# ONNX Runtime's Sigmoid is right to a few roundings of 1, and not of its result.
+_RUNTIME_ERRORS = mock.patch.object(oracle, "_LOGS_OF_SUMS", {*oracle._LOGS_OF_SUMS, "sigmoid"})
+
+
+@_RUNTIME_ERRORS
+def check(seed, folder, family=None):
+    """How many runs were compared. A graph that writes state or takes a sparse matrix has none."""
+    program = dataclasses.replace(random_program(seed, family), placement={})
+    if _DRAWS.search("\n".join(program.lines)):
+        return 0
+    bounds = _builds(program)
+    built = Built(program, bounds[0]) if program.free else bounds[0]
+    transformer = ng.transformers.make_transformer_factory("numpy")()
+    for variable, value in built.state.items():
+        transformer.set(variable, value)
+    reference = transformer.computation(built.results, *built.parameters)
+    if reference._written or "sparse" in str(program):
+        return 0
+    model = exported(folder, reference)
+    runs = 0
+    for bound in bounds:
+        arguments = built.arguments(bound)
+        try:
+            reference(*arguments)
+        except (ng.AxisError, ng.OutOfRangeError):
+            continue
+        for run in (model, model.imported()):
+            try:
+                actual = run(*arguments)
+            except Exception as error:
+                if _EMPTY_WINDOWS.search(str(error)) and 0 in bound.lengths.values():
+                    break
+                raise
+            with contextlib.suppress(TooClose):
+                compare(actual, partial(reference, *arguments), bound.lengths)
+                runs += 1
+    return runs
