@@ -12,9 +12,11 @@ from ngraph_ir.cli.fitting import fitting_shapes
 from ngraph_ir.importers.errors import NeedsValues
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.places import stem
 from ngraph_ir.saving import load, save
 from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.paths import expanded, require_suffix, suffix
+from ngraph_ir.transformers.signature import computation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
 
         if isinstance(model, models.Imported):
             _fitting_shapes(results.results, results.parameters)
+            places = {name: place for place, name in enumerate(model.inputs())}
+            inputs = sorted(results.parameters, key=lambda x: places.get(stem(x), len(places)))
+            results = computation(results.tree, *inputs)
         export_onnx(arguments.out, results, model.transformer)
         return
     with replacing(arguments.out) as partial:
@@ -54,9 +59,9 @@ def _require_runnable(path: str) -> None:
     results, inputs = graph._signature.results, graph.parameters
     shapes = _fitting_shapes(results, inputs)
     arrays = [np.broadcast_to(x.dtype.type(0), s) for x, s in zip(inputs, shapes, strict=True)]
-    computation = graph.transformer.computation(results, *inputs)
-    if computation._is_open:
-        computation._select(arrays)
+    compiled = graph.transformer.computation(results, *inputs)
+    if compiled._is_open:
+        compiled._select(arrays)
 
 
 def _fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[int, ...]]:

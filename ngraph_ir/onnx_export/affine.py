@@ -76,7 +76,9 @@ def _sum(b: Shaper, y: Tensor, steps: int) -> Affine | None:
         leading = other.shape[: max(0, len(other.shape) - len(y.shape[at:]))]
         if product(leading) != 1:
             return None
-        row = np.broadcast_to(other.value.reshape(other.shape[len(leading) :]), y.shape[at:])
+        row = np.broadcast_to(
+            other.value.reshape(other.shape[len(leading) :]), [*map(int, y.shape[at:])]
+        )
         return Affine(first.matrices, first.bias + row.ravel())
     second = affine(b, other, steps) if product(other.shape) == product(y.shape) else None
     if not second or len(second.bias) != len(first.bias) or first.matrices.keys() & second.matrices:

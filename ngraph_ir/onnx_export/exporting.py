@@ -22,6 +22,7 @@ from ngraph_ir.onnx_export.protos import Model
 from ngraph_ir.onnx_export.refusals import require_onnx_forms
 from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.onnx_export.shortcuts import find_shortcuts
+from ngraph_ir.onnx_export.tied import store_once
 from ngraph_ir.op_graph.axes import DerivedAxis
 from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, UINT64
 from ngraph_ir.op_graph.op import Op
@@ -121,6 +122,7 @@ def _lowered(graph: Graph, key: Op | None, names: Sequence[str], count: int) -> 
         outputs[0] = b.node("Reshape", [first, shape], first.shape, allowzero=1)
     b.root.outputs = outputs[:count]
     fuse(b)
+    store_once(b.root)
     return b.root
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import BinaryIO
+import shutil
+from contextlib import suppress
 
 import numpy as np
 
@@ -28,34 +26,41 @@ Piece = bytes | Array
 def write_model(path: str, model: Model) -> None:
     target = os.path.realpath(path)
     pieces = _pieces(model, "", {})
-    with replacing(path) as partial:
-        outdated = _own_data_files(target)
-        if _size(pieces) <= MOST_BYTES:
+    outdated = _own_data_files(target)
+    if _size(pieces) <= MOST_BYTES:
+        with replacing(path) as partial:
             _write(partial, pieces)
-        else:
-            with _new_data_file(target) as (name, data):
-                _write(partial, _pieces(model, name, _write_weights(data, model)))
+    else:
+        _write_with_data(path, target, model)
     for each in outdated:
         with suppress(OSError):
             os.remove(each)
 
 
-@contextmanager
-def _new_data_file(target: str) -> Iterator[tuple[str, BinaryIO]]:
+def _write_with_data(path: str, target: str, model: Model) -> None:
+    data = ""
+    try:
+        with replacing(path) as partial:
+            data = _new_data_file(target)
+            shutil.copymode(target if os.path.exists(target) else partial, data)
+            offsets = _write_weights(data, model)
+            _write(partial, _pieces(model, os.path.basename(data), offsets))
+    except BaseException:
+        # An interrupt may come when the new model is already in place.
+        if data and data not in _own_data_files(target):
+            os.remove(data)
+        raise
+
+
+def _new_data_file(target: str) -> str:
     """It never takes another's place, since the model that is there may still need that."""
-    for number in itertools.count():
-        path = f"{target}.{number}.data" if number else f"{target}.data"
+    number, path = 0, f"{target}.data"
+    while True:
         with suppress(FileExistsError):
             open(path, "xb").close()
-            break
-    try:
-        with open(path, "wb") as file:
-            yield os.path.basename(path), file
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        os.remove(path)
-        raise
+            return path
+        number += 1
+        path = f"{target}.{number}.data"
 
 
 def _own_data_files(target: str) -> list[str]:
@@ -65,6 +70,8 @@ def _own_data_files(target: str) -> list[str]:
     try:
         if not (present := set(filter(pattern.fullmatch, os.listdir(folder)))):
             return []
+        if not os.path.isfile(target):
+            return []
         old = onnx.load(target, "protobuf", load_external_data=False)
     except Exception:  # There is no model, or none that tells which files are its own.
         return []
@@ -72,13 +79,16 @@ def _own_data_files(target: str) -> list[str]:
     return [os.path.join(folder, each) for each in present & used if old.producer_name == PRODUCER]
 
 
-def _write_weights(file: BinaryIO, model: Model) -> dict[str, int]:
+def _write_weights(path: str, model: Model) -> dict[str, int]:
     offsets = {}
-    for name, array in model.weights.items():
-        if array.nbytes >= _LEAST_EXTERNAL_BYTES:
-            file.write(bytes(-file.tell() % _PAGE))
-            offsets[name] = file.tell()
-            file.write(_content(array))
+    with open(path, "wb") as file:
+        for name, array in model.weights.items():
+            if array.nbytes >= _LEAST_EXTERNAL_BYTES:
+                file.write(bytes(-file.tell() % _PAGE))
+                offsets[name] = file.tell()
+                file.write(_content(array))
+        file.flush()
+        os.fsync(file.fileno())
     return offsets
 
 

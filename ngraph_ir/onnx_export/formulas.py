@@ -9,7 +9,7 @@ import numpy as np
 from ngraph_ir.onnx_export.nodes import Tensor
 from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, INT64, UINT64, Array, DType
+from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, Array, DType
 
 # Beyond this, erf is 1 in float64. Up to it, quadrature on so many points is exact to rounding.
 _ERF_REACH, _ERF_POINTS = 6.0, 40
@@ -20,6 +20,10 @@ def converted(b: Shaper, x: Tensor, dtype: DType) -> Tensor:
     if not (dtypes.is_float(x.dtype) and dtypes.is_integer(dtype)):
         return b.cast(x, dtype)
     x, (low, high) = b.cast(x, dtypes.widened(x.dtype)), dtypes.extremes(dtype)
+    if dtype.itemsize <= 2:
+        # A float holds both limits, and a product is quicker than a choice.
+        clipped = b.cast(b.map("Clip", x, low, high), INT32)
+        return b.cast(b.map("Mul", clipped, b.cast(b.map("Equal", x, x), INT32)), dtype)
     is_high = b.map("GreaterOrEqual", x, float(high))
     inside = b.map("Where", b.map("Or", is_high, b.map("IsNaN", x)), 0, b.map("Max", x, float(low)))
     return b.map("Where", is_high, high, b.cast(inside, dtype))

@@ -20,7 +20,7 @@ from ngraph_ir.transformers.passes.graph import Graph
 
 
 class FreeAxis(Axis):
-    """An input's axis. No call is at hand to guard, so nothing is assumed of it: it may be empty."""
+    """An input's axis. One file serves every run, so nothing is assumed of it: it may be empty."""
 
     _is_frozen = True
 

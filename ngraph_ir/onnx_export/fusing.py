@@ -109,7 +109,11 @@ def _normalised(b: Shaper, x: Tensor, over: list[int], epsilon: float) -> Tensor
     order = list(range(len(x.shape))) if is_last else kept + over
     first, shape = order.index(over[0]), [x.shape[at] for at in order]
     if not all(isinstance(n, int) and n for n in shape[first:]):
-        return None
+        is_by_channel = kept == [0, 1] and isinstance(x.shape[1], int) and x.shape[1] > 0
+        if op_type != "LayerNormalization" or not is_by_channel:
+            return None
+        gain, shift = (b.constant(np.full(int(x.shape[1]), n, FLOAT32)) for n in (1, 0))
+        return b.node("InstanceNormalization", [x, gain, shift], x.shape, epsilon=epsilon)
     moved = x if is_last else b.node("Transpose", [x], shape, perm=order)
     ones = b.constant(np.ones([int(n) for n in shape[first:]], FLOAT32))
     y = b.node(op_type, [moved, ones], shape, axis=first - len(shape), epsilon=epsilon)
@@ -195,7 +199,8 @@ def _gelu(fuser: _Fuser, y: Tensor) -> Tensor | None:
         for x, gate in (others, others[::-1]) if len(others) == 2 else ():
             if x.shape != y.shape or not (odd := _with_number(gate, "Add", 1)):
                 continue
-            if odd.op_type == "Erf" and _with_number(odd.inputs[0], "Mul", math.sqrt(0.5)) is x:
+            inner = _with_number(odd.inputs[0], "Mul", 0.5**0.5) if odd.op_type == "Erf" else None
+            if inner is x:
                 return fuser.b.map("Gelu", x)
             if odd.op_type == "Tanh" and _is_cubic(odd.inputs[0], x):
                 return fuser.b.map("Gelu", x, approximate="tanh")

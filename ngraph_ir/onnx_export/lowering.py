@@ -194,7 +194,7 @@ class Lowering:
         if isinstance(axis._rule, Joint):
             x, y = (b.length(source._length) for source in axis._sources)
             return b.map("Where", b.map("Equal", x, 1), y, x)
-        # The rule could not tell that its sources are not negative, as bare symbols are known to be.
+        # The rule could not prove that its sources are not negative, as it can of bare symbols.
         stand_ins = [Axis() for _ in axis._sources]
         for stand_in, source in zip(stand_ins, axis._sources, strict=True):
             self._lengths[id(stand_in)] = stand_in, lambda n=source._length: b.length(n)  # type: ignore[misc]

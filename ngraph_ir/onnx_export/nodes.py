@@ -1,4 +1,4 @@
-"""An ONNX graph in memory. Equal nodes are made once, and those that no output needs are dropped."""
+"""An ONNX graph in memory. Equal nodes are made once, and unused ones are dropped."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The types in which ONNX ops are run. The standard allows many that runtimes have no kernel for."""
+"""The types in which ONNX ops are run. The standard allows many that runtimes lack."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def is_data(op_type: str, position: int) -> bool:
 
 
 def working_type(op_type: str, dtype: DType) -> DType:
-    """It holds every value of `dtype`, except that a uint64 keeps only its bits, and not its order."""
+    """It holds every value of `dtype`. But a uint64 keeps only its bits, and not its order."""
     if dtype.name in _TYPES.get(op_type, NAMES):
         return dtype
     if is_float(dtype):

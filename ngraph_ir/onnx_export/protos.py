@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir.onnx_export.free_axes import FreeAxis
 from ngraph_ir.onnx_export.nodes import Node, Scope, Tensor, needed_nodes
 from ngraph_ir.op_graph.axes import GeneratedName
 from ngraph_ir.op_graph.dtypes import Array, DType, is_bfloat16
 from ngraph_ir.op_graph.symbolic import Length, Symbolic
+from ngraph_ir.op_graph.symbolic.formulas import atoms_under
 from ngraph_ir.version import __version__
 
 try:
@@ -22,6 +24,8 @@ except ImportError as error:
     raise ImportError(
         "writing ONNX needs the package onnx\n  hint: pip install 'ngraph-ir[onnx]'"
     ) from error
+
+__all__ = ["PRODUCER", "Model", "element_type", "onnx"]
 
 PRODUCER = "ngraph_ir"
 # The opset and the version of the format. The later pair is used only for an op that needs it.
@@ -132,9 +136,11 @@ class Model:
     def _dimension(self, length: Symbolic) -> str:
         """Runtimes take dimensions of one name to be equal, so no two lengths share one."""
         if length not in self._dimensions:
-            text = str(length)
-            for atom in length.atoms():
-                if isinstance(atom.name, GeneratedName):
-                    text = "length"
-            self._dimensions[length] = self._unique_dimension(text or "length")
+            symbols = [atom for atom in atoms_under([length]) if atom.owner is not None]
+            is_named = all(
+                isinstance(atom.owner, FreeAxis) and not isinstance(atom.name, GeneratedName)
+                for atom in symbols
+            )
+            text = str(length) if is_named and all(atom.name for atom in symbols) else "length"
+            self._dimensions[length] = self._unique_dimension(text)
         return self._dimensions[length]

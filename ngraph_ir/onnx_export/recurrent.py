@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Trips(NamedTuple):
 
     body: Scope
     starts: Sequence[Tensor]
-    count: Length
+    length: Length
     place: Tensor
     is_reversed: bool
 
@@ -28,7 +29,7 @@ class Trips(NamedTuple):
 def as_recurrent(b: Shaper, loop: Trips) -> list[Tensor] | None:
     """The last carries and then the stacks, in the order of time, if one such op gives them."""
     carries, results = loop.body.inputs[2:], loop.body.outputs[1:]
-    if loop.count == 0 or any(x.dtype != FLOAT32 or 0 in x.shape for x in carries):
+    if loop.length == 0 or any(x.dtype != FLOAT32 or 0 in x.shape for x in carries):
         return None
     following = dict(zip(carries, results, strict=False))
     for cell in cells(following):
@@ -42,7 +43,7 @@ def as_recurrent(b: Shaper, loop: Trips) -> list[Tensor] | None:
             history, *finals = _run(b, cell, *found, [starts[x] for x in cell.states], loop)
             by_state = dict(zip(cell.states, finals, strict=True))
             return [b.reshape(by_state[x], x.shape) for x in carries] + [
-                b.reshape(history, [loop.count, *x.shape]) for x in stacked
+                b.reshape(history, [loop.length, *x.shape]) for x in stacked
             ]
     return None
 
@@ -85,7 +86,7 @@ def _run(
     b: Shaper, cell: Cell, sequence: Tensor, weights: list[Array], starts: list[Tensor], loop: Trips
 ) -> list[Tensor]:
     features, size = weights[0].shape[2], weights[1].shape[2]
-    steps, batch = loop.count, product(starts[0].shape) // size
+    steps, batch = loop.length, product(starts[0].shape) // size
     x = b.reshape(sequence, [steps, batch, features])
     starts = [b.reshape(start, [1, batch, size]) for start in starts]
     # ONNX Runtime aborts on an empty batch, and forgets the first state if there is no step.
@@ -102,8 +103,28 @@ def _run(
         direction="reverse" if loop.is_reversed else "forward",
         **cell.attributes,
     )
-    finals = [b.stretch_of(final, 1, 0, batch) for final in finals]
+    history, finals = (
+        b.block(history, [steps, 1, batch, size]),
+        [b.block(final, [1, batch, size]) for final in finals],
+    )
+    # ONNX Runtime's gates turn NaN into numbers, so it is added again from the step that has it.
+    marks, first = (
+        _zero_or_nan(b, x),
+        [_zero_or_nan(b, start) for start in starts if not start.is_weight],
+    )
+    so_far = b.node("CumSum", [marks, b.scalar(0)], marks.shape, reverse=int(loop.is_reversed))
+    so_far, ever = (
+        functools.reduce(functools.partial(b.map, "Add"), first, each)
+        for each in (so_far, b.reduce("ReduceL1", marks, [0]))
+    )
+    history = b.map("Add", history, b.reshape(so_far, [steps, 1, batch, 1]))
+    finals = [b.map("Add", final, ever) for final in finals]
     if some_steps != steps:
         is_idle = b.map("Equal", b.scalar(steps), 0)
         finals = [b.map("Where", is_idle, *pair) for pair in zip(starts, finals, strict=True)]
-    return [b.block(history, [steps, 1, batch, size]), *finals]
+    return [history, *finals]
+
+
+def _zero_or_nan(b: Shaper, x: Tensor) -> Tensor:
+    """For each row, NaN if it has one."""
+    return b.map("Relu", b.map("Neg", b.node("ReduceL1", [x, b.integers(2)], [*x.shape[:2], 1])))

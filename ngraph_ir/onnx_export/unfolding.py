@@ -1,4 +1,4 @@
-"""Convolution and pooling as look-ups, for the types and lengths that ONNX's own ops do not take."""
+"""Convolution and pooling as look-ups, for the types and lengths that ONNX's ops refuse."""
 
 from __future__ import annotations
 

@@ -6,24 +6,25 @@ import re
 from functools import partial
 from unittest import mock
 
-import ngraph_ir as ng
 from fuzz import oracle
 from fuzz.checking import _builds
 from fuzz.generator import random_program
 from fuzz.oracle import TooClose, compare
 from fuzz.program import Built
 
+import ngraph_ir as ng
+
 from .support import exported
 
 # Draws come from the runtime's generator, so they have no oracle.
 _DRAWS = re.compile("uniform|normal|dropout|categorical|permutation")
-# ONNX's windows cannot slide along an empty axis.
-_EMPTY_WINDOWS = re.compile(r"running (Fused)?(Conv|ConvTranspose|AveragePool|MaxPool) node")
+# A layer with stored filters cannot slide along an empty axis.
+_EMPTY_WINDOWS = re.compile(r"running (Conv|FusedConv|ConvTranspose|AveragePool|MaxPool) node")
 # ONNX Runtime's Sigmoid is right to a few roundings of 1, and not of its result.
-_RUNTIME_ERRORS = mock.patch.object(oracle, "_LOGS_OF_SUMS", {*oracle._LOGS_OF_SUMS, "sigmoid"})
+RUNTIME_ERRORS = mock.patch.object(oracle, "_LOGS_OF_SUMS", {*oracle._LOGS_OF_SUMS, "sigmoid"})
 
 
-@_RUNTIME_ERRORS
+@RUNTIME_ERRORS
 def check(seed, folder, family=None):
     """How many runs were compared. A graph that writes state or takes a sparse matrix has none."""
     program = dataclasses.replace(random_program(seed, family), placement={})
@@ -49,7 +50,8 @@ def check(seed, folder, family=None):
             try:
                 actual = run(*arguments)
             except Exception as error:
-                if _EMPTY_WINDOWS.search(str(error)) and 0 in bound.lengths.values():
+                is_empty = 0 in bound.lengths.values() or reference._is_staged
+                if run is model and is_empty and _EMPTY_WINDOWS.search(str(error)):
                     break
                 raise
             with contextlib.suppress(TooClose):

@@ -73,3 +73,31 @@ def _taken(value):
         return np.array(value.numpy())
     content = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
     return np.frombuffer(content, BFLOAT16).reshape(value.shape())
+
+
+def assert_agrees(folder, results, inputs, *calls, transformer=None, tolerance=1e-5):
+    """Gives the model, once it matches the `numpy` transformer on each call's arrays.
+
+    Unless a transformer is given, all state gets other values than it starts with.
+    """
+    results = list(results) if isinstance(results, list | tuple) else [results]
+    if transformer is None:
+        transformer = ng.transformers.make_transformer_factory("numpy")()
+        for seed, tensor in enumerate(op for op in ng.Op.ordered_ops(results) if op._is_state):
+            old = transformer.get(tensor)
+            noise = np.random.default_rng(seed).uniform(0, 0.2, old.shape)
+            transformer.set(tensor, (old + noise).astype(old.dtype))
+    reference = transformer.computation(results, *inputs)
+    model = exported(folder, reference)
+    for run in model, model.imported():
+        for arrays in calls:
+            for actual, expected in zip(run(*arrays), reference(*arrays), strict=True):
+                assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+                actual, expected = actual.astype(float), expected.astype(float)
+                scale = abs(expected[np.isfinite(expected)]).max(initial=0)
+                np.testing.assert_allclose(actual, expected, 0, tolerance * scale)
+    return model
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)

@@ -72,6 +72,9 @@ def _loop_body(
             results = run(trip, given)
             following = list(zip(results, layouts, strict=False))
             body.outputs = [goes_on, *(arranged(b, x, singly(dims)) for x, dims in following)]
+            for at, (old, carry) in enumerate(zip(body.inputs[2:], carries, strict=True), 1):
+                if not carry.axes._counts:  # A run fails, as a call does, if it changes its length.
+                    body.outputs[at] = b.reshape(body.outputs[at], old.shape)
         if is_final or all(x.stored == [a for a in dims if a in x.dims] for x, dims in following):
             break
         layouts = [x.in_order(x.axes) for x, _ in following]
@@ -129,13 +132,13 @@ def _scan(lowering: Lowering, op: Op, primitive: Scan) -> list[Value]:
     body.outputs += [x.tensor for x in stacked]
     loop = Trips(body, starts, trips, places[-1], primitive.reverse)
     made = as_recurrent(b, loop) or _as_loop(b, loop)
-    dims = [*layouts, *([axis, *y.dims] for y in stacked), *(y.dims for y in summed)]
+    layouts = [*layouts, *([axis, *y.dims] for y in stacked), *(y.dims for y in summed)]
     sums = [b.cast(x, y.tensor.dtype) for x, y in zip(made[count:], summed, strict=False)]
-    return _outputs(op, [*made[:count], *made[len(starts) :], *sums], dims)
+    return _outputs(op, [*made[:count], *made[len(starts) :], *sums], layouts)
 
 
 def _as_loop(b: Shaper, loop: Trips) -> list[Tensor]:
-    body, starts, trips = loop.body, loop.starts, loop.count
+    body, starts, trips = loop.body, loop.starts, loop.length
     types = [(x.dtype, x.shape) for x in starts]
     types += [(x.dtype, (trips, *x.shape)) for x in body.outputs[1 + len(starts) :]]
     made = list(b.multiple("Loop", [b.scalar(trips), b.constant(True), *starts], types, body=body))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ngraph_ir.onnx_export.byte_products import byte_product
 from ngraph_ir.onnx_export.layouts import Value, singly, ungrouped
 from ngraph_ir.onnx_export.lowering import Lowering, lowers
 from ngraph_ir.op_graph.axes import Axes
@@ -39,7 +40,7 @@ def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Value | Op:
     if (left.axes & over)._size == 1 or (batch and not rows and not columns):
         return converted(total(converted(left, wide) * converted(right, wide), over), op.dtype)
     if lowering.b.scope.is_branch and _zeroes_rows(left, y, over):
-        # The graph around a shortcut has this product already, and a runtime packs its weights once.
+        # The graph around a shortcut has this product, so its weights need not be packed again.
         product = Op(primitive, broadcast_to(left.args[1], left.axes), right)
         return select(left.args[0], product, filled(0, op.dtype))
     inner = x.in_order(over)
@@ -49,5 +50,6 @@ def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Value | Op:
         b.cast(lowering.tensor(left, [*leading, inner]), wide),
         b.cast(lowering.tensor(right, [*singly(batch), inner, columns]), wide),
     ]
-    result = b.node("MatMul", factors, [*factors[0].shape[:-1], factors[1].shape[-1]])
+    shape = [*factors[0].shape[:-1], factors[1].shape[-1]]
+    result = byte_product(b, *factors) or b.node("MatMul", factors, shape)
     return ungrouped(b, b.cast(result, op.dtype), [*leading, columns], op.axes)

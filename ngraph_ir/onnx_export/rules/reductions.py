@@ -63,7 +63,7 @@ def _nan_if_any(b: Shaper, x: Tensor, over: list[int]) -> Tensor:
 
 
 def as_mean(lowering: Lowering, op: Op) -> Value | None:
-    """The value of a cast that ends a float32 mean, which is spelt as a float64 sum by its count."""
+    """The value of the cast that ends a float32 mean: that of a float64 sum over its count."""
     (quotient,) = op.args
     if quotient._primitive is not DIVIDE or (op.dtype, quotient.dtype) != (FLOAT32, FLOAT64):
         return None

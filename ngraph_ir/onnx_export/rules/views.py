@@ -125,8 +125,10 @@ def _update(lowering: Lowering, op: Op, primitive: Update) -> Value:
     full = Op(Broadcast(window), op.args[1])
     part = lowering.laid_out(full, [axis if axis in window else None for axis in dims])
     if not base.stored and all(run.step == 1 for run in runs.values()):
-        margins = {axis: _margins(run, axis._length) for axis, run in runs.items()}
-        widths = [margins[axis] if axis in margins else (0, 0) for axis in dims]
+        margins: dict[Axis | None, tuple[Length, Length]] = {
+            axis: _margins(run, axis._length) for axis, run in runs.items()
+        }
+        widths = [margins.get(axis, (0, 0)) for axis in dims]
         return placed(
             b.pad(part, widths, b.reshape(base.tensor, ())) if dims else part, dims, op.axes
         )

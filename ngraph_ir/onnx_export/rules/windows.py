@@ -24,10 +24,12 @@ from ngraph_ir.op_graph.dtypes import FLOAT32, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.pooling import MaxPool, _OverWindows
-from ngraph_ir.op_graph.ops.windows import Slide
-from ngraph_ir.op_graph.symbolic import Length, positive_part, product
+from ngraph_ir.op_graph.ops.windows import Slide, Unslide
+from ngraph_ir.op_graph.symbolic import Length, greatest, is_at_most, positive_part, product
 
 _MOST_SLIDING_AXES = 3
+# With so many channels, runtimes hold images in blocks of them.
+_LEAST_BLOCK = 8
 
 
 def _has_own_op(op: Op, geometry: Sequence[Geometry]) -> bool:
@@ -63,40 +65,79 @@ def _slid(
             positive_part(g.after) if is_plain else slide.pads(g.inputs._length, g.taps._length)[1]
         )
         widths.append((g.before, after))
-    if all(
+    is_plain = all(
         isinstance(n, int) and n >= 0 and (op_type == "Conv" or n < g.taps._length)
         for g, pair in zip(geometry, widths, strict=True)
         for n in pair
-    ):
+    )
+    channels = inputs[1].shape[0] if op_type == "Conv" else x.shape[1]
+    shape = made = [x.shape[0], channels, *(g.windows._length for g in geometry)]
+    if is_plain and _is_taken_as_filled(inputs, [g.inputs for g in geometry]):
         attributes["pads"] = [n for side in zip(*widths, strict=True) for n in side]
     else:
+        # There is always room for one window, which is dropped if the input has none.
+        widths = [
+            (before, greatest(after, slide.span(g.taps._length) - before - g.inputs._length))
+            for g, slide, (before, after) in zip(geometry, slides, widths, strict=True)
+        ]
         fill = b.constant(-math.inf if op_type == "MaxPool" else 0, FLOAT32)
         x = b.pad(x, [(0, 0), (0, 0), *widths], fill)
-    channels = inputs[1].shape[0] if op_type == "Conv" else x.shape[1]
-    shape = [x.shape[0], channels, *(g.windows._length for g in geometry)]
-    return b.node(op_type, [x, *inputs[1:]], shape, **_settings(geometry), **attributes)
+        made = [*shape[:2], *(greatest(n, 1) for n in shape[2:])]
+    y = b.node(op_type, [x, *inputs[1:]], made, **_settings(geometry), **attributes)
+    return b.block(y, shape)
+
+
+def _is_taken_as_filled(inputs: Sequence[Tensor], sliding: Sequence[Axis]) -> bool:
+    """Runtimes refuse an empty sliding axis. Padding against that would keep them from fusing and
+    blocking the layers of a net, so those go without."""
+    channels = inputs[0].shape[1]
+    is_wide = isinstance(channels, int) and channels >= _LEAST_BLOCK and len(sliding) == 2
+    is_wide = is_wide and not any(axis._counts for axis in sliding)
+    is_layer = inputs[1].is_weight and inputs[1].shape[:2] != (1, 1) if inputs[1:] else is_wide
+    return is_layer or all(is_at_most(1, axis._length) for axis in sliding)
 
 
 def _transposed(
-    b: Shaper, x: Tensor, filters: Tensor, geometry: Sequence[Geometry], groups: int
+    b: Shaper,
+    x: Tensor,
+    filters: Tensor,
+    geometry: Sequence[Geometry],
+    slides: Sequence[Slide],
+    groups: int,
 ) -> Tensor:
     """Margins that the op cannot take are cut or added after it."""
     settings, leading = _settings(geometry), [x.shape[0], filters.shape[1] * groups]
-    if all(
-        isinstance(g.before, int) and isinstance(g.after, int) and g.after > -g.stride
-        for g in geometry
+    margins = [_margins(g, slide) for g, slide in zip(geometry, slides, strict=True)]
+    if _is_taken_as_filled([x, filters], [g.windows for g in geometry]) and all(
+        isinstance(before, int) and isinstance(after, int) and after > -g.stride
+        for g, (before, after) in zip(geometry, margins, strict=True)
     ):
-        settings["pads"] = [g.before for g in geometry] + [max(g.after, 0) for g in geometry]
-        settings["output_padding"] = [max(-g.after, 0) for g in geometry]
+        befores, afters = zip(*margins, strict=True)
+        settings["pads"] = [*befores, *map(positive_part, afters)]
+        settings["output_padding"] = [positive_part(-after) for after in afters]
         shape = [*leading, *(g.inputs._length for g in geometry)]
         return b.node("ConvTranspose", [x, filters], shape, group=groups, **settings)
-    shape = [*leading, *(g.before + g.inputs._length + g.after for g in geometry)]
-    y = b.node("ConvTranspose", [x, filters], shape, group=groups, **settings)
-    widths: list[tuple[Length, Length]] = [(0, positive_part(-g.after)) for g in geometry]
-    y = b.pad(y, [(0, 0), (0, 0), *widths], b.constant(0, FLOAT32))
+    zero, spare = b.constant(0, FLOAT32), [positive_part(1 - g.windows._length) for g in geometry]
+    x = b.pad(x, [(0, 0), (0, 0), *((0, n) for n in spare)], zero)
+    reaches = [g.after + n * g.stride for g, n in zip(geometry, spare, strict=True)]
+    lengths = [g.before + g.inputs._length + n for g, n in zip(geometry, reaches, strict=True)]
+    y = b.node("ConvTranspose", [x, filters], leading + lengths, group=groups, **settings)
+    y = b.pad(y, [(0, 0), (0, 0), *((0, positive_part(-n)) for n in reaches)], zero)
     for at, g in enumerate(geometry, 2):
         y = b.stretch_of(y, at, g.before, g.inputs._length)
     return y
+
+
+def _margins(g: Geometry, slide: Slide) -> tuple[Length, Length]:
+    """What is cut from the ends of a transposed convolution of at least one window."""
+    rule = getattr(g.inputs, "_rule", None)
+    if isinstance(rule, Unslide) and rule.slide == slide and not g.inputs._is_set:
+        # An unset length is taken to be at least 1, and this many windows outlast any padding.
+        windows = Axis()._length + sum(slide.pads(0, g.taps._length))
+        length = rule(windows, g.taps._length)
+        before = slide.pads(length, g.taps._length)[0]
+        g = g._replace(inputs=Axis(length), windows=Axis(windows), before=before)
+    return g.before, g.after
 
 
 def _pooled(
@@ -134,7 +175,7 @@ def _correlation(lowering: Lowering, op: Op, primitive: Correlation) -> Value | 
     if primitive.gives == "output":
         result = _slid(b, "Conv", [images, filters], geometry, primitive.slides, group=count)
     else:
-        result = _transposed(b, images, filters, geometry, int(count))
+        result = _transposed(b, images, filters, geometry, primitive.slides, int(count))
     return ungrouped(b, b.cast(result, op.dtype), [batch, shared + made, *sliding], op.axes)
 
 

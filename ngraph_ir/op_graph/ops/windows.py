@@ -14,7 +14,15 @@ from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import pick_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.saved_form import SavedForm
-from ngraph_ir.op_graph.symbolic import Length, ceil_div, exceeds, greatest, least, positive_part
+from ngraph_ir.op_graph.symbolic import (
+    Length,
+    Symbolic,
+    ceil_div,
+    exceeds,
+    greatest,
+    least,
+    positive_part,
+)
 
 Steps: TypeAlias = "int | Sequence[int] | Mapping[Any, int]"
 Padding: TypeAlias = "int | str | Sequence[Any] | Mapping[Any, Any]"
@@ -94,7 +102,10 @@ class Unslide:
         if slide.keeps_length or exceeds(1, count):
             return count * slide.stride
         covered = (count - 1) * slide.stride + slide.span(taps)
-        return positive_part(covered - sum(slide.pads(0, taps)) + self.extra)
+        length = positive_part(covered - sum(slide.pads(0, taps)) + self.extra)
+        # With no call at hand, a count that may be 0 has passed the test above.
+        is_open = isinstance(count, Symbolic) and count.judge is None
+        return length * least(count, 1) if is_open else length
 
 
 class Track(NamedTuple):
