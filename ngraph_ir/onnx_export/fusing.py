@@ -154,7 +154,9 @@ def _per_channel(b: Shaper, weight: Tensor, x: Tensor) -> Tensor | None:
 def _bias(fuser: _Fuser, y: Tensor) -> Tensor | None:
     """A convolution, or a product of matrices, takes in the constant that is added to it."""
     for x, weight in _either_way(y, "Add"):
-        is_matrix = x.op_type == "MatMul" and len(x.shape) == 2
+        is_matrix = (
+            x.op_type == "MatMul" and len(x.shape) == 2 and is_at_most(1, x.inputs[1].shape[0])
+        )
         takes_bias = len(x.inputs) == 2 and (is_matrix or x.op_type in ("Conv", "ConvTranspose"))
         if (
             takes_bias

@@ -80,3 +80,12 @@ def test_gradients(record, tmp_path):
             values = case.fed(case.values(rng))
             actual = exported(tmp_path, reference)(*values)
             compare(actual, lambda reference=reference, values=values: reference(*values), SHORT)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint64, np.float32, np.float64])
+def test_a_product_of_no_terms_is_zero(dtype, tmp_path):
+    x = ng.placeholder({"N": 9, "F": None}, dtype)
+    w = ng.placeholder([x.axes["F"], ng.make_axis(8, "G")], dtype)
+    model = exported(tmp_path, ng.dot(x, w) + 1, x, w)
+    for terms in (3, 0):
+        assert (model(np.ones((9, terms), dtype), np.ones((terms, 8), dtype))[0] == terms + 1).all()

@@ -8,7 +8,7 @@ from ngraph_ir.onnx_export.byte_products import byte_product
 from ngraph_ir.onnx_export.layouts import Value, singly, ungrouped
 from ngraph_ir.onnx_export.lowering import Lowering, lowers
 from ngraph_ir.op_graph.axes import Axes
-from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.op_graph.dtypes import FLOAT32, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
@@ -16,6 +16,7 @@ from ngraph_ir.op_graph.ops.logic import SELECT, select
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.op_graph.symbolic import positive_part
 
 
 def _suits_the_left(x: Value, over: Axes) -> tuple[bool, bool]:
@@ -50,6 +51,15 @@ def _dot(lowering: Lowering, op: Op, primitive: Dot) -> Value | Op:
         b.cast(lowering.tensor(left, [*leading, inner]), wide),
         b.cast(lowering.tensor(right, [*singly(batch), inner, columns]), wide),
     ]
+    if wide != FLOAT32:
+        # Of these types, ONNX Runtime leaves a sum of no terms unwritten.
+        spare, zero = (0, positive_part(1 - factors[0].shape[-1])), b.constant(0, wide)
+        factors = [
+            b.pad(
+                each, [spare if at == place else (0, 0) for at in range(-len(each.shape), 0)], zero
+            )
+            for each, place in zip(factors, (-1, -2), strict=True)
+        ]
     shape = [*factors[0].shape[:-1], factors[1].shape[-1]]
     result = byte_product(b, *factors) or b.node("MatMul", factors, shape)
     return ungrouped(b, b.cast(result, op.dtype), [*leading, columns], op.axes)

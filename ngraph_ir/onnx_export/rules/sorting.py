@@ -41,6 +41,8 @@ def first_of_order(lowering: Lowering, op: Op, cut: Slice) -> Value | None:
 
 def _order(lowering: Lowering, op: Op, sort: ArgSort, count: Length) -> Value:
     b, (source,) = lowering.b, op.args
+    if b.length(count).number == 0:  # ONNX asks for at least one.
+        return placed(b.constant(0, INT64), (), op.axes)
     dims = [*(axis for axis in lowering[source].stored if axis != sort.axis), sort.axis]
     x = ordered(b, lowering.laid_out(source, dims))
 
