@@ -14,7 +14,7 @@ from ngraph_ir.importers.errors import ModelFileError
 from ngraph_ir.importers.model_files import ModelFiles
 from ngraph_ir.importers.onnx.narrow import is_narrow
 from ngraph_ir.importers.onnx.types import stored_dtype
-from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.op_graph.dtypes import Array, DType, is_bfloat16
 
 
 def dense(tensor: TensorProto, files: ModelFiles | None, data: Array | None = None) -> Array:
@@ -25,6 +25,8 @@ def dense(tensor: TensorProto, files: ModelFiles | None, data: Array | None = No
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             data = _external(tensor, files, what, math.prod(shape) * dtype.itemsize)
+        elif data is None and is_bfloat16(dtype) and tensor.raw_data:
+            data = np.frombuffer(tensor.raw_data, np.uint8)  # onnx 1.17 does not read these.
         elif data is None:
             return _decoded(tensor, dtype)
         whole = TensorProto(dims=shape, data_type=tensor.data_type)
@@ -42,7 +44,7 @@ def dense(tensor: TensorProto, files: ModelFiles | None, data: Array | None = No
 
 def _decoded(tensor: TensorProto, dtype: DType) -> Array:
     array = numpy_helper.to_array(tensor)
-    return array.view(dtype) if is_narrow(dtype) else array
+    return array.view(dtype) if is_narrow(dtype) or is_bfloat16(dtype) else array
 
 
 def sparse(tensor: SparseTensorProto, files: ModelFiles | None) -> Array:

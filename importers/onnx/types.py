@@ -6,7 +6,7 @@ import numpy as np
 
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import ModelFileError
-from ngraph_ir.op_graph.dtypes import DType
+from ngraph_ir.op_graph.dtypes import DType, named
 from ngraph_ir.op_graph.op import Op
 
 
@@ -20,6 +20,8 @@ _NARROW = (
     *("float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2", "float6_e2m3fn", "float6_e3m2fn"),
 )
 _NARROW_BY_CODE = dict(enumerate(_NARROW, 17))
+# They give float32 for this one.
+_BFLOAT16 = 16
 
 
 def narrow_code(dtype: DType) -> int:
@@ -29,6 +31,8 @@ def narrow_code(dtype: DType) -> int:
 def stored_dtype(code: int) -> DType:
     from onnx.helper import tensor_dtype_to_np_dtype
 
+    if code == _BFLOAT16:
+        return named("bfloat16")
     if code in _NARROW_BY_CODE:
         import ml_dtypes
 

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ngraph_ir.onnx_export.nodes import Tensor
+from ngraph_ir.onnx_export.operand_types import working_type
 from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, Array, DType
@@ -37,7 +38,8 @@ def ordered(b: Shaper, x: Tensor) -> Tensor:
 def extreme(op_type: str, b: Shaper, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype == BOOL:
         return b.map("Or" if op_type == "Max" else "And", x, y)
-    if x.dtype == UINT64:
+    if working_type(op_type, x.dtype) == INT64:
+        # ONNX Runtime 1.26 compares only the low halves of these in Max and Min.
         return b.map("Where", b.map("Greater" if op_type == "Max" else "Less", x, y), x, y)
     return b.map(op_type, x, y)
 
@@ -126,6 +128,14 @@ def log1p(b: Shaper, x: Tensor) -> Tensor:
     rough = b.map("Log", total)
     lost = b.map("Div", b.map("Sub", x, b.map("Sub", total, 1)), total)
     return b.map("Where", b.map("IsInf", rough), rough, b.map("Add", rough, lost))
+
+
+def cos(b: Shaper, x: Tensor) -> Tensor:
+    """ONNX Runtime 1.26 has a sine in float64, but no cosine."""
+    if x.dtype == FLOAT32:
+        return b.map("Cos", x)
+    half = b.map("Sin", b.map("Mul", x, 0.5))
+    return b.map("Sub", 1, b.map("Mul", b.map("Add", half, half), half))
 
 
 def sigmoid(b: Shaper, x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from .support import exported
 # Draws come from the runtime's generator, so they have no oracle.
 _DRAWS = re.compile("uniform|normal|dropout|categorical|permutation")
 # A layer with stored filters cannot slide along an empty axis.
-_EMPTY_WINDOWS = re.compile(r"running (Conv|FusedConv|ConvTranspose|AveragePool|MaxPool) node")
+_EMPTY_WINDOWS = re.compile(r"running (Conv|FusedConv|AveragePool|MaxPool) node")
 # ONNX Runtime's Sigmoid is right to a few roundings of 1, and not of its result.
 RUNTIME_ERRORS = mock.patch.object(oracle, "_LOGS_OF_SUMS", {*oracle._LOGS_OF_SUMS, "sigmoid"})
 

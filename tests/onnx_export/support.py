@@ -85,7 +85,7 @@ def assert_agrees(folder, results, inputs, *calls, transformer=None, tolerance=1
         transformer = ng.transformers.make_transformer_factory("numpy")()
         for seed, tensor in enumerate(op for op in ng.Op.ordered_ops(results) if op._is_state):
             old = transformer.get(tensor)
-            noise = np.random.default_rng(seed).uniform(0, 0.2, old.shape)
+            noise = np.random.default_rng(seed).uniform(-0.2, 0.2, old.shape)
             transformer.set(tensor, (old + noise).astype(old.dtype))
     reference = transformer.computation(results, *inputs)
     model = exported(folder, reference)

@@ -85,3 +85,9 @@ def test_a_deep_graph_needs_no_deep_stack(tmp_path):
     for _ in range(1500):
         y = y + 1
     assert exported(tmp_path, y)(np.zeros(1, np.float32))[0] == 1500
+
+
+def test_a_stack_of_no_trips_has_its_other_lengths(tmp_path):
+    x = ng.placeholder({"T": None, "A": None, "B": 3})
+    _, ys = ng.scan(lambda _, x: (None, ng.sum(x, "B")), None, x, "T")
+    assert_agrees(tmp_path, ys, [x], [normal(2, 4, 3)], [normal(0, 4, 3)])

@@ -68,13 +68,14 @@ def test_a_transposed_convolution_of_free_size_is_one_op(padding, tmp_path):
     x = ng.placeholder({"N": None, "C": 3, "H": None, "W": None})
     y = nn.Deconvolution((3, 3, 4), INIT, strides=2, padding=padding, bias_init=0.0)(x)
     y = ng.axes_with_order(y, x.axes.names)
-    model = assert_agrees(tmp_path, y, [x], [normal(2, 3, 4, 5)], [normal(1, 3, 1, 2)])
-    assert model.ops == {"ConvTranspose": 1}
+    ops = assert_agrees(tmp_path, y, [x], [normal(2, 3, 4, 5)], [normal(1, 3, 1, 2)]).ops
+    assert (ops["ConvTranspose"], ops["Slice"], ops["Transpose"]) == (1, 1, 0)
 
 
-def test_a_transposed_convolution_of_nothing_is_empty(tmp_path):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_transposed_convolution_of_nothing_is_empty(is_stored, tmp_path):
     x, w = ng.placeholder({"C": 2, "W": None}), ng.placeholder({"C": 2, "K": 3, "W": 3})
-    y = ng.conv_transpose(x, w, "W", strides=2)
+    y = ng.conv_transpose(x, ng.variable(w.axes) if is_stored else w, "W", strides=2)
     assert_agrees(tmp_path, y, [x, w], *([normal(2, n), normal(2, 3, 3)] for n in (4, 0)))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import onnxruntime
 import pytest
 from fuzz.oracle import compare
 from op_table.harness import ODD, SHORT, Case
@@ -16,7 +17,11 @@ from .random_graphs import RUNTIME_ERRORS
 from .support import exported
 
 # ONNX Runtime's kernels for these are right to a few roundings of 1, and not of a tiny result.
-APPROXIMATED = {"sigmoid", "tanh", "expm1", "sin", "cos"}
+APPROXIMATED = {"sigmoid", "tanh", "expm1", "erf", "sin", "cos"}
+OLD_FAULTS = {
+    "erf": "ONNX Runtime 1.26 gives a number for NaN",
+    "dot": "ONNX Runtime 1.26 crashes on a transposed product with an empty batch",
+}
 DRAWS = {"uniform", "normal", "dropout", "categorical", "permutation"}
 
 
@@ -48,6 +53,8 @@ def check_both(case, folder, lengths=(), imports=True):
 
 
 def test_free_lengths_from_zero_up(record, tmp_path):
+    if record.name in OLD_FAULTS and np.lib.NumpyVersion(onnxruntime.__version__) < "1.32.0":
+        pytest.skip(OLD_FAULTS[record.name])
     for sample in record.samples:
         case = Case(record, sample, np.float32, ODD, unset=True, permuted=[0])
         check_both(case, tmp_path, [*EDGE_LENGTHS, dict.fromkeys(ODD, 0)])

@@ -18,6 +18,7 @@ from ngraph_ir.op_graph.control.while_loop import While
 from ngraph_ir.op_graph.dtypes import BOOL, INT64
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.summing import total_dtype
+from ngraph_ir.op_graph.symbolic import symbol
 
 
 def _shape(dims: Dims, axes: Axes) -> Shape:
@@ -145,7 +146,8 @@ def _as_loop(b: Shaper, loop: Trips) -> list[Tensor]:
     for at, x in enumerate(made[len(starts) :], len(starts)):
         if not (isinstance(trips, int) and trips):
             # After no trips, a runtime does not know the other lengths.
-            x = b.node("Reshape", [x, b.lengths(x.shape)], x.shape, allowzero=1)
+            shape, x.shape = x.shape, (trips, *(symbol("") for _ in x.shape[1:]))
+            x = b.reshape(x, shape)
         made[at] = b.flip(x, 0) if loop.is_reversed else x
     return made
 

@@ -20,7 +20,7 @@ from ngraph_ir.op_graph.symbolic import hint, product
 _OPS = {
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"},
     **{"floor": "Floor", "ceil": "Ceil", "round": "Round", "sqrt": "Sqrt", "exp": "Exp"},
-    **{"log": "Log", "sin": "Sin", "cos": "Cos", "tanh": "Tanh"},
+    **{"log": "Log", "sin": "Sin", "tanh": "Tanh"},
     **{"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater"},
     **{"greater_equal": "GreaterOrEqual", "and": "And", "or": "Or", "not": "Not"},
     **{"isnan": "IsNaN", "xor": "BitwiseXor", "select": "Where"},
@@ -38,6 +38,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "power": formulas.power,
     "expm1": formulas.expm1,
     "log1p": formulas.log1p,
+    "cos": formulas.cos,
     "sigmoid": formulas.sigmoid,
     "erf": formulas.erf,
 }

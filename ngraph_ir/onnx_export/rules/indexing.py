@@ -91,6 +91,8 @@ def _rows(
 def _gather(lowering: Lowering, op: Op, primitive: Gather) -> Value:
     b, (source, picks), axis = lowering.b, op.args, primitive.axis
     x, indices = lowering[source], lowering[picks]
+    if op.axes._size == 0:
+        return placed(b.constant(0, op.dtype), (), op.axes)
     if matched := [each for each in x.stored if each != axis and each in indices.dims]:
         rest = [each for each in x.stored if each != axis and each not in matched]
         table = lowering.tensor(source, [[*matched, axis], *singly(rest)])

@@ -15,7 +15,7 @@ from ngraph_ir.op_graph.lengths import Span
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.slicing import WHOLE, Slice
 from ngraph_ir.op_graph.ops.sorting import ArgSort
-from ngraph_ir.op_graph.symbolic import Length
+from ngraph_ir.op_graph.symbolic import Length, greatest, positive_part
 
 _ABOVE_FLOAT32 = 1e300
 
@@ -41,15 +41,18 @@ def first_of_order(lowering: Lowering, op: Op, cut: Slice) -> Value | None:
 
 def _order(lowering: Lowering, op: Op, sort: ArgSort, count: Length) -> Value:
     b, (source,) = lowering.b, op.args
-    if b.length(count).number == 0:  # ONNX asks for at least one.
-        return placed(b.constant(0, INT64), (), op.axes)
     dims = [*(axis for axis in lowering[source].stored if axis != sort.axis), sort.axis]
     x = ordered(b, lowering.laid_out(source, dims))
 
     def first(keys: Tensor, count: Length) -> Tensor:
-        keys, shape = b.cast(keys, working_type("TopK", keys.dtype)), (*x.shape[:-1], count)
-        types = [(keys.dtype, shape), (INT64, shape)]
-        return b.multiple("TopK", [keys, b.length(count)], types, largest=int(sort.descending))[1]
+        keys = b.cast(keys, working_type("TopK", keys.dtype))
+        # ONNX Runtime 1.26 crashes on an empty tensor.
+        widths: list[tuple[Length, Length]] = [(0, positive_part(1 - n)) for n in keys.shape]
+        keys = b.pad(keys, widths, b.constant(0, keys.dtype))
+        shape = (*keys.shape[:-1], greatest(count, 1))
+        types, inputs = [(keys.dtype, shape), (INT64, shape)], [keys, b.length(shape[-1])]
+        order = b.multiple("TopK", inputs, types, largest=int(sort.descending))[1]
+        return b.block(order, [*x.shape[:-1], count])
 
     def picked(x: Tensor, order: Tensor) -> Tensor:
         return b.node("GatherElements", [x, order], order.shape, axis=-1)

@@ -105,24 +105,34 @@ def _transposed(
     slides: Sequence[Slide],
     groups: int,
 ) -> Tensor:
-    """Margins that the op cannot take are cut or added after it."""
+    """It is given at least one window. Margins that the op cannot take are cut or added after it."""
     settings, leading = _settings(geometry), [x.shape[0], filters.shape[1] * groups]
+    zero, spare = b.constant(0, FLOAT32), [positive_part(1 - g.windows._length) for g in geometry]
+    x = b.pad(x, [(0, 0), (0, 0), *((0, n) for n in spare)], zero)
     margins = [_margins(g, slide) for g, slide in zip(geometry, slides, strict=True)]
-    if _is_taken_as_filled([x, filters], [g.windows for g in geometry]) and all(
-        isinstance(before, int) and isinstance(after, int) and after > -g.stride
-        for g, (before, after) in zip(geometry, margins, strict=True)
-    ):
+    spans = [
+        (n - 1) * g.stride + slide.span(g.taps._length)
+        for n, g, slide in zip(x.shape[2:], geometry, slides, strict=True)
+    ]
+    is_plain = all(
+        isinstance(before, int)
+        and isinstance(after, int)
+        and after > -g.stride
+        and is_at_most(before + after + 1, span)
+        for g, (before, after), span in zip(geometry, margins, spans, strict=True)
+    )
+    if is_plain:
         befores, afters = zip(*margins, strict=True)
         settings["pads"] = [*befores, *map(positive_part, afters)]
         settings["output_padding"] = [positive_part(-after) for after in afters]
-        shape = [*leading, *(g.inputs._length for g in geometry)]
-        return b.node("ConvTranspose", [x, filters], shape, group=groups, **settings)
-    zero, spare = b.constant(0, FLOAT32), [positive_part(1 - g.windows._length) for g in geometry]
-    x = b.pad(x, [(0, 0), (0, 0), *((0, n) for n in spare)], zero)
-    reaches = [g.after + n * g.stride for g, n in zip(geometry, spare, strict=True)]
-    lengths = [g.before + g.inputs._length + n for g, n in zip(geometry, reaches, strict=True)]
-    y = b.node("ConvTranspose", [x, filters], leading + lengths, group=groups, **settings)
-    y = b.pad(y, [(0, 0), (0, 0), *((0, positive_part(-n)) for n in reaches)], zero)
+        spans = [span - sum(cut) for span, cut in zip(spans, margins, strict=True)]
+    y = b.node("ConvTranspose", [x, filters], leading + spans, group=groups, **settings)
+    if is_plain:
+        return b.block(y, [*leading, *(g.inputs._length for g in geometry)])
+    lacking = [
+        positive_part(g.before + g.inputs._length - n) for g, n in zip(geometry, spans, strict=True)
+    ]
+    y = b.pad(y, [(0, 0), (0, 0), *((0, n) for n in lacking)], zero)
     for at, g in enumerate(geometry, 2):
         y = b.stretch_of(y, at, g.before, g.inputs._length)
     return y
