@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         hint = "\n  hint: if such an input is a setting, pin it with constants=" * bool(need.inputs)
         raise ValueError(f"{need}{hint}") from None
     if suffix(arguments.out) == ".onnx":
-        from ngraph_ir.onnx_export import export_onnx  # It needs the package onnx.
+        from ngraph_ir.onnx_export import export_onnx  # The other commands start without it.
 
         if isinstance(model, models.Imported):
             _fitting_shapes(results.results, results.parameters)

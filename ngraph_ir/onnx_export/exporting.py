@@ -11,14 +11,12 @@ import numpy as np
 
 import ngraph_ir.onnx_export.rules  # noqa: F401
 from ngraph_ir.collector import collector_paused
-from ngraph_ir.onnx_export.files import write_model
 from ngraph_ir.onnx_export.free_axes import FreeAxis, on_free_axes
 from ngraph_ir.onnx_export.fusing import fuse
 from ngraph_ir.onnx_export.interface import named_results, require_results
 from ngraph_ir.onnx_export.layouts import placed
 from ngraph_ir.onnx_export.lowering import Lowering
 from ngraph_ir.onnx_export.nodes import Scope, Tensor
-from ngraph_ir.onnx_export.protos import Model
 from ngraph_ir.onnx_export.refusals import require_onnx_forms
 from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.onnx_export.shortcuts import find_shortcuts
@@ -47,6 +45,10 @@ def export_onnx(
     `graph` is what `ng.save` takes. Lengths that are not set become named dimensions. One error
     lists all that ONNX has no form for, such as writes to state.
     """
+    # These need the package onnx, without which `from ngraph_ir import *` must still work.
+    from ngraph_ir.onnx_export.files import write_model
+    from ngraph_ir.onnx_export.protos import Model
+
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(
             f"ng.export_onnx takes the path first, then the graph; got {type(path).__name__}"

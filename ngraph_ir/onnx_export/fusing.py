@@ -202,7 +202,7 @@ def _gelu(fuser: _Fuser, y: Tensor) -> Tensor | None:
             if x.shape != y.shape or not (odd := _with_number(gate, "Add", 1)):
                 continue
             inner = _with_number(odd.inputs[0], "Mul", 0.5**0.5) if odd.op_type == "Erf" else None
-            if inner is x:
+            if inner is not None and inner is x:
                 return fuser.b.map("Gelu", x)
             if odd.op_type == "Tanh" and _is_cubic(odd.inputs[0], x):
                 return fuser.b.map("Gelu", x, approximate="tanh")

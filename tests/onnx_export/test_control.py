@@ -81,7 +81,7 @@ def test_each_run_draws_anew(tmp_path):
 
 
 def test_a_deep_graph_needs_no_deep_stack(tmp_path):
-    y = x = ng.placeholder({"N": None})
+    y = ng.placeholder({"N": None})
     for _ in range(1500):
         y = y + 1
     assert exported(tmp_path, y)(np.zeros(1, np.float32))[0] == 1500

@@ -1,6 +1,8 @@
 """What `ng.export_onnx` takes and refuses, and the names in its file."""
 
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -155,3 +157,12 @@ def test_the_path_comes_first_and_promises_no_other_format(tmp_path):
         ng.export_onnx(tmp_path / "model.safetensors", x)
     ng.export_onnx(tmp_path / "model", x)
     assert onnx.load(tmp_path / "model").producer_name == "ngraph_ir"
+
+
+def test_only_a_call_needs_the_onnx_package(tmp_path):
+    code = "import sys; sys.modules['onnx'] = None; from ngraph_ir import *; export_onnx('m', 1)"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "ImportError: writing ONNX needs the package onnx" in done.stderr
+    assert "in export_onnx" in done.stderr

@@ -92,7 +92,7 @@ def test_a_transposed_convolution_of_nothing_is_empty(is_stored, tmp_path):
 def test_norms_and_gelu_are_one_op(layer, op, order, tmp_path):
     x = ng.placeholder([sequences().axes[name] for name in order])
     calls = [
-        [normal(*(dict(N=n, REC=t, F=6)[name] for name in order))] for n, t in [(2, 3), (1, 5)]
+        [normal(*({"N": n, "REC": t, "F": 6}[name] for name in order))] for n, t in [(2, 3), (1, 5)]
     ]
     ops = assert_agrees(tmp_path, layer()(x), [x], *calls).ops
     assert ops == {op: 1} if order[0] == "N" else ops[op] == 1

@@ -105,7 +105,7 @@ def _transposed(
     slides: Sequence[Slide],
     groups: int,
 ) -> Tensor:
-    """It is given at least one window. Margins that the op cannot take are cut or added after it."""
+    """It gets at least one window. Margins that the op cannot take are cut or added after it."""
     settings, leading = _settings(geometry), [x.shape[0], filters.shape[1] * groups]
     zero, spare = b.constant(0, FLOAT32), [positive_part(1 - g.windows._length) for g in geometry]
     x = b.pad(x, [(0, 0), (0, 0), *((0, n) for n in spare)], zero)
