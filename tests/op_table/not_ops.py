@@ -12,7 +12,7 @@ NOT_OPS = {
     # Placement
     "metadata",
     # Files
-    *("export_native", "load", "load_tensors", "save"),
+    *("export_native", "export_onnx", "load", "load_tensors", "save"),
     # Running
     *("computation", "evaluate"),
     # Looking inside
