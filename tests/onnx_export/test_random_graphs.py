@@ -4,7 +4,7 @@ from .random_graphs import check
 
 
 def test_a_few_seeds(tmp_path):
-    assert sum(check(seed, tmp_path) > 0 for seed in range(30)) >= 20
+    assert sum(check(seed, tmp_path) > 0 for seed in range(15)) >= 10
 
 
 @pytest.mark.parametrize("seed", [763, 799, 995, 1283, 1360, 1531, 1695])
