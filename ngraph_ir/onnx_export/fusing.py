@@ -243,12 +243,17 @@ def _average_pool(fuser: _Fuser, y: Tensor) -> Tensor | None:
 
 
 def _long_sum(fuser: _Fuser, y: Tensor) -> Tensor | None:
-    """This also gives the mean of nothing as NaN, which ONNX leaves open."""
+    """Long sums add in float64, as they do here. So do means, but for the pooling of an image.
+
+    This also gives the mean of nothing as NaN, which ONNX leaves open.
+    """
     if y.op_type not in ("ReduceSum", "ReduceMean"):
         return None
     b, (x, axes) = fuser.b, y.inputs
     count = product(x.shape[at] for at in axes.value)
-    if is_at_most(count, _MOST_TERMS) and (y.op_type == "ReduceSum" or is_at_most(1, count)):
+    is_pool = len(x.shape) >= 4 and axes.value.tolist() == list(range(2, len(x.shape)))
+    stays = y.op_type == "ReduceSum" or (is_pool and is_at_most(1, count))
+    if stays and is_at_most(count, _MOST_TERMS):
         return None
     total = b.reduce("ReduceSum", b.cast(x, FLOAT64), axes.value.tolist())
     if y.op_type == "ReduceMean":

@@ -80,6 +80,7 @@ def test_each_run_draws_anew(tmp_path):
     assert all(abs(np.corrcoef(first, other)[0, 1]) < 0.05 for other in (second, again[1]))
 
 
+@pytest.mark.slow
 def test_a_deep_graph_needs_no_deep_stack(tmp_path):
     y = ng.placeholder({"N": None})
     for _ in range(1500):

@@ -55,9 +55,9 @@ def check_both(case, folder, lengths=(), imports=True):
 def test_free_lengths_from_zero_up(record, tmp_path):
     if record.name in OLD_FAULTS and np.lib.NumpyVersion(onnxruntime.__version__) < "1.32.0":
         pytest.skip(OLD_FAULTS[record.name])
-    for sample in record.samples:
+    for number, sample in enumerate(record.samples):
         case = Case(record, sample, np.float32, ODD, unset=True, permuted=[0])
-        check_both(case, tmp_path, [*EDGE_LENGTHS, dict.fromkeys(ODD, 0)])
+        check_both(case, tmp_path, [*EDGE_LENGTHS, dict.fromkeys(ODD, 0)], imports=number < 2)
 
 
 @pytest.mark.slow

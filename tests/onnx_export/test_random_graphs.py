@@ -7,7 +7,7 @@ def test_a_few_seeds(tmp_path):
     assert sum(check(seed, tmp_path) > 0 for seed in range(15)) >= 10
 
 
-@pytest.mark.parametrize("seed", [763, 799, 995, 1283, 1360, 1531, 1695])
+@pytest.mark.parametrize("seed", [763, 799, 995, 1283, 1360, 1531, 1695, 3526])
 def test_graphs_that_onnx_runtime_once_got_wrong(seed, tmp_path):
     assert check(seed, tmp_path)
 
