@@ -8,7 +8,7 @@ WHEELS ?=
 MAKEFLAGS += --no-print-directory
 .PHONY: test-gpu-emulated test-gpu-pycuda test-gpu bench-gpu test-browser test-tensorflow
 .PHONY: demo test test-slow test-mpi test-exhaustive test-parity docs lint bench bench-scaling
-.PHONY: bench-jobs bench-llama bench-serving
+.PHONY: bench-jobs bench-llama bench-serving bench-exports
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -89,6 +89,9 @@ bench-jobs: .venv-bench/.has-bench
 
 bench-serving: .venv-bench/.has-bench
 	.venv-bench/bin/python benchmarks/run_serving.py $(ARGS)
+
+bench-exports: .venv-bench/.has-bench
+	.venv-bench/bin/python benchmarks/run_exports.py $(ARGS)
 
 # Building llama.cpp needs a C++ compiler, and takes some minutes.
 bench-llama: .venv-bench/.has-bench-llama

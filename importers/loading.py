@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import no_fork
 from ngraph_ir.importers.model import Model
 from ngraph_ir.importers.stored_calls import Record
@@ -46,6 +47,7 @@ def load_model(
     return Model(partial(_opened, source, options, record), transformer, record)
 
 
+@collector_paused()
 def _opened(
     source: Any, options: dict[str, Any], record: Record | None, transformer: Transformer | None
 ) -> OpenedModel:

@@ -4,6 +4,7 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
+from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import no_fork
 from ngraph_ir.version import __version__ as __version__
 
@@ -70,7 +71,7 @@ def __dir__() -> list[str]:
 
 
 def _imported(name: str) -> Any:
-    with no_fork:
+    with no_fork, collector_paused():
         return import_module(f"ngraph_ir.{name}")
 
 

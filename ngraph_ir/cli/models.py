@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Any
 
 from ngraph_ir.cli.arrays import read_constants, split_constant, split_input
 from ngraph_ir.importers.formats import format_of, is_safetensors, open_model
+from ngraph_ir.importers.protos import HEAD_BYTES, read_file, wire_fields
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.dtypes import Array
@@ -156,5 +158,14 @@ def require_apart(target: str, arguments: argparse.Namespace) -> None:
             and os.path.samefile(source, target)
         ):
             raise ValueError(f"cannot write {target}: it is one of the command's inputs")
-    if os.path.isfile(target) and format_of(target):
+    format = os.path.isfile(target) and format_of(target)
+    if format and not (format == "onnx" and _is_exported(target)):
         raise ValueError(f"cannot write {target}: it is a model's file")
+
+
+def _is_exported(path: str) -> bool:
+    """Whether its producer, which follows its IR version, is this package."""
+    from ngraph_ir.onnx_export.protos import PRODUCER
+
+    fields = list(itertools.islice(wire_fields(read_file(path, HEAD_BYTES)), 2))
+    return [bytes(field.content) for field in fields[1:]] == [PRODUCER.encode()]

@@ -17,10 +17,8 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.rebuild import AxisMap
 from ngraph_ir.op_graph.symbolic import Assumptions
 from ngraph_ir.saving.keys import by_name
-from ngraph_ir.saving.loading import LoadedGraph
-from ngraph_ir.saving.records import record_type
-from ngraph_ir.saving.results import as_tree, ops_in
-from ngraph_ir.saving.state import NOT_CALLED_HINT, held_shape, signature_of
+from ngraph_ir.saving.state import NOT_CALLED_HINT, held_shape
+from ngraph_ir.saving.storing import understood
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.feeding import Parameter, unique_names
 from ngraph_ir.transformers.signature import Signature
@@ -31,13 +29,7 @@ _ACCOMMODATING = 2**10 * 3**3 * 5**2 * 7 * 11 * 13
 
 class GraphModel(Exportable):
     def __init__(self, graph: Any, transformer: Transformer | None) -> None:
-        if isinstance(graph, Signature) or (callable(graph) and not record_type(type(graph))):
-            signature = signature_of(graph)
-            tree = graph.results if isinstance(graph, LoadedGraph) else signature.tree
-            transformer = transformer or getattr(graph, "transformer", None)
-        else:
-            tree = as_tree(graph)
-            signature = Signature(ops_in(tree), ["all"])
+        tree, signature, transformer = understood(graph, transformer)
         if not signature.results:
             raise UnexportableError("there is no op to compute", NOT_CALLED_HINT)
         self.transformer = transformer

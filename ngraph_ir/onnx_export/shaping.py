@@ -11,8 +11,9 @@ from ngraph_ir.onnx_export.nodes import SMALL, Builder, Shape, Tensor
 from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from ngraph_ir.op_graph.symbolic import Length, Symbolic
-from ngraph_ir.op_graph.symbolic.atoms import Atom, Operation
+from ngraph_ir.op_graph.symbolic.atoms import Atom
 from ngraph_ir.op_graph.symbolic.formulas import atoms_under
+from ngraph_ir.runtime.formulas import Operation
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 _BEFORE_THE_FIRST = -(2**63) + 1

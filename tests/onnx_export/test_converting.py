@@ -81,3 +81,12 @@ def test_another_suffix_is_refused(name, tmp_path, capsys):
     assert main(["convert", "saved", name]) == 1
     assert "its suffix is none of .onnx, .safetensors" in capsys.readouterr().err
     assert not (tmp_path / name).exists()
+
+
+def test_only_a_file_of_an_earlier_export_is_replaced(capsys):
+    for op in ("Relu", "Abs"):
+        converted(onnx_models.parse(f"g (float[n] x) => (float[n] y) {{ y = {op} (x) }}"), [(9,)])
+    with open("in.onnx", "rb") as file:
+        assert main(["convert", "out.ONNX", "in.onnx"]) == 1
+        assert "it is a model's file" in capsys.readouterr().err
+        assert file.read() == onnx.load("in.onnx").SerializeToString()

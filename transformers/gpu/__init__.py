@@ -35,7 +35,7 @@ from ngraph_ir.transformers.state import StateStore
 
 __all__ = ["GPUTransformer", "Memory"]
 
-# No figures have been measured on a GPU, so it has those of a CPU.
+# It has the figures of a CPU, until a card has its own.
 _MACHINE = replace(TYPICAL_CPU, decodes=False, has_tiles=False)
 
 
