@@ -70,7 +70,7 @@ def request_threads(launcher: Launcher, repeats: int) -> Iterator[Figure]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_common_options(parser)
-    parser.add_argument("--repeats", type=int, default=7, help="of each start")
+    parser.add_argument("--repeats", type=int, default=11, help="of each start")
     options = parse(parser)
     started = time.monotonic()
     machine.keep_cpus(options.threads)

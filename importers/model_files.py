@@ -16,6 +16,8 @@ from ngraph_ir.runtime.memory import Array
 
 # The location of the model's own file.
 MAIN = ""
+# After each piece, the thread that copies may wait 5 ms for the interpreter.
+_COPIED_BYTES = 2**23
 
 
 class HeldFile(io.RawIOBase):
@@ -67,7 +69,7 @@ class ModelFiles:
         """Raises OSError or LookupError if a file may have changed since its digest was taken."""
         for location, digest in self.digests.items():
             with self._resolved(location).open("rb") as file:
-                pieces = _checked(blocks.pieces_of(file), digest)
+                pieces = _checked(blocks.pieces_of(file, _COPIED_BYTES), digest)
                 blocks.store(digest, os.fstat(file.fileno()).st_size, pieces, place)
                 for _ in pieces:  # The file is checked even if the cache had its copy.
                     pass

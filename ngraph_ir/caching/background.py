@@ -12,6 +12,7 @@ from ngraph_ir.forking import make_lock
 
 # Each job keeps what it will write in memory, so a caller that is this far ahead waits.
 _MAX_JOBS = 64
+_NICENESS = 10
 
 _jobs: deque[Callable[[], object]] = deque()
 _workers: list[threading.Thread] = []
@@ -43,6 +44,9 @@ def finish() -> None:
 
 def _work() -> None:
     try:
+        # On Linux this is of one thread, which then takes only what compiling and calls leave.
+        with contextlib.suppress(OSError):
+            os.nice(_NICENESS)
         while job := _next_job():
             with contextlib.suppress(OSError, MemoryError):
                 job()

@@ -42,9 +42,9 @@ def digest_of_file(file: BinaryIO) -> str:
     return digest.hexdigest()
 
 
-def pieces_of(file: BinaryIO) -> Iterator[memoryview]:
+def pieces_of(file: BinaryIO, nbytes: int = _PIECE_BYTES) -> Iterator[memoryview]:
     """Each is valid until the next."""
-    buffer = memoryview(bytearray(_PIECE_BYTES))
+    buffer = memoryview(bytearray(nbytes))
     while count := file.readinto(buffer):  # type: ignore[attr-defined]
         yield buffer[:count]
 

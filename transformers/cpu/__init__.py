@@ -65,10 +65,12 @@ class CPUTransformer(Transformer):
 
     def _compile(self, graph: Graph, state: Sequence[Array]) -> Program:
         with no_fork:
-            from ngraph_ir.transformers.cpu.building import Build, plan_for
+            from ngraph_ir.transformers.cpu.building import Build, compiling_the_runtime, plan_for
 
-        plan = plan_for(graph, self._target)
-        build = Build(plan, state, self._target, self._resources)
+        target = self._target
+        with compiling_the_runtime(self._resources.threads):
+            plan = plan_for(graph, target)
+        build = Build(plan, state, target, self._resources)
         return NativeProgram(build, [symbol.value for symbol in build.encoded.symbols])
 
     def _leaves_lengths_free(self, graph: Graph) -> bool:

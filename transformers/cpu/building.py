@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
@@ -51,6 +53,19 @@ def _runtime_code() -> bytes:
     with no_fork:
         target = choose_target(None)
         return stored_object_code(str(runtime_module(target)), target)
+
+
+@contextlib.contextmanager
+def compiling_the_runtime(threads: int) -> Iterator[None]:
+    """Within it, another thread does, if that is still to do. Python leaves a core idle."""
+    if threads == 1 or _runtime_code.cache_info().currsize:
+        yield
+        return
+    with ThreadPoolExecutor(1) as assistant:
+        # No thread can start once the interpreter is exiting, and a fault is met again later.
+        with contextlib.suppress(RuntimeError):
+            assistant.submit(_runtime_code)
+        yield
 
 
 class Build:
