@@ -77,7 +77,7 @@ class Order(NamedTuple):
     state: Sequence[Any]
     bind: Callable[[], Bound]
     # Whether it will not be wanted again.
-    is_fleeting: bool = False
+    is_fleeting: bool
 
     @collector_paused()
     def compile(self, back_end: Callable[[Graph, Sequence[Any]], Program]) -> Version:

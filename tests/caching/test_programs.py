@@ -270,6 +270,9 @@ def test_the_blocks_that_were_used_longest_ago_go_first(cache, monkeypatch):
 
 def test_what_is_not_stored(cache, monkeypatch):
     assert ng.evaluate(ng.constant(TABLE, {"V": 400, "F": 96}) * ng.variable(()))[0, 0] == 0
+    table = ng.constant(TABLE, {"V": 400, "F": 96}) + ng.variable(())
+    assert len(ng.evaluate(table[table > 0])) == (TABLE > 0).sum()
+    assert not cache.files(".block")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**20))
     check(model())
     assert not cache.files(".block")

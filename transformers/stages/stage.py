@@ -57,6 +57,7 @@ class Setting(NamedTuple):
     axes: Sequence[Axis]
     shards: Sequence[Op]
     compiled: list[str]
+    is_fleeting: bool
 
 
 class UnsuitedRegion(Exception):
@@ -188,7 +189,8 @@ class Stage:
         unsuited = self._unsuited if self._has_counted_regions else None
         bind = partial(_bound, self._graph, feeds, are_free, bool(self._counts), unsuited)
         back_end = transformer._back_end(self._graph, self._state)
-        version = back_end._version(Order(self._graph, feeds, self._state, bind))
+        order = Order(self._graph, feeds, self._state, bind, self._setting.is_fleeting)
+        version = back_end._version(order)
         version.program.stats.compile_seconds = time.perf_counter() - started
         self._setting.compiled.append(self.versions.objection(shapes, transformer, are_free))
         return version
