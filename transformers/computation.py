@@ -201,7 +201,9 @@ class Computation:
             axes = [feeds[parameter].axes[dimension] for parameter, dimension in bound.deciders]
             pairs = zip(order.graph.arguments, self._parameters, strict=True)
             shards = [op for op, parameter in pairs if parameter.takes_shard]
-            setting = Setting(back_end, order.graph, order.state, axes, shards, [], order.is_fleeting)
+            setting = Setting(
+                back_end, order.graph, order.state, axes, shards, [], order.is_fleeting
+            )
             program = StagedProgram(setting, self._log)
             version = Version.of(bound._replace(graph=order.graph), program, order.state, shapes)
         else:

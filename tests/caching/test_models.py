@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import pytest
 from importers.onnx_models import normal, parse
-from onnx.reference import ReferenceEvaluator
 
 import ngraph_ir as ng
 from ngraph_ir.importers import Model, ModelError, ModelFileError, formats, load_model
@@ -29,11 +28,16 @@ FEEDS = {"tokens": np.arange(5), "scale": np.float32(2)}
 
 def write(path, seed=0, is_external=False):
     """Gives the file's outputs, for any feeds."""
-    model = parse(TEXT, table=normal(400, 96, seed=1), w=normal(96, 256, seed=seed))
-    evaluator = ReferenceEvaluator(copy.deepcopy(model))
+    table, w = normal(400, 96, seed=1), normal(96, 256, seed=seed)
     path.with_name("data").unlink(missing_ok=True)
+    model = parse(TEXT, table=table, w=w)
     onnx.save(model, path, save_as_external_data=is_external, location="data")
-    return lambda feeds: dict(zip(["y", "rows"], evaluator.run(None, feeds), strict=True))
+
+    def outputs(feeds):
+        rows = table[feeds["tokens"]]
+        return {"y": np.maximum(rows @ w, 0) * feeds["scale"], "rows": rows}
+
+    return outputs
 
 
 def check(model, expected, **changes):
