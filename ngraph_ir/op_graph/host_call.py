@@ -1,0 +1,26 @@
+"""Ops that no kernel computes: a back end stops between kernels, and calls Python."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.primitive import Primitive
+
+
+class HostCall(Primitive):
+    """It has one result. `compute` sees no op, so its attributes hold all that its errors name."""
+
+    def compute(self, result: Array, *values: Array) -> None:
+        """Fills `result`. Each array is row-major in the order of its own op's axes.
+
+        The arrays are the back end's memory: `values` must not be written, and none may be kept.
+        An exception ends the call, which then changes no state.
+        """
+        raise NotImplementedError
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        result = np.empty(op.axes._extents, op.dtype)
+        self.compute(result, *(np.asarray(value, order="C") for value in values))
+        return result
