@@ -10,10 +10,12 @@ from ngraph_ir.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ngraph_ir import importers, language, nn, op_graph, shaped, testing, transformers
-    from ngraph_ir.functional.gradients import grad, value_and_grad
+    from ngraph_ir.functional.custom_vjp import custom_vjp
+    from ngraph_ir.functional.gradients import grad, hessian, jacobian, value_and_grad
     from ngraph_ir.functional.jit import jit
-    from ngraph_ir.functional.mapping import to_device, tree_map
+    from ngraph_ir.functional.mapping import to_device, tree_leaves, tree_map
     from ngraph_ir.functional.tensors import Tensor, tensor
+    from ngraph_ir.functional.vmap import vmap
     from ngraph_ir.language import *  # noqa: F403
     from ngraph_ir.native_export import export_native
     from ngraph_ir.onnx_export import export_onnx
@@ -33,6 +35,11 @@ _LATE = {
     "evaluate": "transformers.evaluation",
     "grad": "functional.gradients",
     "value_and_grad": "functional.gradients",
+    "jacobian": "functional.gradients",
+    "hessian": "functional.gradients",
+    "custom_vjp": "functional.custom_vjp",
+    "vmap": "functional.vmap",
+    "tree_leaves": "functional.mapping",
     "jit": "functional.jit",
     "to_device": "functional.mapping",
     "tree_map": "functional.mapping",
@@ -82,12 +89,15 @@ if TYPE_CHECKING:
         "SavedFileError",
         "Tensor",
         "computation",
+        "custom_vjp",
         "debug_nans",
         "evaluate",
         "export_native",
         "export_onnx",
         "grad",
+        "hessian",
         "importers",
+        "jacobian",
         "jit",
         "load",
         "load_tensors",
@@ -100,8 +110,10 @@ if TYPE_CHECKING:
         "testing",
         "to_device",
         "transformers",
+        "tree_leaves",
         "tree_map",
         "value_and_grad",
         "visualize",
+        "vmap",
     ]
     __all__ += language.__all__

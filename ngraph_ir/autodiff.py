@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Unpack, overload
 
 from ngraph_ir.op_graph import dtypes
+from ngraph_ir.op_graph.batching import can_batch
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.control.backward import Gradients, as_gradient_of, zero_gradient
+from ngraph_ir.op_graph.control.body import with_nested
+from ngraph_ir.op_graph.control.custom_vjp import CustomVjp
+from ngraph_ir.op_graph.control.jacobians import on_unit_vectors, second_copies
 from ngraph_ir.op_graph.control.scope import enclosed_ops
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.host_call import HostCall
+from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import refine
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.identity import Reread
 from ngraph_ir.op_graph.ops.leaves import filled, scalar_value
-from ngraph_ir.op_graph.ops.operands import operand_as, valued
+from ngraph_ir.op_graph.ops.operands import converted, operand_as, valued
 from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.state import Assign
-from ngraph_ir.op_graph.ops.views import Broadcast
+from ngraph_ir.op_graph.ops.views import Broadcast, broadcast_to
+from ngraph_ir.op_graph.origin import Origin, current_origin
 from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.statements import active_statements
+from ngraph_ir.op_graph.symbolic import hint
+from ngraph_ir.op_graph.walk import post_order
 
 __all__ = ["deriv", "jvp"]
 
@@ -181,3 +191,49 @@ def jvp(
         gradient = backward.gradient(_require_tensor(x, "independent"))
         pairing = pairing + total(gradient * _seed("tangent", direction, x), x.axes)
     return Op(IDENTITY, BackwardPass(pairing, filled(1, pairing.dtype)).gradient(error))
+
+
+@intercepted
+def jacobians(dependent: Op, independents: Sequence[Op]) -> list[Op]:
+    """The Jacobian by each independent, in whichever mode takes fewer passes."""
+    y = _require_tensor(dependent, "dependent")
+    xs = [_require_tensor(x, "independent") for x in independents]
+    outer, blocks = current_origin(), []
+    with Origin(outer.line, outer.metadata):
+        copies = [second_copies(x.axes, y.axes) for x in xs]
+        if sum(hint(x.axes._size) for x in xs) < hint(y.axes._size) and _is_transposable(y, xs):
+            for x, own in zip(xs, copies, strict=True):
+                pushed = partial(_pushed_forward, y, x)
+                columns = on_unit_vectors(pushed, x.axes, dtypes.as_float(x.dtype))
+                blocks.append(columns(0, y.axes, own))
+        else:
+            pulled = partial(_pulled_back, y, xs)
+            rows = on_unit_vectors(pulled, y.axes, dtypes.as_float(y.dtype))
+            blocks = [rows(position, own, y.axes) for position, own in enumerate(copies)]
+        return [
+            Op(
+                IDENTITY,
+                broadcast_to(converted(block, dtypes.as_float(x.dtype)), y.axes + own),
+                follows=y,
+            )
+            for block, x, own in zip(blocks, xs, copies, strict=True)
+        ]
+
+
+def _pushed_forward(dependent: Op, independent: Op, tangent: Op) -> list[Op]:
+    return [jvp(dependent, independent, tangent)]
+
+
+def _pulled_back(dependent: Op, independents: Sequence[Op], error: Op) -> list[Op]:
+    return list(map(BackwardPass(dependent, error).gradient, independents))
+
+
+def _is_transposable(dependent: Op, independents: Sequence[Op]) -> bool:
+    """Whether forward mode is sure to work. A user's rule may be a callback, or not be linear."""
+    oldest = min(x._serial for x in independents) if independents else dependent._serial
+    ops = post_order([dependent], lambda op: op.args if op._serial > oldest else ())
+    return not any(
+        isinstance(op._primitive, CustomVjp)
+        or (isinstance(op._primitive, HostCall) and not can_batch(op))
+        for op in with_nested(ops)
+    )

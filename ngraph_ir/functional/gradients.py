@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from ngraph_ir.autodiff import deriv
+from ngraph_ir.autodiff import deriv, jacobians
 from ngraph_ir.functional.arguments import Parameters
-from ngraph_ir.functional.evaluation import computed, is_computable
-from ngraph_ir.functional.leaves import is_integer_number, is_number, with_tensors
-from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.tracing import FunctionTrace, inlined, is_building_graph, ops_in
+from ngraph_ir.functional.leaves import is_data, is_integer_number, is_number, with_tensors
+from ngraph_ir.functional.tracing import ops_in
+from ngraph_ir.functional.transforming import transformed
 from ngraph_ir.op_graph import dtypes, trees
+from ngraph_ir.op_graph.control.carries import Tree
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import as_op, valued
@@ -30,23 +30,62 @@ def grad(
     `wrt` is a position or a name; a list of them gives a tuple of gradients. With `has_aux`,
     `function` gives `(cost, aux)`, and the result is `(gradient, aux)`.
     """
-    return _differentiated(
-        function, wrt, has_aux, lambda value, found: (found, value[1]) if has_aux else found
-    )
+
+    def finish(value: Any, chosen: _Independents) -> Any:
+        found = chosen.gradients(_cost(value, has_aux))
+        return (found, value[1]) if has_aux else found
+
+    return _differentiated(function, wrt, finish)
 
 
 def value_and_grad(
     function: Callable[..., Any], wrt: Choice | Sequence[Choice] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """Like `grad`, but the result is `(what function gives, gradient)`."""
-    return _differentiated(function, wrt, has_aux, lambda value, found: (value, found))
+    return _differentiated(
+        function, wrt, lambda value, chosen: (value, chosen.gradients(_cost(value, has_aux)))
+    )
+
+
+def jacobian(function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = False) -> Any:
+    """The derivative of each element of the result by each element of the argument `wrt`.
+
+    It has the result's axes and then the argument's. Where both have a name, the second is primed:
+    `["i", "i'"]`. For trees, it is a tree like the result, of trees like the argument.
+    In a graph, `jacobian(dependent, independent)` takes ops, as `deriv` does.
+    """
+    if isinstance(function, Op):
+        is_list = isinstance(wrt, Iterable) and not isinstance(wrt, Op)
+        row = jacobians(function, list(wrt) if is_list else [wrt])
+        return row if is_list else row[0]
+
+    def finish(value: Any, chosen: _Independents) -> Any:
+        result = Tree(_main(value, has_aux, "result"), "result")
+        found = result.holding(
+            [
+                chosen.holding(jacobians(result.op(place, y), chosen.ops)) if is_data(y) else y
+                for place, y in enumerate(result.leaves)
+            ]
+        )
+        return (found, value[1]) if has_aux else found
+
+    return _differentiated(function, wrt, finish)
+
+
+def hessian(function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = False) -> Any:
+    """The Jacobian of the gradient of a scalar: for an argument with `i`, it has `i` and `i'`."""
+    if isinstance(function, Op):
+        gradient = deriv(function, wrt)
+        if isinstance(gradient, Op):
+            return jacobian(gradient, wrt)
+        return [jacobian(each, wrt) for each in gradient]
+    return jacobian(grad(function, wrt, has_aux), wrt, has_aux)
 
 
 def _differentiated(
     function: Callable[..., Any],
     wrt: Choice | Sequence[Choice],
-    has_aux: bool,
-    pack: Callable[[Any, Any], Any],
+    finish: Callable[[Any, _Independents], Any],
 ) -> Callable[..., Any]:
     parameters = Parameters(function)
     is_single = not isinstance(wrt, Sequence) or isinstance(wrt, str)
@@ -57,36 +96,21 @@ def _differentiated(
     def build(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = parameters.labelled((args, kwargs))
         names = [_argument_name(choice, list(given), len(args)) for choice in choices]
-        chosen = {name: _Independents(given[name], name) for name in names}
-        values = [chosen[n].tree if n in chosen else with_tensors(given[n]) for n in given]
+        chosen = {name: _own(given[name], name) for name in names}
+        values = [chosen[n] if n in chosen else with_tensors(given[n]) for n in given]
         value = function(
             *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
         )
-        cost = _cost(value, has_aux)
-        found = tuple(chosen[name].gradients(cost) for name in names)
-        return pack(value, found[0] if is_single else found)
+        all_chosen = tuple(chosen[name] for name in names)
+        return finish(value, _Independents(all_chosen[0] if is_single else all_chosen))
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         bound = parameters.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        if is_building_graph() or not _are_values(ops_in((args, kwargs))):
-            return inlined(build, (bound.args, bound.kwargs), {})
-        with FunctionTrace() as trace:
-            built = build(bound.args, bound.kwargs)
-        leaves, structure = trees.flatten(built)
-        results = ops_in(leaves)
-        if any(op.is_placeholder for op in Op.ordered_ops(results)):
-            return trace.as_part(built)
-        graph = trace.finished(results)
-        values = iter(computed(graph.roots(), trace.first_serial)[len(graph.prints) :])
-        return structure.unflatten([next(values) if isinstance(x, Op) else x for x in leaves])
+        return transformed(build, bound.args, bound.kwargs)
 
     return differentiated
-
-
-def _are_values(ops: list[Op]) -> bool:
-    return all(type(op) is Tensor for op in ops) or is_computable(ops)
 
 
 def _check_choice(choice: Any, parameters: Parameters) -> None:
@@ -110,42 +134,56 @@ def _argument_name(choice: Choice, names: list[str], positional: int) -> str:
     )
 
 
-class _Independents:
-    """One argument, with an op of its own at each leaf: other uses of that value do not count."""
+def _own(tree: Any, name: str) -> Any:
+    """An argument with an op of its own at each leaf: other uses of that value do not count."""
+    leaves, structure = trees.flatten(with_tensors(tree))
 
-    def __init__(self, tree: Any, name: str) -> None:
-        self._leaves, self._structure = trees.flatten(with_tensors(tree))
-        for position, leaf in enumerate(self._leaves):
-            if isinstance(leaf, Op) and not dtypes.is_float(leaf.dtype):
-                raise self._refusal(name, position, f"its dtype is {leaf.dtype}")
-            if isinstance(leaf, Op) or (is_number(leaf) and not is_integer_number(leaf)):
-                self._leaves[position] = Op(IDENTITY, valued(leaf))
-        if self._leaves and not ops_in(self._leaves):
-            kind = "int" if is_integer_number(self._leaves[0]) else type(self._leaves[0]).__name__
-            raise self._refusal(name, 0, f"its type is {kind}")
-        self.tree = self._structure.unflatten(self._leaves)
-
-    def _refusal(self, name: str, position: int, reason: str) -> TreeError:
+    def refusal(position: int, reason: str) -> TreeError:
         return TreeError.at_source(
-            f"cannot differentiate by {trees.paths(self._structure, name)[position]}: {reason}",
+            f"cannot differentiate by {trees.paths(structure, name)[position]}: {reason}",
             hint="gradients are taken by floats; pass the rest as another argument",
         )
 
-    def gradients(self, cost: Op) -> Any:
-        """A whole number has the gradient None, and a setting stays as it is."""
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, Op) and not dtypes.is_float(leaf.dtype):
+            raise refusal(position, f"its dtype is {leaf.dtype}")
+        if isinstance(leaf, Op) or (is_number(leaf) and not is_integer_number(leaf)):
+            leaves[position] = Op(IDENTITY, valued(leaf))
+    if leaves and not ops_in(leaves):
+        kind = "int" if is_integer_number(leaves[0]) else type(leaves[0]).__name__
+        raise refusal(0, f"its type is {kind}")
+    return structure.unflatten(leaves)
+
+
+class _Independents:
+    """The tree that a function is differentiated by."""
+
+    def __init__(self, tree: Any) -> None:
+        self._leaves, self._structure = trees.flatten(tree)
+        self.ops = ops_in(self._leaves)
+
+    def holding(self, derivatives: Iterable[Op]) -> Any:
+        """A whole number has the derivative None, and a setting stays as it is."""
+        made = iter(derivatives)
         return self._structure.unflatten(
-            deriv(cost, leaf) if isinstance(leaf, Op) else None if is_number(leaf) else leaf
+            next(made) if isinstance(leaf, Op) else None if is_number(leaf) else leaf
             for leaf in self._leaves
         )
 
+    def gradients(self, cost: Op) -> Any:
+        return self.holding(deriv(cost, self.ops))
+
+
+def _main(value: Any, has_aux: bool, role: str) -> Any:
+    if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
+        raise TreeError.at_source(
+            f"with has_aux the function must give ({role}, aux), not {trees.outline(value)}"
+        )
+    return value[0] if has_aux else value
+
 
 def _cost(value: Any, has_aux: bool) -> Op:
-    if has_aux:
-        if not (isinstance(value, tuple | list) and len(value) == 2):
-            raise TreeError.at_source(
-                f"with has_aux the function must give (cost, aux), not {trees.outline(value)}"
-            )
-        value = value[0]
+    value = _main(value, has_aux, "cost")
     if not (isinstance(value, Op) or is_number(value)):
         raise TreeError.at_source(
             f"the function must give a scalar cost, not {trees.outline(value)}",

@@ -47,6 +47,11 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any, strict: bool
     return structure.unflatten(mapped)
 
 
+def tree_leaves(tree: Any) -> list[Any]:
+    """The tensors, arrays and numbers of `tree`, in the order in which `tree_map` visits them."""
+    return list(filter(is_data, trees.flatten(tree)[0]))
+
+
 def _difference(leaf: Any, partner: Any) -> tuple[str, str] | None:
     if not isinstance(leaf, Op):
         return None

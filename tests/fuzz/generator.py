@@ -15,6 +15,7 @@ from .counted_moves import COUNTED
 from .model_moves import ATTENTION, NARROW
 from .program import FLOATS, INTEGERS, Built, Program
 from .token_moves import TOKENS
+from .transform_moves import TRANSFORMS
 
 
 class Family(NamedTuple):
@@ -34,6 +35,7 @@ FAMILIES = {
     "windows": Family(7, [1, 2, 3, 4, 6, 7, 8, 9, 12, 17, 33], (1, 2), 6000, moves.WINDOWS),
     "loops": Family(3, [1, 2, 3, 5, 9, 17], (2, 3), 2000, moves.LOOPS),
     "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
+    "transforms": Family(5, [1, 2, 3, 5, 9], (2, 4), 2000, TRANSFORMS),
     "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
     "counted": Family(12, [2, 3, 5, 8, 17], (2, 6), 2000, COUNTED),
     # Steps on a few rows of a large table, and losses over many classes.

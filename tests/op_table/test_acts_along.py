@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import ngraph_ir as ng
+from ngraph_ir.op_graph.batching import batched, can_batch
 from ngraph_ir.op_graph.control.body import Body
 from ngraph_ir.op_graph.ops.leaves import Constant
 from ngraph_ir.op_graph.ops.sparse import SparseDot
-from ngraph_ir.transformers.passes.batching import batched, can_batch
 from ngraph_ir.transformers.passes.purify import purify
 
 from .harness import SHORT, Case

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes
+from ngraph_ir.op_graph.batching import batched, can_batch
 from ngraph_ir.op_graph.control.body import copied, parameter_like
 from ngraph_ir.op_graph.control.scan import Loop, Thread
 from ngraph_ir.op_graph.op import Op
@@ -30,7 +31,6 @@ from ngraph_ir.op_graph.rebuild import rebuilt, rebuilt_as
 from ngraph_ir.op_graph.summing import total_dtype
 from ngraph_ir.op_graph.symbolic import Length, is_at_most
 from ngraph_ir.op_graph.walk import post_order
-from ngraph_ir.transformers.passes.batching import batched, can_batch
 
 Contraction = Dot | Correlation
 

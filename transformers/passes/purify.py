@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ngraph_ir.op_graph.axes import Axes, Axis, FrozenAxis
-from ngraph_ir.op_graph.control.body import Body, Parameter, Region, escaped
+from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region, escaped
+from ngraph_ir.op_graph.control.custom_vjp import CustomVjp
 from ngraph_ir.op_graph.control.effects import EffectResolver, Source
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
@@ -16,7 +17,7 @@ from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.random import RandomBits, RandomStream, next_key, stream_at
 from ngraph_ir.op_graph.ops.sparse import Addresses, address_type, is_sparse
-from ngraph_ir.op_graph.ops.state import Assign, Sequential
+from ngraph_ir.op_graph.ops.state import Assign, DoAll, Sequential
 from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt, with_count
 from ngraph_ir.transformers.passes.graph import Graph, Initial, Input
@@ -176,6 +177,10 @@ def _plain(op: Op, args: list[Op], axes: AxisMap) -> Op:
         return body.mapped(in_body)
 
     with op._origin():
+        if isinstance(op._primitive, CustomVjp):
+            return Op(DoAll(), *args)  # It only holds the values until its outputs have taken them.
+        if isinstance(op._primitive, Output) and isinstance(args[0]._primitive, DoAll):
+            return args[0].args[op._primitive.position]
         if isinstance(op._primitive, Region):
             return Op(op._primitive.with_own_axes(axes).with_bodies(plain_body), *args)
         copy = rebuilt(op, args, axes)

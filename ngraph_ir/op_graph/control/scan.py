@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, Unpack
 
@@ -431,10 +431,17 @@ def _unused_axis(axis: Axis, ops: Sequence[Op]) -> Axis:
     """As long as `axis`, with a name that lets any of `ops` be stacked along it."""
     if isinstance(axis.name, GeneratedName):
         return renamed_axis(axis, Axis())
+    return renamed_axis(axis, unused_name(f"{axis.name}'", names_in(ops)))
+
+
+def names_in(ops: Iterable[Op]) -> set[str]:
+    """Those of the axes that `ops` and their bodies have or loop over."""
     ops = list(with_nested(ops))
     taken = {name for op in ops for name in op.axes.names}
-    taken |= {op._primitive.axis.name for op in ops if isinstance(op._primitive, Scan)}
-    name = f"{axis.name}'"
+    return taken | {op._primitive.axis.name for op in ops if isinstance(op._primitive, Scan)}
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "'"
-    return renamed_axis(axis, name)
+    return name

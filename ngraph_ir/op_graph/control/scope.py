@@ -8,7 +8,7 @@ as an argument, so running the body again, as derivatives do, repeats it.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.axes import Axes
@@ -83,16 +83,28 @@ class Scope:
         `outputs` are the region's: for the roots with values, the threads, and what is printed.
         """
         remaining = iter(outputs)
-        values = [next(remaining) if root._primitive.has_value else None for root in roots]
-        steps = []
-        for tensor in self._threads:
-            value, mask = next(remaining), next(remaining)
-            steps.append(Op(AssignWhere(()), tensor, mask, value))
-        steps += [Op(PrintEach(each), next(remaining), next(remaining)) for each in self._prefixes]
+        values = [next(remaining) for root in roots if root._primitive.has_value]
+        writes = [(tensor, next(remaining), next(remaining)) for tensor in self._threads]
+        return self.with_writes(roots, values, writes, list(remaining))
+
+    def with_writes(
+        self,
+        roots: Sequence[Op],
+        values: Sequence[Op],
+        writes: Sequence[tuple[Op, Op, Op]],
+        printed: Sequence[Op],
+    ) -> list[Op]:
+        """The same, from the outputs apart. A write is a tensor, its value and the mask."""
+        steps = [Op(AssignWhere(()), tensor, mask, value) for tensor, value, mask in writes]
+        pairs = zip(self._prefixes, printed[::2], printed[1::2], strict=False)
+        steps += [Op(PrintEach(prefix), mask, x) for prefix, mask, x in pairs]
         effects = doall(steps)
-        if steps:
-            values = [None if x is None else Op(Sequential(True), effects, x) for x in values]
-        return [effects if value is None else value for value in values]
+        made = (Op(Sequential(True), effects, x) if steps else x for x in values)
+        return [next(made) if root._primitive.has_value else effects for root in roots]
+
+    @property
+    def written(self) -> Collection[Op]:
+        return self._threads.keys()
 
     def is_outside(self, op: Op) -> bool:
         if not op._primitive.has_value:

@@ -1,4 +1,4 @@
-"""One op for all the trips of a loop at once. Most need no change: they match axes by name."""
+"""One op for all positions of a new axis. Most need no change: they match axes by name."""
 
 from __future__ import annotations
 
