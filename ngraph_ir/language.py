@@ -44,6 +44,7 @@ from ngraph_ir.op_graph.ops.arithmetic import (
 )
 from ngraph_ir.op_graph.ops.contraction import dot
 from ngraph_ir.op_graph.ops.convolution import conv, conv_transpose
+from ngraph_ir.op_graph.ops.filling import eye, full, linspace, ones, zeros
 from ngraph_ir.op_graph.ops.identity import PrintOp, stop_gradient, value_of
 from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, take
 from ngraph_ir.op_graph.ops.joining import concat_along_axis, pad, stack
@@ -115,6 +116,7 @@ from ngraph_ir.op_graph.ops.transcendental import (
     sin,
     tanh,
 )
+from ngraph_ir.op_graph.ops.triangles import diagonal, trace, tril, triu
 from ngraph_ir.op_graph.ops.views import (
     axes_with_order,
     broadcast,
@@ -181,6 +183,7 @@ __all__ = [
     "cumsum",
     "deconvolution",
     "deriv",
+    "diagonal",
     "divide",
     "doall",
     "dot",
@@ -190,12 +193,14 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "eye",
     "fill",
     "flatten",
     "flatten_at",
     "flip",
     "floor",
     "floordivide",
+    "full",
     "gelu",
     "greater",
     "greater_equal",
@@ -204,6 +209,7 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "linspace",
     "log",
     "log1p",
     "log_softmax",
@@ -230,6 +236,7 @@ __all__ = [
     "normal",
     "not_equal",
     "one_hot",
+    "ones",
     "pad",
     "permutation",
     "persistent_tensor",
@@ -276,6 +283,9 @@ __all__ = [
     "tensor_size",
     "tensor_slice",
     "top_k",
+    "trace",
+    "tril",
+    "triu",
     "unflatten",
     "uniform",
     "unique",
@@ -284,4 +294,5 @@ __all__ = [
     "variance",
     "where",
     "while_loop",
+    "zeros",
 ]
