@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import attrgetter
 
 import ml_dtypes
 import numpy as np
@@ -144,7 +145,7 @@ class OpRecord:
 
     @property
     def op(self):
-        return getattr(ng, self.name)
+        return attrgetter(self.name)(ng)
 
 
 def tensor(dtype=None, **lengths):

@@ -24,6 +24,9 @@ def with_keywords(record, sample, **keywords):
 
 def test_every_public_op_has_one_record():
     exports = {name: getattr(ng, name) for name in ng.__all__}
+    for space in {"fft", "linalg"} & exports.keys():
+        module = exports[space]
+        exports |= {f"{space}.{name}": getattr(module, name) for name in module.__all__}
     functions = {name for name, f in exports.items() if callable(f) and not isinstance(f, type)}
     assert functions >= NOT_OPS
     assert sorted(record.name for record in RECORDS) == sorted(functions - NOT_OPS)
@@ -44,7 +47,8 @@ def test_metadata_goes_to_the_result_and_not_to_the_inputs(record):
 
 
 def test_unknown_keyword(record):
-    message = rf"^{record.name}\(\) got an unexpected keyword argument 'nmae'.*'name'"
+    name = record.name.rpartition(".")[2]
+    message = rf"^{name}\(\) got an unexpected keyword argument 'nmae'.*'name'"
     with pytest.raises(TypeError, match=message):
         with_keywords(record, record.samples[0], nmae="chosen")
 
