@@ -6,7 +6,7 @@ import io
 import itertools
 import pickle
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,14 +43,20 @@ class Outline(NamedTuple):
 
 
 class Body(NamedTuple):
-    """The executable has only those constants that are read as they are."""
+    """The executable has only those constants that are read as they are.
+
+    `functions` are this package's own, since a graph that holds a user's has no digest.
+    """
 
     executable: Executable
+    functions: Mapping[int, Callable[..., None]]
     codes: Sequence[SiteCode]
     runtime_code: bytes
 
     def loaded(self, state: Sequence[Array], resources: Resources) -> Loaded:
-        loaded = Loaded(self.executable, state, runtime(self.runtime_code), resources)
+        loaded = Loaded(
+            self.executable, self.functions, state, runtime(self.runtime_code), resources
+        )
         loaded.add(self.codes)
         return loaded
 

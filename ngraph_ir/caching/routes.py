@@ -80,7 +80,7 @@ class Runner:
             lengths = found[0]
         try:
             return self._follow(route.main, arguments, lengths, {})
-        except (FailedCheck, MemoryError):
+        except (FailedCheck, MemoryError, ValueError):  # The last is that of a host call.
             raise Unfinished from None
 
     def _follow(

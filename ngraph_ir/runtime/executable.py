@@ -20,8 +20,8 @@ class Executable(NamedTuple):
     """`formula` gives the words of `table` that `patched` lists, from the free lengths.
 
     `slots` has the slot of each constant and each state tensor. `index_bytes` has the size of an
-    index for the offset of each check, and `first_write` is the offset of the first step that
-    changes state, or of the end.
+    index for the offset of each check, and `host_calls` the operands for that of each host call.
+    `first_write` is the offset of the first step that changes state, or of the end.
     """
 
     table: Array
@@ -31,6 +31,7 @@ class Executable(NamedTuple):
     slots: dict[tuple[str, int], int]
     results: tuple[Tensor, ...]
     index_bytes: dict[int, int]
+    host_calls: dict[int, tuple[Tensor, ...]]
     first_write: int
 
 

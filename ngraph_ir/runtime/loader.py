@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,11 +34,20 @@ class Resources(NamedTuple):
 
 
 class Loaded:
-    """Everything whose address a table holds lives as long as this does."""
+    """Everything whose address a table holds lives as long as this does.
+
+    `functions` has what fills the result of each host call, by the offset of its step.
+    """
 
     def __init__(
-        self, executable: Executable, state: Sequence[Array], runtime: Runtime, given: Resources
+        self,
+        executable: Executable,
+        functions: Mapping[int, Callable[..., None]],
+        state: Sequence[Array],
+        runtime: Runtime,
+        given: Resources,
     ) -> None:
+        self.functions, self.has_state = functions, bool(state)
         self.executable, self.runtime, self.resources = executable, runtime, given
         self.codes: list[SiteCode] = []
         self._pools: dict[int, Pool] = {}

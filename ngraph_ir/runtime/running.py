@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ngraph_ir.runtime.host_calls import bound_calls
 from ngraph_ir.runtime.loader import Loaded, Table
 from ngraph_ir.runtime.memory import Array
 from ngraph_ir.runtime.tables import FINISHED, PAUSED, TOO_LARGE, Header
@@ -63,9 +64,11 @@ class Run:
         self.loaded, self.table, self._call = loaded, table, call
         self._run, self._resume = loaded.runtime.run, loaded.runtime.resume
         self._makers = [result_maker(each, table[each.shape]) for each in executable.results]
-        self.is_atomic = cycles < _ATOMIC_CYCLES
+        self._host_calls = bound_calls(loaded, table)
+        # Within a host call, a signal handler or a user's function could change state unnoticed.
+        self.is_atomic = cycles < _ATOMIC_CYCLES and not (self._host_calls and loaded.has_state)
         table[Header.POOL], table[Header.MAY_PAUSE] = self._pool.address, not self.is_atomic
-        table[Header.FIRST_WRITE] = (
+        self._first_stop = table[Header.FIRST_WRITE] = (
             table[Header.STEP_BYTES] if self.is_atomic else executable.first_write
         )
         self.use_own_table()
@@ -92,28 +95,38 @@ class Run:
                 is_crowded = len(self._pool.callers) >= self._threads
                 table[_POOL] = self._alone if is_crowded else self._pool.address
             if (outcome := self._run(address, arrays)) != FINISHED:
-                self._finish(table, address, outcome)
+                self._finish(table, address, outcome, arena.block)
         finally:
             self._pool.callers.discard(arena)
             self._idle.append(own)
             self._workspace.idle.append(arena)
         return made
 
-    def _finish(self, table: Table, address: ctypes.c_void_p, outcome: int) -> None:
-        call, end = self._call and self._call(), self.loaded.executable.first_write
-        while outcome == PAUSED:
-            if call and table[Header.PAUSED_AT] < end:
+    def _finish(self, table: Table, address: ctypes.c_void_p, outcome: int, _arena: Array) -> None:
+        """A traceback may hold views of the arena, and through this frame it holds the arena."""
+        call = None if self.is_atomic else self._call and self._call()
+        end, host_calls = self._first_stop, self._host_calls
+        while outcome != FINISHED:
+            if outcome in host_calls:
+                function, operands = host_calls[outcome]
+                function(*[view(table[slot] + offset) for view, slot, offset in operands])
+                if call:
+                    call.pause()
+            elif outcome != PAUSED:
+                raise self._failed_check(table, outcome)
+            elif call and table[Header.PAUSED_AT] < end:
                 call.pause()
             else:
                 if call:
                     call.begin_writing()
                 end = table[Header.STEP_BYTES]
             outcome = self._resume(address, end)
-        if outcome != FINISHED:
-            slot, offset, count, length = table[(table[Header.STEPS] + outcome) // 8 + 4 :][:4]
-            start = table[table[Header.SLOTS] // 8 + slot] + offset
-            nbytes = count * self.loaded.executable.index_bytes[outcome]
-            raise FailedCheck(outcome, ctypes.string_at(start, nbytes), length)
+
+    def _failed_check(self, table: Table, step: int) -> FailedCheck:
+        slot, offset, count, length = table[(table[Header.STEPS] + step) // 8 + 4 :][:4]
+        start = table[table[Header.SLOTS] // 8 + slot] + offset
+        nbytes = count * self.loaded.executable.index_bytes[step]
+        return FailedCheck(step, ctypes.string_at(start, nbytes), length)
 
 
 def _with_address(table: Table) -> tuple[Table, ctypes.c_void_p]:

@@ -16,6 +16,7 @@ class Opcode(IntEnum):
     COUNT = 3  # the place of a counter, start
     NEXT = 4  # the place of a counter, step, stop, step offset
     POINT = 5  # slot, the place of the target, the place of a counter, stride
+    HOST = 6  # the places of the result and of the arguments of a function in Python
 
 
 class Header(IntEnum):
@@ -102,7 +103,8 @@ KERNEL, EXPORTS = "kernel", ("bind", "run_arrays", "resume", "work")
 CLAIM_BYTES = 128
 # The space of a word of zeros, which stands in for a flag or a counter that a step does without.
 ZEROS = "zeros"
-# What a run gives, if not the offset of a failed check. It pauses for Python to handle signals.
+# What a run gives, if not the offset of a failed check or of a host call. It pauses for Python to
+# handle signals.
 FINISHED, PAUSED = -1, -2
 # What `bind` gives, if not the count of sites that lack a variant.
 TOO_LARGE = -1

@@ -21,13 +21,13 @@ class Arena:
     """`word` is the address of a word that has the address of its block."""
 
     def __init__(self) -> None:
-        self.nbytes = 0
+        self.block, self.nbytes = np.empty(0, np.uint8), 0
         self._words = np.zeros(1, np.int64)
         self.word = self._words.ctypes.data
 
     def grow(self, nbytes: int) -> None:
-        self._block = aligned_empty((max(nbytes, int(self.nbytes * _GROWTH)),), np.dtype(np.uint8))
-        self._words[0], self.nbytes = self._block.ctypes.data, self._block.nbytes
+        self.block = aligned_empty((max(nbytes, int(self.nbytes * _GROWTH)),), np.dtype(np.uint8))
+        self._words[0], self.nbytes = self.block.ctypes.data, self.block.nbytes
 
 
 class Workspace:

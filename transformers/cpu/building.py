@@ -80,7 +80,10 @@ class Build:
         self.ops_fused = sum(max(0, kernel.operations - 1) for kernel in kernels)
         self.lengths: list[Sequence[int]] = []
         self.keep: Callable[[Build], None] | None = None
-        self.loaded = Loaded(self.encoded.executable, state, runtime(_runtime_code()), resources)
+        functions = {at: each.blaming_its_line() for at, each in self.encoded.functions.items()}
+        self.loaded = Loaded(
+            self.encoded.executable, functions, state, runtime(_runtime_code()), resources
+        )
         self._read_constants = set(self.encoded.plain_constants)
         self._lock = make_lock()
 
@@ -114,7 +117,8 @@ class Build:
             constants={n: x for n, x in executable.constants.items() if n in read},
             slots={(space, n): at for (space, n), at in slots if space != "constant" or n in read},
         )
-        return Body(needed, self.loaded.codes[:], _runtime_code())
+        functions = {at: each.primitive.compute for at, each in self.encoded.functions.items()}
+        return Body(needed, functions, self.loaded.codes[:], _runtime_code())
 
     def _add_variants(self, lengths: Sequence[int]) -> None:
         table, _ = self.loaded.bound(lengths)

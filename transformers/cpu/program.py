@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.runtime.running import FailedCheck, Run
 from ngraph_ir.runtime.tables import Header
 from ngraph_ir.transformers.profiling import Recorder
@@ -63,10 +64,10 @@ class NativeProgram(Program):
         run = self._run
         try:
             return run(arguments, results)
-        except (FailedCheck, MemoryError) as error:
+        except (FailedCheck, MemoryError, GraphError) as error:
             # A stored program has no words for it. The call has changed nothing, and can be redone.
             if run.loaded is self._whole().loaded:
-                if isinstance(error, MemoryError):
+                if not isinstance(error, FailedCheck):
                     raise
                 failed = error.step, error.indices, error.length
             else:

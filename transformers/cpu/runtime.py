@@ -90,6 +90,9 @@ def _execute(module: Module) -> None:
             cycles.value += fn.word(site, Site.CYCLES)
         with fn.when(opcode.equals(Opcode.CHECK)), fn.when(_is_set(place(slots, step, 2))):
             outcome.value, at.value = here, total
+        with fn.when(opcode.equals(Opcode.HOST)):
+            fn.store(header.offset(Header.PAUSED_AT * 8), at.value)
+            outcome.value, at.value = here, total
         _control(opcode, step, slots, at)
         cycles.value += STEP_CYCLES
         # Short calls never read the clock.

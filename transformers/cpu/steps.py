@@ -20,12 +20,14 @@ from ngraph_ir.op_graph.symbolic.atoms import Atom
 from ngraph_ir.runtime.executable import Executable, Tensor
 from ngraph_ir.runtime.memory import MAX_BYTES
 from ngraph_ir.runtime.tables import STEP_CYCLES, ZEROS, Header, Opcode, Site
+from ngraph_ir.transformers.cpu.host_functions import HostFunction
 from ngraph_ir.transformers.cpu.kernel_cache import CompiledKernel, kernel_of
 from ngraph_ir.transformers.cpu.recipes import Recipe, packable
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.plan import (
     Check,
     Count,
+    Host,
     Jump,
     Label,
     Launch,
@@ -70,14 +72,16 @@ class IndexCheck(NamedTuple):
 class Encoded(NamedTuple):
     """An executable, with what it takes to compile its kernels and to explain it to people.
 
-    `plain_constants` are those that some step uses as they are, whatever is packed. `checks` and
-    `launches` are by the offsets of their steps. `largest` is the largest tensor in the arena.
+    `plain_constants` are those that some step uses as they are, whatever is packed. `checks`,
+    `functions` and `launches` are by the offsets of their steps. `largest` is the largest tensor in
+    the arena.
     """
 
     executable: Executable
     sites: tuple[SiteRecord, ...]
     plain_constants: frozenset[int]
     checks: dict[int, IndexCheck]
+    functions: dict[int, HostFunction]
     largest: Tensor | None
     symbols: Sequence[Atom]
     launches: dict[int, Launch]
@@ -121,6 +125,7 @@ class _Encoder:
         self._words: list[Length] = [0] * len(Header)
         self._words[Header.ARRAYS] = len(blocks) - 1
         self._checks: dict[int, IndexCheck] = {}
+        self._hosted: dict[int, Op] = {}
         self._launches: dict[int, Launch] = {}
         self._plain_constants: set[int] = set()
 
@@ -134,6 +139,9 @@ class _Encoder:
         )
         words += [*steps, *[0] * len(self._slots)]
         results = tuple(map(self._tensor, plan.graph.results))
+        host_calls = {
+            at: tuple(map(self._tensor, (op, *op.args))) for at, op in self._hosted.items()
+        }
         largest = None if plan.largest is None else self._tensor(plan.largest)
         words[Header.REGISTERS] = 8 * len(words)
 
@@ -156,10 +164,14 @@ class _Encoder:
             },
             results,
             {offset: check.dtype.itemsize for offset, check in self._checks.items()},
+            host_calls,
             boundaries[first_write(plan)],
         )
         sites, plain = tuple(self._sites.values()), frozenset(self._plain_constants)
-        return Encoded(executable, sites, plain, self._checks, largest, symbols, self._launches)
+        functions = {at: HostFunction.of(op) for at, op in self._hosted.items()}
+        return Encoded(
+            executable, sites, plain, self._checks, functions, largest, symbols, self._launches
+        )
 
     def _steps(self) -> tuple[list[Length], list[int]]:
         """Their words, and the offset of each and of the end."""
@@ -196,6 +208,9 @@ class _Encoder:
                 self._checks[offset] = IndexCheck(named, given.dtype, op._line)
                 places = *self._place(flag), *self._place(indices)
                 return [Opcode.CHECK, *places, given.axes._size, guard.axis._length]
+            case Host(op, operands):
+                self._hosted[offset] = op
+                return [Opcode.HOST, *(word for each in operands for word in self._place(each))]
             case Jump(label, unless):
                 return [Opcode.JUMP, label, *self._place(unless or _ZEROS)]
             case Count(counter, start):

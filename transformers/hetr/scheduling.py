@@ -9,6 +9,7 @@ from ngraph_ir.op_graph.axes import NO_AXES, Axes
 from ngraph_ir.op_graph.comm_nodes import AllReduceOp, RecvOp, SendOp
 from ngraph_ir.op_graph.control.body import Output, Region, with_nested
 from ngraph_ir.op_graph.control.while_loop import While
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex
@@ -60,8 +61,9 @@ def _is_heavy(op: Op) -> bool:
 
 
 def _can_fail(op: Op) -> bool:
-    """By a bad index, or by never ending."""
-    return any(isinstance(inner._primitive, CheckedIndex | While) for inner in with_nested([op]))
+    """By a bad index, in Python, or by never ending."""
+    risky = CheckedIndex | HostCall | While
+    return any(isinstance(inner._primitive, risky) for inner in with_nested([op]))
 
 
 class _Scheduler:

@@ -3,6 +3,7 @@
 # Importing these registers their lowering rules.
 from ngraph_ir.transformers.loops import (  # noqa: F401
     control,
+    host_rules,
     product_rules,
     rules,
     sparse_rules,

@@ -40,6 +40,7 @@ from ngraph_ir.transformers.loops.lowering import Lowering, lowers, new_buffer
 from ngraph_ir.transformers.loops.plan import (
     Check,
     Count,
+    Host,
     Jump,
     Label,
     Launch,
@@ -92,7 +93,9 @@ class Nest(ABC):
         loads = tuple(LoadExpr(buffer, ()) for buffer in self.inputs)
         statement = Statement(Kind.REGION, self.op, values=loads, nest=self)
         statement.outputs = (*self.outputs, self.scratch)
-        statement.is_check = any(isinstance(s, Check) for plan in self.plans for s in plan.steps)
+        statement.is_check = any(
+            isinstance(step, Check | Host) for plan in self.plans for step in plan.steps
+        )
         earlier, taken = tuple(statement.prerequisites()), set(self.inputs)
         statement.after = tuple(
             _start(lowering, self.outputs[result], self.args[parameter], earlier, taken)
@@ -235,7 +238,7 @@ def _relocated(
         return block._replace(offset=block.offset + place.offset)
 
     for step in plan.steps:
-        if isinstance(step, Launch):
+        if isinstance(step, Launch | Host):
             yield step._replace(operands=list(map(moved, step.operands)))
         elif isinstance(step, Label):
             yield step

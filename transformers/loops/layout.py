@@ -72,7 +72,7 @@ def _only_fills(group: Group) -> bool:
 def choose_layouts(groups: Sequence[Group], machine: Machine) -> None:
     images = _Images(groups)
     for group in sorted(groups, key=_only_fills):
-        if group.kind in (Kind.GUARD, Kind.REGION, Kind.JOIN, Kind.TILES):
+        if group.kind in (Kind.GUARD, Kind.HOST, Kind.REGION, Kind.JOIN, Kind.TILES):
             continue
         group.order = _loop_order(group, images, machine.lanes)
         images.note(group)

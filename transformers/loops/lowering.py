@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather, Scatter
 from ngraph_ir.op_graph.ops.slicing import Slice, Update
+from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.symbolic import (
     Length,
     hint,
@@ -91,8 +93,7 @@ class Lowering:
         changed = {op.args[0] for op in ops if isinstance(op._primitive, Update | Scatter)}
         reread: set[Buffer] = set()
         for op in ops:
-            kind = Elementwise if isinstance(op._primitive, Elementwise) else type(op._primitive)
-            self.values[op] = value = _RULES[kind](self, op, op._primitive)
+            self.values[op] = value = _rule_for(op._primitive)(self, op, op._primitive)
             is_shared = uses[op] > 1
             is_costly = value.size > _MAX_INLINED_SIZE or (
                 is_shared
@@ -225,6 +226,12 @@ def _same_index(a: Sequence[Index], b: Sequence[Index]) -> bool:
 
 Rule = Callable[[Lowering, Op, Any], Expr]
 _RULES: dict[type, Rule] = {}
+
+
+def _rule_for(primitive: Primitive) -> Rule:
+    if isinstance(primitive, Elementwise):
+        return _RULES[Elementwise]
+    return _RULES[HostCall if isinstance(primitive, HostCall) else type(primitive)]
 
 
 def lowers(*primitives: type) -> Callable[[Rule], Rule]:

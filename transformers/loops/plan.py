@@ -44,6 +44,13 @@ class Check(NamedTuple):
     indices: Place
 
 
+class Host(NamedTuple):
+    """Has Python compute `op`, or end the call. `operands` are its result and its arguments."""
+
+    op: Op
+    operands: list[Place]
+
+
 class Label:
     """A position among the steps, to jump to."""
 
@@ -80,7 +87,7 @@ class Point(NamedTuple):
     stride: Length = 0
 
 
-Step = Launch | Check | Label | Jump | Count | Next | Point
+Step = Launch | Check | Host | Label | Jump | Count | Next | Point
 
 
 @dataclass

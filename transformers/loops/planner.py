@@ -25,7 +25,7 @@ from ngraph_ir.transformers.loops.kernels import Kernel
 from ngraph_ir.transformers.loops.layout import choose_layouts
 from ngraph_ir.transformers.loops.lowering import Lowered, lower
 from ngraph_ir.transformers.loops.overwriting import overwrites
-from ngraph_ir.transformers.loops.plan import Check, Launch, Place, Plan, Step
+from ngraph_ir.transformers.loops.plan import Check, Host, Launch, Place, Plan, Step
 from ngraph_ir.transformers.loops.scheduling import in_place_updates, readers_of, schedule
 from ngraph_ir.transformers.loops.statements import Group, Kind, Statement
 from ngraph_ir.transformers.loops.verify import verify_plan
@@ -93,6 +93,8 @@ class _Planner:
                 steps += nest.steps(located, self._constants)
             elif kernel:
                 steps.append(Launch(kernel, places, ops, [_bounds(*operand) for operand in used]))
+            elif group.kind is Kind.HOST:
+                steps.append(Host(ops[0], [places[-1], *places[:-1]]))
             else:
                 steps.append(Check(ops[0], *places))
         nests = [group.statements[0].nest for group in self._groups]
@@ -133,7 +135,7 @@ class _Planner:
         return hosts
 
     def _uses(self, group: Group) -> _Uses:
-        if group.kind in (Kind.GUARD, Kind.REGION):
+        if group.kind in (Kind.GUARD, Kind.HOST, Kind.REGION):
             (statement,) = group.statements
             read = [value.buffer for value in statement.values if value.buffer]
             return None, [(buffer, 0) for buffer in (*read, *statement.outputs)]
@@ -142,7 +144,7 @@ class _Planner:
         return build_kernel(group, self._kept, self._in_place)
 
     def _has_work(self, group: Group) -> bool:
-        if group.kind in (Kind.JOIN, Kind.GUARD, Kind.REGION, Kind.TILES):
+        if group.kind in (Kind.JOIN, Kind.GUARD, Kind.HOST, Kind.REGION, Kind.TILES):
             return group.kind is not Kind.JOIN
         first = group.statements[0]
         if first.copies_donor and first.buffer in self._in_place:

@@ -35,6 +35,7 @@ class Kind(Enum):
     SPARSE = "sparse"  # all of buffer = the matrix at values[0] times values[1]; see `sparse`
     TILES = "tiles"  # a tile group, `tiles`, that reads `values` and writes `outputs`
     GUARD = "guard"  # stop if values[0] is set; values[1] holds the indices to blame
+    HOST = "host"  # Python computes `outputs[0]` from `values`
     REGION = "region"  # a loop or a branch, `nest`, that reads `values` and writes `outputs`
     JOIN = "join"  # no work: the point at which a buffer with several writers is complete
 

@@ -26,7 +26,17 @@ from ngraph_ir.transformers.loops.instructions import (
     Strided,
 )
 from ngraph_ir.transformers.loops.kernels import Kernel, Tiles
-from ngraph_ir.transformers.loops.plan import Check, Count, Jump, Label, Launch, Next, Plan, Point
+from ngraph_ir.transformers.loops.plan import (
+    Check,
+    Count,
+    Host,
+    Jump,
+    Label,
+    Launch,
+    Next,
+    Plan,
+    Point,
+)
 
 
 def plan_text(plan: Plan) -> str:
@@ -44,6 +54,9 @@ def _step_texts(plan: Plan) -> Iterator[str]:
                 yield f"\n{kernel.kind.value}({operands})  # {lines}\n{kernel_text(kernel)}"
             case Check(op, flag, _):
                 yield f"\ncheck {flag}  # {op._line}"
+            case Host(op, (result, *values)):
+                operands = ", ".join(map(str, values))
+                yield f"\n{result} = host {op._primitive.label}({operands})  # {op._line}"
             case Label():
                 yield f"\n{names[step]}:"
             case Jump(label, unless):

@@ -30,7 +30,17 @@ from ngraph_ir.transformers.loops.instructions import (
     Write,
 )
 from ngraph_ir.transformers.loops.kernels import Kernel
-from ngraph_ir.transformers.loops.plan import Jump, Label, Launch, Next, Place, Plan, Point, Step
+from ngraph_ir.transformers.loops.plan import (
+    Host,
+    Jump,
+    Label,
+    Launch,
+    Next,
+    Place,
+    Plan,
+    Point,
+    Step,
+)
 from ngraph_ir.transformers.loops.statements import Kind
 from ngraph_ir.transformers.passes.verify import MalformedIRError
 
@@ -80,7 +90,7 @@ def _step_faults(
         "constant": range(len(plan.constants)),
         "pointer": pointers,
     }
-    for part in step.operands if isinstance(step, Launch) else step:
+    for part in step.operands if isinstance(step, Launch | Host) else step:
         if isinstance(part, Place) and part.number not in blocks.get(part.space, ()):
             yield f"there is no block for {part}"
 

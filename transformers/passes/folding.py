@@ -8,7 +8,8 @@ from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.dtypes import Array
-from ngraph_ir.op_graph.errors import CheckError, OutOfRangeError
+from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.host_call import is_users_function
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant, Size
 from ngraph_ir.op_graph.ops.operands import Cast
@@ -27,7 +28,7 @@ _COPIED_SIZE = 2**18
 @rule(Primitive)
 def fold_constants(op: Op) -> Op | None:
     """f(constants) -> a constant, unless that would take more memory."""
-    if isinstance(op._primitive, Broadcast | Region):
+    if isinstance(op._primitive, Broadcast | Region) or is_users_function(op):
         return None
     if not (op.args or isinstance(op._primitive, Size)):
         return None
@@ -45,7 +46,7 @@ def fold_constants(op: Op) -> Op | None:
     try:
         with np.errstate(all="ignore"):
             value = _value(op)
-    except (CheckError, OutOfRangeError):
+    except GraphError:
         return None  # It is for the call to raise, since the op may lie in a branch.
     # A large weight under other names stays a view, even if it is transposed.
     is_view = isinstance(op._primitive, Relabel) and op.axes.size > _COPIED_SIZE

@@ -18,6 +18,7 @@ from ngraph_ir.op_graph.control.body import (
 from ngraph_ir.op_graph.control.checkpoint import Checkpoint
 from ngraph_ir.op_graph.control.scan import Loop, Scan, dependents
 from ngraph_ir.op_graph.control.while_loop import While
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Scatter
@@ -174,7 +175,7 @@ def _without_invariants(region: Op, loop: Scan | While, decodes: bool) -> Op:
     body = loop.body
     count = loop.carries + (loop.sequences if isinstance(loop, Scan) else 0)
     # A while loop may make no trip, and must then neither fail nor hang.
-    risky = CheckedIndex | Region if isinstance(loop, While) else ()
+    risky = CheckedIndex | HostCall | Region if isinstance(loop, While) else ()
     fixed = [*body.parameters[:count], *(op for op in body.ops if isinstance(op._primitive, risky))]
     inside = dependents(body.ops, [*fixed, *masks_among(body.ops)])
 
