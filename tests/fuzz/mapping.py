@@ -1,4 +1,4 @@
-"""`ng.vmap` of a whole random program must equal a Python loop over it, and so must its gradient."""
+"""`ng.vmap` of a whole random program must equal a Python loop, and so must its gradient."""
 
 import contextlib
 import dataclasses

@@ -19,9 +19,7 @@ def vmap(g, x):
 
 def jacobian(g, x):
     by = moves._ancestor(g, x)
-    g.require(
-        x.axes.size * by.axes.size <= g.family.max_size and max(x.axes.size, by.axes.size) < 300
-    )
+    g.require(max(x.axes.size, by.axes.size) < 100)
     g.require(not any(map(g.is_counted, x.axes | by.axes)))
     if g.chance(0.3):
         return f"ng.hessian(ng.sum(ng.sin({x}), out_axes=()), {by})"
@@ -30,9 +28,7 @@ def jacobian(g, x):
 
 def custom_vjp(g, x):
     g.require(x.dtype.startswith("float"))
-    backward = g.function(
-        moves.typed(x, x, x), lambda error, *_: f"{moves.next_of(g, error)} * {error}"
-    )
+    backward = g.function(moves.typed(x, x, x), lambda dy, *_: f"{moves.next_of(g, dy)} * {dy}")
     g.require("ng.sequential" not in "\n".join(g._lines))
     return f"ng.custom_vjp(ng.tanh, {backward})({x})"
 

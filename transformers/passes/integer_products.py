@@ -53,10 +53,7 @@ def as_integer_product(op: Op, wanted: Bytes) -> Op | None:
         Bytes.ALIKE: y.codes.dtype,
         Bytes.WIDENED: x.codes.dtype,
     }[wanted]
-    is_plain = all(
-        isinstance(arg._primitive, Cast) and arg.args[0].dtype.itemsize == 1 for arg in op.args
-    )
-    if is_plain and op.dtype == INT32 and x.codes.dtype == dtype:
+    if all(map(_is_widened_bytes, op.args)) and op.dtype == INT32 and x.codes.dtype == dtype:
         return None
     x, y = _stored_as(_without(x, over), dtype), _without(y, over)
     sums = Op(op._primitive, converted(x.codes, INT32), converted(y.codes, INT32))
@@ -68,6 +65,12 @@ def as_integer_product(op: Op, wanted: Bytes) -> Op | None:
     scales = [each.scale for each in (x, y) if each.scale is not None]
     result = converted(sums, op.dtype)
     return result * (scales[0] * scales[1] if scales[1:] else scales[0]) if scales else result
+
+
+def _is_widened_bytes(op: Op) -> bool:
+    """Another rule moves a broadcast of the bytes past their cast."""
+    cast = op.args[0] if isinstance(op._primitive, Broadcast) else op
+    return isinstance(cast._primitive, Cast) and cast.args[0].dtype.itemsize == 1
 
 
 def _weightiness(codes: Op) -> tuple[bool, int]:

@@ -74,10 +74,17 @@ def _mapped_op(op: Op, args: list[Op], axis: Axis) -> Op:
         return rebuilt(op, [along(axis, x) for x in args])
     if isinstance(op._primitive, Identity):
         return rebuilt(op, args)
-    if can_batch(op):
+    if can_batch(op) and not any(x.axes._counts for x in args):
         return batched(op, args, axis)
-    parameters = tuple(Op(Parameter(x.axes - axis, x.dtype)) for x in args)
-    return _in_turn(Body(parameters, (rebuilt(op, parameters),)), args, axis)[0]
+    # The axes of `op` itself may follow the counts of the body that is being copied.
+    one = rebuilt(op, parameters := _one_position(args, axis))
+    if can_batch(one):
+        return batched(one, args, axis)
+    return _in_turn(Body(parameters, (one,)), args, axis)[0]
+
+
+def _one_position(args: Sequence[Op], axis: Axis) -> tuple[Op, ...]:
+    return tuple(Op(Parameter(x.axes - axis, x.dtype)) for x in args)
 
 
 def _in_turn(body: Body, args: Sequence[Op], axis: Axis) -> list[Op]:
@@ -222,7 +229,7 @@ def _may_repeat(region: Region) -> bool:
 
 
 def _region_in_turn(region: Region, args: list[Op], axis: Axis, count: int) -> list[Op]:
-    parameters = tuple(Op(Parameter(x.axes - axis, x.dtype)) for x in args)
+    parameters = _one_position(args, axis)
     results = outputs(Op(region, *parameters), range(count))
     return _in_turn(Body(parameters, tuple(results)), args, axis)
 
