@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes, Axis
-from ngraph_ir.op_graph.dtypes import INT64, widened
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, INT64, widened
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.arithmetic import ADD
 from ngraph_ir.op_graph.ops.blocks import Nibbles, PerBlock
 from ngraph_ir.op_graph.ops.checks import RequirementGuard
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
@@ -43,6 +44,7 @@ from ngraph_ir.transformers.loops.expressions import (
     flat_position,
     indices_in,
     loops_over,
+    nodes,
     position,
     positions,
     var_of,
@@ -213,10 +215,25 @@ def _update(lowering: Lowering, op: Op, primitive: Update) -> Expr:
 
     def write(buffer: Buffer, in_place: bool) -> Statement:
         size = product(var.extent for var in loops)
+        if in_place and loops and (term := _added_to_window(op)) is not None:
+            is_apart = all(x.buffer is not buffer.donor for x in nodes([lowering.values[term]]))
+            value = lowering.operand(term, size) if is_apart else lowering.cheap(term)
+            return Statement(Kind.ADD_TO, op, buffer, index, (value,), loops)
         value = lowering.cheap(new) if in_place else lowering.operand(new, size)
         return Statement(Kind.MAP, op, buffer, index, (value,), loops)
 
     return lowering.overwrite(op, base, write)
+
+
+def _added_to_window(update: Op) -> Op | None:
+    """`y`, if the update is `x[window] += y`."""
+    base, new = update.args
+    if new._primitive is not ADD or new.dtype not in (FLOAT32, FLOAT64):
+        return None
+    old, term = new.args
+    if not (isinstance(old._primitive, Slice) and old.args[0] is base):
+        return None
+    return term if old._primitive.attributes() == update._primitive.attributes() else None
 
 
 def _computed(index: Expr) -> Index:

@@ -85,7 +85,9 @@ def _total(terms: Sequence[Term], axes: Axes, dtype: DType) -> Op:
     if not any(_is_changed_in_place(zeros, term) for term in whole) and parts:
         if all(common := _common(list(parts))) and dtypes.is_float(dtype):
             # Where no term adds a zero, a sum of -0.0 stays that.
-            dense.append(Op(Update(_items(common)), zeros, filled(-0.0, dtype)))
+            cut = {a: r for a, r in zip(axes, common, strict=True) if r not in window_of(Axes(a))}
+            edges = filled(0, dtype, Axes(list(cut)))
+            dense.append(Op(Update(_items(tuple(cut.values()))), edges, filled(-0.0, dtype)))
         else:
             dense.append(_side_by_side({w: parts.pop(w) for w in _apart(list(parts))}, axes, dtype))
     total = _with_lookups(dense, lookups, axes, dtype)
