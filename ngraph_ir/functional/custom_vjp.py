@@ -6,13 +6,15 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from ngraph_ir.functional.arguments import Parameters
 from ngraph_ir.functional.leaves import is_number, with_tensors
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import is_building_graph, ops_in
+from ngraph_ir.functional.transforming import with_tags
 from ngraph_ir.op_graph import dtypes, trees
+from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.backward import as_gradient_of
 from ngraph_ir.op_graph.control.body import Body, Region, outputs, parameter_like
 from ngraph_ir.op_graph.control.carries import Tree
@@ -44,7 +46,7 @@ class _Rule(NamedTuple):
 
 
 def custom_vjp(
-    function: Callable[..., Any], backward: Callable[..., Any], depth: int = 3
+    function: Callable[..., Any], backward: Callable[..., Any], depth: int = 3, **tags: Unpack[Tags]
 ) -> Callable[..., Any]:
     """`function`, whose derivative is `backward(error, result, *arguments)`.
 
@@ -67,7 +69,7 @@ def custom_vjp(
             return result
         return _call(lambda: rule, args, kwargs)
 
-    return with_rule
+    return with_tags("custom_vjp", tags, with_rule)
 
 
 def _are_tensors(tree: Any) -> bool:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 from ngraph_ir.autodiff import deriv, jacobians
 from ngraph_ir.functional.arguments import Parameters
 from ngraph_ir.functional.leaves import is_data, is_integer_number, is_number, with_tensors
 from ngraph_ir.functional.tracing import ops_in
-from ngraph_ir.functional.transforming import transformed
+from ngraph_ir.functional.transforming import transformed, with_tags
 from ngraph_ir.op_graph import dtypes, trees
+from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.carries import Tree
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
@@ -47,7 +48,9 @@ def value_and_grad(
     )
 
 
-def jacobian(function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = False) -> Any:
+def jacobian(
+    function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = False, **tags: Unpack[Tags]
+) -> Any:
     """The derivative of each element of the result by each element of the argument `wrt`.
 
     It has the result's axes and then the argument's. Where both have a name, the second is primed:
@@ -55,9 +58,7 @@ def jacobian(function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = Fa
     In a graph, `jacobian(dependent, independent)` takes ops, as `deriv` does.
     """
     if isinstance(function, Op):
-        is_list = isinstance(wrt, Iterable) and not isinstance(wrt, Op)
-        row = jacobians(function, list(wrt) if is_list else [wrt])
-        return row if is_list else row[0]
+        return with_tags("jacobian", tags, _jacobian_of_op)(function, wrt)
 
     def finish(value: Any, chosen: _Independents) -> Any:
         result = Tree(_main(value, has_aux, "result"), "result")
@@ -69,17 +70,29 @@ def jacobian(function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = Fa
         )
         return (found, value[1]) if has_aux else found
 
-    return _differentiated(function, wrt, finish)
+    return with_tags("jacobian", tags, _differentiated(function, wrt, finish))
 
 
-def hessian(function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = False) -> Any:
+def hessian(
+    function: Callable[..., Any] | Op, wrt: Any = 0, has_aux: bool = False, **tags: Unpack[Tags]
+) -> Any:
     """The Jacobian of the gradient of a scalar: for an argument with `i`, it has `i` and `i'`."""
     if isinstance(function, Op):
-        gradient = deriv(function, wrt)
-        if isinstance(gradient, Op):
-            return jacobian(gradient, wrt)
-        return [jacobian(each, wrt) for each in gradient]
-    return jacobian(grad(function, wrt, has_aux), wrt, has_aux)
+        return with_tags("hessian", tags, _hessian_of_op)(function, wrt)
+    return with_tags("hessian", tags, jacobian(grad(function, wrt, has_aux), wrt, has_aux))
+
+
+def _jacobian_of_op(dependent: Op, independent: Op | Iterable[Op]) -> Any:
+    if isinstance(independent, Op) or not isinstance(independent, Iterable):
+        return jacobians(dependent, [independent])[0]
+    return jacobians(dependent, list(independent))
+
+
+def _hessian_of_op(dependent: Op, independent: Op | Sequence[Op]) -> Any:
+    gradient = deriv(dependent, independent)
+    if isinstance(gradient, Op):
+        return _jacobian_of_op(gradient, independent)
+    return [_jacobian_of_op(each, independent) for each in gradient]
 
 
 def _differentiated(

@@ -5,26 +5,27 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Unpack
 
 from ngraph_ir.functional.leaves import with_tensors
 from ngraph_ir.functional.tracing import ops_in
-from ngraph_ir.functional.transforming import transformed
+from ngraph_ir.functional.transforming import transformed, with_tags
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, AxisPick, renamed_axis
+from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.body import Body, Parameter
 from ngraph_ir.op_graph.control.carries import Tree
 from ngraph_ir.op_graph.control.mapping import mapped
 from ngraph_ir.op_graph.control.scan import names_in, unused_name
 from ngraph_ir.op_graph.control.scope import Scope
-from ngraph_ir.op_graph.dtypes import INT64
+from ngraph_ir.op_graph.dtypes import BOOL, INT64
 from ngraph_ir.op_graph.errors import AxisError, GraphError, did_you_mean
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import meet
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.checks import Verdict
-from ngraph_ir.op_graph.ops.leaves import Iota, Storage
+from ngraph_ir.op_graph.ops.leaves import Iota, Storage, filled
 from ngraph_ir.op_graph.ops.operands import valued
-from ngraph_ir.op_graph.ops.reductions import peak
+from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.op_graph.ops.views import along, broadcast_to, relabelled
 from ngraph_ir.op_graph.origin import Origin, current_origin
@@ -34,7 +35,9 @@ from ngraph_ir.op_graph.primitive import IDENTITY
 _active: ContextVar[tuple[_Mapping, ...]] = ContextVar("ngraph_ir.vmap", default=())
 
 
-def vmap(function: Callable[..., Any], axis: AxisPick | Iterable[AxisPick]) -> Callable[..., Any]:
+def vmap(
+    function: Callable[..., Any], axis: AxisPick | Iterable[AxisPick], **tags: Unpack[Tags]
+) -> Callable[..., Any]:
     """`function` at each position of `axis`, which it does not see. A list maps over several.
 
     Arguments that lack the axis are shared. Each result gets it as its first axis, and each
@@ -44,7 +47,7 @@ def vmap(function: Callable[..., Any], axis: AxisPick | Iterable[AxisPick]) -> C
         raise TypeError(f"ng.vmap takes a function, not {function!r}")
     if isinstance(axis, Iterable) and not isinstance(axis, str):
         picks = list(Axes(axis) if isinstance(axis, dict) else axis)
-        return functools.reduce(vmap, reversed(picks), function)
+        return with_tags("vmap", tags, functools.reduce(vmap, reversed(picks), function))
     if not isinstance(axis, str | Axis):
         raise TypeError(f"ng.vmap maps over an axis or its name, not {axis!r}")
 
@@ -55,7 +58,7 @@ def vmap(function: Callable[..., Any], axis: AxisPick | Iterable[AxisPick]) -> C
     def at_each_position(*args: Any, **kwargs: Any) -> Any:
         return transformed(build, args, kwargs)
 
-    return at_each_position
+    return with_tags("vmap", tags, at_each_position)
 
 
 def member(state: Op) -> Op:
@@ -163,8 +166,7 @@ class _Mapping:
         if hidden not in value.axes | mask.axes:
             return tensor, value, mask
         if isinstance(tensor._primitive, Verdict):
-            value, mask = (peak(along(hidden, x), Axes(hidden)) for x in (value, mask))
-            return tensor, value, mask
+            return tensor, total(along(hidden, value), Axes(hidden)), filled(1, BOOL)
         if tensor._storage_kind == "temporary" and tensor._serial > self.position._serial:
             return None
         raise GraphError.at_source(

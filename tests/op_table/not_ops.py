@@ -19,5 +19,4 @@ NOT_OPS = {
     *("debug_nans", "visualize"),
     # Values, and functions of them
     *("grad", "jit", "tensor", "to_device", "tree_leaves", "tree_map", "value_and_grad"),
-    *("custom_vjp", "hessian", "jacobian", "vmap"),
 }

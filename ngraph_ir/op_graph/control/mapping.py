@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.batching import batched, can_batch
 from ngraph_ir.op_graph.control.body import (
     Body,
@@ -31,9 +31,11 @@ from ngraph_ir.op_graph.errors import AxisError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import Reread, StopGradient
 from ngraph_ir.op_graph.ops.indexing import Gather, checked_indices
-from ngraph_ir.op_graph.ops.leaves import Iota, filled
-from ngraph_ir.op_graph.ops.logic import NOT, select
-from ngraph_ir.op_graph.ops.reductions import peak
+from ngraph_ir.op_graph.ops.leaves import filled
+from ngraph_ir.op_graph.ops.logic import EQUAL, NOT, select
+from ngraph_ir.op_graph.ops.operands import converted
+from ngraph_ir.op_graph.ops.recurrence import cumsum
+from ngraph_ir.op_graph.ops.reductions import total
 from ngraph_ir.op_graph.ops.views import along, broadcast_to
 from ngraph_ir.op_graph.primitive import Identity
 from ngraph_ir.op_graph.rebuild import rebuilt
@@ -177,7 +179,7 @@ def _where_taken(branch: Body, taken: Op, args: list[Op], axis: Axis) -> list[Op
     results = mapped(branch, _standing_in(parameters[0], parameters[1:], axis), axis)
     zeros = [filled(0, y.dtype, y.axes) for y in results]
     cond = Cond(Body(parameters, tuple(results)), Body(parameters, tuple(zeros)))
-    return outputs(Op(cond, peak(taken, Axes(axis)), taken, *args), range(len(results)))
+    return outputs(Op(cond, _anywhere(taken), taken, *args), range(len(results)))
 
 
 def _while(loop: While, args: list[Op], axis: Axis) -> list[Op]:
@@ -196,10 +198,8 @@ def _while(loop: While, args: list[Op], axis: Axis) -> list[Op]:
         broadcast_to(select(running, new, old), old.axes)
         for new, old in zip(advanced, parameters, strict=False)
     ]
-    any_runs = peak(args[0], Axes(axis))
-    body = Body(
-        (parameter_like(any_runs), *parameters), (peak(following[0], Axes(axis)), *following)
-    )
+    any_runs = _anywhere(args[0])
+    body = Body((parameter_like(any_runs), *parameters), (_anywhere(following[0]), *following))
     return outputs(Op(While(body, count + 1, loop.max_trips), any_runs, *args), range(1, count + 1))
 
 
@@ -209,14 +209,22 @@ def _standing_in(is_active: Op, args: Sequence[Op], axis: Axis) -> list[Op]:
     So a body sees only what a loop over the positions would give it. Other values might fail its
     checks, keep it looping, or put NaN into the gradient of what the positions share.
     """
-    last = peak(select(is_active, Op(Iota(axis)), filled(0, INT64)), Axes(axis))
-    donor = checked_indices(last, axis, wraps=False)
+    before_first = EQUAL(cumsum(converted(is_active, INT64), axis), 0)
+    donor = checked_indices(_count(before_first), axis, wraps=False)
 
     def replaced(x: Op) -> Op:
         stand_in = Op(StopGradient(), Op(Gather(axis), x, donor))
         return broadcast_to(select(is_active, x, stand_in), x.axes)
 
     return [replaced(x) if axis in x.axes else x for x in args]
+
+
+def _count(flags: Op) -> Op:
+    return total(converted(flags, INT64), flags.axes)
+
+
+def _anywhere(flags: Op) -> Op:
+    return _count(flags) > 0
 
 
 def _may_repeat(region: Region) -> bool:
