@@ -15,6 +15,7 @@ from ngraph_ir.caching import background
 
 from .copies import COPIES, under_jit
 from .guards import Guards, no_known_kernels
+from .mapping import can_map, check_mapped
 from .oracle import TooClose, WrongValue, compare
 from .program import Built
 from .unrolling import Unrolled, can_unroll
@@ -87,6 +88,8 @@ def check(program):
             for bound, values in zip(bounds[::-1], actual[::-1], strict=True):
                 if [x.tobytes() for x in again.run(bound)] != [x.tobytes() for x in values]:
                     raise WrongValue(f"bits at {bound.lengths} depend on threads or earlier calls")
+    if lot % _REPLAYED == 2 and can_map(program):
+        check_mapped(program, lot // _REPLAYED)
     if lot % _REPLAYED == 1:
         _check_stored(partial(Runner, built, name, **options), bounds, actual)
     return runner.computation, len(bounds)

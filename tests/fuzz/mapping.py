@@ -57,7 +57,9 @@ def _with_gradients(results, by):
 
 
 def _run(name, results, parameters, arguments, state):
-    transformer = ng.transformers.make_transformer_factory(name)()
+    # The oracle does not model Winograd's errors.
+    options = {"winograd": False} if name == "cpu" else {}
+    transformer = ng.transformers.make_transformer_factory(name, **options)()
     for variable, value in state.items():
         transformer.set(variable, value)
     return transformer.computation(results, *parameters)(*arguments)

@@ -11,7 +11,9 @@ import pytest
 
 import ngraph_ir as ng
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
+from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.transcendental import TANH
+from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.transformers.cpu.targets import usable_targets
 from ngraph_ir.transformers.passes import simplify
 from ngraph_ir.transformers.passes.rewriting import rule
@@ -19,6 +21,7 @@ from ngraph_ir.transformers.passes.rewriting import rule
 from .checking import check
 from .files import check_file
 from .generator import random_program
+from .mapping import can_map, check_mapped
 from .oracle import WrongValue
 from .program import Program
 from .reach import reached
@@ -36,6 +39,8 @@ slow = pytest.mark.slow
         ("tokens", range(3)),
         ("attention", range(2)),
         ("narrow", range(3)),
+        ("transforms", range(3)),
+        pytest.param("transforms", range(3, 60), marks=slow),
         pytest.param("counted", range(4, 30), marks=slow),
         pytest.param("large", range(4, 30), marks=slow),
     ],
@@ -53,6 +58,32 @@ def checked(seed, family):
     except Exception as error:
         error.add_note(f"seed {seed}:\n{program}")
         raise
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "seeds"),
+    [
+        (None, "numpy", range(60)),
+        ("transforms", "numpy", range(40)),
+        ("transforms", "cpu", range(400, 404)),
+        ("counted", "numpy", range(30, 70)),
+        pytest.param(None, "cpu", range(60, 260), marks=slow),
+        pytest.param("transforms", "cpu", range(40, 140), marks=slow),
+    ],
+    ids=str,
+)
+def test_vmap_equals_a_loop(family, name, seeds):
+    programs = {seed: random_program(seed, family) for seed in seeds}
+    compared = [check_mapped(each, seed, name) for seed, each in programs.items() if can_map(each)]
+    assert sum(compared) >= len(seeds) / (10 if family == "counted" else 3)
+
+
+def test_a_wrong_batching_rule_is_caught(monkeypatch):
+    program = Program({"a": 3}, "smooth", ("v0 = fed(1, [a], 'float32')", "v1 = v0[::-1]"), ("v1",))
+    assert check_mapped(program, 1)
+    monkeypatch.setattr(Slice, "batched", lambda self, op, args, axis: (IDENTITY, args))
+    with pytest.raises(WrongValue):
+        check_mapped(program, 1)
 
 
 KERNELS = [

@@ -22,8 +22,15 @@ def around(*boundaries):
 SHORT = around(2, 4, 6, 8, 12, 16, 18, 24, 32, 48, 64, 96, 128)
 # The longest blocks of a sum, and the parts of a reduction.
 LONG = [*around(1024, 16384), 33_001]
-# The oracle takes these one trip at a time.
-LONGEST = {"scan": 129, "ctc": 33, "non_max_suppression": 49, "unique": 129}
+# The oracle takes these one trip at a time, or their results have an axis twice.
+LONGEST = {
+    "jacobian": 129,
+    "hessian": 129,
+    "scan": 129,
+    "ctc": 33,
+    "non_max_suppression": 49,
+    "unique": 129,
+}
 
 WINDOWS = ["conv", "conv_transpose", "pool", "convolution", "deconvolution", "pooling"]
 # The only ops that are compiled again, for lengths of 0 and for others.

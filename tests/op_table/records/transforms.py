@@ -4,9 +4,11 @@ import numpy as np
 
 import ngraph_ir as ng
 
-from ..record import FLOATS, BadInput, Match, OpRecord, Sample, tensor
+from ..record import FLOATS, BadInput, Match, OpRecord, Sample, Tensor, tensor
 
 WIDE = FLOATS[2:]
+# The sine of a large sum would magnify its rounding.
+SMALL = Tensor("B", -0.1, 0.1)
 
 
 def each_gradient(vmap, x, w):
@@ -33,10 +35,10 @@ RECORDS = [
         "vmap",
         [
             Sample(
-                ["A B", "B"], "A B", lambda x, w: np.cos(x @ w)[:, None] * x, each_gradient, None
+                ["A B", SMALL], "A B", lambda x, w: np.cos(x @ w)[:, None] * x, each_gradient, None
             ),
             Sample(
-                ["A B", "B"],
+                ["A B", SMALL],
                 "A B",
                 lambda x, w: np.where((x @ w > 0)[:, None], np.sin(x) * w, x * x),
                 each_branch,
@@ -62,7 +64,7 @@ RECORDS = [
         "jacobian",
         [
             Sample(
-                ["A B", "B"],
+                ["A B", SMALL],
                 "A B",
                 lambda w, x: np.cos(w @ x)[:, None] * w,
                 lambda op, w, x: op(lambda x: ng.sin(ng.dot(w, x)))(x),
@@ -72,7 +74,7 @@ RECORDS = [
                 ["B"],
                 "B B'",
                 lambda x: diagonal(np.cos(x)),
-                lambda op, x: op(ng.sin(x), x),
+                lambda op, x: op(ng.sin)(x),
                 order=None,
             ),
         ],
@@ -87,7 +89,7 @@ RECORDS = [
         "hessian",
         [
             Sample(
-                ["B", "B"],
+                ["B", SMALL],
                 "B B'",
                 lambda x, w: -np.sin(x @ w) * np.outer(w, w),
                 lambda op, x, w: op(lambda x: ng.sin(ng.dot(x, w)))(x),
