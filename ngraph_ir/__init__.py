@@ -9,7 +9,8 @@ from ngraph_ir.forking import no_fork
 from ngraph_ir.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ngraph_ir import importers, language, nn, op_graph, shaped, testing, transformers
+    from ngraph_ir import fft, importers, language, nn, op_graph, shaped, testing, transformers
+    from ngraph_ir.callbacks import callback
     from ngraph_ir.functional.custom_vjp import custom_vjp
     from ngraph_ir.functional.gradients import grad, hessian, jacobian, value_and_grad
     from ngraph_ir.functional.jit import jit
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
 
 _FOLDERS = __spec__.submodule_search_locations
 # All is imported on first use, since a model that the disk cache has needs hardly any of it.
-_PACKAGES = ("importers", "nn", "op_graph", "shaped", "testing", "transformers")
+_PACKAGES = ("fft", "importers", "nn", "op_graph", "shaped", "testing", "transformers")
 _LATE = {
+    "callback": "callbacks",
     "computation": "transformers.signature",
     "debug_nans": "transformers.debugging",
     "evaluate": "transformers.evaluation",
@@ -88,12 +90,14 @@ if TYPE_CHECKING:
         "LoadedGraph",
         "SavedFileError",
         "Tensor",
+        "callback",
         "computation",
         "custom_vjp",
         "debug_nans",
         "evaluate",
         "export_native",
         "export_onnx",
+        "fft",
         "grad",
         "hessian",
         "importers",
