@@ -26,6 +26,8 @@ class Call:
         # Set where no handler but that of Ctrl-C should run before the end.
         self.pauses_only_for_interrupts = False
         self._signals = HeldSignals()
+        # Whether it is within `interruptible`, where a callback may make calls of its own.
+        self._is_open = False
         # No device begins to write while a handler runs.
         self._gate = threading.RLock()
 
@@ -58,11 +60,15 @@ class Call:
     @contextmanager
     def interruptible(self) -> Iterator[None]:
         """Lets handlers run at any time within, for work in Python that changes nothing."""
-        if self.pauses_only_for_interrupts or not self._is_own_thread():
+        if self.pauses_only_for_interrupts or self._is_open or not self._is_own_thread():
             yield
             return
         with self._released():
-            yield
+            try:
+                self._is_open = True
+                yield
+            finally:
+                self._is_open = False
 
     @contextmanager
     def _released(self) -> Iterator[None]:

@@ -82,7 +82,7 @@ class Computation:
         self._checked_in: object = None
         if self._is_open:
             require_decidable(pure.graph, pure.parameter_axes)
-        self._store.require_idle()
+        self._store.require_idle(only_reads=True)
         with self._turns.reading():
             transformer._require_current(self._read)
         if not self._is_open:
@@ -96,7 +96,7 @@ class Computation:
             given = in_order(parameters, values, feed_dict)
         arrays = list(map(operator.call, self._acceptors, given))
         if self._store.calls:
-            self._store.require_idle()
+            self._store.require_idle(only_reads=not self._written)
         call = self._select(arrays) if self._is_open else self._versions.latest
         assert call is not None
         is_reader = call.program.is_reentrant and not self._written

@@ -16,11 +16,12 @@ from ngraph_ir.forking import make_lock
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.host_call import is_called_back
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.rebuild import rebuilt
-from ngraph_ir.transformers.calls import Call
+from ngraph_ir.transformers.calls import Call, current_call
 from ngraph_ir.transformers.changes import (
     changed_tensors,
     changers,
@@ -129,6 +130,7 @@ class StateStore:
     ) -> list[Array]:
         """Runs a program during which Python may handle signals. The caller has its turn."""
         me, outer = get_ident(), self.writing
+        around = self.calls.get(me)
         with Call() as call:
             try:
                 self.calls[me], self.writing = call, written or outer
@@ -139,13 +141,16 @@ class StateStore:
                 raise
             finally:
                 self.writing = outer
-                self.calls.pop(me, None)
+                if around is None:
+                    self.calls.pop(me, None)
+                else:
+                    self.calls[me] = around
 
     @contextmanager
     def uninterrupted(self, written: Sequence[Op] = ()) -> Iterator[None]:
         """No write, of another thread or of a signal handler, comes between the steps within."""
-        if written:
-            self.require_idle()
+        if written or is_called_back.get():
+            self.require_idle(only_reads=not written)
         with self.turns.writing() if written else self.turns.reading(), Call() as stretch:
             stretch.is_writing = True  # Only a second Ctrl-C may end a wait for other ranks.
             outer, self.writing = self.writing, self.writing or written
@@ -159,8 +164,21 @@ class StateStore:
             self._require_whole([tensor])
             return self.snapshot(tensor)
 
-    def require_idle(self) -> None:
-        if get_ident() in self.calls:
+    def require_idle(self, only_reads: bool = False) -> None:
+        """Within a call, a callback may make those that `only_reads`, and a handler none."""
+        is_within = get_ident() in self.calls
+        if is_called_back.get():
+            if is_within and not only_reads:
+                raise RuntimeError(
+                    "a callback can only read from the transformer whose call is waiting for it\n"
+                    "  hint: to change state or to draw random numbers, use another transformer"
+                )
+            if not is_within and current_call.get() in list(self.calls.values()):
+                raise RuntimeError(
+                    "a callback on one of several devices cannot use their transformer\n"
+                    "  hint: use another transformer"
+                )
+        elif is_within:
             raise RuntimeError(
                 "a signal handler can only read from a transformer whose call it has interrupted\n"
                 "  hint: set a flag in the handler, and act on it between calls"

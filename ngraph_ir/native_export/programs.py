@@ -15,6 +15,7 @@ from ngraph_ir.native_export.guards import Condition, Symbols
 from ngraph_ir.native_export.models import Exportable, UnexportableError
 from ngraph_ir.native_export.state import State
 from ngraph_ir.op_graph.dtypes import Array, DType
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.op_graph.symbolic import product
@@ -27,6 +28,7 @@ from ngraph_ir.transformers.passes.binding import Fed, bind_lengths
 from ngraph_ir.transformers.passes.fed_state import with_fed_state
 from ngraph_ir.transformers.passes.purify import Purified, purify
 from ngraph_ir.transformers.passes.verify import verified
+from ngraph_ir.transformers.passes.without_python import without_python
 from ngraph_ir.transformers.signature import Signature
 from ngraph_ir.transformers.stages.cutting import needs_stages
 from ngraph_ir.transformers.stages.uncounting import without_costly_counts
@@ -86,7 +88,8 @@ def compile_program(
     feeds = [Fed(f"the input {name!r}", axes, shape) for name, axes, shape in rows]
     bound = bind_lengths(pure.graph, feeds, are_free=True)
     state.take(pure.tensors, bound.graph.state)
-    encoded = encode(plan_for(verified(bound.graph, "binding"), target), target)
+    plan = plan_for(verified(bound.graph, "binding"), target, [without_python(_refusal)])
+    encoded = encode(plan, target)
 
     # Compiling is over, so all the guards are in.
     splicer, starts = Splicer(len(lengths)), [0, *itertools.accumulate(map(len, shapes))]
@@ -112,6 +115,13 @@ def compile_program(
         dict(enumerate(model.numbers, len(model.inputs))),
         pure.tensors,
         frozenset(pure.tensors[position] for position in pure.graph.updates),
+    )
+
+
+def _refusal(op: Op, call: HostCall) -> Exception:
+    return UnexportableError(
+        f"{call.label} at {op._line.place} {call.lack}, and an exported model runs no Python",
+        "export the parts before and after it",
     )
 
 

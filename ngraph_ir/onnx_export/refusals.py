@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.fourier import Fourier
 from ngraph_ir.op_graph.ops.identity import Print, PrintEach
 from ngraph_ir.op_graph.ops.sparse import is_sparse
 from ngraph_ir.op_graph.ops.state import Assign
@@ -18,6 +20,7 @@ _HINTS = {
     "nn.Layer.inference_mode_on(), and pass caches and carried states as inputs and results",
     "a print": "take ng.PrintOp out, or make the value a result",
     "the sparse placeholder": "feed the matrix as an ordinary placeholder",
+    "the call of Python for": "export the parts before and after it",
 }
 _MOST_NAMES = 4
 
@@ -34,6 +37,8 @@ def require_onnx_forms(roots: Sequence[Op]) -> None:
             kind, name = "a print", ""
         elif is_sparse(op):
             kind, name = "the sparse placeholder", op._asked_name or ""
+        elif isinstance(op._primitive, HostCall) and not isinstance(op._primitive, Fourier):
+            kind, name = "the call of Python for", op._primitive.label
         else:
             continue
         found.setdefault((f"{op._line}  {op._line.text}".rstrip(), kind), Counter())[name] += 1

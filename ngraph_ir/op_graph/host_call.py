@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
+
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import Primitive
+
+# True within a user's function that a call is waiting for.
+is_called_back: ContextVar[bool] = ContextVar("ngraph_ir.called_back", default=False)
 
 
 class HostCall(Primitive):
@@ -17,6 +22,11 @@ class HostCall(Primitive):
 
     # False where it runs a user's function, which only a call may do.
     is_own = True
+
+    @property
+    def lack(self) -> str:
+        """Why a target without Python refuses it."""
+        return "calls SciPy or NumPy from Python" if self.is_own else "calls a Python function"
 
     def compute(self, result: Array, *values: Array) -> None:
         """Fills `result`. Each array is row-major in the order of its own op's axes.

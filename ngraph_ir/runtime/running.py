@@ -64,9 +64,9 @@ class Run:
         self.loaded, self.table, self._call = loaded, table, call
         self._run, self._resume = loaded.runtime.run, loaded.runtime.resume
         self._makers = [result_maker(each, table[each.shape]) for each in executable.results]
-        self._host_calls = bound_calls(loaded, table)
+        self.host_calls = bound_calls(loaded, table)
         # Within a host call, a signal handler or a user's function could change state unnoticed.
-        self.is_atomic = cycles < _ATOMIC_CYCLES and not (self._host_calls and loaded.has_state)
+        self.is_atomic = cycles < _ATOMIC_CYCLES and not (self.host_calls and loaded.has_state)
         table[Header.POOL], table[Header.MAY_PAUSE] = self._pool.address, not self.is_atomic
         self._first_stop = table[Header.FIRST_WRITE] = (
             table[Header.STEP_BYTES] if self.is_atomic else executable.first_write
@@ -104,8 +104,7 @@ class Run:
 
     def _finish(self, table: Table, address: ctypes.c_void_p, outcome: int, _arena: Array) -> None:
         """A traceback may hold views of the arena, and through this frame it holds the arena."""
-        call = None if self.is_atomic else self._call and self._call()
-        end, host_calls = self._first_stop, self._host_calls
+        call, end, host_calls = self._call and self._call(), self._first_stop, self.host_calls
         while outcome != FINISHED:
             if outcome in host_calls:
                 function, operands = host_calls[outcome]

@@ -18,6 +18,7 @@ from ngraph_ir.op_graph.axes import (
 )
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.host_call import is_users_function
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.rebuild import axis_parts, rebuilt
@@ -45,6 +46,8 @@ class GraphWriter:
             soundness.check(op)
             copies[op] = rebuilt(op, [copies[arg] for arg in op.args])
             try:
+                if is_users_function(op):
+                    raise UnstorableError("a callback is Python code, which a file does not hold")
                 self._entry("ops", op, self._op_record(op, primitives.get(op, op._primitive)))
             except UnstorableError as error:
                 with op._origin():

@@ -22,7 +22,7 @@ from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.hetr.program import PartitionedProgram
 from ngraph_ir.transformers.hetr.steps import Await, Bucket, Buffer, Message, Segment, Start
-from ngraph_ir.transformers.loops.plan import Launch, Plan
+from ngraph_ir.transformers.loops.plan import Host, Launch, Plan
 from ngraph_ir.transformers.loops.text import kernel_text
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.placement import assigned, has_placement
@@ -57,9 +57,9 @@ def of_computation(computation: Computation, profile: Profile | None) -> Diagram
     site = _Site(collector.diagram.root)
     plan = None if program is None else program.plan
     if profile is not None and not computation._is_staged:
-        if plan is None or len(plan.launches()) != len(profile.kernels):
+        if plan is None or len(plan.work()) != len(profile.kernels):
             raise GraphError("this profile is not that of the computation's latest call")
-        pairs = zip(plan.launches(), profile.kernels, strict=True)
+        pairs = zip(plan.work(), profile.kernels, strict=True)
         collector.times = {id(launch.ops): figures for launch, figures in pairs}
     if isinstance(program, PartitionedProgram):
         collector.partitions(program, graph)
@@ -240,8 +240,8 @@ class _Collector:
     def _kernels(self, ops: set[Op], plan: Plan, site: _Site) -> dict[Op, Box]:
         """The group of each op that a kernel stores, or else is the first to compute on its way."""
         bodies = [body for plans in plan.bodies.values() for body in plans]
-        nested = {id(launch.ops) for body in bodies for launch in body.launches()}
-        launches = [launch for launch in plan.launches() if id(launch.ops) not in nested]
+        nested = {id(launch.ops) for body in bodies for launch in body.work()}
+        launches = [launch for launch in plan.work() if id(launch.ops) not in nested]
         stored = [[op if op in ops else _start_of(op) for op in each.ops] for each in launches]
         groups: dict[Op, Box] = {}
         for launch, own in zip(launches, stored, strict=True):
@@ -260,8 +260,11 @@ class _Collector:
                 groups.setdefault(op, groups[own[0]])
         return groups
 
-    def _describe(self, group: Box, launch: Launch) -> None:
-        group.code += f"{launch.kernel.kind.value}:\n{kernel_text(launch.kernel)}\n"
+    def _describe(self, group: Box, launch: Launch | Host) -> None:
+        if isinstance(launch, Host):
+            group.code += "host: Python computes it, between kernels\n"
+        else:
+            group.code += f"{launch.kernel.kind.value}:\n{kernel_text(launch.kernel)}\n"
         if (figures := self.times.get(id(launch.ops))) is not None:
             group.seconds = (group.seconds or 0) + figures.seconds
             speed = f"{figures.gflops:.1f} GFLOP/s, {figures.gigabytes_per_second:.1f} GB/s"

@@ -88,3 +88,14 @@ def test_its_error_blames_its_line_and_changes_no_state(host, in_loop):
     with pytest.raises(ng.GraphError, match=r"no root\n  test_host_calls.py:\d+  return ng.Op"):
         run([1, -4, 16])
     assert (host.get(count), host.get(last).tolist()) == (1, [1, 2, 3])
+
+
+def test_a_profile_and_its_picture_show_it():
+    x = ng.placeholder({"T": 3})
+    last, _ = ng.scan(lambda total, x: (root(total + x), None), ng.constant(0.0), x, "T")
+    run = ng.transformers.make_transformer().computation(last + 1, x)
+    profile = run.profile([1, 2, 3], calls=2)
+    (timed,) = [each for each in profile.kernels if each.description == "host root"]
+    assert (timed.launches, timed.seconds > 0) == (3, True)
+    assert sum(profile.kernels[event.kernel] is timed for event in profile._events) == 3
+    assert "host root" in ng.visualize(run, profile=profile).html

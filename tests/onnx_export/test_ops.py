@@ -7,8 +7,8 @@ import onnxruntime
 import pytest
 from fuzz.oracle import compare
 from op_table.harness import ODD, SHORT, Case
+from op_table.reach import PORTABLE
 from op_table.record import FLOATS, Match, Specials
-from op_table.records import RECORDS
 from op_table.test_values import EDGE_LENGTHS
 
 import ngraph_ir as ng
@@ -25,7 +25,7 @@ OLD_FAULTS = {
 DRAWS = {"uniform", "normal", "dropout", "categorical", "permutation"}
 
 
-@pytest.fixture(params=[r for r in RECORDS if r.name != "PrintOp"], ids=lambda record: record.name)
+@pytest.fixture(params=[r for r in PORTABLE if r.name != "PrintOp"], ids=lambda record: record.name)
 def record(request):
     found = request.param
     return dataclasses.replace(found, match=Match.SUMMED) if found.name in APPROXIMATED else found

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from op_table.harness import SHORT, Case
+from op_table.reach import SAVABLE
 from op_table.record import DTYPES
-from op_table.records import RECORDS
 from scipy.sparse import csr_array
 
 import ngraph_ir as ng
@@ -55,7 +55,7 @@ def frozen_features():
 def candidates():
     """Pairs of results and `{placeholder: value}`, the simpler first."""
     rng, cases = np.random.default_rng(0), []
-    for record in RECORDS:
+    for record in SAVABLE:
         dtype = np.float32 if np.float32 in record.dtypes else record.dtypes[0]
         cases += [Case(record, sample, dtype, SHORT, unset=True) for sample in record.samples]
     cases.sort(key=lambda case: sum(value.size for value in case.values(rng)))

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from op_table.harness import SHORT, Case
-from op_table.records import RECORDS
+from op_table.reach import SAVABLE
 
 import ngraph_ir as ng
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
@@ -16,7 +16,7 @@ from .editing import seeded
 
 # Base classes, and primitives that only differentiation or the compiler's own copy holds.
 NEVER_IN_A_USERS_GRAPH = {
-    *("Primitive", "Elementwise", "Region"),
+    *("Primitive", "Elementwise", "HostCall", "Region"),
     *("Cotangents", "Guard", "Mosaic", "Packed", "Peak", "RequirementGuard", "Strided"),
     *("AllReduce", "Transfer"),
 }
@@ -56,7 +56,7 @@ def gradients(result, inputs):
     return first + ng.deriv(ng.as_op(sum(ng.squared_L2(g, out_axes=()) for g in first)), inputs)
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+@pytest.mark.parametrize("record", SAVABLE, ids=lambda record: record.name)
 def test_samples_and_their_gradients_survive(record, round_trip):
     dtype = np.float32 if np.float32 in record.dtypes else record.dtypes[0]
     rng = np.random.default_rng(0)

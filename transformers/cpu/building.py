@@ -9,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
-import numpy as np
-
 from ngraph_ir.caching.programs import Body
 from ngraph_ir.forking import make_lock, no_fork
 from ngraph_ir.op_graph.dtypes import Array
@@ -36,16 +34,17 @@ from ngraph_ir.transformers.loops.text import plan_text
 from ngraph_ir.transformers.machine import TYPICAL_CPU
 from ngraph_ir.transformers.memory import require_addressable
 from ngraph_ir.transformers.passes.graph import Graph
+from ngraph_ir.transformers.passes.rewriting import Rule
 from ngraph_ir.transformers.passes.simplify import simplify
 from ngraph_ir.transformers.passes.verify import verified
 from ngraph_ir.transformers.profiling import Recorder
 
 
-def plan_for(graph: Graph, target: Target) -> Plan:
+def plan_for(graph: Graph, target: Target, own_rules: Sequence[Rule] = ()) -> Plan:
     for op in graph.ops():
         require_addressable(op)
     machine = replace(TYPICAL_CPU, byte_operands=target.byte_operands)
-    return make_plan(verified(simplify(graph, machine), "simplification"), machine)
+    return make_plan(verified(simplify(graph, machine, own_rules), "simplification"), machine)
 
 
 @cache
@@ -80,7 +79,7 @@ class Build:
         self.ops_fused = sum(max(0, kernel.operations - 1) for kernel in kernels)
         self.lengths: list[Sequence[int]] = []
         self.keep: Callable[[Build], None] | None = None
-        functions = {at: each.blaming_its_line() for at, each in self.encoded.functions.items()}
+        functions = {at: each.for_runs() for at, each in self.encoded.functions.items()}
         self.loaded = Loaded(
             self.encoded.executable, functions, state, runtime(_runtime_code()), resources
         )
@@ -197,4 +196,5 @@ class Build:
         }
         run.use_own_table()
         threads = self.loaded.resources.threads
-        return NativeRecorder(np.asarray(run.table), launches, self._target, threads)
+        work = launches | self.encoded.functions
+        return NativeRecorder(run, {at: work[at] for at in sorted(work)}, self._target, threads)

@@ -11,6 +11,7 @@ from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.origin import Origin, active_origin
 from ngraph_ir.op_graph.source import SourceLine
+from ngraph_ir.transformers.calls import current_call
 
 
 class HostFunction(NamedTuple):
@@ -24,7 +25,8 @@ class HostFunction(NamedTuple):
         assert isinstance(op._primitive, HostCall)
         return cls(op._primitive.with_axes(lambda axis: Axis(name=axis.name)), op._line)
 
-    def blaming_its_line(self) -> Callable[..., None]:
+    def for_runs(self) -> Callable[..., None]:
+        """Its errors blame its line."""
         compute, origin = self.primitive.compute, Origin(self.line, {})
 
         def function(*arrays: Array) -> None:
@@ -34,4 +36,9 @@ class HostFunction(NamedTuple):
             finally:
                 active_origin.reset(token)
 
-        return function
+        def interruptible(*arrays: Array) -> None:
+            with current_call.get().interruptible():
+                function(*arrays)
+
+        # A user's function may wait for ever.
+        return function if self.primitive.is_own else interruptible

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.runtime.running import Run
 from ngraph_ir.runtime.tables import MAX_EVENTS, Header
 from ngraph_ir.transformers.cpu import peaks
+from ngraph_ir.transformers.cpu.host_functions import HostFunction
 from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.loops.costs import bytes_moved, float_operations
 from ngraph_ir.transformers.loops.plan import Launch
@@ -16,12 +20,13 @@ from ngraph_ir.transformers.profiling import Event, KernelProfile
 
 
 class NativeRecorder:
-    """For the program that has this `header`. `launches` are by their steps' offsets."""
+    """For a run on its own table. `work` is by the offsets of its steps, and in their order."""
 
     def __init__(
-        self, header: Array, launches: Mapping[int, Launch], target: Target, threads: int
+        self, run: Run, work: Mapping[int, Launch | HostFunction], target: Target, threads: int
     ) -> None:
-        self._header, self._launches, self._machine = header, launches, (target, threads)
+        self._run, self._header, self._untimed = run, np.asarray(run.table), run.host_calls
+        self._work, self._machine = work, (target, threads)
         self._totals: list[Array] = []
         self._log = np.zeros((1 + MAX_EVENTS, 3), INT64)
 
@@ -30,19 +35,32 @@ class NativeRecorder:
         self._totals.append(row)
         self._log[0] = 0
         header[Header.TOTALS], header[Header.LOG] = row.ctypes.data, self._log.ctypes.data
+        self._run.host_calls = {
+            at: call._replace(function=partial(self._timed, at, call.function))
+            for at, call in self._untimed.items()
+        }
 
     def stop(self) -> None:
-        self._header[Header.TOTALS] = 0
+        self._header[Header.TOTALS], self._run.host_calls = 0, self._untimed
+
+    def _timed(self, offset: int, function: Callable[..., None], *arrays: Array) -> None:
+        """Records a host call as the native runtime does a launch."""
+        start = time.monotonic_ns()
+        function(*arrays)
+        end, row = time.monotonic_ns(), self._log[0, 0] + 1
+        self._totals[-1][offset // 8 : offset // 8 + 2] += end - start, 1
+        if row <= MAX_EVENTS:
+            self._log[0, 0], self._log[row] = row, (offset, start, end)
 
     def kernels(self) -> list[KernelProfile]:
         medians = np.median(self._totals, axis=0)
         return [
             _profile(launch, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
-            for offset, launch in self._launches.items()
+            for offset, launch in self._work.items()
         ]
 
     def events(self) -> list[Event]:
-        numbers = {offset: number for number, offset in enumerate(self._launches)}
+        numbers = {offset: number for number, offset in enumerate(self._work)}
         logged = self._log[1 : 1 + self._log[0, 0]].tolist()
         return [Event(numbers[at], start / 1e9, end / 1e9) for at, start, end in logged]
 
@@ -50,7 +68,10 @@ class NativeRecorder:
         return peaks.peak_gflops(*self._machine), peaks.peak_gigabytes_per_second(*self._machine)
 
 
-def _profile(launch: Launch, count: int, seconds: float) -> KernelProfile:
+def _profile(launch: Launch | HostFunction, count: int, seconds: float) -> KernelProfile:
+    if isinstance(launch, HostFunction):
+        description = f"host {launch.primitive.label}"
+        return KernelProfile(description, (str(launch.line),), count, seconds, 0, 0)
     kernel = launch.kernel
     outer, inner = ("x".join(map(str, loops)) for loops in (kernel.outer, kernel.inner))
     description = f"{kernel.kind.value} {outer or 1}" + (f" over {inner}" if inner else "")

@@ -208,7 +208,7 @@ class _Encoder:
                 self._checks[offset] = IndexCheck(named, given.dtype, op._line)
                 places = *self._place(flag), *self._place(indices)
                 return [Opcode.CHECK, *places, given.axes._size, guard.axis._length]
-            case Host(op, operands):
+            case Host(operands, (op,)):
                 self._hosted[offset] = op
                 return [Opcode.HOST, *(word for each in operands for word in self._place(each))]
             case Jump(label, unless):

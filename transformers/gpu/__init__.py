@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.errors import DeviceError
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import fits
 from ngraph_ir.op_graph.ops.sparse import is_sparse
@@ -29,6 +31,7 @@ from ngraph_ir.transformers.memory import require_addressable
 from ngraph_ir.transformers.passes.graph import Graph
 from ngraph_ir.transformers.passes.simplify import simplify
 from ngraph_ir.transformers.passes.verify import verified
+from ngraph_ir.transformers.passes.without_python import without_python
 from ngraph_ir.transformers.program import Program
 from ngraph_ir.transformers.sparse_feeding import Addresses
 from ngraph_ir.transformers.state import StateStore
@@ -76,9 +79,8 @@ class GPUTransformer(Transformer):
     def _compile(self, graph: Graph, state: Sequence[DeviceArray]) -> Program:
         for op in graph.ops():
             require_addressable(op)
-        graph = verified(
-            simplify(graph, _MACHINE, [long_sparse_product_in_float64]), "simplification"
-        )
+        rules = [long_sparse_product_in_float64, without_python(_refusal)]
+        graph = verified(simplify(graph, _MACHINE, rules), "simplification")
         plan = make_plan(graph, _MACHINE)
         return DeviceProgram(Linked(plan, state, self._card, self._options), self._workspace)
 
@@ -99,6 +101,14 @@ class GPUTransformer(Transformer):
                 yield
             finally:
                 self._workspace.keeps_results = False
+
+
+def _refusal(op: Op, call: HostCall) -> Exception:
+    return DeviceError.at_source(
+        f"the gpu transformer cannot compute {call.label}, which {call.lack}",
+        [op],
+        'use the default transformer, and make this op within ng.metadata(device="cpu")',
+    )
 
 
 def _allocate(card: Card, op: Op) -> DeviceArray:

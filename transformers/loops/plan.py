@@ -45,10 +45,10 @@ class Check(NamedTuple):
 
 
 class Host(NamedTuple):
-    """Has Python compute `op`, or end the call. `operands` are its result and its arguments."""
+    """Has Python compute the one of `ops`, or end the call. The first operand is its result."""
 
-    op: Op
     operands: list[Place]
+    ops: list[Op]
 
 
 class Label:
@@ -104,3 +104,7 @@ class Plan:
 
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if isinstance(step, Launch)]
+
+    def work(self) -> list[Launch | Host]:
+        """What a profile times."""
+        return [step for step in self.steps if isinstance(step, Launch | Host)]

@@ -94,7 +94,7 @@ class _Planner:
             elif kernel:
                 steps.append(Launch(kernel, places, ops, [_bounds(*operand) for operand in used]))
             elif group.kind is Kind.HOST:
-                steps.append(Host(ops[0], [places[-1], *places[:-1]]))
+                steps.append(Host([places[-1], *places[:-1]], ops))
             else:
                 steps.append(Check(ops[0], *places))
         nests = [group.statements[0].nest for group in self._groups]

@@ -54,7 +54,7 @@ def _step_texts(plan: Plan) -> Iterator[str]:
                 yield f"\n{kernel.kind.value}({operands})  # {lines}\n{kernel_text(kernel)}"
             case Check(op, flag, _):
                 yield f"\ncheck {flag}  # {op._line}"
-            case Host(op, (result, *values)):
+            case Host((result, *values), (op,)):
                 operands = ", ".join(map(str, values))
                 yield f"\n{result} = host {op._primitive.label}({operands})  # {op._line}"
             case Label():

@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.control.body import (
     with_nested,
 )
 from ngraph_ir.op_graph.control.scan import Scan
+from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel
@@ -134,7 +135,7 @@ class _Cutter:
             elif op.args and op.args[0] in driven:
                 driven[op.args[0]].outputs.append(op)
                 self._homes[op] = None
-            elif not isinstance(op._primitive, Input | Parameter | Region):
+            elif not isinstance(op._primitive, HostCall | Input | Parameter | Region):
                 self._constant.update([op] if self._constant.issuperset(op.args) else [])
 
         regions: defaultdict[int, list[Driven]] = defaultdict(list)

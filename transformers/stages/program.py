@@ -8,7 +8,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from ngraph_ir.caching.routes import Arm
+from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.host_call import is_users_function
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.profiling import Recorder
 from ngraph_ir.transformers.program import Program, Stats
@@ -68,11 +70,13 @@ class _Route:
 
 class _Routes:
     """Regions are compiled whole wherever all their bodies suit the counts. A call in which one
-    does not, such as a branch for a count above 0, starts again and runs only what it takes."""
+    does not, such as a branch for a count above 0, starts again and runs only what it takes.
+    A graph with a user's function does that from the first, or it would be called twice."""
 
     def __init__(self, setting: Setting, log: CompileLog) -> None:
         self._setting, self._log = setting, log
-        self._whole = self.latest = _Route(setting, drives_all=False)
+        calls_back = any(map(is_users_function, with_nested(setting.graph.ops())))
+        self._whole = self.latest = _Route(setting, drives_all=calls_back)
         self._has_run = False
 
     @cached_property

@@ -3,6 +3,7 @@
 from ngraph_ir.onnx_export.rules import (
     control,
     elementwise,
+    fourier,
     indexing,
     leaves,
     products,
@@ -15,6 +16,7 @@ from ngraph_ir.onnx_export.rules import (
 __all__ = [
     "control",
     "elementwise",
+    "fourier",
     "indexing",
     "leaves",
     "products",
