@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -12,16 +12,19 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis
 from ngraph_ir.op_graph.constructor import Tags, constructor
+from ngraph_ir.op_graph.control.body import Parameter
 from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError, did_you_mean
 from ngraph_ir.op_graph.host_call import HostCall, is_called_back
 from ngraph_ir.op_graph.matching import aligned, refine
 from ngraph_ir.op_graph.op import Op, Operand
+from ngraph_ir.op_graph.ops.identity import StopGradient
 from ngraph_ir.op_graph.ops.operands import operand_as, valued
 from ngraph_ir.op_graph.ops.views import spelt_out
 from ngraph_ir.op_graph.origin import active_origin
-from ngraph_ir.op_graph.primitive import TensorType
+from ngraph_ir.op_graph.primitive import Primitive, TensorType
 from ngraph_ir.op_graph.user_data import convert_exactly
+from ngraph_ir.op_graph.walk import post_order
 
 
 class _Function:
@@ -97,11 +100,12 @@ class Callback(HostCall):
         """Without `backward`. What only counts or chooses has no gradient to lack."""
         if not (dtypes.is_float(op.dtype) and dtypes.is_float(args[position].dtype)):
             return None
-        raise GraphError.at_source(
-            f"cannot differentiate the callback {self.function}: it has no gradient",
-            [args[position]],
-            "give ng.callback backward=, or put ng.stop_gradient around the argument",
-        )
+        missing = MissingGradient(self.function)
+        # A body's derivative is built for all its parameters, and a stop is only met later.
+        sources = Op.ordered_ops(args[position])
+        if not any(isinstance(each._primitive, Parameter | StopGradient) for each in sources):
+            raise missing.error()
+        return Op(missing, args[position], dy)
 
     def vjps(self, op: Op, args: Sequence[Op], dy: Op) -> list[Op | None] | None:
         if self.backward is None:
@@ -114,7 +118,43 @@ class Callback(HostCall):
                 f"{self.function}: {len(args)}, not {len(gradients)}",
                 hint="None stands for no gradient",
             )
-        return list(map(_gradient_of, args, gradients))
+        gradients = list(map(_gradient_of, args, gradients))
+        _require_closed([each for each in gradients if each is not None], {dy, op, *args})
+        return gradients
+
+
+@dataclass(frozen=True, eq=False)
+class MissingGradient(Primitive):
+    """Of (an argument, the error): a gradient that may not be needed, and raises if it is."""
+
+    function: _Function
+
+    def error(self) -> GraphError:
+        return GraphError.at_source(
+            f"cannot differentiate the callback {self.function}: it has no gradient",
+            hint="give ng.callback backward=, or put ng.stop_gradient around the argument",
+        )
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        with op._origin():
+            raise self.error()
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        return Op(self, args[position], dy)
+
+    def expand(self, *args: Op) -> Op | None:
+        raise self.error()
+
+
+def _require_closed(gradients: Sequence[Op], given: Container[Op]) -> None:
+    """By now the callback may have been copied into a body, which knows no op from outside."""
+    for op in post_order(gradients, lambda op: () if op in given else op.args):
+        if op not in given and (op._storage_kind or isinstance(op._primitive, Parameter)):
+            raise GraphError.at_source(
+                "a callback's backward may use only its own arguments, and constants",
+                [op],
+                "make this a further argument of the callback",
+            )
 
 
 def _gradient_of(argument: Op, given: Operand | None) -> Op | None:

@@ -148,13 +148,12 @@ def test_under_jit_it_sees_state_in_the_order_of_the_program(host):
     assert ([float(step()) for _ in range(2)], spy.seen) == ([6, 18], [1, 3, 3, 9])
 
 
-def test_a_derivative_uses_the_result_but_runs_a_loop_again():
+def test_a_derivative_uses_its_result_again_unless_that_was_not_kept():
     def backward(error, result, x):
         return error * result / x
 
-    x, spy = ng.tensor(X, ["A"]), Spy()
-    gradient = ng.grad(lambda x: ng.sum(ng.square(spy.of(x, backward=backward)), "A"))(x)
-    assert (gradient.numpy().tolist(), len(spy.seen)) == ([8, 16, 24], 1)
+    def plain(x):
+        return ng.sum(ng.square(spy.of(x, backward=backward)), "A")
 
     def looped(x):
         def step(total, term):
@@ -162,9 +161,33 @@ def test_a_derivative_uses_the_result_but_runs_a_loop_again():
 
         return ng.scan(step, ng.constant(0.0), x, "A")[0]
 
-    spy.seen.clear()
-    assert ng.grad(looped)(x).numpy().tolist() == [8, 4, 2]
-    assert spy.seen == [1, 4, 11, 11, 4, 1]
+    x = ng.tensor(X, ["A"])
+    for cost, gradient, calls in [
+        (plain, [8, 16, 24], 1),
+        (looped, [8, 4, 2], 3),
+        (ng.checkpoint(plain), [8, 16, 24], 2),
+    ]:
+        spy = Spy()
+        assert (ng.value_and_grad(cost)(x)[1].numpy().tolist(), len(spy.seen)) == (gradient, calls)
+
+
+def test_within_a_loop_only_a_gradient_that_is_needed_is_missed(host):
+    xs, w = ng.placeholder({"A": 3}), ng.placeholder(())
+    cost, _ = ng.scan(lambda total, x: (total + w * like(x, abs), None), ng.constant(0.0), xs, "A")
+    assert host.computation(ng.deriv(cost, w), xs, w)(-X, 5) == 6
+    for derivative in ng.deriv(cost, xs), ng.jvp(cost, xs, xs):
+        with pytest.raises(ng.GraphError, match=r"the callback 'abs'.*\n  test_callbacks.py:\d+"):
+            host.computation(derivative, xs, w)(X, 5)
+
+
+def test_vmap_calls_it_for_each_position():
+    spy, xs = Spy(), ng.tensor([X, -X], ["N", "A"])
+
+    def cost(x):
+        return ng.sum(x * spy.of(x, backward=lambda error, result, x: 2 * error), "A")
+
+    np.testing.assert_array_equal(ng.vmap(ng.grad(cost), "N")(xs).numpy(), [4 * X, -4 * X])
+    np.testing.assert_array_equal(spy.seen, [X, -X])
 
 
 def test_without_backward_a_derivative_is_an_error():
@@ -185,6 +208,7 @@ def test_without_backward_a_derivative_is_an_error():
     [
         (lambda error, result, x: (error, error), "one gradient for each argument.*1, not 2"),
         (lambda error, result, x: ng.rename(error, {"A": "B"}), "which its argument lacks"),
+        (lambda error, result, x: error * ng.variable(()), "only its own arguments"),
         (lambda error, result, x: error[:2], "has length 3 on one side and 2"),
     ],
 )
@@ -268,7 +292,7 @@ def test_ctrl_c_stops_a_function_that_waits(host):
 def test_with_counted_lengths_it_runs_once(host):
     x, spy, limit = ng.placeholder({"A": 3}), Spy(), Spy()
     threshold = limit.of(ng.constant(2.0))
-    kept = ng.compress(x, "A", spy.of(x) > threshold)
+    kept = ng.compress(x, spy.of(x) > threshold)
     first = ng.cond(ng.tensor_size(kept) > 0, lambda: like(kept, abs)[0], lambda: threshold)
     run = host.computation(first, x)
     assert (run(X), run(-X), len(spy.seen), len(limit.seen)) == (3, 4, 2, 2)
@@ -306,3 +330,14 @@ def test_saving_refuses_it_even_within_a_loop(tmp_path):
         with pytest.raises(ng.GraphError, match="cannot save this op: a callback is Python code"):
             ng.save(tmp_path / "graph", ng.computation(y, x))
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+def test_beside_a_card_it_runs_on_the_cpu():
+    x = ng.placeholder({"A": 3})
+    with ng.metadata(device="gpu"):
+        squares = x * x
+        with ng.metadata(device="cpu"):
+            sums = like(squares, np.cumsum)
+        y = sums + 1
+    assert ng.transformers.make_transformer().computation(y, x)(X).tolist() == [2, 6, 15]

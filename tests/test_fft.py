@@ -59,7 +59,7 @@ def test_a_free_length_of_0_is_refused():
 
 def test_along_a_counted_length():
     x = ng.placeholder({"T": 5})
-    real, _ = ng.fft.rfft(ng.compress(x, "T", x > 0), "T")
+    real, _ = ng.fft.rfft(ng.compress(x, x > 0), "T")
     np.testing.assert_allclose(ng.evaluate(real, {x: [1, -1, 2, 0, 4]}), [7, -2], 1e-6)
 
 

@@ -72,11 +72,13 @@ def _output(formula: Value, registers: Value, number: Position) -> Value:
 
 
 def _choose_program(module: Module, interface: Interface, count: int) -> None:
-    """If none serves them, the error has a guard of the program that has the fewest to object."""
+    """If none serves them, the error has a guard of the program that has the fewest to object,
+    and among those, of the one that misses by least."""
     fn = define(module, "choose_program", POINTER, POINTER, POINTER, POINTER)
     model, lengths, chosen, error = fn.args
     registers = fn.stack_slot(8 * count)
     fewest, objection = fn.variable(ENDLESS), fn.variable(value_of(fn, ""))
+    nearest = fn.variable(0)
     with each_linked(pointer_at(model, ModelField.PROGRAMS)) as program:
         guards = pointer_at(program, ProgramField.GUARDS)
         with fn.when(call(fn, "evaluate", BOOL, guards, lengths, registers)):
@@ -88,7 +90,10 @@ def _choose_program(module: Module, interface: Interface, count: int) -> None:
             with fn.when(faults.value.equals(0)):
                 put(chosen, 0, program)
                 fn.leave(fn.constant(Status.OK, INT32))
-            with fn.when(faults.value < fewest.value):
+            room = _output(guards, registers, first.value)
+            is_nearer = faults.value.equals(fewest.value) & (room > nearest.value)
+            with fn.when((faults.value < fewest.value) | is_nearer):
+                nearest.value = room
                 texts = pointer_at(program, ProgramField.CONDITIONS)
                 fewest.value, objection.value = faults.value, pointer_at(texts, first.value)
     text = listed(lengths)

@@ -15,7 +15,8 @@ from ngraph_ir.runtime.loader import Loaded, Table
 from ngraph_ir.runtime.memory import Array
 from ngraph_ir.runtime.tables import Header
 
-# The whole address space as one buffer, which cannot begin at 0. Nothing makes a view sooner.
+# The whole address space as one buffer, which cannot begin at 0.
+# That is the quickest way to a view at an address.
 _FIRST_ADDRESS = 1
 _WRITABLE = memoryview((ctypes.c_char * sys.maxsize).from_address(_FIRST_ADDRESS))
 _READ_ONLY = _WRITABLE.toreadonly()
@@ -63,4 +64,5 @@ def _bound(
 def _viewer(shape: tuple[int, ...], tensor: Tensor, memory: memoryview) -> Callable[[int], Array]:
     if 0 in shape:  # It may have no address.
         return lambda _: np.empty(shape, tensor.dtype)
-    return lru_cache(_KEPT_VIEWS)(partial(np.ndarray, shape, tensor.dtype, memory))
+    make: Callable[..., Array] = np.ndarray
+    return lru_cache(_KEPT_VIEWS)(partial(make, shape, tensor.dtype, memory))

@@ -98,4 +98,4 @@ def test_a_profile_and_its_picture_show_it():
     (timed,) = [each for each in profile.kernels if each.description == "host root"]
     assert (timed.launches, timed.seconds > 0) == (3, True)
     assert sum(profile.kernels[event.kernel] is timed for event in profile._events) == 3
-    assert "host root" in ng.visualize(run, profile=profile).html
+    assert "host root" in ng.visualize(run, profile=profile)._page()

@@ -139,7 +139,10 @@ def test_programs_whose_tables_keep_growing_are_left_out_with_a_warning(tmp_path
     imported = load_model(parse("g (float[1, n, 1] x) => (float y) { y = DFT (x) }"))
     with pytest.warns(UserWarning, match="than the export serves: n >= 1 and n <= 512\n"):
         model = exported(tmp_path, imported)
-    require_same_bits(model, plain_call(imported, "x"), [[1], [128], [129], [512]])
+    for length in 1, 128, 129, 512:
+        x = np.random.default_rng(0).normal(size=(1, length, 1)).astype(np.float32)
+        (y,) = model([length], x)
+        np.testing.assert_allclose(y[0] @ [1, 1j], np.fft.fft(x.ravel().astype(float)), 1e-6)
     with pytest.raises(NativeError, match="it needs n <= 512"):
         model.shapes([513])
 

@@ -22,6 +22,7 @@ OLD_FAULTS = {
     "erf": "ONNX Runtime 1.26 gives a number for NaN",
     "dot": "ONNX Runtime 1.26 crashes on a transposed product with an empty batch",
 }
+TRANSFORMS = {each.name: each for each in PORTABLE if each.name.startswith("fft.")}
 DRAWS = {"uniform", "normal", "dropout", "categorical", "permutation"}
 
 
@@ -64,7 +65,17 @@ def test_free_lengths_from_zero_up(record, tmp_path):
 def test_every_dtype(record, tmp_path):
     for number, sample in enumerate(record.samples):
         for dtype in record.dtypes:
-            check_both(Case(record, sample, dtype, ODD), tmp_path, imports=not number)
+            if not (record.name in TRANSFORMS and dtype == np.float64):
+                check_both(Case(record, sample, dtype, ODD), tmp_path, imports=not number)
+
+
+@pytest.mark.parametrize("record", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_a_transform_in_float64_is_as_exact_as_the_runtime_has_it(record, tmp_path):
+    """At a length that is no power of 2, ONNX Runtime's DFT loses three digits."""
+    case = Case(record, record.samples[0], np.float64, ODD)
+    values = case.values(np.random.default_rng(0))
+    (actual,) = exported(tmp_path, case.result, *case.inputs)(*values)
+    np.testing.assert_allclose(actual, case.reference(values), 0, 1e-12, strict=True)
 
 
 @pytest.mark.slow

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.host_call import is_users_function
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.calls import current_call
@@ -59,4 +61,6 @@ def _compute(op: Op, values: list[Array]) -> Array:
     try:
         return np.asarray(op._primitive.reference(op, *values))
     except MemoryError:
+        if any(map(is_users_function, with_nested([op]))):
+            raise
         raise out_of_memory(op) from None

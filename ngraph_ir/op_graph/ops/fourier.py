@@ -12,7 +12,7 @@ import numpy as np
 
 from ngraph_ir.forking import no_fork
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
-from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, DType
 from ngraph_ir.op_graph.errors import AxisError
 from ngraph_ir.op_graph.host_call import HostCall
 from ngraph_ir.op_graph.lengths import Least, Quotient, Remainder, Total
@@ -29,7 +29,7 @@ from ngraph_ir.op_graph.saved_form import SavedForm
 Kind = Literal["fft", "ifft", "rfft", "irfft"]
 
 PARTS = "fft.parts"
-_COMPLEX = {FLOAT32: np.dtype(np.complex64), FLOAT64: np.dtype(np.complex128)}
+_COMPLEX: dict[DType, DType] = {FLOAT32: np.dtype(np.complex64), FLOAT64: np.dtype(np.complex128)}
 
 
 @dataclass(frozen=True, eq=False)
