@@ -41,9 +41,11 @@ nav:
       - more-ops.md
       - computed-lengths.md
       - convolution.md
+      - fft.md
       - state.md
       - derivatives.md
       - loops.md
+      - callbacks.md
       - functional.md
       - shaped.md
       - sparse.md
@@ -78,6 +80,7 @@ nav:
       - architecture.md
   - API reference:
       - api/ng.md
+      - api/fft.md
       - api/nn.md
       - api/shaped.md
       - api/transformers.md

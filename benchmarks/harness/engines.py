@@ -74,4 +74,13 @@ ENGINES = {
     FREE_LENGTHS: Engine("with_free_lengths", choose_transformer),
     FREE_SIDES: Engine("with_free_sides", choose_transformer),
 }
-DEFAULT_ENGINES = [OURS, "torch", "torch.compile", "jax", "onnxruntime", "openvino", "scipy"]
+DEFAULT_ENGINES = [
+    OURS,
+    "torch",
+    "torch.compile",
+    "jax",
+    "onnxruntime",
+    "openvino",
+    "numpy",
+    "scipy",
+]

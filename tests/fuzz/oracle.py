@@ -24,7 +24,10 @@ _POLYNOMIAL = {
     *("add", "subtract", "multiply", "square", "sum", "dot", "correlation", "recurrence"),
     *("scatter", "sparsedot", "towinners"),
 }
+# The error of each element goes with the largest of them.
+_TRANSFORMS = {"fft", "ifft", "rfft", "irfft"}
 _ROUNDING = _POLYNOMIAL | {
+    *_TRANSFORMS,
     *("divide", "reciprocal", "sqrt", "rsqrt", "power", "prod", "variance", "exp", "expm1", "log"),
     *("log1p", "safelog", "safelog_complement", "sin", "cos", "tanh", "erf", "sigmoid", "softplus"),
     *("softmax", "logsoftmax", "logsumexp"),
@@ -35,6 +38,7 @@ _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide"}
 _LOGS_OF_SUMS = {"logsoftmax", "logsumexp"}
 # These may give either zero.
 _UNSIGNED_ZEROS = {
+    *_TRANSFORMS,
     *("sum", "dot", "correlation", "recurrence", "scatter", "sparsedot", "towinners"),
     *("max", "min", "maximum", "minimum", "relu", "maxpool"),
 }
@@ -144,6 +148,10 @@ class _Arithmetic:
             result = self._moved(result, error) + self._noise(
                 result, error * (label in _LOGS_OF_SUMS)
             )
+            if label in _TRANSFORMS:
+                result += self._noise(
+                    result, error * abs(result[np.isfinite(result)]).max(initial=0)
+                )
             # A 16-bit float is rounded from float32, but not where a rewrite fuses two ops.
             if op.dtype.itemsize == 2:
                 result = self._moved(result, np.sign(error) * float(ml_dtypes.finfo(op.dtype).eps))
