@@ -7,6 +7,7 @@ import pytest
 from fuzz.checking import _builds
 from fuzz.generator import random_program
 from fuzz.program import Built
+from op_table.reach import host_calls
 
 import ngraph_ir as ng
 from ngraph_ir.native_export.models import UnexportableError
@@ -27,6 +28,8 @@ def compared(seed, family, folder):
         transformer.set(variable, value)
     computation = transformer.computation(built.results, *built.parameters)
     if computation._is_staged or any("sparse" in line for line in program.lines):
+        return 0
+    if host_calls(built.results):  # It is refused, or is a transform, which has other bits.
         return 0
 
     def lengths_of(bound):

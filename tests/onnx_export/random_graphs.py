@@ -11,6 +11,7 @@ from fuzz.checking import _builds
 from fuzz.generator import random_program
 from fuzz.oracle import TooClose, compare
 from fuzz.program import Built
+from op_table.reach import needs_python
 
 import ngraph_ir as ng
 
@@ -26,7 +27,7 @@ RUNTIME_ERRORS = mock.patch.object(oracle, "_LOGS_OF_SUMS", {*oracle._LOGS_OF_SU
 
 @RUNTIME_ERRORS
 def check(seed, folder, family=None):
-    """How many runs were compared. A graph that writes state or takes a sparse matrix has none."""
+    """How many runs were compared. A graph that the export refuses has none."""
     program = dataclasses.replace(random_program(seed, family), placement={})
     if _DRAWS.search("\n".join(program.lines)):
         return 0
@@ -36,7 +37,7 @@ def check(seed, folder, family=None):
     for variable, value in built.state.items():
         transformer.set(variable, value)
     reference = transformer.computation(built.results, *built.parameters)
-    if reference._written or "sparse" in str(program):
+    if reference._written or "sparse" in str(program) or needs_python(built.results):
         return 0
     model = exported(folder, reference)
     runs = 0

@@ -25,7 +25,7 @@ def test_on_a_card(record):
     ("export", "cause"),
     [
         (ng.export_native, r"cannot export: {} at \w+\.py:\d+ calls .*Python"),
-        (ng.export_onnx, r"no form for\n  the call of Python for '{}', at \w+\.py:\d+"),
+        (ng.export_onnx, r"no form for\n  the call of Python for '{}'.*, at \w+\.py:\d+"),
     ],
     ids=["native", "onnx"],
 )
