@@ -43,7 +43,7 @@ FAMILIES = {
     "tokens": Family(3, [1, 2, 3, 5, 8, 17], (1, 3), 300_000, TOKENS),
     "attention": Family(3, [1, 2, 3, 16, 20, 97, 140, 270], (1, 2), 400_000, ATTENTION),
     "narrow": Family(4, [1, 2, 3, 7, 17, 40], (1, 2), 400_000, NARROW),
-    # It has no share, since the exports and `gpu` take the mixture, and would refuse it.
+    # It has no share, so the seeds that tests name in the mixture keep their graphs.
     "host": Family(0, [1, 2, 3, 5, 8, 17], (2, 5), 2000, HOST),
     # Threads, sums in parts, blocks and bands of panels, and transposed squares.
     "large": Family(
