@@ -9,7 +9,7 @@ from ngraph_ir.forking import no_fork
 from ngraph_ir.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ngraph_ir import fft, importers, language, nn, op_graph, shaped, testing, transformers
+    from ngraph_ir import fft, importers, language, linalg, nn, op_graph, shaped, testing, transformers
     from ngraph_ir.callbacks import callback
     from ngraph_ir.functional.custom_vjp import custom_vjp
     from ngraph_ir.functional.gradients import grad, hessian, jacobian, value_and_grad
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _FOLDERS = __spec__.submodule_search_locations
 # All is imported on first use, since a model that the disk cache has needs hardly any of it.
-_PACKAGES = ("fft", "importers", "nn", "op_graph", "shaped", "testing", "transformers")
+_PACKAGES = ("fft", "importers", "linalg", "nn", "op_graph", "shaped", "testing", "transformers")
 _LATE = {
     "callback": "callbacks",
     "computation": "transformers.signature",
@@ -103,6 +103,7 @@ if TYPE_CHECKING:
         "importers",
         "jacobian",
         "jit",
+        "linalg",
         "load",
         "load_tensors",
         "nn",
