@@ -1,56 +1,57 @@
-"""Holds the BLAS libraries to one thread while LAPACK works for a graph.
+"""Holds SciPy's OpenBLAS to one thread while LAPACK works for a graph.
 
-How they split their work changes the result's bits, and their idle threads spin on the cores that
-the next kernel needs.
+How it splits its work changes the result's bits, and its idle threads spin on the cores that the
+next kernel needs. threadpoolctl will not do: it ignores all callers but one thread.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
-from functools import cache
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
 from typing import Any
 
-from ngraph_ir.forking import make_lock, no_fork
+from ngraph_ir.forking import make_lock
 
-
-@cache
-def _libraries() -> list[Any]:
-    """Those that are loaded, so SciPy's must be by now."""
-    with no_fork:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas").lib_controllers
+# As SciPy's wheels and other builds name a function.
+_SPELLINGS = ("scipy_openblas_{}", "scipy_openblas_{}64_", "openblas_{}", "openblas_{}64_")
 
 
 class _OneThread:
     """The count of threads belongs to the process, so the last call to leave puts it back."""
 
-    def __init__(self) -> None:
+    def __init__(self, get_threads: Any, set_threads: Any) -> None:
+        self._get_threads, self._set_threads = get_threads, set_threads
         self._lock = make_lock()
-        self._calls = 0
-        self._before: list[tuple[Any, int]] = []
+        self._calls = self._before = 0
+        os.register_at_fork(after_in_child=self._forget_calls)
 
     def __enter__(self) -> None:
-        libraries = _libraries()
         with self._lock:
             if not self._calls:
-                self._before = [(library, library.num_threads) for library in libraries]
-            for library in libraries:
-                library.set_num_threads(1)
+                self._before = self._get_threads()
+                self._set_threads(1)
             self._calls += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._calls -= 1
             if not self._calls:
-                self.release()
+                self._set_threads(self._before)
 
-    def release(self) -> None:
-        for library, threads in self._before:
-            library.set_num_threads(threads)
-        self._calls, self._before = 0, []
+    def _forget_calls(self) -> None:
+        """A child has none of the threads that were within one."""
+        if self._calls:
+            self._calls = 0
+            self._set_threads(self._before)
 
 
-ONE_THREAD = _OneThread()
-# A child has none of the threads that were within a call.
-os.register_at_fork(after_in_child=ONE_THREAD.release)
+def one_thread(module: ModuleType) -> AbstractContextManager[None]:
+    """For the OpenBLAS that an extension module is linked with. Another BLAS keeps its setting."""
+    library = ctypes.PyDLL(module.__file__)
+    for spelling in _SPELLINGS:
+        getter, setter = (spelling.format(f"{verb}_num_threads") for verb in ("get", "set"))
+        if hasattr(library, getter):
+            return _OneThread(library[getter], library[setter])
+    return nullcontext()

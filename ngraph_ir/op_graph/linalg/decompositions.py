@@ -18,6 +18,7 @@ from ngraph_ir.op_graph.linalg.matrix_call import (
     copy_finite,
     refuse_failures,
     require_square,
+    spoil,
 )
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import TensorType
@@ -55,7 +56,7 @@ class Eigh(MatrixCall):
         statuses = routines.statuses("syevd", *given, work, work.size, integers, integers.size)
         refuse_failures(statuses, "has eigenvalues that did not converge")
         result[:, :n] = vectors.mT
-        result[spoilt] = np.nan
+        spoil(result, spoilt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ class SVD(MatrixCall):
         statuses = routines.statuses("gesdd", *given, work, work.size, integers)
         refuse_failures(statuses, "has singular values that did not converge")
         result[:, :m] = left.mT
-        result[spoilt] = np.nan
+        spoil(result, spoilt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,4 +105,4 @@ class QR(MatrixCall):
         work = routines.workspace("orgqr", m, k, k, a, m, scales)
         routines.statuses("orgqr", m, k, k, a, m, scales, work, work.size)
         result[:, :m] = a[:, :k].mT
-        result[spoilt] = np.nan
+        spoil(result, spoilt)

@@ -17,10 +17,12 @@ from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.linalg.lapack import Routines, integer
 from ngraph_ir.op_graph.linalg.matrix_call import (
+    NOWHERE,
     MatrixCall,
     copy_finite,
     refuse_failures,
     require_square,
+    spoil,
 )
 from ngraph_ir.op_graph.linalg.matrix_ops import product, renamed, twin
 from ngraph_ir.op_graph.linalg.systems import System
@@ -47,9 +49,10 @@ class LU(MatrixCall):
         statuses = Routines(result.dtype, count, n).statuses("getrf", n, n, factors, n, pivots)
         refuse_failures((statuses > 0) | _has_lost_a_pivot(factors), "is singular")
         result[:, n] = pivots
-        result[spoilt] = np.nan
+        spoil(result, spoilt)
 
 
+@np.errstate(all="ignore")
 def _has_lost_a_pivot(factors: Array) -> Array:
     """Whether a pivot is smaller than one rounding of the terms that were subtracted to give it.
 
@@ -87,7 +90,7 @@ def _pivots(factors: Array) -> tuple[Array, Array]:
     """
     stored, n = factors[:, -1], factors.shape[2]
     if stored.min() >= 1 and stored.max() <= n:
-        return stored.astype(integer(), order="C"), np.empty(0, np.intp)
+        return stored.astype(integer(), order="C"), NOWHERE
     is_valid = (stored >= 1) & (stored <= n)
     return np.where(is_valid, stored, 1).astype(integer()), np.flatnonzero(~is_valid.all(1))
 
@@ -111,7 +114,7 @@ class Solve(System):
         form, sides = "N" if self.transposes else "T", result[0].size // n
         routines = Routines(result.dtype, count, n)
         routines.statuses("getrs", form, n, sides, factors, n, pivots, result, n)
-        result[spoilt] = np.nan
+        spoil(result, spoilt)
 
     def vjps(self, op: Op, args: Sequence[Op], dy: Op) -> list[Op | None]:
         db = self.transposed_solution(args, dy)
@@ -138,7 +141,7 @@ class Inverse(MatrixCall):
         routines, given = Routines(result.dtype, count, n), (n, result, n, pivots)
         work = routines.workspace("getri", *given)
         refuse_failures(routines.statuses("getri", *given, work, work.size), "is singular")
-        result[spoilt] = np.nan
+        spoil(result, spoilt)
 
     def vjps(self, op: Op, args: Sequence[Op], dy: Op) -> list[Op | None]:
         """-a⁻ᵀ dy a⁻ᵀ."""
@@ -162,6 +165,7 @@ class LogDet(MatrixCall):
         _require_factors(*args)
         return batch, args[0].dtype
 
+    @np.errstate(all="ignore")
     def compute_stack(self, result: Array, *values: Array) -> None:
         factors = values[1]
         diagonals, pivots = factors.diagonal(0, 1, 2), factors[:, -1]

@@ -18,6 +18,9 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.views import along
 from ngraph_ir.op_graph.primitive import Application, Argument
 
+# No position in a stack.
+NOWHERE: Array = np.empty(0, np.intp)
+
 
 class LinAlgError(CheckError, np.linalg.LinAlgError):
     """A matrix is singular or is not positive definite, or its decomposition did not converge."""
@@ -49,10 +52,9 @@ class MatrixCall(HostCall):
     def compute(self, result: Array, *values: Array) -> None:
         rank = len(self.batch)
         shape = result.shape[:rank]
-        stacks = [x.reshape(math.prod(shape), *x.shape[rank:]) for x in (result, *values)]
+        count = (math.prod(shape),)
         try:
-            with np.errstate(all="ignore"):
-                self.compute_stack(*stacks)
+            self.compute_stack(*[x.reshape(count + x.shape[rank:]) for x in (result, *values)])
         except Refusal as refusal:
             pairs = zip(self.batch.names, np.unravel_index(refusal.position, shape), strict=True)
             where = ", ".join(f"{name}={index}" for name, index in pairs)
@@ -96,7 +98,7 @@ def require_square(a: Op, rows: Axis, columns: Axis) -> None:
 
 def refuse_failures(statuses: Array, problem: str) -> None:
     """Raises for the first matrix whose status is not 0. `problem` may hold `{status}`."""
-    if statuses.any():
+    if np.count_nonzero(statuses):
         position = int(np.flatnonzero(statuses)[0])
         raise Refusal(position, problem.format(status=statuses[position]))
 
@@ -104,7 +106,13 @@ def refuse_failures(statuses: Array, problem: str) -> None:
 def not_finite(stack: Array) -> Array:
     """The positions of the matrices that hold NaN or an infinity."""
     finite = np.isfinite(stack)
-    return np.empty(0, np.intp) if finite.all() else np.flatnonzero(~finite.all((1, 2)))
+    is_sound = np.count_nonzero(finite) == finite.size
+    return NOWHERE if is_sound else np.flatnonzero(~finite.all((1, 2)))
+
+
+def spoil(result: Array, positions: Array) -> None:
+    if len(positions):
+        result[positions] = np.nan
 
 
 def copy_finite(work: Array, stack: Array) -> Array:

@@ -16,6 +16,7 @@ from ngraph_ir.op_graph.linalg.matrix_call import (
     not_finite,
     refuse_failures,
     require_square,
+    spoil,
 )
 from ngraph_ir.op_graph.linalg.matrix_ops import (
     lower_part,
@@ -56,7 +57,8 @@ class SolveTriangular(System):
         a, b = values
         count, n, _ = a.shape
         spoilt = self._spoilt(a)
-        if not self.is_unit and not (diagonals := a.diagonal(0, 1, 2)).all():
+        diagonals = a.diagonal(0, 1, 2)
+        if not self.is_unit and np.count_nonzero(diagonals) < diagonals.size:
             has_zero = (diagonals == 0).any(1)
             has_zero[spoilt] = False
             refuse_failures(has_zero, "is singular: its diagonal holds a zero")
@@ -64,18 +66,17 @@ class SolveTriangular(System):
         routines, sides = Routines(a.dtype, count, n), result[0].size // n
         triangle, diagonal = "U" if self.is_lower else "L", "U" if self.is_unit else "N"
         from_left, from_right = "NT" if self.transposes else "TN"
-        one = np.ones(1, a.dtype)
         if sides == 1:
             routines.call("trsv", triangle, from_left, diagonal, n, a, n, result, 1)
         elif self.leads:
             routines.call(
-                "trsm", "R", triangle, from_right, diagonal, sides, n, one, a, n, result, sides
+                "trsm", "R", triangle, from_right, diagonal, sides, n, 1.0, a, n, result, sides
             )
         else:
             routines.call(
-                "trsm", "L", triangle, from_left, diagonal, n, sides, one, a, n, result, n
+                "trsm", "L", triangle, from_left, diagonal, n, sides, 1.0, a, n, result, n
             )
-        result[spoilt] = np.nan
+        spoil(result, spoilt)
 
     def _spoilt(self, a: Array) -> Array:
         """The positions of the matrices in which what is read is not finite."""
@@ -122,9 +123,8 @@ class Cholesky(MatrixCall):
             "is not positive definite: its leading {status} by {status} block is not",
         )
         if n > 1:
-            zero = np.zeros(1, result.dtype)
-            routines.call("laset", "L", n - 1, n - 1, zero, zero, result[:, 0, 1:], n)
-        result[spoilt] = np.nan
+            routines.call("laset", "L", n - 1, n - 1, 0.0, 0.0, result[:, 0, 1:], n)
+        spoil(result, spoilt)
 
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
         """L⁻ᵀ P L⁻¹, where P is the lower part of Lᵀ dy with half its diagonal."""
