@@ -15,7 +15,7 @@ from ngraph_ir.op_graph.lengths import Least, Total
 from ngraph_ir.op_graph.linalg.lapack import Routines, integer, require_length
 from ngraph_ir.op_graph.linalg.matrix_call import (
     MatrixCall,
-    copy_finite,
+    column_major,
     refuse_failures,
     require_square,
     spoil,
@@ -27,12 +27,6 @@ from ngraph_ir.op_graph.saved_form import SavedForm
 
 def _shorter(rows: Axis, columns: Axis) -> Axis:
     return DerivedAxis(columns, Least(), [rows, columns])
-
-
-def _column_major(stack: Array) -> tuple[Array, Array]:
-    """A copy for LAPACK to overwrite, and the positions of the matrices that are not finite."""
-    work = np.empty(stack.mT.shape, stack.dtype)
-    return work, copy_finite(work.mT, stack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +43,7 @@ class Eigh(MatrixCall):
     def compute_stack(self, result: Array, *values: Array) -> None:
         count, _, n = result.shape
         require_length(2 * n * (n + 4))  # Its scratch.
-        vectors, spoilt = _column_major(values[0])
+        vectors, spoilt = column_major(values[0])
         routines, given = Routines(result.dtype, count, n), ("V", "L", n, vectors, n, result[:, n])
         integers = np.empty((1, 3 + 5 * n), integer())
         work = routines.workspace("syevd", *given, after=(integers, -1))
@@ -73,7 +67,7 @@ class SVD(MatrixCall):
     def compute_stack(self, result: Array, *values: Array) -> None:
         (count, m, n), k = values[0].shape, result.shape[2]
         require_length(4 * k * (k + 2))  # Its scratch.
-        a, spoilt = _column_major(values[0])
+        a, spoilt = column_major(values[0])
         routines, left = Routines(a.dtype, count, k), np.empty((count, k, m), a.dtype)
         given = "S", m, n, a, m, result[:, -1], left, m, result[:, m:], k
         integers = np.empty((1, 8 * k), integer())
@@ -97,7 +91,7 @@ class QR(MatrixCall):
 
     def compute_stack(self, result: Array, *values: Array) -> None:
         (count, m, n), k = values[0].shape, result.shape[2]
-        a, spoilt = _column_major(values[0])
+        a, spoilt = column_major(values[0])
         routines, scales = Routines(a.dtype, count, k), np.empty((count, k), a.dtype)
         work = routines.workspace("geqrf", m, n, a, m, scales)
         routines.statuses("geqrf", m, n, a, m, scales, work, work.size)

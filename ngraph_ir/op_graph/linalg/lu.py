@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes, DerivedAxis
-from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.linalg.lapack import Routines, integer
@@ -25,10 +25,13 @@ from ngraph_ir.op_graph.linalg.matrix_call import (
     spoil,
 )
 from ngraph_ir.op_graph.linalg.matrix_ops import product, renamed, twin
-from ngraph_ir.op_graph.linalg.systems import System
+from ngraph_ir.op_graph.linalg.systems import SquareSystem
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.primitive import TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
+
+# 2 and 16 epsilons. In float32, a jitter of 1e-6 on a diagonal of ones must still count.
+_LOST_BELOW = {FLOAT32: 2.0**-22, FLOAT64: 2.0**-48}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +57,13 @@ class LU(MatrixCall):
 
 @np.errstate(all="ignore")
 def _has_lost_a_pivot(factors: Array) -> Array:
-    """Whether a pivot is smaller than one rounding of the terms that were subtracted to give it.
+    """Whether a pivot is within a few roundings of the terms that were subtracted to give it.
 
     LAPACK notices only an exact zero, which even two equal rows seldom leave. Unlike a condition
     number, this takes no offence at rows or columns of very different scales.
     """
     count, n, _ = factors.shape
-    rounding, pivots = np.finfo(factors.dtype).eps, np.abs(factors.diagonal(0, 1, 2))
+    rounding, pivots = _LOST_BELOW[factors.dtype], np.abs(factors.diagonal(0, 1, 2))
     # No element of L exceeds 1, so this bounds the terms, and spares most matrices the sums.
     bound = rounding * n * np.fmax(factors.max(), -factors.min())
     lost = np.zeros(count, bool)
@@ -96,7 +99,7 @@ def _pivots(factors: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Solve(System):
+class Solve(SquareSystem):
     """Of (a, its factors, b), where b has the unknowns last."""
 
     arity = 3

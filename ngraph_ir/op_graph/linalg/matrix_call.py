@@ -123,3 +123,9 @@ def copy_finite(work: Array, stack: Array) -> Array:
     if len(spoilt):
         work[spoilt] = np.eye(*work.shape[1:])
     return spoilt
+
+
+def column_major(stack: Array) -> tuple[Array, Array]:
+    """A copy for LAPACK to overwrite, and the positions of the matrices that are not finite."""
+    work = np.empty(stack.mT.shape, stack.dtype)
+    return work, copy_finite(work.mT, stack)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,15 +26,18 @@ from ngraph_ir.op_graph.linalg.matrix_ops import (
     renamed,
     twin,
 )
-from ngraph_ir.op_graph.linalg.systems import System
+from ngraph_ir.op_graph.linalg.systems import SquareSystem
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.logic import select
 from ngraph_ir.op_graph.primitive import TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
 
+# Each call of `trsm` packs the triangle anew, which these keep worth while.
+_FEWEST_SIDES, _MOST_PARTS = 64, 8
+
 
 @dataclass(frozen=True, eq=False)
-class SolveTriangular(System):
+class SolveTriangular(SquareSystem):
     """Of (a, b). It reads one triangle of a, and takes its diagonal for ones if `is_unit`.
 
     The unknowns come just after the batch in b if `leads`, and otherwise last.
@@ -50,33 +53,49 @@ class SolveTriangular(System):
         "solve_triangular", batch=Axes, transposes=bool, is_lower=bool, is_unit=bool, leads=bool
     )
 
-    def unknowns(self, b: Op) -> Axis:
+    def solved_along(self, b: Op) -> Axis:
         return b.axes[len(self.batch) if self.leads else -1]
 
     def compute_stack(self, result: Array, *values: Array) -> None:
-        a, b = values
+        a, result[...] = values
         count, n, _ = a.shape
-        spoilt = self._spoilt(a)
-        diagonals = a.diagonal(0, 1, 2)
+        spoilt, diagonals = self._spoilt(a), a.diagonal(0, 1, 2)
         if not self.is_unit and np.count_nonzero(diagonals) < diagonals.size:
             has_zero = (diagonals == 0).any(1)
             has_zero[spoilt] = False
             refuse_failures(has_zero, "is singular: its diagonal holds a zero")
-        result[...] = b
-        routines, sides = Routines(a.dtype, count, n), result[0].size // n
+        routines, sides = Routines(a.dtype, count, n), result.size // (count * n)
         triangle, diagonal = "U" if self.is_lower else "L", "U" if self.is_unit else "N"
         from_left, from_right = "NT" if self.transposes else "TN"
         if sides == 1:
             routines.call("trsv", triangle, from_left, diagonal, n, a, n, result, 1)
         elif self.leads:
-            routines.call(
-                "trsm", "R", triangle, from_right, diagonal, sides, n, 1.0, a, n, result, sides
-            )
+            form = "R", triangle, from_right, diagonal
+            for part, x in self._parts(a, result.reshape(count, n, sides).mT):
+                routines.call("trsm", *form, *x.shape[1:], 1.0, part, n, x, sides)
         else:
-            routines.call(
-                "trsm", "L", triangle, from_left, diagonal, n, sides, 1.0, a, n, result, n
-            )
+            form = "L", triangle, from_left, diagonal
+            for part, x in self._parts(a, result.reshape(count, sides, n)):
+                routines.call("trsm", *form, *x.mT.shape[1:], 1.0, part, n, x, n)
         spoil(result, spoilt)
+
+    def _parts(self, a: Array, b: Array) -> Iterator[tuple[Array, Array]]:
+        """Smaller systems that make up the whole, where `b` has a right-hand side in each row.
+
+        The zeros that substitution begins with stay zeros. So a triangle of right-hand sides, as
+        in an inverse or in Cholesky's derivative, takes less than half the work.
+        """
+        _, sides, n = b.shape
+        is_forward = self.is_lower != self.transposes
+        if min(sides, n) < 2 * _FEWEST_SIDES or (b[:, -1, 0] if is_forward else b[:, 0, -1]).any():
+            yield a, b
+            return
+        step = max(_FEWEST_SIDES, -(-sides // _MOST_PARTS))
+        for start in range(0, sides, step):
+            some = b[:, start : start + step]
+            if len(used := np.flatnonzero((some != 0).any((0, 1)))):
+                kept = slice(used[0], None) if is_forward else slice(used[-1] + 1)
+                yield a[:, kept, kept], some[:, :, kept]
 
     def _spoilt(self, a: Array) -> Array:
         """The positions of the matrices in which what is read is not finite."""
@@ -137,6 +156,6 @@ class Cholesky(MatrixCall):
         )
         gradient = lower_part(inner, rows, columns)
         gradient = select(on_diagonal(inner, rows, columns), gradient * 0.5, gradient)
-        for unknowns in (rows, columns):
+        for unknowns in (columns, rows):
             gradient = triangular_solution(op, gradient, unknowns, transposes=True, is_lower=True)
         return gradient
