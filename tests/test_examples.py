@@ -112,3 +112,10 @@ def test_gpt_samples_200_tokens_from_its_cache_without_compiling_again(
     assert len(set(drawn)) > 10
     assert [w for w in model.variables.values() if "vocabulary" in w.axes] == [model.tokens.W]
     np.testing.assert_allclose(logits, uncached([0, *drawn[:-1]]), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_gaussian_process_maps_the_terrain_and_knows_its_error(tmp_path):
+    last = trained("gaussian_process.py", cwd=tmp_path)
+    error, within = re.fullmatch(r"error elsewhere: (\S+) m; .* deviations: (\d+)%", last).groups()
+    assert float(error) < 18 and 90 <= int(within) <= 98
