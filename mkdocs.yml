@@ -47,6 +47,7 @@ nav:
       - loops.md
       - callbacks.md
       - functional.md
+      - linalg.md
       - shaped.md
       - sparse.md
   - Models:
@@ -82,6 +83,7 @@ nav:
       - api/ng.md
       - api/fft.md
       - api/nn.md
+      - api/linalg.md
       - api/shaped.md
       - api/transformers.md
       - api/importers.md

@@ -18,7 +18,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 # The extras for users that the quick tests exercise.
-EXTRAS = ("onnx", "sparse", "viz")
+EXTRAS = ("onnx", "viz")
 
 Version = tuple[int, ...]
 

@@ -13,6 +13,7 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 from . import moves
 from .counted_moves import COUNTED
 from .host_moves import HOST
+from .linalg_moves import LINALG
 from .model_moves import ATTENTION, NARROW
 from .program import FLOATS, INTEGERS, Built, Program
 from .token_moves import TOKENS
@@ -43,8 +44,8 @@ FAMILIES = {
     "tokens": Family(3, [1, 2, 3, 5, 8, 17], (1, 3), 300_000, TOKENS),
     "attention": Family(3, [1, 2, 3, 16, 20, 97, 140, 270], (1, 2), 400_000, ATTENTION),
     "narrow": Family(4, [1, 2, 3, 7, 17, 40], (1, 2), 400_000, NARROW),
-    # It has no share, so the seeds that tests name in the mixture keep their graphs.
-    "host": Family(0, [1, 2, 3, 5, 8, 17], (2, 5), 2000, HOST),
+    "host": Family(3, [1, 2, 3, 5, 8, 17], (2, 5), 2000, HOST),
+    "linalg": Family(3, [1, 2, 3, 5, 8], (1, 3), 4000, LINALG),
     # Threads, sums in parts, blocks and bands of panels, and transposed squares.
     "large": Family(
         3, [2, 6, 24, 65, 96, 200, 257, 515, 1100, 40_001], (1, 4), 300_000, moves.HEAVY

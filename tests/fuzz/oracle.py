@@ -36,6 +36,10 @@ _ROUNDING = _POLYNOMIAL | {
 _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide"}
 # The logarithm of a sum that is near 1 has an absolute error.
 _LOGS_OF_SUMS = {"logsoftmax", "logsumexp"}
+# LAPACK's errors are in proportion to the largest element, and not to each.
+_NORMWISE = {
+    *("cholesky", "solve", "solve_triangular", "inv", "logdet", "eigh", "svd", "qr", "lstsq"),
+}
 # These may give either zero.
 _UNSIGNED_ZEROS = {
     *_TRANSFORMS,
@@ -137,6 +141,11 @@ class _Arithmetic:
             return np.asarray(primitive.reference(op, *values))
         if self._rng is None:
             return _wide(op, values)
+        if label in _NORMWISE:
+            result = _wide(op, values)
+            largest = np.where(np.isfinite(result), abs(result), 0).max(initial=label == "logdet")
+            error = self._ulps * np.finfo(op.dtype).eps * max([1, *op.args[0].axes.lengths[-2:]])
+            return np.asarray(result + self._noise(result, error) * largest).astype(op.dtype)
         if not is_float(op.dtype):
             return np.asarray(primitive.reference(op, *values))
         if label in _ROUNDING and not _is_exact(op, values):

@@ -41,6 +41,8 @@ slow = pytest.mark.slow
         ("narrow", range(3)),
         ("transforms", range(3)),
         pytest.param("transforms", range(3, 60), marks=slow),
+        ("linalg", range(3)),
+        pytest.param("linalg", range(3, 60), marks=slow),
         pytest.param("counted", range(4, 30), marks=slow),
         pytest.param("large", range(4, 30), marks=slow),
     ],

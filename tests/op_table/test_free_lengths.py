@@ -31,6 +31,7 @@ LONGEST = {
     "non_max_suppression": 49,
     "unique": 129,
 }
+LONGEST |= {record.name: 129 for record in RECORDS if record.name.startswith("linalg.")}
 
 WINDOWS = ["conv", "conv_transpose", "pool", "convolution", "deconvolution", "pooling"]
 # The only ops that are compiled again, for lengths of 0 and for others.
