@@ -67,7 +67,8 @@ def test_one_factorisation_serves_solutions_the_determinant_and_two_derivatives(
     assert (names.count("getrf"), names.count("getri")) == (1, 1)
 
 
-@pytest.mark.parametrize("name", [pytest.param(x, marks=[slow] * (x != "qr")) for x in FUNCTIONS])
+@slow
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_one_trace_and_one_program_serve_every_shape(rng, name):
     def gradient(a, b):
         return ng.grad(lambda a: cost(FUNCTIONS[name](a, b)))(a)

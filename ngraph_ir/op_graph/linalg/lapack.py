@@ -110,7 +110,7 @@ class Routines:
 
     def _repeat(self, name: str, count: int, parameters: tuple[Any, ...]) -> None:
         address, pack = _routine(name, self._dtype, tuple(map(type, parameters)))
-        words = [address, count]
+        words: list[float | bytes] = [address, count]
         for x in parameters:
             if isinstance(x, np.ndarray):
                 assert len(x) in (1, self._count)

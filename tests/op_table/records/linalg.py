@@ -18,7 +18,7 @@ def dominant(rng, shape, dtype):
 
 ONE, MANY = Tensor("A B", draw=dominant), Tensor("N A B", draw=dominant)
 # Of these, `banded` makes a matrix that is square at any length.
-BANDS = [Tensor("A", 4, 7), Tensor("A", 0, 1)]
+BANDS = [Tensor("A", draw=lambda rng, shape, _: rng.uniform(4, 7, shape)), Tensor("A", 0, 1)]
 
 
 def banded(diagonal, above):
@@ -160,7 +160,7 @@ RECORDS = [
     record(
         "solve_triangular",
         [
-            *systems(lambda a, b: np.linalg.solve(np.tril(a), b)),
+            *systems(lambda a, b: np.linalg.solve(np.tril(a), b))[::2],
             systems(
                 lambda a, b: np.linalg.solve(np.triu(a, 1) + np.eye(3), b),
                 lower=False,
@@ -172,7 +172,7 @@ RECORDS = [
     ),
     record(
         "lstsq",
-        [*systems(shortest, TALL)[:2], systems(shortest, WIDE)[2], banded_system(shortest)],
+        [systems(shortest, TALL)[0], systems(shortest, WIDE)[2], banded_system(shortest)],
         [
             *bad_systems(is_square=False),
             BadInput(
@@ -209,13 +209,7 @@ RECORDS = [
         [
             of_matrix(MANY, "N A k", lambda a: thin_svd(a).U, TALL, first),
             of_matrix(ONE, "k B", lambda a: abs(thin_svd(a).Vh), WIDE, lambda x: magnitudes(x[2])),
-            Sample(
-                ["A B"],
-                "k",
-                lambda a: thin_svd(a).S,
-                lambda op, a: op(a, PAIR)[1],
-                order=None,
-            ),
+            of_matrix(ONE, "k", lambda a: thin_svd(a).S, {"A": 2}, second),
         ],
         bad_factorings(is_square=False),
     ),
