@@ -13,7 +13,7 @@ import numpy as np
 from blake3 import blake3
 
 # They generate code, fold constants or define imported ops. Importing them to ask takes too long.
-_LIBRARIES = ("llvmlite", "ml_dtypes", "onnx")
+_LIBRARIES = ("llvmlite", "ml_dtypes", "onnx", "scipy")
 _PROCESSOR_FIELDS = (b"vendor_id", b"cpu family", b"model", b"flags", b"Features", b"CPU ")
 
 
