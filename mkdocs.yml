@@ -47,6 +47,7 @@ nav:
       - loops.md
       - callbacks.md
       - functional.md
+      - transformations.md
       - linalg.md
       - shaped.md
       - sparse.md

@@ -9,7 +9,17 @@ from ngraph_ir.forking import no_fork
 from ngraph_ir.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ngraph_ir import fft, importers, language, linalg, nn, op_graph, shaped, testing, transformers
+    from ngraph_ir import (
+        fft,
+        importers,
+        language,
+        linalg,
+        nn,
+        op_graph,
+        shaped,
+        testing,
+        transformers,
+    )
     from ngraph_ir.callbacks import callback
     from ngraph_ir.functional.custom_vjp import custom_vjp
     from ngraph_ir.functional.gradients import grad, hessian, jacobian, value_and_grad

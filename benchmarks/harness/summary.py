@@ -22,9 +22,10 @@ from harness.workload import select_cases
 def summarise(contests: list[Contest], peak_gflops: float | None) -> Iterator[Figure]:
     ratios = {contest.case.label: contest.ratio for contest in contests if contest.ratio}
     yield from mean_ratio(ratios)
-    if ratios:
-        losses = [contest.case.label for contest in contests if contest.outcome == "loss"]
-        ties = sum(contest.outcome == "tie" for contest in contests)
+    ratios = {k: v for k, v in ratios.items() if SPEED_TARGETS.get(workload_of(k), 1) >= 1}
+    if races := [contest for contest in contests if contest.case.label in ratios]:
+        losses = [contest.case.label for contest in races if contest.outcome == "loss"]
+        ties = sum(contest.outcome == "tie" for contest in races)
         lowest = min(ratios, key=ratios.get)
         detail = f"of {len(ratios)}; ties: {ties}; lowest ratio: {ratios[lowest]:.2f}, {lowest}"
         yield Figure("cases lost beyond the noise", len(losses), "cases", 0, detail, losses)

@@ -25,10 +25,13 @@ _EMPTY_WINDOWS = re.compile(r"running (Conv|FusedConv|AveragePool|MaxPool) node"
 RUNTIME_ERRORS = mock.patch.object(oracle, "_LOGS_OF_SUMS", {*oracle._LOGS_OF_SUMS, "sigmoid"})
 
 
-@RUNTIME_ERRORS
 def check(seed, folder, family=None):
+    return check_program(dataclasses.replace(random_program(seed, family), placement={}), folder)
+
+
+@RUNTIME_ERRORS
+def check_program(program, folder):
     """How many runs were compared. A graph that the export refuses has none."""
-    program = dataclasses.replace(random_program(seed, family), placement={})
     if _DRAWS.search("\n".join(program.lines)):
         return 0
     bounds = _builds(program)

@@ -1,15 +1,21 @@
-import pytest
+import json
+from pathlib import Path
 
-from .random_graphs import check
+import pytest
+from fuzz.program import Program
+
+from .random_graphs import check, check_program
+
+HARD_GRAPHS = Path(__file__).with_name("hard_graphs.json")
 
 
 def test_a_few_seeds(tmp_path):
     assert sum(check(seed, tmp_path) > 0 for seed in range(15)) >= 10
 
 
-@pytest.mark.parametrize("seed", [763, 799, 995, 1283, 1360, 1531, 1695, 3526])
-def test_graphs_that_onnx_runtime_once_got_wrong(seed, tmp_path):
-    assert check(seed, tmp_path)
+@pytest.mark.parametrize("fields", json.loads(HARD_GRAPHS.read_text()))
+def test_graphs_that_onnx_runtime_once_got_wrong(fields, tmp_path):
+    assert check_program(Program(**fields), tmp_path)
 
 
 @pytest.mark.slow

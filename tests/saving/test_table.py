@@ -19,6 +19,7 @@ NEVER_IN_A_USERS_GRAPH = {
     *("Primitive", "Elementwise", "HostCall", "Region"),
     *("Cotangents", "Guard", "Mosaic", "Packed", "Peak", "RequirementGuard", "Strided"),
     *("AllReduce", "Transfer"),
+    *("Factor", "MatrixCall", "SquareSystem", "System"),
 }
 
 
