@@ -1,7 +1,7 @@
 """Find how fast heat spreads in a rod from 40 noisy readings, with a physics-informed network.
 
-The network is the temperature u(x, t). It must fit the readings and the cold ends, and obey the heat
-equation u_t = k u_xx at random points. The diffusivity k is learned along with it.
+The network is the temperature u(x, t). It must fit the readings, and obey the heat equation
+u_t = k u_xx at random points. The diffusivity k is learned along with it.
 """
 
 import numpy as np

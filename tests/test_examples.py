@@ -119,3 +119,12 @@ def test_gaussian_process_maps_the_terrain_and_knows_its_error(tmp_path):
     last = trained("gaussian_process.py", cwd=tmp_path)
     error, within = re.fullmatch(r"error elsewhere: (\S+) m; .* deviations: (\d+)%", last).groups()
     assert float(error) < 18 and 90 <= int(within) <= 98
+
+
+@pytest.mark.slow
+def test_pinn_finds_the_diffusivity_and_the_temperatures(tmp_path):
+    result = run_example("pinn.py", "--steps=4000", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    found = re.search(r"diffusivity: (\S+), truly 0.1\n.*temperature: (\S+);", result.stdout)
+    assert abs(float(found[1]) - 0.1) < 0.005 and float(found[2]) < 0.03
+    assert (tmp_path / "pinn.png").read_bytes().startswith(b"\x89PNG")

@@ -46,7 +46,7 @@ class _Rule(NamedTuple):
 
 
 def custom_vjp(
-    function: Callable[..., Any], backward: Callable[..., Any], depth: int = 3, **tags: Unpack[Tags]
+    function: Callable[..., Any], backward: Callable[..., Any], depth: int = 4, **tags: Unpack[Tags]
 ) -> Callable[..., Any]:
     """`function`, whose derivative is `backward(error, result, *arguments)`.
 
@@ -173,7 +173,7 @@ def _by_argument(returned: Any, args: tuple[Any, ...]) -> dict[Op, Any]:
             f"arguments, not {len(gradients)}",
             hint="give None for an argument that has none",
         )
-    found = {}
+    found: dict[Op, Any] = {}
     for place, (argument, gradient) in enumerate(zip(args, gradients, strict=False)):
         leaves, structure = trees.flatten(argument)
         if gradient is not None and any(map(_is_float, leaves)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Unpack
 
-from ngraph_ir.functional.leaves import with_tensors
+from ngraph_ir.functional.leaves import is_integer_number, is_number, with_tensors
 from ngraph_ir.functional.tracing import ops_in
 from ngraph_ir.functional.transforming import transformed, with_tags
 from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, AxisPick, renamed_axis
@@ -81,9 +81,12 @@ def _call(function: Callable[..., Any], pick: AxisPick, args: Any, kwargs: Any) 
     scope = Scope(mapping.position)
     token = _active.set((*_active.get(), mapping))
     try:
-        returned = Tree(function(*args, **kwargs), "result")
+        returned = Tree(with_tensors(function(*args, **kwargs)), "result")
     finally:
         _active.reset(token)
+    for place, y in enumerate(returned.leaves):
+        if is_number(y) and not is_integer_number(y):
+            returned.leaves[place] = returned.op(place, y)
     for place, y in enumerate(returned.leaves):
         if isinstance(y, Op) and y._primitive.has_value and mapping.axis in y.axes:
             raise AxisError.at_source(

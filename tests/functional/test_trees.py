@@ -131,3 +131,11 @@ def test_optree_is_imported_on_first_use_and_leaves_quietly():
         "ng.tree_map(abs, [1]); assert 'optree' in sys.modules"
     )
     assert not subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stderr
+
+
+def test_tree_leaves_are_the_data_in_the_order_of_tree_map():
+    x, visited = ng.tensor(1.0), []
+    tree = {"b": [x, None, "text", True], "a": (2, np.ones(1), 0.5)}
+    ng.tree_map(visited.append, tree)
+    assert len(visited) == 4
+    assert all(a is b for a, b in zip(ng.tree_leaves(tree), visited, strict=True))

@@ -20,13 +20,14 @@ def looped(function, axis, *args):
 def test_the_axis_is_hidden_and_comes_back_first():
     def centred(x, scale):
         assert (x.axes.names, scale.axes.names) == (("F",), ())
-        return {"y": (x - ng.mean(x, out_axes=())) * scale, "same": scale, "note": "text"}
+        return {"y": (x - ng.mean(x, out_axes=())) * scale, "same": scale, "half": 0.5, "note": 3}
 
     x = random(F=3, N=4)
     result = ng.vmap(centred, "N")(x, scale=ng.tensor(2.0))
     assert_close(result["y"], 2 * (x.numpy() - x.numpy().mean(0)).T)
     assert_close(result["same"], [2] * 4)
-    assert result["note"] == "text"
+    assert_close(result["half"], [0.5] * 4)
+    assert result["note"] == 3
 
 
 def test_gradients_for_each_example_with_one_trace_and_one_compile():
@@ -215,3 +216,28 @@ def test_a_saved_graph_keeps_its_length_free(tmp_path, transformer):
     for n in (2, 5):
         value = array(n, 3)
         np.testing.assert_allclose(loaded(value), np.where(value[:, :1] > 0, 1, 2 * value))
+
+
+def test_a_callback_runs_once_for_each_position_that_takes_its_branch():
+    seen = []
+
+    def root(x):
+        return ng.callback(lambda x: seen.append(float(x)) or np.sqrt(x), [x], (), x.dtype)
+
+    x = ng.tensor([4.0, -1, 9], "N")
+    assert_close(ng.vmap(lambda x: ng.cond(x > 0, root, ng.negative, x), "N")(x), [2, 1, 3])
+    shrunk = ng.vmap(lambda x: ng.while_loop(lambda x: x > 2.5, root, x), "N")(x)
+    assert_close(shrunk, [2, -1, 3**0.5])
+    assert seen == [4, 9, 4, 9, 3]
+
+
+def test_a_matrix_at_fault_is_named_by_its_position():
+    stack = ng.tensor([np.eye(2), -np.eye(2), 4 * np.eye(2)], ["N", "i", "j"])
+
+    def factor(a):
+        return ng.linalg.cholesky(a, ("i", "j"))
+
+    with pytest.raises(ng.linalg.LinAlgError, match="at N=1 "):
+        ng.vmap(factor, "N")(stack)
+    guarded = ng.vmap(lambda a: ng.cond(a[0, 0] > 0, factor, ng.negative, a), "N")
+    assert_close(guarded(stack), [np.eye(2), np.eye(2), 2 * np.eye(2)])

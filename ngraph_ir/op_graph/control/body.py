@@ -50,7 +50,7 @@ def escaped(parameter: Op) -> GraphError:
     return GraphError.at_source(
         "a value from inside a loop's body is used outside it, where it has none",
         [parameter],
-        "return it from the body, in the carry or as an output",
+        "return it from the body or from ng.vmap's function, in the carry or as an output",
     )
 
 
