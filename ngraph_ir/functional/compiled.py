@@ -7,6 +7,7 @@ from typing import Any, cast
 from ngraph_ir.functional.arguments import Arguments, Call, Parameters
 from ngraph_ir.functional.programs import TracedProgram
 from ngraph_ir.op_graph import trees
+from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
@@ -46,6 +47,10 @@ class Compiled:
         call = self._parameters.normalised(args, kwargs) if kwargs else (args, kwargs)
         arguments = Arguments(call, self._parameters)
         program, traced = self._program, self._program.call
+        if changed := traced.settings.changed():
+            raise GraphError.at_source(
+                f"{changed[0]} has changed since the function was compiled", hint=_HINT
+            )
         if arguments.structure != traced.structure:
             arguments = Arguments(self._reordered(call), self._parameters)
         if arguments.kinds != traced.kinds and (other := traced.other_leaf(arguments)):

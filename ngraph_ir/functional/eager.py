@@ -16,6 +16,8 @@ from ngraph_ir.functional.devices import common_device
 from ngraph_ir.functional.evaluation import computed, is_computable
 from ngraph_ir.functional.free_lengths import FreeLengths, ResultLengths, traced_lengths
 from ngraph_ir.functional.program_cache import Launch, carrier, current_cache, stand_in
+from ngraph_ir.functional.stepping import step_op, with_variables_read
+from ngraph_ir.functional.steps import Steps, active_steps
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import DERIVATIVES, Build, Trace, active_trace, ops_in
 from ngraph_ir.functional.value_types import ValueType, components, name_key, value_type
@@ -24,7 +26,7 @@ from ngraph_ir.op_graph.axes import NO_AXES, Axes, Axis, FlattenedAxis
 from ngraph_ir.op_graph.dtypes import FLOAT64, DType
 from ngraph_ir.op_graph.errors import CheckError, GraphError, OutOfRangeError
 from ngraph_ir.op_graph.op import Op, serials
-from ngraph_ir.op_graph.ops import arithmetic, leaves, logic, slicing
+from ngraph_ir.op_graph.ops import arithmetic, leaves, logic, random, slicing, state
 from ngraph_ir.op_graph.ops.leaves import Storage
 from ngraph_ir.op_graph.ops.operands import LateNumber, converted
 from ngraph_ir.op_graph.origin import active_origin
@@ -32,10 +34,14 @@ from ngraph_ir.op_graph.source import caller_line
 from ngraph_ir.settings import fault_tests
 
 # These describe graphs, whatever they are given.
-_NEVER_EAGER = frozenset({leaves.__name__, rebuild.__name__, DERIVATIVES})
+_DESCRIBING = frozenset({leaves.__name__, rebuild.__name__})
+_NEVER_EAGER = _DESCRIBING | {DERIVATIVES}
+# Among steps, these do more than compute a value from their operands.
+_NEVER_PLAIN = frozenset({state.__name__, random.__name__, DERIVATIVES})
 # Here every positional float is an operand, so one shortcut serves all its values.
 _ANY_FLOAT = frozenset({arithmetic.__name__, logic.__name__})
 _SELF_DESCRIBING = (int, bool, str, range, type, type(None), type(...))
+_PLAIN_ARGUMENTS = (*_SELF_DESCRIBING, Axis, Axes, float, slice, np.generic, np.ndarray, np.dtype)
 
 
 # For one key: graphs that differ because the op had to know something of the lengths.
@@ -63,6 +69,12 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return trace.call(build, args, kwargs)
     if active_origin.get() is not None:
         return build(*args, **kwargs)
+    if (steps := active_steps.get()) is not None and build.__module__ not in _DESCRIBING:
+        if build.__module__ == DERIVATIVES and not steps.records_all:
+            _refuse_tensor_dependent(args[0] if args else kwargs.get("dependent"))
+        if not _is_plain(steps, build, args, kwargs):
+            return step_op(steps, build, args, kwargs)
+        args = with_variables_read(steps, args)
     if fault_tests.get():
         return _without_shortcut(build, args, kwargs)
     key: list[object] = [build]
@@ -108,6 +120,19 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_tuple:
         return tuple([Tensor(*each, line) for each in zip(types, found, results, strict=False)])
     return Tensor(types[0], found[0], results[0], line)
+
+
+def _is_plain(steps: Steps, build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether an op among steps can go the way of any other, once its variables are read."""
+    if steps.records_all or build.__module__ in _NEVER_PLAIN:
+        return False
+    if build.__module__ == slicing.__name__ and any(type(arg) is Op for arg in args):
+        return False
+    others = [x for x in args if not (type(x) is Op and x._is_state and not steps.is_recorded(x))]
+    return all(
+        not steps.is_recorded(x) if type(x) is Tensor else isinstance(x, _PLAIN_ARGUMENTS)
+        for x in _flat([others, kwargs])
+    )
 
 
 def _blaming_caller(error: GraphError) -> GraphError:
@@ -236,8 +261,7 @@ def _flat(arg: Any) -> Iterator[Any]:
 
 
 def _may_hold_tensor(arg: Any) -> bool:
-    plain = (*_SELF_DESCRIBING, Op, Axis, Axes, float, slice, np.generic, np.ndarray, np.dtype)
-    return type(arg) is Tensor or not isinstance(arg, plain)
+    return type(arg) is Tensor or not isinstance(arg, (Op, *_PLAIN_ARGUMENTS))
 
 
 def _refuse_tensor_dependent(dependent: Any) -> None:

@@ -21,13 +21,22 @@ from ngraph_ir.functional.leaves import with_tensors
 from ngraph_ir.functional.nesting import nested
 from ngraph_ir.functional.programs import History, TracedProgram
 from ngraph_ir.functional.state import shared_transformer
+from ngraph_ir.functional.stepping import is_jit_disabled, stepped
+from ngraph_ir.functional.steps import steps_paused
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.tracing import FunctionTrace, active_trace, inlined, is_building_graph
+from ngraph_ir.functional.tracing import (
+    FunctionTrace,
+    active_trace,
+    inlined,
+    is_building_graph,
+    ops_in,
+)
 from ngraph_ir.functional.value_types import Lengths
 from ngraph_ir.op_graph.axes import Axis, AxisPick
 from ngraph_ir.op_graph.errors import AxisError, GraphError, did_you_mean
 from ngraph_ir.op_graph.mode import inference
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.watching import Key
 from ngraph_ir.transformers.base import Transformer
 
 MAX_SIGNATURES = 64
@@ -88,11 +97,13 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_building_graph():
             return self._inlined(args, kwargs)
+        if is_jit_disabled.get():
+            return self._stepped(args, kwargs)
         call = self._parameters.normalised(args, kwargs) if kwargs else (args, kwargs)
         arguments = Arguments(call, self._parameters)
         found = self._find(arguments)
         if found is None:
-            if any(isinstance(leaf, Op) and leaf.placeholders() for leaf in arguments.leaves):
+            if _has_placeholder(arguments.leaves):
                 return self._inlined(args, kwargs)
             found = self._trace(call, arguments)
         return found[0].run(arguments.buffers, found[1], found[2])
@@ -113,7 +124,7 @@ class Jitted:
         """The function for the signature of these arguments alone. Nothing is run."""
         call = self._parameters.normalised(args, kwargs)
         arguments = Arguments(call, self._parameters)
-        program, *_ = self._find(arguments) or self._trace(call, arguments)
+        program, *_ = self._trace(call, arguments, is_final=True)
         program.compile([buffer.shape for buffer in arguments.buffers])
         return Compiled(program, self._parameters, call)
 
@@ -123,7 +134,14 @@ class Jitted:
             return nested(trace, self._function, args, kwargs, self._given_transformer)
         return inlined(self._function, args, kwargs)
 
-    def _find(self, arguments: Arguments) -> _Found | None:
+    def _stepped(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _has_placeholder(ops_in((args, kwargs))):
+            return self._inlined(args, kwargs)
+        args, kwargs = with_tensors((args, kwargs))
+        return with_tensors(stepped(self._function, args, kwargs, self._given_transformer))
+
+    def _find(self, arguments: Arguments, is_final: bool = False) -> _Found | None:
+        """A program that `is_final` has every setting compiled in, and so can be saved."""
         signature = _signature(arguments)
         latest, variants = self._latest
         if signature != latest:
@@ -132,26 +150,32 @@ class Jitted:
                 if variants:
                     self._latest = signature, variants
         for program in variants:
+            if program.call.settings.changed() or (is_final and program.call.has_varying_settings):
+                continue
             lengths = program.result_lengths(arguments.lengths)
             numbers = None if lengths is None else program.tape.replay(arguments.numbers)
             if lengths is not None and numbers is not None:
                 return program, numbers, lengths
         return None
 
-    def _trace(self, call: Call, arguments: Arguments) -> _Found:
+    def _trace(self, call: Call, arguments: Arguments, is_final: bool = False) -> _Found:
         # Layers make their variables on the first call, so two threads must not both trace.
-        with self._lock:
-            if found := self._find(arguments):
+        with self._lock, steps_paused():
+            if found := self._find(arguments, is_final):
                 return found
-            program = self._traced(call, arguments)
             signature = _signature(arguments)
             with self._programs_lock:
                 earlier = self._programs.get(signature, [])
-            nearest = earlier or self._latest[1]
+            nearest, varying = earlier or self._latest[1], self._history.varying
+            changed = nearest[0].call.settings.changed() if nearest else []
+            varying.update(read.attribute.key for read in changed if not read.is_own)
+            if is_final and earlier and earlier[0].call.has_varying_settings:
+                reason: str | None = "compile() fixes the settings that have been changing"
+            else:
+                reason = nearest[0].call.objection(arguments) if nearest else None
+            program = self._traced(call, arguments, () if is_final else varying)
             self._count_compiles()
-            self._stats = self._stats.with_trace(
-                nearest[0].call.objection(arguments) if nearest else None
-            )
+            self._stats = self._stats.with_trace(reason)
             with self._programs_lock:
                 variants = self._programs[signature] = [program, *earlier][:MAX_VARIANTS]
                 self._latest = signature, variants
@@ -159,14 +183,14 @@ class Jitted:
             assert lengths is not None
             return program, program.tape.values, lengths
 
-    def _traced(self, call: Call, arguments: Arguments) -> TracedProgram:
+    def _traced(self, call: Call, arguments: Arguments, varying: Collection[Key]) -> TracedProgram:
         tensors = [leaf for leaf in arguments.leaves if isinstance(leaf, Tensor)]
         device = common_device(x._type.device for x in tensors)
         paths, transformer = self._parameters.paths(call), self._transformer_on(device)
 
         def with_free(names: Collection[str]) -> TracedProgram:
             return TracedProgram(
-                self._function, arguments, paths, names, self._history, device, transformer
+                self._function, arguments, paths, names, self._history, device, transformer, varying
             )
 
         if names := self._free_names(tensors):
@@ -196,6 +220,10 @@ def _names(free: Free) -> tuple[str, ...] | Literal[False]:
         if not isinstance(pick, str | Axis):
             raise TypeError(f"free takes the names of axes, or False for none, not {pick!r}")
     return tuple([pick if isinstance(pick, str) else pick.name for pick in picks])
+
+
+def _has_placeholder(leaves: Iterable[Any]) -> bool:
+    return any(type(leaf) is Op and leaf.placeholders() for leaf in leaves)
 
 
 def _signature(arguments: Arguments) -> Hashable:

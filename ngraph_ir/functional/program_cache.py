@@ -14,6 +14,7 @@ from ngraph_ir.forking import make_lock
 from ngraph_ir.functional.devices import Buffer, Device
 from ngraph_ir.functional.free_lengths import on_axes
 from ngraph_ir.functional.graph_keys import GraphKey
+from ngraph_ir.functional.state import shared_transformer
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.op_graph.axes import Axes
 from ngraph_ir.op_graph.dtypes import BOOL, UINT64, Array
@@ -56,7 +57,14 @@ class ProgramCache:
         self._programs = _RecentPrograms()
         self.calls = self._programs.calls
         self._transformers: dict[Device, tuple[Transformer, bool]] = {}
+        self._state_holders: dict[Device, Transformer] = {}
         self._lock = make_lock()
+
+    def state_holder(self, device: Device) -> Transformer:
+        """Reads and writes the state that `jit` functions share."""
+        if device not in self._state_holders:
+            self._state_holders[device] = shared_transformer(device)
+        return self._state_holders[device]
 
     def remember(self, call: Hashable, shortcut: Any) -> None:
         if len(self.calls) >= _MAX_CALLS:
@@ -105,6 +113,7 @@ class ProgramCache:
                 made._seed = made._seed or 0
         transformer, is_seeded = self._transformers[device]
         computation = transformer.computation(results, *parameters)
+        computation._settings = None  # It serves every graph with its key, however that was built.
         launch = device.launcher(computation)
         if is_seeded or not computation._pure.tensors:
             return launch

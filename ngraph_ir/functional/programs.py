@@ -25,6 +25,7 @@ from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.watching import Key, Reads, Watch
 from ngraph_ir.transformers.base import Transformer
 
 
@@ -35,6 +36,8 @@ class History:
         # An optimiser keeps its state by tensor, so an argument that it trains stays one op.
         self.written_arguments: dict[Hashable, Op] = {}
         self.own_state = OwnState()
+        # The settings that have been seen to change. Traces take those that are floats as numbers.
+        self.varying: set[Key] = set()
 
 
 class _Traced:
@@ -48,8 +51,10 @@ class _Traced:
         free_names: Collection[str],
         history: History,
         transformer: Transformer,
+        varying: Collection[Key],
     ) -> None:
         self.call = call = TracedCall(arguments, paths)
+        reads = Reads(varying, lambda getter: call.tape.record(getter, (), pin=False))
         self.inputs: dict[Hashable, Op] = {}
         numbers = map(call.tape.number, range(len(arguments.numbers)))
 
@@ -66,8 +71,9 @@ class _Traced:
 
         args, kwargs = arguments.structure.unflatten(map(traced, arguments.leaves, paths))
         try:
-            with FunctionTrace(transformer=transformer) as trace:
+            with reads.noting(), FunctionTrace(transformer=transformer) as trace:
                 self.leaves, self.structure = trees.flatten(function(*args, **kwargs))
+            call.settings, call.has_varying_settings = Watch([reads]), bool(reads.numbers)
             call.tape.is_recording = False
             self._finish(trace)
         finally:
@@ -112,8 +118,11 @@ class TracedProgram:
         history: History,
         device: Device,
         transformer: Transformer,
+        varying: Collection[Key],
     ) -> None:
-        trace = partial(_Traced, function, arguments, paths, free_names, history, transformer)
+        trace = partial(
+            _Traced, function, arguments, paths, free_names, history, transformer, varying
+        )
         traced = trace()
         if history.own_state.repeated(traced.new_state, traced.graph):
             # Another layer of the same name has its variables by now. One made inside has not.

@@ -9,6 +9,7 @@ from ngraph_ir.functional.free_lengths import FreeLengths
 from ngraph_ir.functional.tape import Tape
 from ngraph_ir.functional.value_types import ValueType, components
 from ngraph_ir.op_graph.mode import inference
+from ngraph_ir.op_graph.watching import Watch
 
 
 class Departure(NamedTuple):
@@ -24,6 +25,8 @@ class TracedCall:
         self.structure, self.kinds, self.paths = arguments.structure, arguments.kinds, paths
         self.tape, self.free = Tape(arguments.numbers), FreeLengths()
         self._lengths, self._is_inference = arguments.lengths, inference.get()
+        # The attributes of layers and optimisers that the trace has read, and if some are numbers.
+        self.settings, self.has_varying_settings = Watch(()), False
 
     def described(self) -> list[str]:
         return described(self.kinds, self._lengths)
@@ -55,11 +58,15 @@ class TracedCall:
         """Why its trace does not serve a call."""
         if inference.get() != self._is_inference:
             return f"Layer.inference_mode is {inference.get()}"
+        if changed := self.settings.changed():
+            return f"{changed[0]} has changed"
         if arguments.structure != self.structure:
             return "the arguments are trees of another structure"
         found = self.other_leaf(arguments)
         if found is None and arguments.kinds != self.kinds:
             return "the name of an axis was made up in one call, and given in the other"
+        if found is None and self.tape.replay(self.tape.values[: len(arguments.numbers)]) is None:
+            return "a number among the settings has changed, and Python code has read it"
         if found is None and self.tape.replay(arguments.numbers) is None:
             found = self.other_number(arguments.numbers)
         if found is None:

@@ -14,12 +14,16 @@ from ngraph_ir.functional.value_types import Lengths, ValueType, axes_of, length
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, DerivedAxis, make_axes
 from ngraph_ir.op_graph.dtypes import Array, DType
-from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
+from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.ops.leaves import Constant, fits, shape_hint
+from ngraph_ir.op_graph.ops.operands import cast, valued
+from ngraph_ir.op_graph.ops.state import sequential
+from ngraph_ir.op_graph.ops.views import axes_with_order, broadcast, cast_axes
 from ngraph_ir.op_graph.source import SourceLine, caller_line
+from ngraph_ir.op_graph.statements import active_statements
 from ngraph_ir.op_graph.user_data import convert_exactly
 from ngraph_ir.shaped.positional import shape_axes
 
@@ -151,18 +155,19 @@ def tensor(
 
     `axes` may be plain names; without them the axes are those of `ngraph_ir.shaped`. A scalar
     fills the axes. With `copy=False` the tensor may share the array, which must then not change.
+    An op that is made from axes and constants alone, such as a random draw, is computed.
     """
     target = device_named(device)
+    if isinstance(array, Op) and not isinstance(array, Tensor):
+        return _of_op(array, axes, dtype, target)
     if isinstance(array, Tensor):
         axes = array.axes if axes is None else axes
         dtype = array.dtype if dtype is None else dtype
-    elif isinstance(array, Op):
-        raise TypeError(f"ng.tensor takes numbers, and {array!r} has none until it is computed")
     elif (held := target.adopt(array, copy)) is not None:
         element = _natural(held.dtype) if dtype is None else dtypes.as_dtype(dtype)
         if held.shape and held.dtype == element:
             wanted = shape_axes(held.shape) if axes is None else _given_axes(axes)
-            return holding(held, _with_lengths(wanted, held.shape), element, target)
+            return holding(held, with_array_lengths(wanted, held.shape), element, target)
         array = held
     values = dtypes.as_array(array)
     element = _natural(values.dtype) if dtype is None else dtypes.as_dtype(dtype)
@@ -173,7 +178,29 @@ def tensor(
         values = aligned(values, array.axes, wanted)
     if not values.ndim:
         values, copy = np.broadcast_to(values, wanted._extents), True
-    return _uploaded(values, _with_lengths(wanted, values.shape), element, target, copy)
+    return _uploaded(values, with_array_lengths(wanted, values.shape), element, target, copy)
+
+
+def _of_op(op: Op, axes: AxesPick | None, dtype: DTypeLike | None, device: Device) -> Any:
+    """In a traced function it stays an op, so that each call draws anew."""
+    if not (op.axes._are_set or op.axes._counts):
+        raise AxisError.at_source(f"a tensor cannot have the unset lengths of {op.axes}", [op])
+    # An op is computed when it meets a tensor, on that tensor's device.
+    value = sequential([from_array(np.zeros((), np.float32), device), valued(op)])
+    if not isinstance(value, Tensor) and active_statements.get() is None:
+        raise TypeError(
+            f"ng.tensor takes numbers, and {op!r} has none until it is computed: it depends on a "
+            "placeholder or on state; use ng.evaluate, or a layer's state_dict()"
+        )
+    value = value if dtype is None else cast(value, dtype)
+    if axes is None:
+        return value
+    wanted, own = _given_axes(axes), value.axes
+    if wanted.is_equal_set(own):
+        value = axes_with_order(value, [own[own.index(axis)] for axis in wanted])
+    if not own:
+        return broadcast(value, wanted)
+    return cast_axes(value, with_array_lengths(wanted, value.axes._extents))
 
 
 def from_array(array: Any, device: Device = HOST, copy: bool = True) -> Tensor:
@@ -214,7 +241,7 @@ def _given_axes(axes: AxesPick) -> Axes:
     return make_axes(axes)
 
 
-def _with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
+def with_array_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
     if not fits(shape, axes):
         raise IncompatibleAxesError.at_source(
             f"an array of shape {shape} does not fit the axes {axes}", hint=shape_hint(shape, axes)

@@ -33,18 +33,19 @@ from ngraph_ir.nn.layer import Layer
 from ngraph_ir.nn.linear import Affine, Bias, Linear
 from ngraph_ir.nn.losses import cross_entropy
 from ngraph_ir.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from ngraph_ir.nn.optimizer import LearningRateOptimizer
 from ngraph_ir.nn.optimizers import (
     Adagrad,
     Adam,
     AdamW,
     CommonSGDOptimizer,
     GradientDescentMomentum,
-    LearningRateOptimizer,
     RMSProp,
 )
 from ngraph_ir.nn.recurrent import GRU, LSTM, Recurrent
 from ngraph_ir.nn.rotary import Rotary
 from ngraph_ir.nn.saver import Saver
+from ngraph_ir.nn.state_dicts import LoadReport
 
 __all__ = [
     "GRU",
@@ -77,6 +78,7 @@ __all__ = [
     "LayerNorm",
     "LearningRateOptimizer",
     "Linear",
+    "LoadReport",
     "Logistic",
     "LookupTable",
     "MultiHeadAttention",

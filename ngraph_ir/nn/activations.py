@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ngraph_ir import language as ng
 from ngraph_ir.nn.precision import like_input
+from ngraph_ir.op_graph.watching import Watched
 
 Transform: TypeAlias = "Callable[[ng.Op], ng.Op] | None"
 
@@ -47,7 +48,7 @@ class Softmax:
 
 
 @dataclass(eq=False)
-class Rectlin:
+class Rectlin(Watched):
     """`x` above zero and `slope * x` below. The derivative at 0 is 0."""
 
     slope: float = 0
@@ -71,7 +72,7 @@ class Rectlinclip(Rectlin):
 
 
 @dataclass(eq=False)
-class Explin:
+class Explin(Watched):
     """`x` above zero and `alpha * (exp(x) - 1)` below."""
 
     alpha: float = 1.0
@@ -83,7 +84,7 @@ class Explin:
 
 
 @dataclass(eq=False)
-class Normalizer:
+class Normalizer(Watched):
     """`x / divisor`."""
 
     divisor: float = 128.0

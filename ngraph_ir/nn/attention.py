@@ -11,6 +11,7 @@ import numpy as np
 from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import as_axis, in_order, own_axis, spare_axis
 from ngraph_ir.nn.caching import KeyValueCache, positions
+from ngraph_ir.nn.calls import whole
 from ngraph_ir.nn.dropout import ElementDropout
 from ngraph_ir.nn.initializers import GlorotInit
 from ngraph_ir.nn.layer import Forwarded, Init, Layer
@@ -95,6 +96,7 @@ class MultiHeadAttention(Layer):
         self.dropout = ElementDropout(keep=keep)
         self.query, self.key, self.value, self.output = (_Projection() for _ in range(4))
 
+    @whole
     def __call__(
         self,
         x: ng.Op,

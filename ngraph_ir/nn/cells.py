@@ -14,6 +14,7 @@ from ngraph_ir.nn.linear import Affine, Linear
 from ngraph_ir.nn.normalization import BatchNorm
 from ngraph_ir.nn.precision import like_input
 from ngraph_ir.nn.recurrent import named_after_input, state_axis, with_axis
+from ngraph_ir.nn.running import one_step_on_tensors
 
 States: TypeAlias = "Mapping[str, ng.Op]"
 
@@ -71,6 +72,7 @@ class RNNCell(Layer):
         return h, {"h": h}
 
 
+@one_step_on_tensors
 def unroll(
     cell: RNNCell,
     num_steps: int | None,

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from ngraph_ir import language as ng
 from ngraph_ir.nn.activations import Transform, activated
 from ngraph_ir.nn.axes import in_order
+from ngraph_ir.nn.calls import whole
 from ngraph_ir.nn.layer import Forwarded, Init, Layer, Owned
 from ngraph_ir.nn.linear import Finished
 from ngraph_ir.nn.normalization import BatchNorm
@@ -129,6 +130,7 @@ class _Filters(Layer):
             sizes, _SPATIAL, strides=self.strides, padding=self.padding, dilation=self.dilation
         )
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         window = self.window()
         whole = window.completed(x if "C" in x.axes else ng.broadcast(x, x.axes + {"C": 1}))
@@ -224,6 +226,7 @@ class Pooling(Layer):
         self.pool_type = pool_type
         self._window()
 
+    @whole
     def __call__(
         self, x: ng.Op, channel_axes: AxisPick = "C", spatial_axes: Spatial = _SPATIAL
     ) -> ng.Op:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import as_axis, in_order
+from ngraph_ir.nn.calls import scoped, whole
 from ngraph_ir.nn.initializers import GaussianInit, for_weight
-from ngraph_ir.nn.layer import Init, Layer, Owned, is_shared, scoped
+from ngraph_ir.nn.layer import Init, Layer, Owned, is_shared
 from ngraph_ir.nn.precision import like_input
 from ngraph_ir.op_graph.axes import DefaultName
 from ngraph_ir.op_graph.dtypes import Array
@@ -39,6 +40,7 @@ class LookupTable(Layer):
         self.update = update
         self.pad_idx = pad_idx
 
+    @whole
     def __call__(self, indices: ng.Op) -> ng.Op:
         table, rows, features = self._table()
         if clash := indices.axes & [rows, features]:
@@ -98,6 +100,7 @@ class Embedding(LookupTable):
         super().__init__(vocab_size, embed_dim, init, update, pad_idx, name=name)
 
     @scoped
+    @whole
     def logits(self, x: ng.Op) -> ng.Op:
         """The product of `x` with each row: an output layer that is tied to the embedding."""
         table, _rows, features = self._table()

@@ -1,146 +1,39 @@
-"""What all layers share: variables that are made once, paths, and the inference mode."""
+"""What all layers offer: variables that are made once, their values by path, and modes."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias, TypeVar, cast
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeAlias, cast
 
 from ngraph_ir import language as ng
+from ngraph_ir.functional.tensors import Tensor
+from ngraph_ir.nn.calls import Call, current_call, scoped, under_path
+from ngraph_ir.nn.holding import Holder, all_infer
 from ngraph_ir.nn.initializers import for_weight
 from ngraph_ir.nn.precision import like_input, storage_dtype
+from ngraph_ir.nn.state_dicts import LoadReport, Part, load, values_of
+from ngraph_ir.nn.status import status_of
 from ngraph_ir.op_graph import places
 from ngraph_ir.op_graph.axes import AxesLike, made_up_axis
 from ngraph_ir.op_graph.mode import inference
-from ngraph_ir.op_graph.places import Place, Route
+from ngraph_ir.op_graph.places import Place
 from ngraph_ir.op_graph.source import in_scope
+from ngraph_ir.transformers.base import Transformer
 
 # Anything that `initial_value=` takes, or a tensor to use in place of a new variable.
 Init: TypeAlias = Any
-Method = TypeVar("Method", bound=Callable[..., Any])
-T = TypeVar("T")
-
-_current_call: ContextVar[_Call | None] = ContextVar("ngraph_ir.nn.call", default=None)
-
-
-# How far layers are looked for in lists of lists and the like.
-_MAX_HELD_DEPTH = 4
 # The layers that have given out their `variables`, by place, so that Saver can take them whole.
 listed_layers: weakref.WeakValueDictionary[Place, Layer] = weakref.WeakValueDictionary()
 
 
-@dataclass
-class _Call:
-    """A layer that is being called. `added` lists the entries to take back if the call fails.
-
-    `path` names new ops, and numbers repeats as they come. `address` is the same path without
-    those numbers, and so does not depend on the order of calls.
-    """
-
-    layer: Layer
-    path: str
-    address: str
-    route: Route
-    added: list[tuple[dict[str, Any], str]]
-    _held: dict[int, tuple[str, ...]] = field(default_factory=dict)
-
-    @classmethod
-    def outermost(cls, layer: Layer) -> _Call:
-        return cls(layer, str(layer), str(layer), ((str(layer), layer._place),), [])
-
-    def add(self, table: dict[str, Any], key: str, value: object) -> None:
-        if key not in table:
-            table[key] = value
-            self.added.append((table, key))
-
-    def inner(self, child: Layer) -> _Call:
-        """A layer goes by its name, or else by where its caller keeps it, or else by its class."""
-        if id(child) not in self._held:
-            held = sorted(self.layer._held(Layer), key=lambda pair: len(pair[0]) <= 2)
-            self._held = {id(layer): steps for steps, layer in held}
-        steps = (child.name,) if child.name else self._held.get(id(child), (str(child),))
-        wanted = "/".join(steps) if len(steps) <= 2 else str(child)
-        keys = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(1)))
-        children = self.layer._children
-        key = next(key for key in keys if key not in children or children[key][1] is child)
-        self.add(children, key, (wanted, child))
-        address, route = "/".join([self.address, *steps]), (*self.route, (wanted, child._place))
-        return _Call(child, f"{self.path}/{key}", address, route, self.added)
-
-
-def _found(kind: type[T], steps: tuple[str, ...], held: Any) -> Iterator[tuple[tuple[str, ...], T]]:
-    if isinstance(held, kind):
-        yield steps, held
-    elif isinstance(held, list | tuple | dict) and len(steps) <= _MAX_HELD_DEPTH:
-        for key, item in held.items() if isinstance(held, dict) else enumerate(held):
-            if isinstance(item, (kind, list, tuple, dict)):
-                yield from _found(kind, (*steps, f"{key}"), item)
-
-
-def scoped(method: Method) -> Method:
-    """Runs a layer's method under the layer's path. If it fails, it leaves no variables."""
-
-    @functools.wraps(method)
-    def call(layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
-        outer = _current_call.get()
-        if outer is not None and outer.layer is layer:
-            return method(layer, *args, **kwargs)
-        first = 0 if outer is None else len(outer.added)
-        inner = _Call.outermost(layer) if outer is None else outer.inner(layer)
-        inner.add(layer._place.routes, inner.address, inner.route)
-        token, making = _current_call.set(inner), places.maker.set(layer._place)
-        try:
-            with in_scope(inner.path):
-                return method(layer, *args, **kwargs)
-        except BaseException:
-            while len(inner.added) > first:
-                table, key = inner.added.pop()
-                del table[key]
-            raise
-        finally:
-            _current_call.reset(token)
-            places.maker.reset(making)
-
-    return cast(Method, call)
-
-
-class _InferenceMode:
-    def __get__(self, layer: Layer | None, owner: type) -> bool:
-        return inference.get()
-
-
-class Layer:
+class Layer(Holder):
     """A function of ops that owns variables. A subclass defines `__call__`."""
-
-    name: str | None = None
-    inference_mode = _InferenceMode()
-    # Even as a dataclass it is never copied, which would part it from its variables.
-    _is_tree_leaf = True
-    _place: Place
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        layer = super().__new__(cls)
-        vars(layer)["_place"] = places.new_place()
-        return layer
 
     def __init__(self, *, name: str | None = None) -> None:
         self.name = name
-
-    def __copy__(self) -> Self:
-        """The copy counts as made now. It shares whatever variables there are already."""
-        copy = Layer.__new__(type(self))
-        attributes: Any = object.__getstate__(self)
-        if isinstance(attributes, tuple):
-            attributes, slots = attributes
-            for name, value in slots.items():
-                object.__setattr__(copy, name, value)
-        vars(copy).update(attributes, _place=copy._place)
-        return copy
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -150,18 +43,67 @@ class Layer:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define __call__")
 
-    def __str__(self) -> str:
-        return self.name or type(self).__name__
-
     @staticmethod
     @contextlib.contextmanager
     def inference_mode_on() -> Iterator[None]:
         """Graphs built inside behave as they should after training."""
-        token = inference.set(True)
+        tokens = inference.set(True), all_infer.set(True)
         try:
             yield
         finally:
-            inference.reset(token)
+            inference.reset(tokens[0])
+            all_infer.reset(tokens[1])
+
+    def eval(self) -> Self:
+        """Puts this layer, and those within it, in inference mode."""
+        self.inference_mode = True
+        return self
+
+    def train(self) -> Self:
+        """Puts this layer, and those within it, back in training mode."""
+        self.inference_mode = False
+        return self
+
+    def freeze(self) -> Self:
+        """Optimisers then leave alone the variables of this layer and of those within it."""
+        return self._with_frozen(True)
+
+    def unfreeze(self) -> Self:
+        """Undoes `freeze`, for this layer and those within it."""
+        return self._with_frozen(False)
+
+    def _with_frozen(self, is_frozen: bool) -> Self:
+        for _, layer in self._tree():
+            layer._is_frozen = is_frozen
+            for tensor in layer._lasting().values():
+                status_of(tensor).is_frozen = is_frozen
+        return self
+
+    def state_dict(self, transformer: Transformer | None = None) -> dict[str, Tensor]:
+        """A copy of each variable and running statistic, by its path below the layer.
+
+        By default the values are those of whichever transformer has trained them.
+        """
+        return values_of(self._parts(), transformer)
+
+    def load_state_dict(
+        self, values: Mapping[str, Any], strict: bool = True, transformer: Transformer | None = None
+    ) -> LoadReport:
+        """Takes what `state_dict` gives, or arrays, and reports the keys that it could not pair.
+
+        If it is `strict`, a missing or a surplus key is an error. After an error nothing has
+        changed. By default the values hold on every transformer, even those that are made later.
+        """
+        report, deferred = load(self._parts(), values, strict, transformer)
+        for _, layer in self._tree():
+            layer._keep_deferred(deferred.get(id(layer)))
+        return report
+
+    def _parts(self) -> list[Part]:
+        return [
+            Part(prefix, id(layer), layer._lasting(), bool(layer._place.routes), layer._deferred)
+            for prefix, layer in self._tree()
+        ]
 
     @property
     def variables(self) -> dict[str, ng.Op]:
@@ -173,7 +115,7 @@ class Layer:
                 paths.setdefault(variable, path)
         return {path: variable for variable, path in paths.items()}
 
-    @scoped
+    @under_path
     def variable(
         self,
         name: str,
@@ -191,16 +133,22 @@ class Layer:
         """
         axes = ng.make_axes(axes)
         if name not in self._tensors:
-            call = cast(_Call, _current_call.get())
+            call, deferred = cast(Call, current_call.get()), self._deferred
             make = ng.variable if trainable else ng.persistent_tensor
             first = for_weight(init, axes, outputs)
             path = f"{call.path}/{name}"
             made = init
             if not is_shared(init):
-                made = make(axes, storage_dtype(dtype), first, name=path)
+                with in_scope(call.path):
+                    made = make(axes, storage_dtype(dtype), first, name=path)
                 places.owned_by(self._place, made, name)
+                vars(status_of(made))["is_frozen"] = call.is_frozen
             call.add(self._tensors, name, made)
+            if deferred is not None and made._is_state and name not in self._carried_names:
+                deferred.start(name, made)
+                call.add(deferred.taken, name, None)
         tensor = self._tensors[name]
+        _ = status_of(tensor).is_discarded  # What was traced on it must not outlast it.
         if is_shared(init):
             tensor = _matched(tensor, axes)
         if not _agree(tensor.axes, axes):
@@ -229,40 +177,6 @@ class Layer:
     def _fresh_axis(self, length: int) -> ng.Axis:
         """A uniquely named axis, the same in every call."""
         return self._fresh_axes.setdefault(length, made_up_axis(length))
-
-    def _walk(self, visited: set[int]) -> Iterator[tuple[str, ng.Op]]:
-        visited.add(id(self))
-        yield from self._tensors.items()
-        for key, child in self._numbered_children():
-            if id(child) not in visited:
-                yield from ((f"{key}/{path}", op) for path, op in child._walk(visited))
-
-    def _numbered_children(self) -> Iterator[tuple[str, Layer]]:
-        """The layers that this one has called. Of those with one name, the older comes first."""
-        namesakes: dict[str, list[Layer]] = {}
-        for wanted, child in sorted(self._children.values(), key=lambda each: each[1]._place.order):
-            namesakes.setdefault(wanted, []).append(child)
-        for key, (wanted, _) in self._children.items():
-            yield key, namesakes[wanted].pop(0)
-
-    def _held(self, kind: type[T]) -> Iterator[tuple[tuple[str, ...], T]]:
-        """What the attributes hold of `kind`, each with the steps that lead to it."""
-        for attribute, held in vars(self).items():
-            if attribute not in ("_children", "_tensors"):
-                yield from _found(kind, (attribute.lstrip("_"),), held)
-
-    # These are made on first use, so that a subclass need not call `__init__`.
-    @functools.cached_property
-    def _tensors(self) -> dict[str, ng.Op]:
-        return {}
-
-    @functools.cached_property
-    def _children(self) -> dict[str, tuple[str, Layer]]:
-        return {}
-
-    @functools.cached_property
-    def _carried_names(self) -> set[str]:
-        return set()
 
     @functools.cached_property
     def _fresh_axes(self) -> dict[int, ng.Axis]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ngraph_ir import language as ng
 from ngraph_ir.nn.activations import Transform, activated
 from ngraph_ir.nn.axes import in_order, own_axes, spare_axis
+from ngraph_ir.nn.calls import whole
 from ngraph_ir.nn.layer import Forwarded, Init, Layer, Owned
 from ngraph_ir.nn.normalization import BatchNorm, batch_norm_layer, channel_or_features
 from ngraph_ir.op_graph.axes import AxesLike, AxesPick
@@ -34,6 +35,7 @@ class Linear(Layer):
         self.keep_axes = keep_axes
         self._output_axes()
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         outputs = self._output_axes()
         if self.keep_axes is None:
@@ -76,6 +78,7 @@ class Bias(Layer):
         self.init = init
         self.shared = shared
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         axes = channel_or_features(x) if self.shared else x.axes.feature_axes()
         return self._weight("W", axes, self.init, x) + x

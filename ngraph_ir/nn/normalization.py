@@ -6,6 +6,7 @@ import copy
 
 from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import in_order, own_axes, own_axis, spare_axis
+from ngraph_ir.nn.calls import whole
 from ngraph_ir.nn.layer import Init, Layer, Owned
 from ngraph_ir.nn.precision import like_input, widened
 from ngraph_ir.nn.settings import fraction, not_negative
@@ -65,6 +66,7 @@ class BatchNorm(_Normalization):
         super().__init__(eps, init_gamma, init_beta, name)
         self.rho = fraction("rho", rho)
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         wide, kept = widened(x), channel_or_features(x)
         gamma, beta = self._scale_and_shift(x, kept)
@@ -123,6 +125,7 @@ class LayerNorm(_Normalization):
         super().__init__(eps, init_gamma, init_beta, name)
         self.axes = axes
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         over = _normalised_axes(self, x, self.axes)
         gamma, beta = self._scale_and_shift(x, over)
@@ -147,6 +150,7 @@ class RMSNorm(Layer):
         self.eps = not_negative("eps", eps)
         self.init_gamma = init_gamma
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         wide, over = widened(x), _normalised_axes(self, x, self.axes)
         gamma = self.variable("gamma", over, self.init_gamma, dtype=x.dtype)
@@ -177,6 +181,7 @@ class GroupNorm(_Normalization):
         self.groups = groups
         self.channel_axis = channel_axis
 
+    @whole
     def __call__(self, x: ng.Op) -> ng.Op:
         channel = own_axis(x, self.channel_axis, self)
         if self.groups < 1 or (channel.length or 0) % self.groups:

@@ -1,130 +1,22 @@
-"""Optimisers: from a cost to the op that takes one step."""
+"""The update rule of each optimiser."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from ngraph_ir import language as ng
-from ngraph_ir.nn.gradients import Variables, gradients_of, listed, within_norm
+from ngraph_ir.nn.gradients import Variables
+from ngraph_ir.nn.optimizer import LearningRateOptimizer, Options
 from ngraph_ir.nn.precision import in_dtype, widened
-from ngraph_ir.nn.rates import Rate, rate_at, settled
-from ngraph_ir.nn.settings import Number, fraction, not_negative
-from ngraph_ir.nn.step import Slots, Step, StepCounts
-from ngraph_ir.op_graph.dtypes import FLOAT32
-from ngraph_ir.op_graph.source import in_scope
-from ngraph_ir.saving import optimizer_state
+from ngraph_ir.nn.rates import Rate
+from ngraph_ir.nn.settings import Number
+from ngraph_ir.nn.step import Counts, Step, StepCounts
 
 # The usual rates are at most this, and the usual decays far above it.
 _LARGEST_USUAL_RATE = 0.1
-
-
-class Options(TypedDict, total=False):
-    """The keywords that every optimiser takes."""
-
-    iteration: float | ng.Op
-    gradient_clip_norm: float | None
-    gradient_clip_value: float | None
-    weight_clip_value: float | None
-
-
-class LearningRateOptimizer:
-    """The base of the optimisers.
-
-    If `iteration` is a number, a schedule counts its steps from there, in state of that name.
-    """
-
-    def __init__(
-        self,
-        learning_rate: Rate,
-        iteration: float | ng.Op = 0,
-        *,
-        gradient_clip_norm: float | None = None,
-        gradient_clip_value: float | None = None,
-        weight_clip_value: float | None = None,
-    ) -> None:
-        for limit in gradient_clip_norm, gradient_clip_value, weight_clip_value:
-            if isinstance(limit, int | float) and not limit > 0:
-                raise ng.GraphError.at_source(
-                    f"a limit to clip at is positive or None, not {limit}"
-                )
-        self._slots = Slots()
-        self._count: ng.Op | None = None
-        if isinstance(iteration, Number):
-            name = f"{type(self).__name__}/iteration"
-            self._count = iteration = self._slots.iteration(name, iteration)
-        self._rate = settled(learning_rate)
-        rate_at(self._rate, iteration)  # Bad settings are refused where they are given.
-        self.iteration = iteration
-        self.gradient_clip_norm = gradient_clip_norm
-        self.gradient_clip_value = gradient_clip_value
-        self.weight_clip_value = weight_clip_value
-
-    @property
-    def lrate(self) -> ng.Op:
-        """The op for the next step's rate."""
-        rate = rate_at(self._rate, self.iteration)
-        return rate if rate.is_persistent and not rate.is_constant else in_dtype(rate, FLOAT32)
-
-    def __call__(self, cost: ng.Op, variables: Variables = None) -> ng.Op:
-        """An op that takes one step, and has the value of `cost` from before it.
-
-        The gradient is that of the total of `cost`, divided by the length of N if it has N.
-        A variable that it does not reach is left alone. All the steps that one optimiser builds
-        share its state.
-        """
-        with in_scope(type(self).__name__):
-            return self._step(cost, listed(cost, variables))
-
-    def _step(self, cost: ng.Op, weights: list[ng.Op]) -> ng.Op:
-        gradients = within_norm(gradients_of(cost, weights), self.gradient_clip_norm)
-        # Slots are made in the order of `weights`, by which format 1 tells equal names apart.
-        steps = [Step(w, self._slots, self._initial_state()) for w in weights]
-        taken = {
-            step: _clamped(gradients[step.w], self.gradient_clip_value)
-            for step in steps
-            if step.w in gradients
-        }
-        # Built for each step, so that it reads the count that earlier steps of a call have left.
-        rate = rate_at(self._rate, self.iteration)
-        updates = {count: count + 1 for count in ng.Op.ordered_ops(rate) if count is self._count}
-        for step, moved in self._moved(taken, rate, weights).items():
-            updates |= step.finished(_clamped(moved, self.weight_clip_value))
-        before = ng.value_of(cost)
-        # The writes are unordered, so each reads the values from before the step.
-        writes = [ng.assign(tensor, value) for tensor, value in updates.items()]
-        idle = [step for step in steps if step not in taken]
-        unused = [slot for step in idle for slot in step.slots.values()]
-        optimizer_state.retired[writes[0]._primitive] = [*unused, *self._former_counts(weights)]
-        # Listing the idle variables keeps them among what is saved with the step.
-        return ng.sequential([ng.doall([before, *(step.w for step in idle), *writes]), before])
-
-    def _initial_state(self) -> dict[str, float]:
-        """The role and the first value of each tensor that is kept for a variable."""
-        return {}
-
-    def _former_counts(self, weights: list[ng.Op]) -> list[ng.Op]:
-        """The counts of steps that a file of format 1 holds for these variables."""
-        return []
-
-    def _moved(
-        self, gradients: Mapping[Step, ng.Op], rate: ng.Op, weights: list[ng.Op]
-    ) -> dict[Step, ng.Op]:
-        """The value after the step of each of `weights` that has a gradient."""
-        return {
-            step: step.less(self._descent(step, g, in_dtype(rate, g.dtype)))
-            for step, g in gradients.items()
-        }
-
-    def _descent(self, step: Step, g: ng.Op, rate: ng.Op) -> ng.Op:
-        """What is subtracted from the variable."""
-        return rate * g
-
-
-def _clamped(x: ng.Op, limit: float | None) -> ng.Op:
-    return x if limit is None else ng.clip(x, -limit, limit)
 
 
 def _is_zero(coefficient: float | ng.Op) -> bool:
@@ -151,8 +43,8 @@ class GradientDescentMomentum(LearningRateOptimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.momentum_coef = fraction("momentum_coef", momentum_coef)
-        self.wdecay = not_negative("wdecay", wdecay)
+        self.momentum_coef = momentum_coef
+        self.wdecay = wdecay
         self.nesterov = nesterov
 
     def _initial_state(self) -> dict[str, float]:
@@ -188,10 +80,10 @@ class RMSProp(LearningRateOptimizer):
                 hint="write RMSProp(learning_rate=...); for such a decay, give both",
             )
         super().__init__(2e-3 if learning_rate is None else learning_rate, **options)
-        self.decay_rate = fraction("decay_rate", decay_rate)
-        self.epsilon = not_negative("epsilon", epsilon)
-        self.wdecay = not_negative("wdecay", wdecay)
-        self.momentum_coef = fraction("momentum_coef", momentum_coef)
+        self.decay_rate = decay_rate
+        self.epsilon = epsilon
+        self.wdecay = wdecay
+        self.momentum_coef = momentum_coef
 
     def _initial_state(self) -> dict[str, float]:
         return {"square": 1.0, **_velocity(self.momentum_coef)}
@@ -215,7 +107,7 @@ class Adagrad(LearningRateOptimizer):
         self, learning_rate: Rate = 1e-3, epsilon: float = 1e-8, **options: Unpack[Options]
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.epsilon = not_negative("epsilon", epsilon)
+        self.epsilon = epsilon
 
     def _initial_state(self) -> dict[str, float]:
         return {"square": 0.0}
@@ -238,9 +130,9 @@ class Adam(LearningRateOptimizer):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, **options)
-        self.beta_1 = fraction("beta_1", beta_1, below_one=True)
-        self.beta_2 = fraction("beta_2", beta_2, below_one=True)
-        self.epsilon = not_negative("epsilon", epsilon)
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
         self._counts: dict[ng.Op, StepCounts] = {}
 
     def _initial_state(self) -> dict[str, float]:
@@ -249,19 +141,22 @@ class Adam(LearningRateOptimizer):
     def _former_counts(self, weights: list[ng.Op]) -> list[ng.Op]:
         return [self._counts[w].former for w in weights]
 
-    def _moved(
-        self, gradients: Mapping[Step, ng.Op], rate: ng.Op, weights: list[ng.Op]
-    ) -> dict[Step, ng.Op]:
+    def _step_counts(self, weights: list[ng.Op]) -> Mapping[ng.Op, Counts]:
         if new := [w for w in weights if w not in self._counts]:
-            self._counts |= dict.fromkeys(new, StepCounts(new, self._slots))
+            self._counts.update(dict.fromkeys(new, StepCounts(new, self._slots)))
+        return self._counts
+
+    def _moved(
+        self, gradients: Mapping[Step, ng.Op], rate: ng.Op, taken: Mapping[ng.Op, Counts]
+    ) -> dict[Step, ng.Op]:
         corrections = {}
-        for counts in dict.fromkeys(self._counts[step.w] for step in gradients):
+        for counts in dict.fromkeys(taken[step.w] for step in gradients):
             t = ng.cast(ng.maximum(counts.advance(gradients), 1), np.float64)
             root = ng.sqrt(1 - self.beta_2**t)
             corrections[counts] = rate * root / (1 - self.beta_1**t), root
         moved = {}
         for step, g in gradients.items():
-            counts = self._counts[step.w]
+            counts = taken[step.w]
             size, root = (counts.of(step.w, in_dtype(x, g.dtype)) for x in corrections[counts])
             mean = step.advance("mean", _towards(g, self.beta_1))
             square = step.advance("square", _towards(g * g, self.beta_2))
@@ -293,7 +188,7 @@ class AdamW(Adam):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, **options)
-        self.wdecay = not_negative("wdecay", wdecay)
+        self.wdecay = wdecay
         self.decays = decays
 
     def _start(self, step: Step, rate: ng.Op) -> ng.Op:
@@ -314,6 +209,13 @@ class CommonSGDOptimizer:
     @property
     def lrate(self) -> ng.Op:
         return self._optimizer.lrate
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Its settings are those of the optimiser that does the work."""
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._optimizer, "learning_rate" if name == "lr_params" else name, value)
 
     def get_iter_buffer(self) -> ng.Op:
         """The count of a schedule's steps. As a parameter of a computation, each call sets it."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 from ngraph_ir import language as ng
 from ngraph_ir.nn.activations import Logistic, Tanh, Transform, activated
 from ngraph_ir.nn.axes import in_order, own_axis, spare_axis
+from ngraph_ir.nn.calls import whole
 from ngraph_ir.nn.carrying import Carried
 from ngraph_ir.nn.layer import Init, Layer
 from ngraph_ir.nn.normalization import BatchNorm, batch_norm_layer, separate_batch_norm
@@ -183,6 +184,7 @@ class Recurrent(_Recurrence):
     `(hidden, N)`. Without `reset_cells`, each call starts where the last one ended.
     """
 
+    @whole
     def __call__(self, x: ng.Op, init_state: ng.Op | None = None) -> ng.Op:
         return self._run(x, None if init_state is None else [init_state])[0]
 
@@ -224,6 +226,7 @@ class LSTM(_Gated):
     _gates = ("i", "f", "o", "g")
     _states = ("h", "c")
 
+    @whole
     def __call__(
         self, x: ng.Op, init_state: Sequence[ng.Op] | None = None, return_cell_state: bool = False
     ) -> Any:
@@ -249,6 +252,7 @@ class GRU(_Gated):
 
     _gates = ("r", "z", "n")
 
+    @whole
     def __call__(self, x: ng.Op, init_state: ng.Op | None = None) -> ng.Op:
         return self._run(x, None if init_state is None else [init_state])[0]
 

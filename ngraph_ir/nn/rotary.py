@@ -6,6 +6,7 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.nn.axes import as_axis, in_order, own_axis
+from ngraph_ir.nn.calls import whole
 from ngraph_ir.nn.layer import Layer
 from ngraph_ir.nn.precision import in_dtype, like_input, widened
 from ngraph_ir.op_graph.axes import AxisPick
@@ -33,6 +34,7 @@ class Rotary(Layer):
         self.interleaved = interleaved
         self.size = size
 
+    @whole
     def __call__(self, x: ng.Op, axis: AxisPick, positions: ng.Op | int | None = None) -> ng.Op:
         """`axis` has the features. The positions are by default 0, 1, ... along REC."""
         features = own_axis(x, axis, self)

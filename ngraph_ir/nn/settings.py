@@ -19,6 +19,12 @@ def fraction(what: str, value: Setting, below_one: bool = False) -> Setting:
     return value
 
 
+def limit(what: str, value: Setting) -> Setting:
+    if isinstance(value, Number) and not float(value) > 0:
+        raise ng.GraphError.at_source(f"a limit to clip at is positive or None, not {value}")
+    return value
+
+
 def not_negative(what: str, value: Setting) -> Setting:
     if isinstance(value, Number) and not float(value) >= 0:
         raise ng.GraphError.at_source(f"{what} is zero or more, not {value}")

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from ngraph_ir import language as ng
 from ngraph_ir.nn.precision import in_dtype, storage_dtype, widened
 from ngraph_ir.op_graph import places
-from ngraph_ir.op_graph.dtypes import INT64, is_half
+from ngraph_ir.op_graph.dtypes import FLOAT64, INT64, is_half
 from ngraph_ir.saving import optimizer_state
 
 _COPY = "float32"
+
+
+def roles_of(w: ng.Op, initial: Mapping[str, float]) -> dict[str, float]:
+    """The role and the first value of each tensor that is kept for `w`."""
+    return {**initial, _COPY: 0.0} if is_half(w.dtype) else dict(initial)
 
 
 class Slots:
@@ -27,7 +32,18 @@ class Slots:
                 dtype, name = storage_dtype(w.dtype), _state_name(w, role)
                 self._tensors[w, role] = ng.persistent_tensor(w.axes, dtype, initial, name=name)
             places.kept_by(self.place, self._tensors[w, role], w, role)
+            if role == _COPY:
+                optimizer_state.copies.add(self._tensors[w, role])
         return self._tensors[w, role]
+
+    def step(self, w: ng.Op, initial: Mapping[str, float]) -> Step:
+        return Step(w, {role: self.get(w, role, x) for role, x in roles_of(w, initial).items()})
+
+    def number(self, name: str) -> ng.Op:
+        """A new float64 scalar."""
+        number = ng.persistent_tensor((), FLOAT64, name=name)
+        places.owned_by(self.place, number, name)
+        return number
 
     def iteration(self, name: str, start: Any) -> ng.Op:
         """A new count for a schedule."""
@@ -42,18 +58,17 @@ class Slots:
 class Step:
     """One variable's part of a step. `start` is its value, in 32 bits or more."""
 
-    def __init__(self, w: ng.Op, slots: Slots, initial: Mapping[str, float]) -> None:
+    def __init__(self, w: ng.Op, slots: Mapping[str, ng.Op]) -> None:
         self.w = w
         self.start = widened(w)
-        self.slots = {role: slots.get(w, role, first) for role, first in initial.items()}
+        self.slots = {role: slot for role, slot in slots.items() if role != _COPY}
         self.updates: dict[ng.Op, ng.Op] = {}
         self._holders = [w]
         self._descents: dict[ng.Op, ng.Op] = {}
         if is_half(w.dtype):
             # Steps too small for 16 bits add up in the copy. It counts only while it rounds to
             # the variable, which anything else may have written.
-            copy = slots.get(w, _COPY, 0.0)
-            optimizer_state.copies.add(copy)
+            copy = slots[_COPY]
             self.start = ng.where(ng.equal(ng.cast(copy, w.dtype), w), copy, self.start)
             self._holders.append(copy)
 
@@ -82,6 +97,27 @@ class Step:
 def _state_name(w: ng.Op, role: str) -> str:
     # The name that was asked for is the same in every process; `w.name` may have a suffix.
     return f"{w._asked_name or 'variable'}/{role}"
+
+
+class Counts(Protocol):
+    """How many steps some variables have taken."""
+
+    def advance(self, steps: Iterable[Step]) -> ng.Op: ...
+
+    def of(self, w: ng.Op, vector: ng.Op) -> ng.Op: ...
+
+
+class CommonCount:
+    """One count for all the parameters of a tree."""
+
+    def __init__(self, count: ng.Op) -> None:
+        self._count = count
+
+    def advance(self, steps: Iterable[Step]) -> ng.Op:
+        return self._count + 1
+
+    def of(self, w: ng.Op, vector: ng.Op) -> ng.Op:
+        return vector
 
 
 class StepCounts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import ExitStack
 from functools import cache, partial
 from types import ModuleType
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 # Hashable; `structure.unflatten(leaves)` makes a tree again.
 Structure: TypeAlias = "PyTreeSpec"
 
+# The names of a dataclass's children, and the name, type and value of each of its settings.
+_Layout: TypeAlias = tuple[tuple[str, ...], tuple[tuple[str, type, Any], ...]]
+
 _NAMESPACE = "ngraph_ir"
+_SETTING = "ngraph_ir.setting"
 _settings = ExitStack()
 _seen_types: set[type] = set()
 
@@ -66,6 +70,8 @@ def flatten_like(structure: Structure, tree: Any, label: str, model: str) -> lis
         try:
             parts = level.flatten_up_to(given)
         except ValueError:
+            if problem := _other_setting(level, given, path, label, model):
+                raise TreeError.at_source(problem) from None
             steps = paths(level, path)
             raise TreeError.at_source(
                 f"{label}{path} is {outline(given)}, but {model} has "
@@ -107,27 +113,67 @@ def _first_unmatched(wanted: list[str], given: Any, path: str, label: str) -> st
     return f"{label}{extra[0]} is not expected" if extra else None
 
 
+def setting(default: Any = dataclasses.MISSING, **options: Any) -> Any:
+    """A dataclass field that is part of a tree's structure, and no leaf: `eps = ng.setting(1e-5)`.
+
+    `grad`, `tree_map` and optimisers pass it on as it is, and `jit` compiles for its value, which
+    must be hashable. The options are those of `dataclasses.field`.
+    """
+    metadata = {**(options.pop("metadata", None) or {}), _SETTING: True}
+    return dataclasses.field(default=default, metadata=metadata, **options)
+
+
+def _settings_of(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if _SETTING in field.metadata)
+
+
+def _other_setting(level: Structure, given: Any, path: str, label: str, model: str) -> str | None:
+    if type(given) is not level.type or not dataclasses.is_dataclass(given):
+        return None
+    wanted = level.unflatten([0] * level.num_leaves)
+    for name in _settings_of(type(given)):
+        new, old = getattr(given, name), getattr(wanted, name)
+        if (type(new), new) != (type(old), old):
+            return f"the setting {label}{path}.{name} is {new!r}, but {model} has {old!r} there"
+    return None
+
+
 def _register(kind: type) -> None:
     fields = tuple(field.name for field in dataclasses.fields(kind))
     optree = _optree()
     optree.register_pytree_node(
         kind,
-        partial(_attributes, fields),
+        partial(_attributes, fields, _settings_of(kind)),
         partial(_instance, kind),
         path_entry_type=optree.GetAttrEntry,
         namespace=_NAMESPACE,
     )
 
 
-def _attributes(fields: tuple[str, ...], node: Any) -> tuple[list[Any], Any, tuple[str, ...]]:
+def _attributes(
+    fields: tuple[str, ...], settings: tuple[str, ...], node: Any
+) -> tuple[list[Any], _Layout, tuple[str, ...]]:
     """The fields, and whatever else `__post_init__` has set."""
-    names = tuple({**dict.fromkeys(fields), **getattr(node, "__dict__", {})})
-    return [getattr(node, name) for name in names], names, names
+    held = {**dict.fromkeys(fields), **getattr(node, "__dict__", {})}
+    fixed = []
+    for name in settings:
+        del held[name]
+        fixed.append((name, type(value := getattr(node, name)), value))
+        if not isinstance(value, Hashable):
+            raise TreeError.at_source(
+                f"the setting {type(node).__name__}.{name} is {outline(value)}, "
+                "but a setting must be hashable"
+            )
+    names = tuple(held)
+    return [getattr(node, name) for name in names], (names, tuple(fixed)), names
 
 
-def _instance(kind: type, names: tuple[str, ...], values: Iterable[Any]) -> Any:
+def _instance(kind: type, layout: _Layout, values: Iterable[Any]) -> Any:
     """Skips `__init__`, whose checks and conversions are meant for the original values."""
     node: Any = object.__new__(kind)
+    names, settings = layout
+    for name, _, value in settings:
+        object.__setattr__(node, name, value)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(node, name, value)
     return node
