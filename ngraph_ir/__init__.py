@@ -25,11 +25,13 @@ if TYPE_CHECKING:
     from ngraph_ir.functional.gradients import grad, hessian, jacobian, value_and_grad
     from ngraph_ir.functional.jit import jit
     from ngraph_ir.functional.mapping import to_device, tree_leaves, tree_map
+    from ngraph_ir.functional.stepping import disable_jit
     from ngraph_ir.functional.tensors import Tensor, tensor
     from ngraph_ir.functional.vmap import vmap
     from ngraph_ir.language import *  # noqa: F403
     from ngraph_ir.native_export import export_native
     from ngraph_ir.onnx_export import export_onnx
+    from ngraph_ir.op_graph.trees import setting
     from ngraph_ir.quantizing import quantize
     from ngraph_ir.saving import LoadedGraph, SavedFileError, load, load_tensors, save
     from ngraph_ir.transformers.debugging import debug_nans
@@ -53,6 +55,8 @@ _LATE = {
     "vmap": "functional.vmap",
     "tree_leaves": "functional.mapping",
     "jit": "functional.jit",
+    "disable_jit": "functional.stepping",
+    "setting": "op_graph.trees",
     "to_device": "functional.mapping",
     "tree_map": "functional.mapping",
     "Tensor": "functional.tensors",
@@ -104,6 +108,7 @@ if TYPE_CHECKING:
         "computation",
         "custom_vjp",
         "debug_nans",
+        "disable_jit",
         "evaluate",
         "export_native",
         "export_onnx",
@@ -120,6 +125,7 @@ if TYPE_CHECKING:
         "op_graph",
         "quantize",
         "save",
+        "setting",
         "shaped",
         "tensor",
         "testing",

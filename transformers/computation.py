@@ -15,6 +15,7 @@ import numpy as np
 from ngraph_ir.caching.routes import Arm, Launch, Route
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
+from ngraph_ir.op_graph.built_from import outdated, settings_under
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
@@ -54,6 +55,7 @@ class Computation:
         self._compiling = make_lock()
         self._signature = signature
         self._pack = signature.pack
+        self._settings = settings_under(signature.results)
         # The passes leave cycles behind, which must not keep the transformer's memory.
         owner = weakref.proxy(transformer)
         pure = purify(signature.results, signature.parameters, lambda: owner._random_key())
@@ -90,6 +92,8 @@ class Computation:
         self._store.claim(self._written)
 
     def __call__(self, *values: Any, feed_dict: Mapping[Op | str, Any] | None = None) -> Any:
+        if self._settings is not None and (changed := self._settings.changed()):
+            raise outdated(changed)
         parameters = self._parameters
         given: Sequence[Any] = values
         if feed_dict is not None or len(values) != len(parameters):

@@ -35,7 +35,7 @@ from ngraph_ir.transformers.turns import Turns
 # Which values a transformer takes of state that has been changed elsewhere. None is untold.
 StartFrom: TypeAlias = Literal["trained", "initial"] | None
 
-_stores: weakref.WeakSet[StateStore] = weakref.WeakSet()
+stores: weakref.WeakSet[StateStore] = weakref.WeakSet()
 
 
 class Held(Protocol):
@@ -79,10 +79,13 @@ class StateStore:
         self._own: weakref.WeakSet[Op] = weakref.WeakSet()
         # Tensors that may hold half a step, each with the cause.
         self._torn: weakref.WeakKeyDictionary[Op, str] = weakref.WeakKeyDictionary()
-        _stores.add(self)
+        stores.add(self)
 
     def existing(self, tensor: Op) -> Held | None:
         return self._arrays.get(tensor)
+
+    def holds(self, tensor: Op) -> bool:
+        return tensor in self._arrays
 
     def snapshot(self, tensor: Op) -> Array | None:
         """A copy of the value, or None if the tensor is not initialised yet."""
@@ -216,6 +219,11 @@ class StateStore:
             self._own.add(tensor)
             self._torn.pop(tensor, None)
 
+    def note_whole(self, tensors: Iterable[Op]) -> None:
+        """After every store has been given the same value of each."""
+        for tensor in tensors:
+            self._torn.pop(tensor, None)
+
     def _is_outdated(self, tensor: Op) -> bool:
         changes = changed_tensors.get(tensor)
         return bool(changes and (changes.by_jit or self.is_shared) and tensor not in self._own)
@@ -263,7 +271,7 @@ def with_lengths(axes: Axes, shape: tuple[int, ...]) -> Axes:
 
 
 def _recover_all_from_fork() -> None:
-    for store in _stores:
+    for store in stores:
         store.recover_from_fork()
 
 

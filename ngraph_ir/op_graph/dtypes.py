@@ -154,6 +154,10 @@ def as_array(value: object) -> Array:
         raise ValueError(
             "a masked array would lose its mask; say what the masked elements are with .filled()"
         )
+    if (torch := sys.modules.get("torch")) and getattr(value, "dtype", None) is torch.bfloat16:
+        # Neither NumPy nor its reader of DLPack knows the type, so the bits come as integers.
+        bits: Any = value
+        return np.asarray(bits.view(torch.int16)).view(named("bfloat16"))
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         value = np.from_dlpack(value)
     array = np.asarray(value)
