@@ -269,5 +269,6 @@ def _refuse_tensor_dependent(dependent: Any) -> None:
         raise GraphError.at_source(
             "cannot differentiate a tensor: it is a value, and keeps no record of its making",
             [dependent],
-            "differentiate the function that computes it, with ng.grad",
+            "differentiate the function that computes it, with ng.grad; "
+            "a layer that uses ng.deriv runs under ng.jit or ng.disable_jit",
         )

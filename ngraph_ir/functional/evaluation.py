@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ngraph_ir.functional.counted_results import CountedResults
-from ngraph_ir.functional.devices import Device, common_device
+from ngraph_ir.functional.devices import Device
 from ngraph_ir.functional.free_lengths import traced_lengths
 from ngraph_ir.functional.program_cache import carrier, current_cache
 from ngraph_ir.functional.steps import Steps, active_steps, steps_paused, with_replaced
-from ngraph_ir.functional.tensors import Tensor, holding
+from ngraph_ir.functional.tensors import Tensor, holding, on_device
 from ngraph_ir.functional.value_types import with_lengths
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.axes import Axes
@@ -69,13 +69,13 @@ def _values(roots: list[Op], first_serial: int, steps: Steps) -> list[Tensor | N
     ops = post_order(wanted, lambda op: () if op in steps.values else op._inputs)
     known = {op: steps.values[op] for op in ops if op in steps.values}
     tensors = [op for op in ops if isinstance(op, Tensor)]
-    device = common_device(x._type.device for x in (*tensors, *known.values()))
+    device = steps.device_of([*tensors, *known.values()])
     given = {op: steps.read(op, device) for op in ops if op._storage_kind}
     is_recorded = steps.records_all or any(map(steps.is_recorded, [*tensors, *given]))
     for op in ops:
         is_kept = op._serial < first_serial or is_recorded
         if is_kept and not isinstance(op, Tensor) and _is_draw(op):
-            given[op] = _draw(op, device)
+            given[op] = on_device(_draw(op, device), device)
     values = _run(with_replaced(wanted, known | given) if known or given else wanted, device)
     results = {op: value for op, value in zip(wanted, values, strict=True) if value is not None}
     if is_recorded:

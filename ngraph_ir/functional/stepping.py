@@ -10,12 +10,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ngraph_ir.functional.devices import common_device
+from ngraph_ir.functional.devices import HOST
 from ngraph_ir.functional.evaluation import computed
 from ngraph_ir.functional.regrouping import made_together, require_listed_as_made, too_late
 from ngraph_ir.functional.steps import Steps, Write, active_steps
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.functional.tracing import DERIVATIVES, Build, FunctionTrace, Trace, ops_in
+from ngraph_ir.functional.tracing import (
+    DERIVATIVES,
+    Build,
+    FunctionTrace,
+    Trace,
+    is_building_graph,
+    ops_in,
+)
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
@@ -48,8 +55,12 @@ def stepped(
     """Calls `function`. The ops of its result become tensors, and in the end its writes None."""
     outer = active_steps.get()
     is_continued = outer is not None and (outer.records_all or not is_jit_disabled.get())
-    steps = outer if outer and is_continued else Steps(None, is_jit_disabled.get())
-    with steps.on(transformer or (outer and outer.transformer)):
+    if outer is not None and is_continued:
+        steps = outer
+    else:
+        devices = (op._type.device for op in ops_in((args, kwargs)) if type(op) is Tensor)
+        steps = Steps(next(devices, HOST), is_jit_disabled.get())
+    with steps.on(transformer or (outer.transformer if outer else None)):
         result = function(*args, **kwargs)
         return result if type(result) is Tensor else with_values(result, is_continued)
 
@@ -69,12 +80,19 @@ def with_values(tree: Any, keeps_writes: bool = True) -> Any:
 
 
 def is_recording() -> bool:
-    """Whether tensors can be differentiated here."""
+    """Whether ops compute at once here, and their results can be differentiated."""
     steps = active_steps.get()
-    return steps is not None and steps.records_all
+    return steps is not None and steps.records_all and not is_building_graph()
 
 
-def with_records(tree: Any) -> Any:
+def on_records(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function that differentiates its arguments, as one step if they are recorded."""
+    if is_recording():
+        return in_one_step(lambda: function(*_with_records(args)))
+    return function(*args)
+
+
+def _with_records(tree: Any) -> Any:
     """`tree` with the graph of each tensor that has a record of its making."""
     steps = active_steps.get()
     assert steps is not None
@@ -93,7 +111,7 @@ def step_op(steps: Steps, build: Build, args: tuple[Any, ...], kwargs: dict[str,
     """Calls a public op. One that meets neither a tensor nor state stays an op, as elsewhere."""
     target = steps.windows.get(args[0], args[0]) if args and isinstance(args[0], Op) else None
     if build.__module__ == DERIVATIVES:
-        args, kwargs = with_records((args, kwargs))
+        args, kwargs = _with_records((args, kwargs))
     elif target is not None and build.__module__ == state.__name__:
         args = target, *args[1:]
     value = _step_op(steps, build, args, kwargs)
@@ -107,15 +125,15 @@ def step_op(steps: Steps, build: Build, args: tuple[Any, ...], kwargs: dict[str,
 def _step_op(steps: Steps, build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with FunctionTrace() as trace:
         built = trace.call(build, args, kwargs)
+    for group, writes in steps.done.items():
+        if writes and group in enclosed_writes:
+            raise too_late(writes[0].op.args[0], "a loop or a branch returns it")
     ops = _under([*trace.statements.made(), *ops_in(built)], steps)
     has_values = any(type(op) is Tensor or op in steps.values or op in steps.done for op in ops)
     has_state = any(op._storage_kind and not op.is_placeholder for op in ops)
     is_draw = build.__module__ == random.__name__ and built.axes._are_set
     if not (has_values or has_state or is_draw):
         return built
-    for group, writes in steps.done.items():
-        if writes and group in enclosed_writes:
-            raise too_late(writes[0].op.args[0], "a loop or a branch returns it")
     primitive = built._primitive if type(built) is Op else None
     if isinstance(primitive, Assign):
         return _written(steps, built)
@@ -165,7 +183,7 @@ def with_variables_read(steps: Steps, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """The operands of a pure op, with the value of each variable that needs no record."""
     if not any(type(x) is Op and x.is_trainable for x in args):
         return args
-    device = common_device(x._type.device for x in args if type(x) is Tensor)
+    device = steps.device_of(args)
     return tuple(
         steps.read(x, device) if type(x) is Op and not steps.is_recorded(x) and x._is_state else x
         for x in args

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
-from ngraph_ir.functional.devices import Device
+from ngraph_ir.functional.devices import HOST, Device, common_device
 from ngraph_ir.functional.free_lengths import on_axes
 from ngraph_ir.functional.program_cache import current_cache
 from ngraph_ir.functional.tensors import Tensor, holding, with_array_lengths
@@ -37,8 +37,9 @@ class Steps:
     `records_all`, only what follows from state that a layer may write is recorded.
     """
 
-    def __init__(self, transformer: Transformer | None = None, records_all: bool = False) -> None:
-        self.transformer, self.records_all = transformer, records_all
+    def __init__(self, device: Device = HOST, records_all: bool = False) -> None:
+        self.transformer: Transformer | None = None
+        self.records_all, self._device = records_all, device
         self.nodes: dict[Op, Op] = {}
         # The tensor of each node.
         self.values: dict[Op, Tensor] = {}
@@ -59,6 +60,12 @@ class Steps:
         finally:
             self.transformer = before
             active_steps.reset(token)
+
+    def device_of(self, ops: Iterable[object]) -> Device:
+        """That of the tensors among `ops`, or else that of the code's arguments."""
+        return common_device(
+            [op._type.device for op in ops if type(op) is Tensor] or [self._device]
+        )
 
     def graph_of(self, op: Op) -> Op:
         return self.nodes.get(op, op)

@@ -20,6 +20,7 @@ from ngraph_ir.nn.containers import Activation, Preprocess, Sequential
 from ngraph_ir.nn.convolution import Convolution, Deconvolution, Pooling
 from ngraph_ir.nn.dropout import Dropout, ElementDropout
 from ngraph_ir.nn.embedding import Embedding, LookupTable
+from ngraph_ir.nn.ensemble import Ensemble
 from ngraph_ir.nn.initializers import (
     ConstantInit,
     GaussianInit,
@@ -66,6 +67,7 @@ __all__ = [
     "Dropout",
     "ElementDropout",
     "Embedding",
+    "Ensemble",
     "Explin",
     "GaussianInit",
     "GlorotInit",

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ngraph_ir import language as ng
 from ngraph_ir.nn.precision import like_input
+from ngraph_ir.op_graph.trees import setting
 from ngraph_ir.op_graph.watching import Watched
 
 Transform: TypeAlias = "Callable[[ng.Op], ng.Op] | None"
@@ -51,7 +52,7 @@ class Softmax:
 class Rectlin(Watched):
     """`x` above zero and `slope * x` below. The derivative at 0 is 0."""
 
-    slope: float = 0
+    slope: float = setting(0)
 
     def __call__(self, x: ng.Op) -> ng.Op:
         if not self.slope:
@@ -64,7 +65,7 @@ class Rectlin(Watched):
 class Rectlinclip(Rectlin):
     """`Rectlin`, but at most `cutoff`."""
 
-    cutoff: float = 20.0
+    cutoff: float = setting(20.0)
 
     def __call__(self, x: ng.Op) -> ng.Op:
         y = super().__call__(x)
@@ -87,7 +88,7 @@ class Explin(Watched):
 class Normalizer(Watched):
     """`x / divisor`."""
 
-    divisor: float = 128.0
+    divisor: float = setting(128.0)
 
     def __call__(self, x: ng.Op) -> ng.Op:
         return x / self.divisor

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from ngraph_ir import language as ng
+from ngraph_ir.functional.leaves import is_array
 from ngraph_ir.functional.stepping import stepped
 from ngraph_ir.nn.holding import Holder, all_infer, key_of
 from ngraph_ir.nn.running import building, computes, is_graph_of_user
@@ -96,10 +97,14 @@ def whole(method: Method) -> Method:
 def scoped(method: Method) -> Method:
     """A way to call a layer. On tensors it gives tensors, and on other ops it builds a graph."""
 
+    is_whole = hasattr(method, "is_whole")
+
     def compiled(layer: Holder, /, *args: Any, **kwargs: Any) -> Any:
         return layer._compiled.call(method, layer, *args, **kwargs)
 
     def visible(layer: Holder, /, *args: Any, **kwargs: Any) -> Any:
+        if is_whole and args and is_array(args[0]):
+            raise TypeError(f"{layer} takes a tensor or an op; write ng.tensor(array, axes)")
         # A graph remembers settings by its ops, so a layer that now does nothing leaves one too.
         result = method(layer, *args, **kwargs)
         is_unchanged = args and result is args[0] and type(result) is ng.Op
@@ -108,13 +113,29 @@ def scoped(method: Method) -> Method:
         return result
 
     on_ops = under_path(visible, is_call=True)
-    on_tensors = under_path(compiled if hasattr(method, "is_whole") else method, is_call=True)
+    on_tensors = under_path(compiled if is_whole else method, is_call=True)
 
     @functools.wraps(method, updated=())
     def call(layer: Holder, /, *args: Any, **kwargs: Any) -> Any:
         if computes(args, kwargs):
             return stepped(on_tensors, (layer, *args), kwargs)
         return on_ops(layer, *args, **kwargs)
+
+    return cast(Method, call)
+
+
+def in_own_mode(method: Method) -> Method:
+    """For a layer's other methods, such as `encode`, in which `ng.dropout` must follow `eval`."""
+
+    @functools.wraps(method)
+    def call(layer: Holder, /, *args: Any, **kwargs: Any) -> Any:
+        if not (layer._infers or inference.get()):
+            return method(layer, *args, **kwargs)
+        token = inference.set(layer.inference_mode)
+        try:
+            return method(layer, *args, **kwargs)
+        finally:
+            inference.reset(token)
 
     return cast(Method, call)
 

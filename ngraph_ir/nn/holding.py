@@ -43,12 +43,13 @@ def _found(kind: type[T], steps: tuple[str, ...], held: Any) -> Iterator[tuple[t
 
 class _InferenceMode:
     def __get__(self, layer: Holder | None, owner: type) -> bool:
-        own = None if layer is None else layer._infers
-        return inference.get() if own is None else own or all_infer.get()
+        if layer is None or all_infer.get():
+            return inference.get()
+        return layer._infers or (inference.get() and not layer._trains)
 
     def __set__(self, layer: Holder, infers: bool) -> None:
         for _, each in layer._tree():
-            each._infers = bool(infers)
+            each._infers, each._trains = bool(infers), not infers
 
 
 class Holder(Watched):
@@ -56,8 +57,9 @@ class Holder(Watched):
 
     name: str | None = None
     inference_mode = _InferenceMode()
-    # The layer's own modes. With None, it has those of the layer that calls it.
-    _infers: bool | None = None
+    # A layer that has been told neither has the mode of the layer that calls it.
+    _infers = _trains = False
+    # With None, its new variables are frozen if those of that layer are.
     _is_frozen: bool | None = None
     _deferred: Deferred | None = None
     _unwatched = _BOOKKEEPING
@@ -83,6 +85,10 @@ class Holder(Watched):
 
     def __str__(self) -> str:
         return self.name or type(self).__name__
+
+    def _setting_label(self, name: str) -> str:
+        shown = "inference_mode" if name in ("_infers", "_trains") else name
+        return f"{self}.{shown}"
 
     def _keep_deferred(self, deferred: Deferred | None) -> None:
         vars(self).pop("_deferred", None)

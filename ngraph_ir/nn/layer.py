@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeAlias, cast
 
 from ngraph_ir import language as ng
 from ngraph_ir.functional.tensors import Tensor
-from ngraph_ir.nn.calls import Call, current_call, scoped, under_path
+from ngraph_ir.nn.calls import Call, current_call, in_own_mode, scoped, under_path
 from ngraph_ir.nn.holding import Holder, all_infer
 from ngraph_ir.nn.initializers import for_weight
+from ngraph_ir.nn.members import ensemble_axes, for_each_member, own_part, whole_of
 from ngraph_ir.nn.precision import like_input, storage_dtype
 from ngraph_ir.nn.state_dicts import LoadReport, Part, load, values_of
 from ngraph_ir.nn.status import status_of
@@ -39,6 +41,9 @@ class Layer(Holder):
         super().__init_subclass__(**kwargs)
         if "__call__" in vars(cls):
             cls.__call__ = scoped(vars(cls)["__call__"])  # type: ignore[method-assign]
+        for name, member in list(vars(cls).items()):
+            if name[0] != "_" and inspect.isfunction(member) and not _is_deferred(member):
+                setattr(cls, name, in_own_mode(member))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define __call__")
@@ -131,26 +136,33 @@ class Layer(Holder):
         `outputs` tells initializers which of `axes` are the outputs. A 16-bit `dtype` is
         stored as float32. If `init` is an op but not a constant, the layer shares that op.
         """
-        axes = ng.make_axes(axes)
+        axes, members = ng.make_axes(axes), ensemble_axes.get()
         if name not in self._tensors:
             call, deferred = cast(Call, current_call.get()), self._deferred
             make = ng.variable if trainable else ng.persistent_tensor
-            first = for_weight(init, axes, outputs)
-            path = f"{call.path}/{name}"
-            made = init
-            if not is_shared(init):
+            if is_shared(init):
+                made = whole_of(init)
+            else:
+                stored = storage_dtype(dtype)
+                first = for_each_member(for_weight(init, axes, outputs), stored)
                 with in_scope(call.path):
-                    made = make(axes, storage_dtype(dtype), first, name=path)
+                    made = make([*members, *axes], stored, first, name=f"{call.path}/{name}")
                 places.owned_by(self._place, made, name)
+                # As an assignment, it would hide later changes from the trace that makes it.
                 vars(status_of(made))["is_frozen"] = call.is_frozen
-            call.add(self._tensors, name, made)
             if deferred is not None and made._is_state and name not in self._carried_names:
                 deferred.start(name, made)
                 call.add(deferred.taken, name, None)
+            call.add(self._tensors, name, made)
         tensor = self._tensors[name]
         _ = status_of(tensor).is_discarded  # What was traced on it must not outlast it.
-        if is_shared(init):
-            tensor = _matched(tensor, axes)
+        if not is_shared(init) and (lacking := ng.make_axes(members) - tensor.axes):
+            raise ng.IncompatibleAxesError.at_source(
+                f"{self} has made its {name} outside the ensemble, without the axes {lacking}",
+                [tensor],
+                "give the ensemble a layer that has not been called yet",
+            )
+        tensor = _matched(own_part(tensor), axes) if is_shared(init) else own_part(tensor)
         if not _agree(tensor.axes, axes):
             raise ng.IncompatibleAxesError.at_source(
                 f"{self} has a {name} with the axes {tensor.axes}, but this call needs {axes}",
@@ -183,6 +195,11 @@ class Layer(Holder):
         return {}
 
 
+def _is_deferred(function: object) -> bool:
+    """Whether its code runs only after the call has returned."""
+    return inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function)
+
+
 def is_shared(init: Init) -> bool:
     return isinstance(init, ng.Op) and not init.is_constant
 
@@ -208,7 +225,10 @@ class Owned:
         self._name = name
 
     def __get__(self, layer: Layer | None, owner: type) -> Any:
-        return self if layer is None else layer._tensors.get(self._name)
+        if layer is None:
+            return self
+        tensor = layer._tensors.get(self._name)
+        return None if tensor is None else own_part(tensor)
 
     def __set__(self, layer: Layer, value: object) -> None:
         raise AttributeError(

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from ngraph_ir import language as ng
 from ngraph_ir.functional.leaves import is_array, is_number
-from ngraph_ir.functional.stepping import in_one_step, is_recording, stepped, with_records
+from ngraph_ir.functional.stepping import is_recording, on_records, stepped
 from ngraph_ir.functional.tensors import Tensor, tensor
 from ngraph_ir.functional.tracing import is_building_graph, ops_in
 from ngraph_ir.nn.gradients import (
@@ -193,15 +193,13 @@ class LearningRateOptimizer(Watched):
             with building(type(self).__name__):
                 return build(cost, _refuse_tensors(listed(cost, variables)))
 
-        if is_stepping() and is_recording():
-            return in_one_step(lambda: built(with_records(cost)))
-        if isinstance(cost, Tensor):
+        if isinstance(cost, Tensor) and not is_recording():
             raise ng.GraphError.at_source(
                 "cannot train on a tensor: it is a value, and keeps no record of its making",
                 [cost],
                 "compute the cost and take the step within one ng.jit function",
             )
-        return built(cost)
+        return on_records(built, cost)
 
     def _step(self, cost: ng.Op, weights: list[ng.Op]) -> ng.Op:
         updates = self._next_values(gradients_of(cost, weights), weights)

@@ -210,6 +210,10 @@ class CommonSGDOptimizer:
     def lrate(self) -> ng.Op:
         return self._optimizer.lrate
 
+    @property
+    def learning_rate(self) -> Rate:
+        return self._optimizer.learning_rate
+
     def __setattr__(self, name: str, value: Any) -> None:
         """Its settings are those of the optimiser that does the work."""
         if name.startswith("_"):

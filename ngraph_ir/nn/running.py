@@ -60,7 +60,7 @@ def one_step_on_tensors(function: Method) -> Method:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not computes(args, kwargs):
             return function(*args, **kwargs)
-        return stepped(in_one_step, (lambda: function(*args, **kwargs),), {})
+        return stepped(lambda *a, **k: in_one_step(lambda: function(*a, **k)), args, kwargs)
 
     return call
 
@@ -83,5 +83,5 @@ class CompiledMethods(dict[Hashable, Jitted]):
         device = next((op.device for op in ops if type(op) is Tensor), None)
         key = method, settings.factory, steps.transformer, device
         if key not in self:
-            self[key] = Jitted(types.MethodType(method, owner), steps.transformer)
+            self.setdefault(key, Jitted(types.MethodType(method, owner), steps.transformer))
         return self[key](*args, **kwargs)

@@ -12,8 +12,11 @@ from ngraph_ir.op_graph.watching import Watched
 class Status(Watched):
     """A variable `is_discarded` if the call of a layer that made it has failed afterwards."""
 
+    name: str
+    is_frozen = is_discarded = False
+
     def __init__(self, name: str) -> None:
-        vars(self).update(name=name, is_frozen=False, is_discarded=False)
+        vars(self)["name"] = name
 
     def _setting_label(self, name: str) -> str:
         return f"whether {self.name!r} is {name.removeprefix('is_')}"

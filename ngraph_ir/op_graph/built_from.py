@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 from ngraph_ir.op_graph.control.body import Region
 from ngraph_ir.op_graph.errors import GraphError
@@ -16,6 +17,12 @@ from ngraph_ir.op_graph.watching import Reads, Watch, active_reads
 
 class GraphReads(Reads):
     """Those of a layer's or an optimiser's call in a graph. No `jit` function answers for them."""
+
+    alive: ClassVar[weakref.WeakSet[GraphReads]] = weakref.WeakSet()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.alive.add(self)
 
 
 class _Scope(str):
@@ -37,6 +44,8 @@ def in_watched_scope(path: str) -> AbstractContextManager[None]:
 
 
 def settings_under(results: Sequence[Op]) -> Watch | None:
+    if not GraphReads.alive:
+        return None
     # State outlasts the call that made it, and serves graphs with other settings.
     scopes = [op._line.scope for op in post_order(results, _parts) if not op._is_state]
     return Watch(dict.fromkeys(x.reads for x in scopes if isinstance(x, _Scope))) or None

@@ -22,6 +22,8 @@ _ABSENT = object()
 _PLAIN = (bool, int, float, str, np.generic)
 _CONTAINERS = (list, tuple, dict, set)
 _MAX_DEPTH = 4
+# Of a larger container, such as a vocabulary, only the length is watched.
+_MAX_ITEMS = 256
 
 active_reads: ContextVar[Reads | None] = ContextVar("ngraph_ir.reads", default=None)
 _attributes: weakref.WeakValueDictionary[Key, _Attribute] = weakref.WeakValueDictionary()
@@ -61,15 +63,22 @@ class _Attribute:
 
     def __init__(self, owner: Watched, name: str) -> None:
         self.owner, self.name, self.key = owner, name, (id(owner), name)
+        self._in_class = next(
+            (vars(k)[name] for k in type(owner).__mro__ if name in vars(k)), _ABSENT
+        )
         self.assigned = 0
         # Whether a layer's own call made that assignment, or has ever changed the value in place.
         self.is_set_by_call = self.is_filled_by_call = False
 
     def value(self) -> Any:
-        """What the object itself holds. A property shows in the attributes that it reads."""
-        slot = getattr(type(self.owner), self.name, None)
+        """What the object holds, or its class's plain default.
+
+        A property shows in the attributes that it reads.
+        """
+        slot = self._in_class
         if not isinstance(slot, MemberDescriptorType):
-            return object.__getattribute__(self.owner, "__dict__").get(self.name, _ABSENT)
+            default = slot if slot is None or isinstance(slot, _PLAIN) else _ABSENT
+            return object.__getattribute__(self.owner, "__dict__").get(self.name, default)
         try:
             return slot.__get__(self.owner)
         except AttributeError:
@@ -101,20 +110,37 @@ class _Same:
 
 def _snapshot(value: Any, depth: int = 0) -> Hashable:
     if isinstance(value, _PLAIN):
-        return type(value), repr(value)
+        return type(value).__name__, repr(value)
     if not isinstance(value, _CONTAINERS) or depth == _MAX_DEPTH:
         return _Same(value)
+    if len(value) > _MAX_ITEMS:
+        return _Same(value), len(value)
     items = itertools.chain(*value.items()) if isinstance(value, dict) else value
     return type(value), *[_snapshot(item, depth + 1) for item in items]
 
 
-def _live_views(value: Any, depth: int = 0) -> Iterator[Iterable[Any]]:
-    """What may change in place within `value`."""
+def _changeable(value: Any, depth: int = 0) -> Iterator[Collection[Any]]:
+    """The lists, dicts and sets within `value`."""
     if isinstance(value, _CONTAINERS) and depth < _MAX_DEPTH:
-        views = [value.keys(), value.values()] if isinstance(value, dict) else [value]
-        yield from () if isinstance(value, tuple) else views
-        for item in views[-1]:
-            yield from _live_views(item, depth + 1)
+        yield from () if isinstance(value, tuple) else [value]
+        if len(value) <= _MAX_ITEMS:
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from _changeable(item, depth + 1)
+
+
+class _Contents:
+    """What some containers hold now, for a quick test of whether they still do."""
+
+    def __init__(self, containers: list[Collection[Any]]) -> None:
+        self._containers, self._lengths = containers, list(map(len, containers))
+        small = [each for each in containers if len(each) <= _MAX_ITEMS]
+        self._views = [*small, *(each.values() for each in small if isinstance(each, dict))]
+        self._items = list(itertools.chain(*self._views))
+
+    def are_same(self) -> bool:
+        return list(map(len, self._containers)) == self._lengths and all(
+            map(operator.is_, itertools.chain(*self._views), self._items)
+        )
 
 
 class Read(NamedTuple):
@@ -158,7 +184,7 @@ class Reads:
             return self.numbers[key]
         if name[:2] == "__" or name in type(owner)._unwatched:
             return None
-        attribute = _attributes.setdefault(key, _Attribute(owner, name))
+        attribute = _attributes.get(key) or _attributes.setdefault(key, _Attribute(owner, name))
         value = attribute.value()
         if self._number and key in self._late and isinstance(value, float | np.floating):
             return self.numbers.setdefault(key, self._number(attribute.value))
@@ -188,20 +214,16 @@ class Watch:
         self._holders: list[Read] = []
         self._checked = -1
         self._changed: list[Read] = []
-        self._contents: tuple[list[Iterable[Any]], list[Any]] = [], []
+        self._contents: _Contents | None = None
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
     def changed(self) -> list[Read]:
         """Each call asks, so this is quick unless something was assigned or changed in place."""
-        views, items = self._contents
-        if self._checked == _latest_assignment:
-            if not views:
-                return self._changed
-            now = list(itertools.chain(*views))
-            if len(now) == len(items) and all(map(operator.is_, now, items)):
-                return self._changed
+        contents = self._contents
+        if self._checked == _latest_assignment and (contents is None or contents.are_same()):
+            return self._changed
         return self._checked_again()
 
     def _checked_again(self) -> list[Read]:
@@ -211,6 +233,6 @@ class Watch:
         self._changed = [entry for entry in suspects if entry.is_changed(entries[entry])]
         self._holders = [e for e in suspects if isinstance(e.attribute.value(), _CONTAINERS)]
         unfilled = (e.attribute for e in self._holders if not e.attribute.is_filled_by_call)
-        views = [view for each in unfilled for view in _live_views(each.value())]
-        self._contents, self._checked = (views, list(itertools.chain(*views))), checked
+        containers = [found for each in unfilled for found in _changeable(each.value())]
+        self._contents, self._checked = _Contents(containers) if containers else None, checked
         return self._changed

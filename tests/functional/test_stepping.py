@@ -20,10 +20,10 @@ def tokens():
     return ng.tensor([[1, 4], [0, 2], [3, 3]], ["REC", "N"])
 
 
-def assert_same_state(model, other):
-    assert model.state_dict().keys() == other.state_dict().keys()
-    for own, theirs in zip(model.state_dict().values(), other.state_dict().values(), strict=True):
-        assert_close(own, theirs.numpy())
+def assert_same_state(found, expected):
+    assert found.keys() == expected.keys()
+    for key, value in found.items():
+        assert_close(value, expected[key].numpy())
 
 
 class Block(nn.Layer):
@@ -65,7 +65,8 @@ def test_a_layer_on_tensors_does_what_it_does_under_jit(make, x, is_disabled):
         np.random.seed(0)
         layer = make()
         function = run(layer)
-        return layer, [function(x()) for _ in range(2)]
+        found = [function(x()) for _ in range(2)]
+        return layer.state_dict(), found
 
     compiled, expected = results(ng.jit)
     with ng.disable_jit(is_disabled):
@@ -168,7 +169,7 @@ def test_training_gives_the_same_without_jit(own_transformer, compiles):
                 before = len(compiles)
                 results += step(random(seed, F=3, N=4), labels)
         assert len(compiles) == before
-        return model, results, seen
+        return model.state_dict(), results, seen
 
     (compiled, expected, _), (stepped, found, seen) = train(False), train(True)
     for own, theirs in zip(found, expected, strict=True):
@@ -287,3 +288,18 @@ def test_a_field_that_is_a_setting_is_no_data():
     assert function.stats.traces == 2
     with pytest.raises(ng.TreeError, match=r"setting others\[0\].eps is 3.0, but tree has 0.5"):
         ng.tree_map(ng.add, model, Norm(model.gain, 3.0))
+
+
+def test_values_show_inside_grad_and_a_custom_rule_holds_without_jit():
+    doubled, seen = ng.custom_vjp(lambda x: x, lambda error, y, x: 2 * error), []
+
+    def cost(x):
+        seen.append(x.numpy().tolist())
+        return total(doubled(x) ** 3)
+
+    x = ng.tensor([1.0, 2.0], "F")
+    with ng.disable_jit():
+        assert_close(ng.grad(cost)(x), [6, 24])
+        assert_close(ng.hessian(lambda x: total(x**3))(x), [[6, 0], [0, 12]])
+        assert_close(ng.vmap(ng.grad(lambda x: x * x), "F")(x), [2, 4])
+    assert seen == [[1, 2]]

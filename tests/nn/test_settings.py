@@ -30,6 +30,11 @@ class Scale(nn.Layer):
         return x * self.factor + getattr(self, "shift", 0)
 
 
+class Encoder(nn.Layer):
+    def encode(self, x):
+        return ng.dropout(x)
+
+
 def test_a_rate_that_changes_in_every_step_is_traced_twice():
     w, sgd = ng.variable(()), nn.GradientDescentMomentum(1.0)
     step = ng.jit(lambda: (sgd(w + 0), w)[1])
@@ -102,7 +107,7 @@ def test_a_computation_refuses_to_run_on_an_outdated_setting(transformer):
     linear.freeze()
     with pytest.raises(ValueError, match="whether 'Linear/W' is frozen"):
         step([1, 1])
-    linear.unfreeze()
+    linear.unfreeze().train()
     assert step([1, 1]) == 4
     linear.keep_axes = ()
     assert transformer.computation(linear(x), x)([1, 1]) == -2
@@ -142,6 +147,7 @@ def test_inference_mode_is_for_one_model_and_jit_notices_it():
         own.eval()
         assert drop() == [False, True]
     assert function.stats.traces == 2
+    assert Encoder().eval().encode(x).numpy().min() == 1
     assert own.layers[1](x).numpy().min() == 1 and not nn.Layer.inference_mode
     own.layers[1].train()
     assert set(own(x).numpy()) == {0, 2}

@@ -11,9 +11,10 @@ from .test_settings import on_numpy  # noqa: F401
 
 KEYS = [
     "layers/0/linear/W",
-    *(f"layers/0/batch_norm/{k}" for k in ["gamma", "beta", "gmean", "gvar"]),
+    *(f"layers/0/batch_norm/{name}" for name in ("gamma", "beta", "gmean", "gvar")),
+    "layers/1/linear/W",
+    "layers/1/bias/W",
 ]
-KEYS += ["layers/1/linear/W", "layers/1/bias/W"]
 
 
 def model():
@@ -43,7 +44,7 @@ def test_values_go_by_name_through_a_file(is_called, tmp_path):
     ng.save(tmp_path / "weights", source.state_dict())
     if is_called:
         target(batch("N", "W", "H"))
-    report = target.load_state_dict(ng.load(tmp_path / "weights"))
+    report = target.load_state_dict(ng.load(tmp_path / "weights").results)
     assert report == ([], [], [] if is_called else KEYS)
     assert list(target.state_dict()) == KEYS
     target(batch("N", "W", "H"))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ngraph_ir.functional.tensors import Tensor
+from ngraph_ir.nn.holding import Holder
 from ngraph_ir.nn.layer import Layer, listed_layers
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op, serials
@@ -74,9 +75,9 @@ def _whole_layers(given: set[Op]) -> list[Layer]:
     return [each for each in layers if each is not None and given >= set(each.variables.values())]
 
 
-def _with_inner(layers: list[Layer]) -> list[Layer]:
+def _with_inner(layers: list[Layer]) -> list[Holder]:
     """`layers`, and all that they call or hold, but for references back to their callers."""
-    found = list(layers)
+    found = list[Holder](layers)
     seen = {
         place for layer in layers for route in layer._place.routes.values() for _, place in route
     }
@@ -88,7 +89,7 @@ def _with_inner(layers: list[Layer]) -> list[Layer]:
     return found
 
 
-def _lasting(layer: Layer) -> Iterator[Op]:
+def _lasting(layer: Holder) -> Iterator[Op]:
     """A layer's state, less what one call leaves for the next: that belongs to its batch."""
     carried = {layer._tensors.get(name) for name in layer._carried_names}
     held = (op for _, op in layer._held(Op) if op._is_state)
