@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Unpack
 
 from ngraph_ir.functional.arguments import Parameters
 from ngraph_ir.functional.leaves import is_number, with_tensors
+from ngraph_ir.functional.stepping import is_recording
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import is_building_graph, ops_in
 from ngraph_ir.functional.transforming import with_tags
@@ -64,7 +65,7 @@ def custom_vjp(
         bound = parameters.signature.bind(*args, **kwargs)
         args, kwargs = with_tensors((bound.args, bound.kwargs))
         # Nothing can differentiate a value. But the function may have read a variable.
-        is_eager = not is_building_graph() and _are_tensors((args, kwargs))
+        is_eager = not (is_building_graph() or is_recording()) and _are_tensors((args, kwargs))
         if is_eager and _are_tensors(result := function(*args, **kwargs)):
             return result
         return _call(lambda: rule, args, kwargs)

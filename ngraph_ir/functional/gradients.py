@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, Unpack
 from ngraph_ir.autodiff import deriv, jacobians
 from ngraph_ir.functional.arguments import Parameters
 from ngraph_ir.functional.leaves import is_data, is_integer_number, is_number, with_tensors
+from ngraph_ir.functional.stepping import on_records
 from ngraph_ir.functional.tracing import ops_in
 from ngraph_ir.functional.transforming import transformed, with_tags
 from ngraph_ir.op_graph import dtypes, trees
@@ -16,8 +17,8 @@ from ngraph_ir.op_graph.constructor import Tags
 from ngraph_ir.op_graph.control.carries import Tree
 from ngraph_ir.op_graph.errors import GraphError, did_you_mean
 from ngraph_ir.op_graph.op import Op
+from ngraph_ir.op_graph.ops.identity import value_of
 from ngraph_ir.op_graph.ops.operands import as_op, valued
-from ngraph_ir.op_graph.primitive import IDENTITY
 from ngraph_ir.op_graph.trees import TreeError
 
 Choice: TypeAlias = int | str
@@ -115,7 +116,8 @@ def _differentiated(
             *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True))
         )
         all_chosen = tuple(chosen[name] for name in names)
-        return finish(value, _Independents(all_chosen[0] if is_single else all_chosen))
+        tree = all_chosen[0] if is_single else all_chosen
+        return on_records(lambda y, x: finish(y, _Independents(x)), value, tree)
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
@@ -161,7 +163,7 @@ def _own(tree: Any, name: str) -> Any:
         if isinstance(leaf, Op) and not dtypes.is_float(leaf.dtype):
             raise refusal(position, f"its dtype is {leaf.dtype}")
         if isinstance(leaf, Op) or (is_number(leaf) and not is_integer_number(leaf)):
-            leaves[position] = Op(IDENTITY, valued(leaf))
+            leaves[position] = value_of(leaf)
     if leaves and not ops_in(leaves):
         kind = "int" if is_integer_number(leaves[0]) else type(leaves[0]).__name__
         raise refusal(0, f"its type is {kind}")

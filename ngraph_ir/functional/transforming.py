@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ngraph_ir.functional.evaluation import computed, is_computable
+from ngraph_ir.functional.stepping import is_jit_disabled, stepped
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.functional.tracing import FunctionTrace, inlined, is_building_graph, ops_in
 from ngraph_ir.op_graph import trees
@@ -21,6 +22,8 @@ Builder: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 def transformed(build: Builder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_building_graph() or not _are_values(ops_in((args, kwargs))):
         return inlined(build, (args, kwargs), {})
+    if is_jit_disabled.get():
+        return stepped(build, (args, kwargs), {})
     with FunctionTrace() as trace:
         built = build(args, kwargs)
     leaves, structure = trees.flatten(built)
