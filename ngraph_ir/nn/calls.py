@@ -65,6 +65,8 @@ class Call:
         children = self.layer._children
         key = next(key for key in keys if key not in children or children[key][1] is child)
         self.add(children, key, (wanted, child))
+        if id(child) in self._held:
+            self.layer._once_held.add(child._place)
         address, route = "/".join([self.address, *steps]), (*self.route, (wanted, child._place))
         deferred = self.layer._deferred
         if deferred is not None and child._deferred is None and not child._place.routes:

@@ -24,7 +24,7 @@ all_infer: ContextVar[bool] = ContextVar("ngraph_ir.nn.all_infer", default=False
 _MAX_HELD_DEPTH = 4
 _BOOKKEEPING = frozenset(
     {"name", "_place", "_tensors", "_children", "_carried_names", "_fresh_axes", "_compiled"}
-    | {"_is_frozen", "_deferred"}
+    | {"_is_frozen", "_deferred", "_once_held"}
 )
 
 
@@ -120,7 +120,9 @@ class Holder(Watched):
         yield prefix, self
         called = {id(child): (wanted, child) for wanted, child in self._children.values()}
         held = {id(child): (key_of(child, steps), child) for steps, child in self._held_layers()}
-        inner = [pair for pair in (held | called).values() if pair[1]._place not in outer]
+        # One that an attribute held, and no longer does, has been replaced.
+        unheld = {key: x for key, x in called.items() if x[1]._place not in self._once_held}
+        inner = [pair for pair in (unheld | held).values() if pair[1]._place not in outer]
         counts: dict[str, int] = {}
         for wanted, child in sorted(inner, key=lambda pair: pair[1]._place.order):
             number = counts[wanted] = counts.get(wanted, -1) + 1
@@ -154,6 +156,10 @@ class Holder(Watched):
     @functools.cached_property
     def _children(self) -> dict[str, tuple[str, Holder]]:
         return {}
+
+    @functools.cached_property
+    def _once_held(self) -> set[Place]:
+        return set()
 
     @functools.cached_property
     def _compiled(self) -> CompiledMethods:

@@ -126,3 +126,12 @@ def test_plain_variables_count_and_carried_state_does_not():
     assert list(layer.rnn.state_dict()) == ["W_input", "b", "W_recur"]
     with pytest.raises(ValueError, match="while the function is traced"):
         ng.jit(layer.state_dict)()
+
+
+def test_a_head_that_is_replaced_leaves_the_state():
+    tuned, fresh = trained(), model().eval()
+    tuned.layers[1] = nn.Affine(nn.GlorotInit(), 3)
+    tuned(batch())
+    assert list(tuned.state_dict()) == KEYS
+    fresh.load_state_dict(tuned.state_dict())
+    assert_same(tuned, fresh)
