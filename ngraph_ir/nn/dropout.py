@@ -18,7 +18,12 @@ class _Dropping(Layer):
                 "to drop a tenth, write keep=0.9"
             )
         super().__init__(name=name)
-        self.keep = fraction("keep", keep)
+        self.keep = keep
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("p", "rate") and type(self).__module__ == __name__:
+            raise AttributeError(f"{self} has no {name}: set the share that it keeps, .keep")
+        super().__setattr__(name, fraction(name, value) if name == "keep" else value)
 
 
 class Dropout(_Dropping):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from ngraph_ir import settings
 from ngraph_ir.functional.evaluation import is_computable
 from ngraph_ir.functional.jit import Jitted
@@ -84,4 +86,8 @@ class CompiledMethods(dict[Hashable, Jitted]):
         key = method, settings.factory, steps.transformer, device
         if key not in self:
             self.setdefault(key, Jitted(types.MethodType(method, owner), steps.transformer))
+        own = self[key]._transformer if steps.transformer is None else None
+        if own is not None and own._key is not None and own._seed is None:
+            # As for any op on tensors, `np.random.seed` must reach the draws.
+            own.set(own._key, np.random.randint(2**64, dtype=np.uint64))
         return self[key](*args, **kwargs)

@@ -101,6 +101,11 @@ def test_dropout_draws_in_each_call_and_follows_the_seed():
     assert first.numpy().tolist() != second.numpy().tolist()
     np.random.seed(0)
     assert_close(layer(x), first.numpy())
+    attention, x, found = nn.MultiHeadAttention(1, keep=0.5), random(REC=4, F=2), []
+    for seed in 1, 0, 2, 0:
+        np.random.seed(seed)
+        found.append(attention(x).numpy().tolist())
+    assert found[1] == found[3] != found[2]
 
 
 def test_decoding_on_tensors_fills_the_cache():
@@ -228,13 +233,13 @@ def in_bodies(u, v):
 
 @pytest.mark.parametrize("body", [swap, in_turn, parts, in_bodies])
 def test_writes_keep_the_order_that_jit_gives_them(body):
-    def run(is_disabled):
+    def run(wrap, is_disabled=False):
         u, v = (ng.variable({"F": 2}, initial_value=x) for x in ([1, 2], [3, 4]))
         with ng.disable_jit(is_disabled):
-            found = ng.jit(lambda: (body(u, v), u, v))()
+            found = wrap(lambda _: (body(u, v), u, v))(ng.tensor(0))
         return ng.tree_map(lambda x: x.numpy().tolist(), found)
 
-    assert run(True) == run(False)
+    assert run(ng.jit) == run(ng.jit, is_disabled=True) == run(nn.Preprocess)
 
 
 def test_a_write_that_has_happened_cannot_be_moved():

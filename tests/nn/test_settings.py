@@ -54,7 +54,11 @@ def test_a_rate_that_changes_in_every_step_is_traced_twice():
         compiled()
 
 
-def test_bad_settings_of_an_optimiser_are_refused_when_they_are_set():
+def test_bad_settings_are_refused_when_they_are_set():
+    with pytest.raises(AttributeError, match="keep"):
+        nn.Dropout().rate = 0.1
+    with pytest.raises(ValueError, match="keep is a fraction"):
+        nn.Dropout().keep = 2
     adam = nn.Adam()
     with pytest.raises(AttributeError, match="learning_rate"):
         adam.lr = 0.1
