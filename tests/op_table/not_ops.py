@@ -18,5 +18,6 @@ NOT_OPS = {
     # Looking inside
     *("debug_nans", "visualize"),
     # Values, and functions of them
+    *("disable_jit", "setting"),
     *("grad", "jit", "tensor", "to_device", "tree_leaves", "tree_map", "value_and_grad"),
 }
