@@ -27,7 +27,11 @@ def listed(cost: ng.Op, variables: Variables) -> list[ng.Op]:
     elif isinstance(variables, Mapping):
         variables = variables.values()
     if not (weights := list(ng.OrderedSet(variables))):
-        raise ng.GraphError.at_source("there is no variable to train", [cost])
+        raise ng.GraphError.at_source(
+            "there is no variable to train",
+            [cost],
+            "a layer that is called on an ng.tensor gives a value; in a graph, use ng.constant",
+        )
     for each in weights:
         if not isinstance(each, ng.Op):
             raise TypeError(f"an optimiser trains variables and tensors, not {each!r}")

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeAlias, cast
 
 from ngraph_ir import language as ng
+from ngraph_ir.functional.jit import Jitted
 from ngraph_ir.functional.tensors import Tensor
 from ngraph_ir.nn.calls import Call, current_call, in_own_mode, scoped, under_path
 from ngraph_ir.nn.holding import Holder, all_infer
@@ -44,6 +45,8 @@ class Layer(Holder):
         for name, member in list(vars(cls).items()):
             if name[0] != "_" and inspect.isfunction(member) and not _is_deferred(member):
                 setattr(cls, name, in_own_mode(member))
+            elif isinstance(member, Jitted):
+                member._function = in_own_mode(member._function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define __call__")

@@ -232,3 +232,12 @@ def test_products_of_bfloat16_are_summed_in_float32(is_constant, target):
     run = native(target).computation(ng.dot(x, w, dtype=np.float32), x)
     assert_product(run(given), given.astype(np.float64), values.astype(np.float64))
     assert [stored_types(kernel) for kernel in products(run)] == [{"bfloat16"}]
+
+
+def test_a_product_of_bytes_of_which_one_is_repeated_along_the_sum():
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(256, size=shape, dtype=np.uint8) for shape in [(9, 2), (30,)])
+    x, y = ng.placeholder({"row": 9, "K": 2}, np.uint8), ng.placeholder({"column": 30}, np.uint8)
+    product = ng.dot(x, ng.broadcast(y, [*y.axes, x.axes["K"]]), "K")
+    found = ng.transformers.make_transformer_factory("cpu")().computation(product, x, y)(a, b)
+    np.testing.assert_array_equal(found, np.outer(a.sum(1), b))

@@ -157,3 +157,14 @@ def test_inference_mode_is_for_one_model_and_jit_notices_it():
     assert set(own(x).numpy()) == {0, 2}
     with nn.Layer.inference_mode_on():
         assert drop() == [False, False]
+
+
+def test_dropout_in_a_jit_method_follows_the_mode():
+    class Model(nn.Layer):
+        @ng.jit
+        def encode(self, x):
+            return ng.dropout(x, 0.5)
+
+    model = Model()
+    for mode, values in [(model.train, {0, 2}), (model.eval, {1}), (model.train, {0, 2})]:
+        assert set(mode().encode(ones(64)).numpy()) == values

@@ -161,9 +161,9 @@ def graph_file(path, reference):
 
 
 def test_an_unknown_op_means_a_newer_release(graph_file):
-    edit(graph_file, lambda graph: graph["ops"][-1].update(op="fourier"))
+    edit(graph_file, lambda graph: graph["ops"][-1].update(op="wavelet"))
     error = refusal(ng.load, graph_file)
-    assert (error.reason, "the op 'fourier'" in str(error)) == ("newer", True)
+    assert (error.reason, "the op 'wavelet'" in str(error)) == ("newer", True)
 
 
 def test_a_refused_file_leaves_the_transformer_as_it_was(graph_file, reference):
