@@ -46,7 +46,7 @@ from ngraph_ir.op_graph.ops.contraction import dot
 from ngraph_ir.op_graph.ops.convolution import conv, conv_transpose
 from ngraph_ir.op_graph.ops.filling import eye, full, linspace, ones, zeros
 from ngraph_ir.op_graph.ops.identity import PrintOp, stop_gradient, value_of
-from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, take
+from ngraph_ir.op_graph.ops.indexing import one_hot, put, scatter_add, scatter_max, take
 from ngraph_ir.op_graph.ops.joining import concat_along_axis, pad, stack
 from ngraph_ir.op_graph.ops.leaves import (
     constant,
@@ -80,10 +80,12 @@ from ngraph_ir.op_graph.ops.pooling import pool
 from ngraph_ir.op_graph.ops.positional import convolution, deconvolution, lookuptable, pooling
 from ngraph_ir.op_graph.ops.positions import arange
 from ngraph_ir.op_graph.ops.random import normal, uniform
-from ngraph_ir.op_graph.ops.recurrence import cumsum
+from ngraph_ir.op_graph.ops.recurrence import cumprod, cumsum
 from ngraph_ir.op_graph.ops.reductions import (
     L1_norm,
     L2_norm,
+    all,
+    any,
     argmax,
     argmin,
     batch_size,
@@ -92,17 +94,20 @@ from ngraph_ir.op_graph.ops.reductions import (
     min,
     prod,
     squared_L2,
+    std,
     sum,
     tensor_size,
     variance,
 )
 from ngraph_ir.op_graph.ops.reshaping import flatten, flatten_at, merge_axes, split_axis, unflatten
 from ngraph_ir.op_graph.ops.resizing import resize
+from ngraph_ir.op_graph.ops.rolling import roll
 from ngraph_ir.op_graph.ops.sampling import categorical, dropout, permutation
 from ngraph_ir.op_graph.ops.slicing import flip, slice_along_axis, tensor_slice
 from ngraph_ir.op_graph.ops.softmax import log_softmax, logsumexp, softmax
 from ngraph_ir.op_graph.ops.sorting import argsort, sort, top_k
 from ngraph_ir.op_graph.ops.sparse import sparse_placeholder
+from ngraph_ir.op_graph.ops.special import erfc, lgamma, logaddexp
 from ngraph_ir.op_graph.ops.state import assign, doall, fill, sequential, set_item
 from ngraph_ir.op_graph.ops.transcendental import (
     cos,
@@ -117,6 +122,7 @@ from ngraph_ir.op_graph.ops.transcendental import (
     tanh,
 )
 from ngraph_ir.op_graph.ops.triangles import diagonal, trace, tril, triu
+from ngraph_ir.op_graph.ops.trigonometry import acos, asin, atan, atan2, cosh, sinh, tan
 from ngraph_ir.op_graph.ops.views import (
     axes_with_order,
     broadcast,
@@ -130,6 +136,7 @@ from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import metadata
 from ngraph_ir.op_graph.rebuild import substitute
 from ngraph_ir.op_graph.repeats import repeat, unique
+from ngraph_ir.op_graph.searching import searchsorted
 from ngraph_ir.op_graph.suppression import non_max_suppression
 from ngraph_ir.op_graph.trees import TreeError
 
@@ -151,13 +158,19 @@ __all__ = [
     "TreeError",
     "UnmatchedAxesError",
     "absolute",
+    "acos",
     "add",
+    "all",
+    "any",
     "arange",
     "argmax",
     "argmin",
     "argsort",
     "as_op",
+    "asin",
     "assign",
+    "atan",
+    "atan2",
     "axes_with_order",
     "batch_size",
     "broadcast",
@@ -176,10 +189,12 @@ __all__ = [
     "conv_transpose",
     "convolution",
     "cos",
+    "cosh",
     "cross_entropy_binary",
     "cross_entropy_binary_inner",
     "cross_entropy_multi",
     "ctc",
+    "cumprod",
     "cumsum",
     "deconvolution",
     "deriv",
@@ -190,6 +205,7 @@ __all__ = [
     "dropout",
     "equal",
     "erf",
+    "erfc",
     "exp",
     "expand_dims",
     "expm1",
@@ -209,10 +225,12 @@ __all__ = [
     "jvp",
     "less",
     "less_equal",
+    "lgamma",
     "linspace",
     "log",
     "log1p",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -251,17 +269,21 @@ __all__ = [
     "rename",
     "repeat",
     "resize",
+    "roll",
     "round",
     "rsqrt",
     "safelog",
     "scan",
     "scatter_add",
+    "scatter_max",
+    "searchsorted",
     "sequential",
     "set_item",
     "sigmoid",
     "sign",
     "silu",
     "sin",
+    "sinh",
     "slice_along_axis",
     "slice_axis",
     "softmax",
@@ -273,11 +295,13 @@ __all__ = [
     "square",
     "squared_L2",
     "stack",
+    "std",
     "stop_gradient",
     "substitute",
     "subtract",
     "sum",
     "take",
+    "tan",
     "tanh",
     "temporary",
     "tensor_size",

@@ -1,5 +1,10 @@
-"""Prints transformers/cpu/coefficients.py: near-minimax polynomials, by Lawson's iteration."""
+"""Prints near-minimax polynomials, which it finds by Lawson's iteration.
 
+python tools/fit_coefficients.py cpu > transformers/cpu/coefficients.py
+python tools/fit_coefficients.py ops > ngraph_ir/op_graph/ops/coefficients.py
+"""
+
+import argparse
 from collections.abc import Callable
 
 import mpmath as mp
@@ -38,7 +43,7 @@ def of_root(function: Real) -> Real:
     return lambda square: function(mp.sqrt(square))
 
 
-def tables(kind: type) -> dict[str, list[mp.mpf]]:
+def cpu_tables(kind: type) -> dict[str, list[mp.mpf]]:
     def by_width(single: int, double: int) -> int:
         return single if kind is np.float32 else double
 
@@ -70,7 +75,32 @@ def tables(kind: type) -> dict[str, list[mp.mpf]]:
     }
 
 
+def op_tables(kind: type) -> dict[str, list[mp.mpf]]:
+    """The functions that use these say what each polynomial stands for."""
+    is_single = kind is np.float32
+
+    def erfc_slope(t: mp.mpf) -> mp.mpf:
+        x = 3 * (1 + t) / (1 - t)
+        return (mp.exp(-x * x) / mp.erfc(x) - 1) / x
+
+    def lgamma_factor(u: mp.mpf) -> mp.mpf:
+        x = 2 * mp.exp(u)
+        return mp.loggamma(x) / ((x - 1) * (x - 2))
+
+    arctangent = of_root(lambda x: (mp.atan(x) - x) / x**3)
+    found = {
+        "atan": fit(arctangent, lambda x: x, 0, 1, 8 if is_single else 20),
+        "erfc": fit(erfc_slope, lambda _: 1, -1, *((0.55, 10) if is_single else (0.81, 25))),
+    }
+    if not is_single:
+        found["lgamma"] = fit(lgamma_factor, lambda u: 1 / lgamma_factor(u), -1.39, 1.39, 23)
+    return found
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("user", choices=["cpu", "ops"])
+    tables = cpu_tables if parser.parse_args().user == "cpu" else op_tables
     print('"""Made by tools/fit_coefficients.py. Polynomials begin with the constant term."""\n')
     print("# By name, and by the bytes in a float.")
     print("COEFFICIENTS: dict[tuple[str, int], tuple[float, ...]] = {")

@@ -44,6 +44,23 @@ def extreme(op_type: str, b: Shaper, x: Tensor, y: Tensor) -> Tensor:
     return b.map(op_type, x, y)
 
 
+def scattered_maximum(b: Shaper, table: Tensor, places: Tensor, updates: Tensor) -> Tensor:
+    """Runtimes may skip NaN in a maximum, so a second one finds where that belongs."""
+
+    def largest(old: Tensor, new: Tensor) -> Tensor:
+        return b.node("ScatterElements", [old, places, new], old.shape, reduction="max")
+
+    result = largest(ordered(b, table), ordered(b, updates))
+    if table.dtype == UINT64:
+        return b.cast(b.map("Add", result, -(2**63)), UINT64)
+    if not dtypes.is_float(table.dtype):
+        return result
+    old, new = (
+        b.cast(b.map("IsNaN", b.cast(x, dtypes.widened(x.dtype))), INT32) for x in (table, updates)
+    )
+    return b.map("Where", b.cast(largest(old, new), BOOL), math.nan, result)
+
+
 def is_bounded(b: Shaper, x: Tensor, bound: float = math.inf) -> Tensor:
     """Whether the magnitudes of all elements add up to less than `bound`, which NaN does not."""
     return b.map("Less", b.node("ReduceL1", [x], (), keepdims=0), bound)

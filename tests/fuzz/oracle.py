@@ -30,21 +30,22 @@ _ROUNDING = _POLYNOMIAL | {
     *_TRANSFORMS,
     *("divide", "reciprocal", "sqrt", "rsqrt", "power", "prod", "variance", "exp", "expm1", "log"),
     *("log1p", "safelog", "safelog_complement", "sin", "cos", "tanh", "erf", "sigmoid", "softplus"),
-    *("softmax", "logsoftmax", "logsumexp"),
+    *("softmax", "logsoftmax", "logsumexp", "tan", "atan", "atan2", "asin", "acos", "sinh", "cosh"),
+    *("erfc", "lgamma", "polygamma", "logaddexp"),
 }
 # These have no errors but that of the result; in the others, operands are moved too.
 _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide"}
-# The logarithm of a sum that is near 1 has an absolute error.
-_LOGS_OF_SUMS = {"logsoftmax", "logsumexp"}
 # LAPACK's errors are in proportion to the largest element, and not to each.
 _NORMWISE = {
     *("cholesky", "solve", "solve_triangular", "inv", "logdet", "eigh", "svd", "qr", "lstsq"),
 }
+# The logarithm of a sum that is near 1 has an absolute error, and so has a difference of two.
+_LOGS_OF_SUMS = {"logsoftmax", "logsumexp", "logaddexp", "lgamma", "polygamma"}
 # These may give either zero.
 _UNSIGNED_ZEROS = {
     *_TRANSFORMS,
     *("sum", "dot", "correlation", "recurrence", "scatter", "sparsedot", "towinners"),
-    *("max", "min", "maximum", "minimum", "relu", "maxpool"),
+    *("max", "min", "maximum", "minimum", "relu", "maxpool", "scattermax"),
 }
 
 

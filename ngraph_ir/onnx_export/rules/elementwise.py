@@ -11,7 +11,7 @@ from ngraph_ir.onnx_export.lowering import Lowering, lowers
 from ngraph_ir.onnx_export.nodes import Tensor
 from ngraph_ir.onnx_export.rules.reductions import as_mean
 from ngraph_ir.op_graph.axes import Axes, Axis
-from ngraph_ir.op_graph.dtypes import widened
+from ngraph_ir.op_graph.dtypes import FLOAT64, widened
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.operands import Cast
@@ -25,6 +25,8 @@ _OPS = {
     **{"greater_equal": "GreaterOrEqual", "and": "And", "or": "Or", "not": "Not"},
     **{"isnan": "IsNaN", "xor": "BitwiseXor", "select": "Where"},
 }
+# Runtimes have these only up to float32. In float64 they are composed.
+_NARROW_OPS = {name: name.title() for name in ("tan", "atan", "asin", "acos", "sinh", "cosh")}
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "not_equal": lambda b, x, y: b.map("Not", b.map("Equal", x, y)),
     "relu": formulas.relu,
@@ -57,12 +59,13 @@ def joint_dims(values: Sequence[Value], axes: Axes) -> list[Axis | None]:
 @lowers(Elementwise)
 def _elementwise(lowering: Lowering, op: Op, primitive: Elementwise) -> Value | Op | None:
     b, name = lowering.b, primitive.name
-    if name not in _OPS and name not in _FORMULAS:
+    op_type = _OPS.get(name) or (_NARROW_OPS.get(name) if op.dtype != FLOAT64 else None)
+    if op_type is None and name not in _FORMULAS:
         return primitive.expand(*op.args)
     values = [lowering[arg] for arg in op.args]
     dims = joint_dims(values, op.axes)
     operands = [b.cast(aligned(b, x, dims), widened(x.tensor.dtype)) for x in values]
-    result = b.map(_OPS[name], *operands) if name in _OPS else _FORMULAS[name](b, *operands)
+    result = b.map(op_type, *operands) if op_type else _FORMULAS[name](b, *operands)
     return placed(b.cast(result, op.dtype), dims[len(dims) - len(result.shape) :], op.axes)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias, Unpack
 
 from ngraph_ir.op_graph import dtypes
-from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, DerivedAxis
+from ngraph_ir.op_graph.axes import Axes, AxesPick, Axis, AxisPick, DerivedAxis
 from ngraph_ir.op_graph.constructor import Tags, constructor
 from ngraph_ir.op_graph.errors import AxisError, GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.lengths import Quotient
@@ -15,7 +15,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, unified, valued
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
-from ngraph_ir.op_graph.ops.views import broadcast_to, with_names
+from ngraph_ir.op_graph.ops.views import broadcast_to, rename, with_names
 from ngraph_ir.op_graph.ops.windows import (
     Padding,
     Steps,
@@ -58,7 +58,7 @@ class _Operands:
             pick_axes(self.filters, self.channel, "sum the channel", both)
         self.made = others - self.x.axes
 
-    def correlated(self, primitive: Correlation, groups: int) -> Op:
+    def correlated(self, primitive: Correlation, groups: int, out_channel: AxisPick | None) -> Op:
         """The result in the input's order, with the filters' own axes in the channel's place."""
         dtype = dtypes.dot_dtype(arithmetic_dtype([self.x, self.filters]))
         x, filters = unified([self.x, self.filters], dtype)
@@ -68,7 +68,16 @@ class _Operands:
             result = self._grouped(primitive, x, filters, groups)
         at = min((x.axes.index(axis) for axis in self.channel), default=len(x.axes))
         order = x.axes[:at] + self.made + (x.axes[at:] - self.channel)
-        return broadcast_to(converted(result, dtype), namesakes(result, order))
+        result = broadcast_to(converted(result, dtype), namesakes(result, order))
+        if out_channel is None:
+            return result
+        if len(self.made) != 1:
+            raise AxisError.at_source(
+                f"out_channel names one axis, but the filters' own axes are {self.made}",
+                [self.x, self.filters],
+                "rename the result's axes with ng.rename",
+            )
+        return rename(result, {self.made[0]: out_channel})
 
     def _grouped(self, primitive: Correlation, x: Op, filters: Op, groups: int) -> Op:
         if len(self.channel) != 1 or len(self.made) != 1:
@@ -111,6 +120,7 @@ def conv(
     padding: Padding = 0,
     dilation: Steps = 1,
     groups: int = 1,
+    out_channel: AxisPick | None = None,
     **_: Unpack[Tags],
 ) -> Op:
     """Slide `filters` along the axes `over` of `x`, and sum over their taps and `channel`.
@@ -118,11 +128,13 @@ def conv(
     The filters have their taps under the names in `over`, or as `{x's axis: their axis}` says.
     `channel` is by default every other axis that both have; those that it leaves out are matched,
     so `channel=()` is depthwise. The filters' own axes take its place in the result.
+    `out_channel` gives that axis another name, which may be that of `channel`.
     """
     operands = _Operands(x, filters, over, channel)
     slides = slides_along(operands.x, operands.sliding, strides, padding, dilation)
     outputs = slid_axes(slides, operands.sliding, operands.taps)
-    return operands.correlated(Correlation("output", outputs, slides, operands.channel), groups)
+    primitive = Correlation("output", outputs, slides, operands.channel)
+    return operands.correlated(primitive, groups, out_channel)
 
 
 @constructor
@@ -136,6 +148,7 @@ def conv_transpose(
     dilation: Steps = 1,
     groups: int = 1,
     output_padding: Steps = 0,
+    out_channel: AxisPick | None = None,
     **_: Unpack[Tags],
 ) -> Op:
     """The transpose of `conv` with the same filters and options; `channel` is that of `x`.
@@ -155,4 +168,5 @@ def conv_transpose(
         inputs.append(DerivedAxis(axis, Unslide(slide, extra), [axis, tap]))
         if inputs[-1]._is_below(1) and not axis._is_below(1):
             raise AxisError.at_source(f"the padding leaves nothing of {axis}", [x, filters])
-    return operands.correlated(Correlation("input", Axes(inputs), slides, operands.channel), groups)
+    primitive = Correlation("input", Axes(inputs), slides, operands.channel)
+    return operands.correlated(primitive, groups, out_channel)

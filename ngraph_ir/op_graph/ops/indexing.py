@@ -22,10 +22,16 @@ from ngraph_ir.op_graph.matching import (
     require_within,
 )
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.arithmetic import FLOOR
+from ngraph_ir.op_graph.ops.arithmetic import FLOOR, MAXIMUM
 from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size, filled, one_axis
 from ngraph_ir.op_graph.ops.logic import AND, EQUAL, GREATER_EQUAL, LESS, NOT, select
-from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, operand_as, valued
+from ngraph_ir.op_graph.ops.operands import (
+    arithmetic_dtype,
+    common_dtype,
+    converted,
+    operand_as,
+    valued,
+)
 from ngraph_ir.op_graph.ops.reductions import peak
 from ngraph_ir.op_graph.ops.reshaping import Merge
 from ngraph_ir.op_graph.ops.views import Broadcast, along, broadcast_to, inserted
@@ -195,6 +201,44 @@ class Scatter(Primitive):
         return converted(Op(self, converted(x, wide), indices, converted(values, wide)), x.dtype)
 
 
+@dataclass(frozen=True, eq=False)
+class ScatterMax(Scatter):
+    """Of (x, valid indices, values): x, raised at the indices to the values that are larger."""
+
+    adds: bool = False
+
+    saved_as = SavedForm("scatter_max", axis=Axis)
+
+    def reference(self, op: Op, *values: Array) -> Array:
+        x, indices, updates = op.args
+        axes = taken_axes(x, self.axis, indices)
+        where = _numpy_index(x, self.axis, indices, values[1], axes)
+        result = values[0].astype(dtypes.widened(op.dtype))
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(
+                result, where, aligned(values[2], updates.axes, axes).astype(result.dtype)
+            )
+        return result.astype(op.dtype)
+
+    def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
+        """Equal winners share the gradient, as in `max`."""
+        if position == 1:
+            return None
+        (x, indices, values), wide = args, dtypes.widened(dy.dtype)
+        stays, wins = EQUAL(x, op), EQUAL(values, Op(Gather(self.axis), op, indices))
+        counts = broadcast_to(converted(stays, wide), op.axes), indices, converted(wins, wide)
+        share = dy / MAXIMUM(Op(Scatter(self.axis, adds=True), *counts), 1)
+        if position == 0:
+            return select(stays, share, 0)
+        return select(wins, Op(Gather(self.axis), share, indices), 0)
+
+    def expand(self, *args: Op) -> Op | None:
+        return None
+
+    def attributes(self) -> dict[str, Any]:
+        return {"axis": self.axis}
+
+
 def taken_axes(x: Op, axis: Axis, indices: Op) -> Axes:
     position = x.axes.index(pick_axis(x, axis, "index along"))
     kept = refine(x.axes - axis, indices.axes, "index", [x, indices])
@@ -250,21 +294,42 @@ def scatter_add(
     Otherwise they start from `into`, and axes that it shares with `indices` are matched.
     """
     x = valued(x)
-    if isinstance(indices, Op):
-        refuse_accidental_outer("scatter_add", [x, indices])
-    if into is None:
-        if isinstance(axis, str):
-            axis = pick_axis(x, axis, "scatter along")
-        along = one_axis(axis, "scatter_add")
-        checked = checked_indices(indices, along)
-        first = min((x.axes.index(own) for own in x.axes & checked.axes), default=0)
-        axes = x.axes[:first] + along + (x.axes[first:] - checked.axes)
-        into = filled(0, x.dtype, axes)
-    else:
-        along = pick_axis(valued(into), axis, "scatter along")
-        checked = checked_indices(indices, along)
+    into, along, checked = _destination("scatter_add", x, axis, indices, into, 0)
     dtype = dtypes.sum_dtype(arithmetic_dtype([into, x]))
     return Op(Scatter(along, adds=True), converted(into, dtype), checked, converted(x, dtype))
+
+
+@constructor
+def scatter_max(
+    x: Op, axis: AxesLike | str, indices: Operand, into: Op | None = None, **_: Unpack[Tags]
+) -> Op:
+    """As `scatter_add`, but each position keeps its largest element, or NaN if it gets one.
+
+    Without `into`, a position that gets none holds -inf, or the lowest integer.
+    """
+    x = valued(x)
+    lowest = dtypes.extremes(x.dtype)[0]
+    into, along, checked = _destination("scatter_max", x, axis, indices, into, lowest)
+    dtype = common_dtype([into, x])
+    return Op(ScatterMax(along), converted(into, dtype), checked, converted(x, dtype))
+
+
+def _destination(
+    function: str, x: Op, axis: AxesLike | str, indices: Operand, into: Op | None, start: float
+) -> tuple[Op, Axis, Op]:
+    """What a scatter starts from, its axis there, and the checked indices."""
+    if isinstance(indices, Op):
+        refuse_accidental_outer(function, [x, indices])
+    if into is not None:
+        along = pick_axis(valued(into), axis, "scatter along")
+        return into, along, checked_indices(indices, along)
+    if isinstance(axis, str):
+        axis = pick_axis(x, axis, "scatter along")
+    along = one_axis(axis, function)
+    checked = checked_indices(indices, along)
+    first = min((x.axes.index(own) for own in x.axes & checked.axes), default=0)
+    axes = x.axes[:first] + along + (x.axes[first:] - checked.axes)
+    return filled(start, x.dtype, axes), along, checked
 
 
 @constructor

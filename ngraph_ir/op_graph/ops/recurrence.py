@@ -16,7 +16,7 @@ from ngraph_ir.op_graph.dtypes import Array, DType
 from ngraph_ir.op_graph.matching import aligned, pick_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Iota, filled
-from ngraph_ir.op_graph.ops.logic import EQUAL
+from ngraph_ir.op_graph.ops.logic import EQUAL, select
 from ngraph_ir.op_graph.ops.operands import (
     arithmetic_dtype,
     converted,
@@ -102,3 +102,16 @@ def cumsum(x: Op, axis: AxisPick, dtype: DTypeLike | None = None, **_: Unpack[Ta
     along = pick_axis(x, axis, "sum along")
     (terms,) = unified([x], working)
     return converted(Op(Recurrence(along), terms, filled(1, terms.dtype)), result)
+
+
+@constructor
+def cumprod(x: Op, axis: AxisPick, dtype: DTypeLike | None = None, **_: Unpack[Tags]) -> Op:
+    """The running product along `axis`, each element included. Gradients are exact at zeros."""
+    x = valued(x)
+    working, result = working_dtype(dtypes.sum_dtype(arithmetic_dtype([x], dtype)), dtype)
+    along = pick_axis(x, axis, "multiply along")
+    (factors,) = unified([x], working)
+    # To add -0.0 changes nothing, not even the sign of a zero.
+    is_first, nothing = EQUAL(Op(Iota(along)), 0), filled(-0.0, factors.dtype)
+    start, later = select(is_first, factors, nothing), select(is_first, nothing, factors)
+    return converted(Op(Recurrence(along), start, later), result)

@@ -19,7 +19,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import SQRT, SQUARE
 from ngraph_ir.op_graph.ops.elementwise import same_dtype
 from ngraph_ir.op_graph.ops.leaves import Iota, Size, filled
-from ngraph_ir.op_graph.ops.logic import EQUAL, NOT_EQUAL, OR, select
+from ngraph_ir.op_graph.ops.logic import EQUAL, NOT, NOT_EQUAL, OR, select
 from ngraph_ir.op_graph.ops.operands import arithmetic_dtype, converted, valued, working_dtype
 from ngraph_ir.op_graph.ops.positions import position_dtype, reaches, require_reach
 from ngraph_ir.op_graph.ops.recurrence import product_of_others
@@ -267,12 +267,29 @@ def _arg_reduce(
     return broadcast_to(Op(ArgReduce(kind, over, position_dtype(over, dtype)), x), kept)
 
 
+def _search(
+    x: Op,
+    truth: bool,
+    reduction_axes: AxesPick | None,
+    out_axes: AxesPick | None,
+    dtype: DTypeLike | None,
+) -> Op:
+    """`any` is true if it finds a true element, and `all` unless it finds a false one."""
+    over, kept = reduced_axes(valued(x), reduction_axes, out_axes, "test the elements")
+    is_true = converted(x, dtypes.BOOL)
+    # Unlike a maximum, a count is defined over an empty axis. As a float it cannot wrap round to 0.
+    count = total(converted(is_true if truth else NOT(is_true), dtypes.FLOAT32), over)
+    verdict = NOT_EQUAL(count, 0) if truth else EQUAL(count, 0)
+    return broadcast_to(converted(verdict, dtypes.as_dtype(dtype, dtypes.BOOL)), kept)
+
+
 _SUM = Reducer("sum", total, sum_dtype)
 _PROD = Reducer("multiply", _primitive("prod"), sum_dtype)
 _MAX = Reducer("take the max", _primitive("max"))
 _MIN = Reducer("take the min", _primitive("min"))
 _MEAN = Reducer("average", _average, as_float)
 _VARIANCE = Reducer("take the variance", lambda x, over: Op(Variance(over), x), as_float)
+_STD = Reducer("take the deviation", lambda x, over: SQRT(Op(Variance(over), x)), as_float)
 _SQUARED_L2 = Reducer("sum", lambda x, over: total(SQUARE(x), over), sum_dtype, Axes.sample_axes)
 _L1_NORM = Reducer("sum", lambda x, over: total(abs(x), over), sum_dtype, Axes.sample_axes)
 
@@ -347,6 +364,42 @@ def variance(
 ) -> Op:
     """The mean squared distance from the mean (divided by n); the axes are chosen as for `sum`."""
     return _VARIANCE(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def std(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """The square root of `variance`, so it divides by n. Its gradient is 0 where it is 0."""
+    return _STD(x, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def any(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """Whether some element is not zero; the axes are chosen as for `sum`."""
+    return _search(x, True, reduction_axes, out_axes, dtype)
+
+
+@constructor
+def all(
+    x: Op,
+    reduction_axes: AxesPick | None = None,
+    out_axes: AxesPick | None = None,
+    dtype: DTypeLike | None = None,
+    **_: Unpack[Tags],
+) -> Op:
+    """Whether no element is zero; the axes are chosen as for `sum`."""
+    return _search(x, False, reduction_axes, out_axes, dtype)
 
 
 @constructor
