@@ -117,7 +117,9 @@ class LLVMScope:
                 known = float(text) if is_float(dtype) else int(_TRUTHS.get(text, text))
                 result = self.fn.constant(known, widened(dtype))
             case Store() | AddTo():
-                result = args[0] if isinstance(each, Store) else self.load(number) + args[0]
+                result = args[0]
+                if isinstance(each, AddTo):
+                    result = elementwise.FUNCTIONS[each.function](self.load(number), result)
                 access.store(self.address(number), result, dtype, self._stride(each), self.lanes)
             case IndexValue(offset=offset, divisor=divisor):
                 is_uniform = divisor >= self.lanes.width and self._fills_blocks(each, divisor)

@@ -75,7 +75,9 @@ class Store(Access):
 
 @dataclass(frozen=True, slots=True)
 class AddTo(Access):
-    """Adds args[0] to the element."""
+    """Adds args[0] to the element, or combines the two by another `function`."""
+
+    function: str = field(default="add", kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

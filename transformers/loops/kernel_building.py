@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from functools import partial
 
 from ngraph_ir.op_graph.dtypes import INT64, DType, widened
 from ngraph_ir.op_graph.ops.recurrence import running_dtype
@@ -129,7 +130,8 @@ class _KernelBuilder:
         assert statement.buffer is not None
         operand, address = self._locate(statement.buffer, statement.index)
         strides, scales, computed = self._terms(address, sweep)
-        kind = AddTo if statement.kind is Kind.ADD_TO else Store
+        is_combined = statement.kind is Kind.ADD_TO
+        kind = partial(AddTo, function=statement.combiner) if is_combined else Store
         args = (self._result(statement, sweep), *computed)
         write = kind(statement.buffer.dtype, args, strides, scales=scales, operand=operand)
         self._effect(self._add(write), sweep)

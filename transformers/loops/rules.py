@@ -13,7 +13,7 @@ from ngraph_ir.op_graph.ops.arithmetic import ADD
 from ngraph_ir.op_graph.ops.blocks import Nibbles, PerBlock
 from ngraph_ir.op_graph.ops.checks import RequirementGuard
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
-from ngraph_ir.op_graph.ops.indexing import Gather, Guard, Scatter, taken_axes
+from ngraph_ir.op_graph.ops.indexing import Gather, Guard, Scatter, ScatterMax, taken_axes
 from ngraph_ir.op_graph.ops.joining import Concat
 from ngraph_ir.op_graph.ops.leaves import Constant, Iota, Size
 from ngraph_ir.op_graph.ops.operands import Cast
@@ -256,7 +256,7 @@ def _unset(lowering: Lowering, op: Op, primitive: Unset) -> Expr:
     return lowering.complete(new_buffer(op))
 
 
-@lowers(Scatter, ShortScatter)
+@lowers(Scatter, ShortScatter, ScatterMax)
 def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
     base, indices, new = op.args
     loops = loops_over(op.axes - primitive.axis)
@@ -269,8 +269,9 @@ def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Expr:
         # A short sum's values are only masked, which is not worth a copy.
         is_stored = in_place and not isinstance(primitive, ShortScatter)
         value = lowering.cheap(new) if is_stored else lowering.operand(new, points._size)
-        kind = Kind.ADD_TO if primitive.adds else Kind.MAP
-        return Statement(kind, op, buffer, index, (value,), loops, serial)
+        combiner = "maximum" if isinstance(primitive, ScatterMax) else "add"
+        kind = Kind.ADD_TO if primitive.adds or combiner != "add" else Kind.MAP
+        return Statement(kind, op, buffer, index, (value,), loops, serial, combiner)
 
     return lowering.overwrite(op, base, write)
 

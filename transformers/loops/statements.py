@@ -30,7 +30,7 @@ class Kind(Enum):
     REDUCE = "reduce"  # ... = values[0] combined over `serial` by the function `combiner`
     CONTRACT = "contract"  # ... = the sum over `serial` of values[0] * values[1]
     RECUR = "recur"  # ... = values[0] + values[1] * the previous element along `serial`
-    ADD_TO = "add_to"  # buffer[index] += values[0], in order over `serial`
+    ADD_TO = "add_to"  # buffer[index] += values[0], or by `combiner`, in order over `serial`
     SORT = "sort"  # ... = the order of values[0] along `serial`, perhaps `descending`
     SPARSE = "sparse"  # all of buffer = the matrix at values[0] times values[1]; see `sparse`
     TILES = "tiles"  # a tile group, `tiles`, that reads `values` and writes `outputs`

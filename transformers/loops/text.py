@@ -111,7 +111,8 @@ def _line(number: int, instruction: Instruction) -> str:
     args = ", ".join(f"v{arg}" for arg in instruction.args)
     match instruction:
         case Store() | AddTo():
-            sign = "=" if isinstance(instruction, Store) else "+="
+            function = "" if isinstance(instruction, Store) else instruction.function
+            sign = "+=" if function == "add" else f"{function}="
             return f"p{instruction.operand}[{_position(instruction)}] {sign} v{instruction.args[0]}"
         case Load(operand=operand):
             value = f"p{operand}[{_position(instruction)}]"

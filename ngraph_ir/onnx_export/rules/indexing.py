@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ngraph_ir.onnx_export.formulas import scattered_maximum
 from ngraph_ir.onnx_export.layouts import (
     Value,
     arranged,
@@ -20,7 +21,7 @@ from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.dtypes import BOOL, FLOAT64, INT32, INT64
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.checks import Requirement
-from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter, taken_axes
+from ngraph_ir.op_graph.ops.indexing import CheckedIndex, Gather, Scatter, ScatterMax, taken_axes
 from ngraph_ir.op_graph.ops.views import Broadcast
 from ngraph_ir.op_graph.summing import SHORT_PRODUCT, total_dtype
 from ngraph_ir.op_graph.symbolic import product
@@ -125,6 +126,9 @@ def _scatter(lowering: Lowering, op: Op, primitive: Scatter) -> Value:
     rows = b.reshape(rows, [count := product(rows.shape)])
     spread = Op(Broadcast(taken_axes(target, axis, picks)), new)
     table, updates = arranged(b, x, groups), lowering.tensor(spread, [points, rest])
+    if isinstance(primitive, ScatterMax):
+        places = b.expand(b.reshape(rows, [count, 1]), updates.shape)
+        return ungrouped(b, scattered_maximum(b, table, places, updates), groups, op.axes)
     options = {}
     if primitive.adds:
         wide = total_dtype(op.dtype, product(each._length for each in turns), SHORT_PRODUCT)

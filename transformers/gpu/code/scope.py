@@ -91,9 +91,9 @@ class CudaScope:
             case Const(text=text):
                 self.define(number, scalars.literal(scalars.parsed(text, dtype), dtype))
             case Store() | AddTo():
-                new = (
-                    args[0] if isinstance(each, Store) else f"add({self._load(number)}, {args[0]})"
-                )
+                new = args[0]
+                if isinstance(each, AddTo):
+                    new = f"{each.function}({self._load(number)}, {new})"
                 self.out.line(f"write({self.address(number)}, {scalars.to_memory(new, dtype)});")
                 self.values[number] = args[0]
             case IndexValue(offset=offset, divisor=divisor):

@@ -47,7 +47,8 @@ def generate_sweeps(kernel: Kernel, setting: Setting) -> Routine:
 
 def sweep_call(kernel: Kernel, setting: Setting) -> Call:
     last = kernel.instructions[-1]
-    is_long_scatter = isinstance(last, AddTo) and points(kernel.inner) > _SHORT_SCATTER
+    is_sum = isinstance(last, AddTo) and last.function == "add"
+    is_long_scatter = is_sum and points(kernel.inner) > _SHORT_SCATTER
     if is_long_scatter and adds_atomically(last.dtype, setting):
         return _scatter_at_once(kernel)
     return _Sweeps(kernel, setting).generate()
