@@ -21,6 +21,7 @@ from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce, Variance, total
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import WHOLE, Update
+from ngraph_ir.op_graph.ops.special import Polygamma
 from ngraph_ir.op_graph.ops.transcendental import POWER
 from ngraph_ir.op_graph.ops.views import Broadcast, Relabel, broadcast_to
 from ngraph_ir.op_graph.primitive import IDENTITY
@@ -38,7 +39,7 @@ class GradientMasks:
 
     def guarded(self, user: Op, args: Sequence[Op], position: int, dy: Op, term: Op) -> Op:
         """`term`, which `dy` gives `args[position]`, with zeros where `dy` is cut off."""
-        if term is dy or not isinstance(user._primitive, Elementwise):
+        if term is dy or not isinstance(user._primitive, Elementwise | Polygamma):
             return term
         mask = self._mask(dy) if self._masks else None
         if (taken := _taken(user, args, position)) is not None:
