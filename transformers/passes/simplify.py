@@ -24,6 +24,7 @@ from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.symbolic import is_at_most
 from ngraph_ir.transformers.machine import TYPICAL_CPU, Machine
 from ngraph_ir.transformers.passes.decoding import codes_first, is_narrow_constant
+from ngraph_ir.transformers.passes.factoring import sum_of_product_in_pairs
 from ngraph_ir.transformers.passes.folding import fold_constants
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.passes.integer_products import as_integer_product
@@ -195,6 +196,9 @@ def trivial_reduction(op: Op) -> Op | None:
     if 0 in x.axes._lengths:
         return filled(op._primitive.kind == "prod", op.dtype)
     return x if len(x.axes) == len(op.axes) else None
+
+
+RULES.append(sum_of_product_in_pairs)
 
 
 @RULES.add(Dot)
