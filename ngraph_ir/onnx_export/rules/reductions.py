@@ -21,6 +21,7 @@ from ngraph_ir.op_graph.ops.recurrence import Recurrence, running_dtype
 from ngraph_ir.op_graph.ops.reductions import ArgReduce, Reduce, Variance
 from ngraph_ir.op_graph.ops.softmax import LogSoftmax, Softmax
 from ngraph_ir.op_graph.ops.views import broadcast_to
+from ngraph_ir.transformers.passes.factoring import sum_of_product_in_pairs
 
 
 def _operand(lowering: Lowering, x: Op, over: Axes) -> tuple[Tensor, list[Axis | None], list[int]]:
@@ -34,6 +35,8 @@ def _operand(lowering: Lowering, x: Op, over: Axes) -> tuple[Tensor, list[Axis |
 def _reduce(lowering: Lowering, op: Op, primitive: Reduce) -> Value | Op:
     if primitive.kind == "prod" and not dtypes.is_float(op.dtype):
         return _integer_product(op.args[0], primitive.over)
+    if (in_pairs := sum_of_product_in_pairs.apply(op)) is not None:
+        return broadcast_to(in_pairs, op.axes)
     b, (x, dims, over) = lowering.b, _operand(lowering, op.args[0], primitive.over)
     op_type = f"Reduce{primitive.kind.title()}"
     if primitive.kind in ("sum", "prod") or not over:
