@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, ParamSpec, TypedDict
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, ParamSpec
 
 from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.interception import intercepted
 from ngraph_ir.op_graph.matching import refuse_accidental_outer
 from ngraph_ir.op_graph.op import Op, serials
 from ngraph_ir.op_graph.origin import Origin, active_origin, current_origin
+from ngraph_ir.op_graph.origin import Tags as Tags
 from ngraph_ir.op_graph.primitive import IDENTITY
 
 P = ParamSpec("P")
-
-
-class Tags(TypedDict, total=False):
-    """The keywords that `constructor` takes care of."""
-
-    name: str | None
-    metadata: Mapping[str, Any] | None
 
 
 def require_keywords(function: str, given: Iterable[str], known: Collection[str]) -> None:

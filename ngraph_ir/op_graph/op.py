@@ -12,6 +12,7 @@ import numpy as np
 
 from ngraph_ir.op_graph.axes import Axes, Axis
 from ngraph_ir.op_graph.dtypes import short_name
+from ngraph_ir.op_graph.methods import Methods
 from ngraph_ir.op_graph.ordered_set import OrderedSet
 from ngraph_ir.op_graph.origin import Origin, current_origin
 from ngraph_ir.op_graph.primitive import Primitive
@@ -26,7 +27,7 @@ serials = itertools.count()
 _name_owners: weakref.WeakValueDictionary[str, Op] = weakref.WeakValueDictionary()
 
 
-class Op:
+class Op(Methods):
     """A primitive applied to arguments. Ops are hashed and compared by identity."""
 
     __slots__ = (
@@ -67,6 +68,7 @@ class Op:
     __rmod__: ClassVar[_Binary]
     __pow__: ClassVar[_Binary]
     __rpow__: ClassVar[_Binary]
+    __matmul__: ClassVar[Callable[[Op, Op], Op]]
     __lt__: ClassVar[_Binary]
     __le__: ClassVar[_Binary]
     __gt__: ClassVar[_Binary]

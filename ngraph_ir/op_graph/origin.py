@@ -5,10 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypedDict
 
 from ngraph_ir.op_graph.source import SourceLine, caller_line
 from ngraph_ir.settings import block_metadata
+
+
+class Tags(TypedDict, total=False):
+    """The keywords that every public op takes."""
+
+    name: str | None
+    metadata: Mapping[str, Any] | None
 
 
 class Origin:

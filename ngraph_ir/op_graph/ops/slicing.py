@@ -128,14 +128,6 @@ def as_items(x: Op, slices: Sequence[Any]) -> Items:
     return tuple(as_span(i) if isinstance(i, slice) else operator.index(i) for i in slices)
 
 
-def complete_slices(x: Op, item: Any) -> list[Any]:
-    """What `x[item]` means: an Ellipsis, or else the end, stands for the missing slices."""
-    items = list(item) if isinstance(item, tuple) else [item]
-    gap = next((i for i, part in enumerate(items) if part is Ellipsis), len(items))
-    before, after = items[:gap], items[gap + 1 :]
-    return before + [slice(None)] * (len(x.axes) - len(before) - len(after)) + after
-
-
 def items_along(axes: Axes, chosen: Axes, item: int | Span) -> Items:
     return tuple(item if axis in chosen else WHOLE for axis in axes)
 
