@@ -106,6 +106,15 @@ class Tensor(Op):
         arrays = [each.__array__() if isinstance(each, Tensor) else each for each in operands]
         return getattr(ufunc, method)(*arrays, **options)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Or `np.sum(tensor)` would call the method `sum`, which takes axes by name."""
+
+        def plain(x: Any) -> Any:
+            return x.__array__() if isinstance(x, Tensor) else x
+
+        args, kwargs = tuple(map(plain, args)), {name: plain(x) for name, x in kwargs.items()}
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+
     def __dlpack__(self, **options: Any) -> Any:
         return self._type.device.compact(self._buffer).__dlpack__(**options)
 
