@@ -12,6 +12,7 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 
 from . import moves
 from .counted_moves import COUNTED
+from .everyday_moves import EVERYDAY
 from .host_moves import HOST
 from .linalg_moves import LINALG
 from .model_moves import ATTENTION, NARROW
@@ -38,6 +39,7 @@ FAMILIES = {
     "loops": Family(3, [1, 2, 3, 5, 9, 17], (2, 3), 2000, moves.LOOPS),
     "state": Family(3, _RAGGED, (3, 8), 40_000, moves.STATEFUL),
     "transforms": Family(5, [1, 2, 3, 5, 9], (2, 4), 2000, TRANSFORMS),
+    "everyday": Family(8, [1, 2, 3, 5, 9, 17, 17], (1, 4), 90_000, EVERYDAY),
     "empty": Family(1, [0, 0, 1, 3], (1, 5), 2000, moves.PLAIN * 2 + moves.COSTLY),
     "counted": Family(12, [2, 3, 5, 8, 17], (2, 6), 2000, COUNTED),
     # Steps on a few rows of a large table, and losses over many classes.

@@ -36,6 +36,7 @@ slow = pytest.mark.slow
         (None, range(30)),
         ("large", range(4)),
         ("counted", range(4)),
+        ("everyday", range(8)),
         ("tokens", range(3)),
         ("attention", range(2)),
         ("narrow", range(3)),
@@ -198,6 +199,7 @@ def test_files_that_once_gave_a_bare_error_are_refused(seed, format):
 def test_the_generator_uses_every_op():
     programs = [random_program(seed, "deep") for seed in range(700)]
     programs += [random_program(seed, "counted") for seed in range(50)]
+    programs += [random_program(seed, "everyday") for seed in range(300)]
     source = "\n".join(line for program in programs for line in program.lines)
     functions = {name for name in ng.__all__ if inspect.isfunction(getattr(ng, name))}
     ops = {name for name in functions if ".op_graph." in getattr(ng, name).__module__}
