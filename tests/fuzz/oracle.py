@@ -17,6 +17,7 @@ from ngraph_ir.op_graph.dtypes import FLOAT64, is_float, widened
 from ngraph_ir.op_graph.matching import aligned
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import Cast
+from ngraph_ir.op_graph.walk import post_order
 from ngraph_ir.transformers import numpy as interpreter
 
 # Exact on small whole numbers.
@@ -47,6 +48,8 @@ _UNSIGNED_ZEROS = {
     *("sum", "dot", "correlation", "recurrence", "scatter", "sparsedot", "towinners"),
     *("max", "min", "maximum", "minimum", "relu", "maxpool", "scattermax"),
 }
+# What may stand between a sum and the factors of its terms.
+_FACTORED = {"multiply", "square", "add", "negative", "divide", "cast", "broadcast", "identity"}
 
 
 class WrongValue(AssertionError):
@@ -54,7 +57,8 @@ class WrongValue(AssertionError):
 
 
 class TooClose(Exception):
-    """Rounding decides a count, and so the shape of a result or whether there is one."""
+    """Rounding decides a count, and so the shape of a result or whether there is one. Or the order
+    in which a long product is summed decides between an infinity and NaN."""
 
 
 @np.errstate(all="ignore")
@@ -149,6 +153,8 @@ class _Arithmetic:
             return np.asarray(result + self._noise(result, error) * largest).astype(op.dtype)
         if not is_float(op.dtype):
             return np.asarray(primitive.reference(op, *values))
+        if label in ("sum", "dot") and _meets_infinity_in_any_order(op, values):
+            raise TooClose
         if label in _ROUNDING and not _is_exact(op, values):
             error = self._ulps * np.finfo(widened(self._precision(op))).eps * math.sqrt(_terms(op))
             is_moved = label not in _CORRECTLY_ROUNDED
@@ -203,6 +209,23 @@ def _wide(op, values):
         )
         values = [x.astype(t, copy=False) for x, t in zip(values, dtypes, strict=True)]
     return np.asarray(primitive.reference(op, *values))
+
+
+def _meets_infinity_in_any_order(op, values):
+    """Whether a sum takes an outer product that is not finite, which the compiler may regroup."""
+    if all(np.isfinite(x.astype(FLOAT64)).all() for x in values):
+        return False
+
+    def parts(x):
+        primitive = x._primitive
+        is_outer = primitive.label == "dot" and not primitive.over
+        return x.args if is_outer or primitive.label in _FACTORED else ()
+
+    found = [[x for x in post_order([arg], parts) if not parts(x)] for arg in op.args]
+    return any(
+        len(factors) > 1 and all(len(x.axes) < len(arg.axes) for x in factors)
+        for arg, factors in zip(op.args, found, strict=True)
+    )
 
 
 def _meets_padding(op, x, factors):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -205,7 +205,7 @@ class Scatter(Primitive):
 class ScatterMax(Scatter):
     """Of (x, valid indices, values): x, raised at the indices to the values that are larger."""
 
-    adds: bool = False
+    adds: ClassVar[bool] = False  # type: ignore[misc]
 
     saved_as = SavedForm("scatter_max", axis=Axis)
 
@@ -234,9 +234,6 @@ class ScatterMax(Scatter):
 
     def expand(self, *args: Op) -> Op | None:
         return None
-
-    def attributes(self) -> dict[str, Any]:
-        return {"axis": self.axis}
 
 
 def taken_axes(x: Op, axis: Axis, indices: Op) -> Axes:

@@ -14,6 +14,17 @@ def product(x, y, result, **keywords):
     )
 
 
+def long_product(layouts, result, *over):
+    """The operands are clipped, since the order of the products decides what infinities give."""
+    formula = f"{','.join(layouts)}->{result}".replace(" ", "")
+    return Sample(
+        layouts,
+        result,
+        lambda *xs: np.einsum(formula, *(np.clip(x, 0, 2) for x in xs)),
+        lambda op, *xs: op(*(ng.clip(x, 0, 2) for x in xs), *over),
+    )
+
+
 def quantized(x, bits, block):
     """Along the last dimension. A block's step is the least bfloat16 that holds all of it."""
     blocks = []
@@ -65,17 +76,8 @@ RECORDS = [
             product("D A N", "N B D", "A B"),
             product("A N D", "D N B", "A N B", reduction_axes="D"),
             product("A D", "D A", "A D", reduction_axes=()),
-            Sample(
-                ["A D", "N B", "D B"],
-                "A N",
-                lambda x, y, z: np.einsum("ad,nb,db->an", x, y, z),
-            ),
-            Sample(
-                ["N A", "A D", "D N"],
-                "N",
-                lambda x, y, z: np.einsum("na,ad,dn->n", x, y, z),
-                lambda op, x, y, z: op(x, y, z, ["A", "D"]),
-            ),
+            long_product(["A D", "N B", "D B"], "A N"),
+            long_product(["N A", "A D", "D N"], "N", ["A", "D"]),
         ],
         [
             BadInput(lambda op: op(tensor(A=2), tensor(A=3)), "axis 'A' has length 2 on one side"),
