@@ -51,7 +51,7 @@ class Statement:
     values: tuple[Expr, ...] = ()
     loops: tuple[Var, ...] = ()
     serial: tuple[Var, ...] = ()
-    combiner: str = ""
+    combiner: str = "add"
     descending: bool = False
     sparse: SparseShape | None = None
     nest: Nest | None = None
