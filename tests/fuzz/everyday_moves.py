@@ -50,6 +50,7 @@ def _factors(g, x):
 
 
 def long_dot(g, x):
+    g.require(g._program.data != "wild")  # The order, and so NaN, depends on which lengths are set.
     factors = _factors(g, x)
     shared = [axis for axis in g.axes if sum(axis in each.axes for each in factors) > 1]
     return f"ng.dot({', '.join(map(str, factors))}, {names(g.some(shared, 1))})"
