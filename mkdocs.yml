@@ -38,10 +38,12 @@ nav:
   - The language:
       - axes.md
       - ops.md
-      - more-ops.md
+      - indexing.md
       - computed-lengths.md
       - convolution.md
       - fft.md
+      - losses.md
+      - random.md
       - state.md
       - derivatives.md
       - loops.md
