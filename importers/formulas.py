@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -10,63 +9,11 @@ import numpy as np
 
 from ngraph_ir import language as ng
 from ngraph_ir.importers.norms import in_float32
-from ngraph_ir.op_graph.dtypes import FLOAT64, Array, DType
+from ngraph_ir.op_graph.dtypes import DType
 from ngraph_ir.op_graph.op import Op
 
 # Beyond this, x * x + 1 is x * x in every float type.
 _HUGE = 1e9
-
-
-@in_float32
-def tan(x: Op) -> Op:
-    return ng.sin(x) / ng.cos(x)
-
-
-def _angle(y: Op, x: Op) -> Op:
-    """The angle of a point with x >= 0, by halving it until a short series is exact."""
-    for _ in range(4):
-        x = x + ng.sqrt(x * x + y * y)
-    tangent = y / x
-    series: Op | float = 0.0
-    for power in range(15, 0, -2):
-        series = 1 / power - tangent * tangent * series
-    return 16 * tangent * series
-
-
-@in_float32
-def atan(x: Op) -> Op:
-    is_steep = abs(x) > 1
-    return _angle(ng.where(is_steep, ng.sign(x), x), 1 / ng.where(is_steep, abs(x), 1))
-
-
-@in_float32
-def atan2(y: Op, x: Op) -> Op:
-    """The ratio whose arctangent is taken is at most 1, so nothing is divided by zero."""
-    is_steep, side = abs(y) > abs(x), ng.where(y < 0, -1, ng.constant(1, (), y.dtype))
-    larger = ng.where(is_steep, y, x)
-    angle = atan(ng.where(is_steep, x, y) / ng.where(larger, larger, 1))
-    return ng.where(is_steep, side * (np.pi / 2) - angle, angle + ng.where(x < 0, side * np.pi, 0))
-
-
-@in_float32
-def asin(x: Op) -> Op:
-    return _angle(x, ng.sqrt((1 - x) * (1 + x)))
-
-
-@in_float32
-def acos(x: Op) -> Op:
-    return 2 * _angle(ng.sqrt(1 - x), ng.sqrt(1 + x))
-
-
-@in_float32
-def cosh(x: Op) -> Op:
-    root = ng.exp(abs(x) / 2)
-    return root / 2 * root + 0.5 / root / root
-
-
-@in_float32
-def sinh(x: Op) -> Op:
-    return ng.tanh(x) * cosh(x)
 
 
 @in_float32
@@ -90,32 +37,6 @@ def _or_logarithm(x: Op, moderate: Op) -> Op:
 @in_float32
 def atanh(x: Op) -> Op:
     return (ng.log1p(x) - ng.log1p(-x)) / 2
-
-
-@functools.cache
-def _tail_polynomial(degree: int, end: float) -> list[float]:
-    """`erfc(x) exp(x²) / t` for x from 0 to `end`, in powers of 2t - 1, where t = 2 / (2 + x)."""
-
-    def scaled(points: Array) -> Array:
-        sizes = 4 / (points + 1) - 2
-        return np.array([math.erfc(x) * math.exp(x * x) * (2 + x) / 2 for x in sizes])
-
-    fit = np.polynomial.Chebyshev.interpolate(scaled, degree, [4 / (2 + end) - 1, 1])
-    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
-
-
-@in_float32
-def erfc(x: Op) -> Op:
-    """With a small relative error in the tail too, where `1 - erf(x)` has no digits left."""
-    degree, end = (26, 26.0) if x.dtype == FLOAT64 else (10, 10.0)
-    # The result is 0 well before the bound, which keeps the gradient finite at infinity.
-    size = ng.minimum(ng.where(x < 0, -x, x), 2 * end)
-    t = 2 / (2 + size)
-    series: Op | float = 0.0
-    for coefficient in reversed(_tail_polynomial(degree, end)):
-        series = series * (2 * t - 1) + coefficient
-    tail = ng.exp(-size * size) * t * series
-    return ng.where(x < 0, 2 - tail, tail)
 
 
 def integer_power(x: Op, exponent: Op) -> Op:

@@ -34,6 +34,7 @@ from ngraph_ir.importers.positional.leaves import (
 from ngraph_ir.importers.positional.maths import (
     along,
     batch_norm,
+    cumprod,
     cumsum,
     einsum,
     elementwise,
@@ -110,6 +111,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "count_for",
+    "cumprod",
     "cumsum",
     "dimension",
     "dimensions",

@@ -110,7 +110,7 @@ def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op
         counts = ng.scatter_add(full_like(at, 1, x.dtype), rows.axes[0], at) + 1
         sums = ng.scatter_add(values, own[0], at, into=rows)
         return like(ng.cast(sums / counts if is_float(x.dtype) else sums // counts, x.dtype), x)
-    combine = {"mul": ng.multiply, "max": ng.maximum, "min": ng.minimum}
+    combine = {"mul": ng.multiply, "min": ng.minimum}
     if (function := combine.get(reduction)) is None:
         raise UnsupportedError(f"the reduction {reduction!r} is not supported")
 
@@ -126,7 +126,11 @@ def _added_to(x: Op, axis: str, at: Op, values: Op) -> Op:
     return ng.cast(ng.scatter_add(values, axis, at, into=x), x.dtype)
 
 
-_AT_ONCE: dict[str, Callable[[Op, str, Op, Op], Op]] = {"none": ng.put, "add": _added_to}
+_AT_ONCE: dict[str, Callable[[Op, str, Op, Op], Op]] = {
+    "none": ng.put,
+    "add": _added_to,
+    "max": lambda x, axis, at, values: ng.scatter_max(values, axis, at, into=x),
+}
 
 
 def one_hot(indices: Op, depth: Length, position: int = -1) -> Op:

@@ -144,13 +144,23 @@ def reduce(
 
 
 def cumsum(x: Op, position: int, exclusive: bool = False, reverse: bool = False) -> Op:
+    return _running(ng.cumsum, 0, x, position, exclusive, reverse)
+
+
+def cumprod(x: Op, position: int, exclusive: bool = False, reverse: bool = False) -> Op:
+    return _running(ng.cumprod, 1, x, position, exclusive, reverse)
+
+
+def _running(
+    function: Callable[..., Op], start: int, x: Op, position: int, exclusive: bool, reverse: bool
+) -> Op:
     place = dimension(position, len(x.axes))
     if reverse:
-        return flip(cumsum(flip(x, place), place, exclusive), place)
+        return flip(_running(function, start, flip(x, place), place, exclusive, False), place)
     if exclusive:
         widths = [(int(at == place), 0) for at in range(len(x.axes))]
-        x = ng.cast_axes(slice_along(pad(x, widths), place, None, -1), x.axes)
-    return ng.cumsum(x, x.axes[place], x.dtype)
+        x = ng.cast_axes(slice_along(pad(x, widths, value=start), place, None, -1), x.axes)
+    return function(x, x.axes[place], x.dtype)
 
 
 def matmul(a: Op, b: Op, transpose_a: bool = False, transpose_b: bool = False) -> Op:

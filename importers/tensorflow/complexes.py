@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ngraph_ir import language as ng
-from ngraph_ir.importers import formulas, norms
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.importers.stand_ins import StandIn
@@ -73,7 +73,7 @@ class Complex(StandIn):
         return ng.stop_gradient(ng.where((larger > 0) & ng.isfinite(larger), larger, 1))
 
     def angle(self) -> Op:
-        return formulas.atan2(self.imag, self.real)
+        return ng.atan2(self.imag, self.real)
 
     def exp(self) -> Complex:
         return Complex(ng.cos(self.imag), ng.sin(self.imag)).scaled(ng.multiply, ng.exp(self.real))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from ngraph_ir import language as ng
-from ngraph_ir.importers import formulas, norms
+from ngraph_ir.importers import norms
 from ngraph_ir.importers import positional as ps
 from ngraph_ir.importers.caffe2.ops.registry import c2_op, channel
 from ngraph_ir.importers.caffe2.schema import dtype_of
@@ -16,12 +16,12 @@ from ngraph_ir.op_graph.op import Op
 
 _PLAIN: dict[str, Callable[[Op], Op]] = {
     "Abs": ng.absolute,
-    "Acos": formulas.acos,
-    "Asin": formulas.asin,
-    "Atan": formulas.atan,
+    "Acos": ng.acos,
+    "Asin": ng.asin,
+    "Atan": ng.atan,
     "Ceil": ng.ceil,
     "Cos": ng.cos,
-    "Cosh": formulas.cosh,
+    "Cosh": ng.cosh,
     "Cube": lambda x: x * x * x,
     "Cbrt": lambda x: ng.sign(x) * abs(x) ** (1 / 3),
     "Erf": ng.erf,
@@ -41,14 +41,14 @@ _PLAIN: dict[str, Callable[[Op], Op]] = {
     "Sigmoid": ng.sigmoid,
     "Sign": ng.sign,
     "Sin": ng.sin,
-    "Sinh": formulas.sinh,
+    "Sinh": ng.sinh,
     "Softplus": ng.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Sqr": ng.square,
     "Sqrt": norms.sqrt,
     "StopGradient": ng.stop_gradient,
     "Swish": ng.silu,
-    "Tan": formulas.tan,
+    "Tan": ng.tan,
     "Tanh": ng.tanh,
 }
 

@@ -80,10 +80,8 @@ def top_k(
 
 @onnx_op("Trilu")
 def triangle(x: Op, k: Op | None = None, *, upper: int = 1) -> Op:
-    diagonal = ps.positions_along(x, -1) - ps.positions_along(x, -2)
-    bound = 0 if k is None else ps.reshape(k, [])
-    kept = ng.where(diagonal >= bound if upper else diagonal <= bound, x, ps.constant(0, x.dtype))
-    return ng.broadcast(kept, x.axes)
+    matrix = ps.axis_at(x, -2), ps.axis_at(x, -1)
+    return (ng.triu if upper else ng.tril)(x, matrix, 0 if k is None else ps.reshape(k, []))
 
 
 @onnx_op("ReverseSequence")

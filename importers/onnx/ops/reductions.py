@@ -73,12 +73,7 @@ def cumulative_sum(x: Op, axis: Int, *, exclusive: int = 0, reverse: int = 0) ->
 
 @onnx_op("CumProd")
 def cumulative_product(x: Op, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Op:
-    def step(product: Op, factor: Op) -> tuple[Op, Op]:
-        return product * factor, product if exclusive else product * factor
-
-    along = ps.axis_at(x, axis)
-    ones = ng.constant(1, x.axes - along, x.dtype)
-    return ng.broadcast(ng.scan(step, ones, x, along, bool(reverse))[1], x.axes)
+    return ps.cumprod(x, axis, bool(exclusive), bool(reverse))
 
 
 def log_softmax(x: Op, over: Axes) -> Op:

@@ -96,7 +96,5 @@ def reverse_sequence(x: Op, lengths: Op, *, seq_dim: int, batch_dim: int = 0) ->
 @tf_op("Roll")
 def roll(x: Op, shifts: Op, axis: Ints) -> Op:
     for place, shift in zip(axis, ps.unstack(ps.reshape(shifts, [-1]), 0), strict=True):
-        length = ps.length_op(ps.shape(x)[place])
-        sources = (ps.positions_along(x, place) - ng.cast(shift, INT64)) % length
-        x = ng.take(x, ps.axis_at(x, place), sources)
+        x = ng.roll(x, shift, ps.axis_at(x, place))
     return x

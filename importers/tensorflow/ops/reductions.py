@@ -61,14 +61,7 @@ def cumsum(x: Op, axis: Int, *, exclusive: bool = False, reverse: bool = False) 
 
 @tf_op("Cumprod")
 def cumprod(x: Op, axis: Int, *, exclusive: bool = False, reverse: bool = False) -> Op:
-    along = ps.axis_at(x, axis)
-
-    def step(before: Op, factor: Op) -> tuple[Op, Op]:
-        after = before * factor
-        return after, before if exclusive else after
-
-    ones = ng.broadcast(ps.constant(1, x.dtype), x.axes - along)
-    return ng.axes_with_order(ng.scan(step, ones, x, along, reverse)[1], x.axes)
+    return ps.cumprod(x, axis, exclusive, reverse)
 
 
 @tf_op("TopK", "TopKV2", outputs=["values", "indices"])
