@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx_export.support import exported
 
 import ngraph_ir as ng
 from ngraph_ir.op_graph.ops.contraction import Dot
@@ -113,3 +114,11 @@ def test_a_sum_of_a_product_compiles_once_for_free_lengths():
 def test_what_is_not_multiplied_out(term):
     x, y = chain(30, 30, 30)
     assert largest_value([ng.sum(term(x, y), "a1")], [x, y]) == 30**3
+
+
+def test_the_onnx_export_of_a_sum_of_a_product_is_two_products(tmp_path):
+    xs = chain(20, 20, 20, 20)
+    model = exported(tmp_path, ng.sum(math.prod(xs[1:], start=xs[0]), ["a1", "a2"]), *xs)
+    values = [np.random.default_rng(0).random((20, 20), np.float32) for _ in xs]
+    np.testing.assert_allclose(model(*values)[0], np.linalg.multi_dot(values), 1e-5)
+    assert [node.op_type for node in model.proto.graph.node] == ["MatMul", "MatMul"]

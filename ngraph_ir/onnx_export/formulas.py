@@ -66,6 +66,14 @@ def is_bounded(b: Shaper, x: Tensor, bound: float = math.inf) -> Tensor:
     return b.map("Less", b.node("ReduceL1", [x], (), keepdims=0), bound)
 
 
+def multiply(b: Shaper, x: Tensor, y: Tensor) -> Tensor:
+    """A factor of 1 is left out: ONNX Runtime's optimiser breaks `(1 * x) * (1 / y)`."""
+    for kept, factor in (x, y), (y, x):
+        if not factor.shape and factor.number == 1:
+            return kept
+    return b.map("Mul", x, y)
+
+
 def absolute(b: Shaper, x: Tensor) -> Tensor:
     return x if x.dtype.kind in "ub" else b.map("Abs", x)
 
@@ -153,6 +161,15 @@ def cos(b: Shaper, x: Tensor) -> Tensor:
         return b.map("Cos", x)
     half = b.map("Sin", b.map("Mul", x, 0.5))
     return b.map("Sub", 1, b.map("Mul", b.map("Add", half, half), half))
+
+
+def tan(b: Shaper, x: Tensor) -> Tensor:
+    """Near a pole, the float64 cosine above has few digits, and `sin(2x) / 2 sin(x)` has all."""
+    if x.dtype == FLOAT32:
+        return b.map("Tan", x)
+    sine = b.map("Sin", x)
+    cosine = b.map("Div", b.map("Sin", b.map("Add", x, x)), b.map("Add", sine, sine))
+    return b.map("Div", sine, b.map("Where", b.map("IsNaN", cosine), cos(b, x), cosine))
 
 
 def sigmoid(b: Shaper, x: Tensor) -> Tensor:

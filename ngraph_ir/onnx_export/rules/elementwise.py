@@ -18,7 +18,7 @@ from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.symbolic import hint, product
 
 _OPS = {
-    **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"},
+    **{"add": "Add", "subtract": "Sub", "divide": "Div", "negative": "Neg"},
     **{"floor": "Floor", "ceil": "Ceil", "round": "Round", "sqrt": "Sqrt", "exp": "Exp"},
     **{"log": "Log", "sin": "Sin", "tanh": "Tanh"},
     **{"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual", "greater": "Greater"},
@@ -26,9 +26,10 @@ _OPS = {
     **{"isnan": "IsNaN", "xor": "BitwiseXor", "select": "Where"},
 }
 # Runtimes have these only up to float32. In float64 they are composed.
-_NARROW_OPS = {name: name.title() for name in ("tan", "atan", "asin", "acos", "sinh", "cosh")}
+_NARROW_OPS = {name: name.title() for name in ("atan", "asin", "acos", "sinh", "cosh")}
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "not_equal": lambda b, x, y: b.map("Not", b.map("Equal", x, y)),
+    "multiply": formulas.multiply,
     "relu": formulas.relu,
     "shift_right": lambda b, x, y: b.map("BitShift", x, y, direction="RIGHT"),
     "maximum": partial(formulas.extreme, "Max"),
@@ -41,6 +42,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "expm1": formulas.expm1,
     "log1p": formulas.log1p,
     "cos": formulas.cos,
+    "tan": formulas.tan,
     "sigmoid": formulas.sigmoid,
     "erf": formulas.erf,
 }

@@ -308,7 +308,8 @@ def scatter_max(
     lowest = dtypes.extremes(x.dtype)[0]
     into, along, checked = _destination("scatter_max", x, axis, indices, into, lowest)
     dtype = common_dtype([into, x])
-    return Op(ScatterMax(along), converted(into, dtype), checked, converted(x, dtype))
+    raising = ScatterMax(along)  # type: ignore[call-arg]
+    return Op(raising, converted(into, dtype), checked, converted(x, dtype))
 
 
 def _destination(

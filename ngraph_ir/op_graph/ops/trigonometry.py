@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from ngraph_ir.op_graph.constructor import Tags, broadcasting_constructor, constructor
 from ngraph_ir.op_graph.dtypes import as_float
 from ngraph_ir.op_graph.op import Op, Operand
-from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM, RSQRT, SIGN, SQRT
+from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM, SIGN, SQRT
 from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.identity import stop_gradient
 from ngraph_ir.op_graph.ops.logic import EQUAL, OR, select
@@ -120,14 +120,14 @@ ATAN2 = Elementwise(
 ASIN = Elementwise(
     "asin",
     np.arcsin,
-    (lambda dy, out, x: dy * RSQRT((1 - x) * (1 + x)),),
+    (lambda dy, out, x: dy / _other_side(x),),
     as_float,
     composition=_asin,
 )
 ACOS = Elementwise(
     "acos",
     np.arccos,
-    (lambda dy, out, x: -dy * RSQRT((1 - x) * (1 + x)),),
+    (lambda dy, out, x: -dy / _other_side(x),),
     as_float,
     composition=lambda x: _upper_angle(_other_side(x), x, x < 0),
 )
