@@ -26,6 +26,7 @@ from ngraph_ir.op_graph.ops.slicing import Slice, items_along
 from ngraph_ir.op_graph.ops.views import along, broadcast_to, relabelled
 from ngraph_ir.op_graph.primitive import Application, Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
+from ngraph_ir.op_graph.symbolic import greatest, positive_part
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +64,11 @@ class Roll(Primitive):
     def expand(self, *args: Op) -> Op | None:
         x, shifts = args
         axis, shift = x.axes[x.axes.index(self.axis)], scalar_value(shifts)
-        length = axis._length
-        if shift is not None and (isinstance(length, int) or abs(shift) <= 1):
-            # Two straight copies. A step of 1 needs no remainder, whatever the length.
-            cut = -shift % max(length, 1) if isinstance(length, int) else -shift
+        if shift is not None:
+            # Two straight copies.
+            length = axis._length
+            rest = abs(shift) % greatest(length, 1)
+            cut = positive_part(length - rest if shift > 0 else rest)
             spans = Span(cut, None), Span(None, cut)
             pieces = [Op(Slice(items_along(x.axes, Axes(axis), span)), x) for span in spans]
             return relabelled(Op(Concat(axis), *pieces), x.axes)
