@@ -24,7 +24,10 @@ def subscripted(x: Op, item: Any) -> Op:
         return compress(x, item)
     items = list(item) if isinstance(item, tuple) else [item]
     if any(isinstance(part, str) for part in items):
-        raise TypeError(f'to index by name, give a dict such as x[{{"REC": -1}}], not {item!r}')
+        raise TypeError(
+            f"an index is an integer or a slice, not {item!r}; "
+            'to index by name, give a dict such as x[{"REC": -1}]'
+        )
     # An Ellipsis, or else the end, stands for the missing slices.
     gap = next((at for at, part in enumerate(items) if part is Ellipsis), len(items))
     before, after = items[:gap], items[gap + 1 :]

@@ -43,7 +43,9 @@ def sum_of_product_in_pairs(op: Op) -> Op | None:
     if hint(x.axes._size) < _MIN_POINTS or 0 in x.axes._lengths:
         return None
     terms = _terms(x, op, iter(range(_MOST_OPS)))
-    if len(terms[0]) == 1:
+    first, *others = terms[0]
+    # The outer product of just two is left alone, which keeps its NaNs.
+    if not others or (len(terms) == len(others) == 1 and not first.axes & others[0].axes):
         return None
     sums = [_summed(term, x.axes - op.axes, dtypes.widened(op.dtype)) for term in terms]
     if _MIN_GAIN * sum(cost for _, cost in sums) > plain_cost(x.axes):
