@@ -87,9 +87,15 @@ def test_random_networks_agree_with_einsum(seed):
 def test_a_sum_of_a_product_and_two_orders_of_its_gradients_stay_small(reduce, order):
     xs = chain(20, 20, 20, 20)
     y = reduce(math.prod(xs[at] for at in order), ["a1", "a2"])
-    first = ng.deriv(ng.squared_L2(y), xs)
+    first = ng.deriv(ng.squared_L2(y, out_axes=()), xs)
     second = ng.deriv(sum(map(ng.squared_L2, first)), xs)
     assert largest_value([y, *first, *second, ng.jvp(y, xs, xs)], xs) == 20 * 20
+
+
+def test_the_gradients_of_a_sum_over_all_axes_stay_small():
+    xs = chain(20, 20, 20, 20, 20)
+    y = ng.sum(math.prod(xs))
+    assert largest_value([y, *ng.deriv(y, xs)], xs) == 20 * 20
 
 
 def test_a_sum_of_a_product_compiles_once_for_free_lengths():
@@ -99,6 +105,7 @@ def test_a_sum_of_a_product_compiles_once_for_free_lengths():
     for lengths in [(3, 4, 5, 6), (40, 1, 2, 9), (2, 0, 3, 1)]:
         values = [np.ones(shape) for shape in itertools.pairwise(lengths)]
         np.testing.assert_array_equal(run(*values), np.linalg.multi_dot(values))
+    assert not run(np.ones((2, 0)), np.ones((0, 3)), np.full((3, 1), np.inf)).any()
     assert (run.stats.compiles, run.ir("simplified").count("dot(")) == (1, 2)
 
 

@@ -15,10 +15,11 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.leaves import Size, filled, scalar_value
+from ngraph_ir.op_graph.ops.logic import select
 from ngraph_ir.op_graph.ops.operands import Cast, converted
 from ngraph_ir.op_graph.ops.reductions import Reduce, total
 from ngraph_ir.op_graph.ops.views import Broadcast
-from ngraph_ir.op_graph.symbolic import hint
+from ngraph_ir.op_graph.symbolic import hint, is_at_most
 from ngraph_ir.transformers.passes.rewriting import placement_key, rule
 
 # A sum of products, each a list of factors.
@@ -43,9 +44,8 @@ def sum_of_product_in_pairs(op: Op) -> Op | None:
     if hint(x.axes._size) < _MIN_POINTS or 0 in x.axes._lengths:
         return None
     terms = _terms(x, op, iter(range(_MOST_OPS)))
-    first, *others = terms[0]
-    # The outer product of just two is left alone, which keeps its NaNs.
-    if not others or (len(terms) == len(others) == 1 and not first.axes & others[0].axes):
+    # The outer product of two vectors is no larger than a matrix, and so keeps its NaNs.
+    if terms == [[x]] or (len(x.axes) <= 2 and len(terms[0]) > 1):
         return None
     sums = [_summed(term, x.axes - op.axes, dtypes.widened(op.dtype)) for term in terms]
     if _MIN_GAIN * sum(cost for _, cost in sums) > plain_cost(x.axes):
@@ -110,4 +110,14 @@ def _summed(factors: Sequence[Op], over: Axes, dtype: DType) -> tuple[Op, int]:
     for left, right, summed in steps:
         pair = values[left], values[right]
         values.append(Op(Dot(summed) if summed else MULTIPLY, *pair))
-    return values[-1], cost + sum(plain_cost(x.axes) for x in factors if x.axes & (over - shared))
+    cost += sum(plain_cost(x.axes) for x in factors if x.axes & (over - shared))
+    if is_at_most(1, over._size) or all(x.axes.is_super_set(over) for x in factors):
+        return values[-1], cost
+    return _or_zero(Op(Size(over)) > 0, values[-1]), cost
+
+
+def _or_zero(has_terms: Op, value: Op) -> Op:
+    """An empty sum is 0, even beside an infinite factor. A product stays one, for the next sum."""
+    if value._primitive is MULTIPLY and all(len(x.axes) < len(value.axes) for x in value.args):
+        return Op(MULTIPLY, *(_or_zero(has_terms, x) for x in value.args))
+    return select(has_terms, value, 0)
