@@ -18,6 +18,7 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 from ngraph_ir.transformers.passes import simplify
 from ngraph_ir.transformers.passes.rewriting import rule
 
+from . import checking
 from .checking import check
 from .files import check_file
 from .generator import random_program
@@ -239,7 +240,8 @@ def test_the_tolerance_follows_the_conditioning(monkeypatch):
     def program(expression):
         return Program({"a": 50}, "smooth", ("x = fed(0, [a], 'f4')", f"y = {expression}"), ("y",))
 
-    # Off by 3e-5, which cancellation against 1000 hides.
+    # Off by 3e-5, which cancellation against 1000 hides. It would show in a mapped gradient.
+    monkeypatch.setattr(checking, "can_map", lambda _: False)
     plant(monkeypatch, TANH, lambda op: (2 * ng.sigmoid(2 * op.args[0]) - 1) * 1.00003)
     assert fails(program("ng.tanh(x)"))
     assert not fails(program("(ng.tanh(x) + 1000) - 1000"))
