@@ -12,6 +12,8 @@ Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
 
 ALIGNMENT = 64
+# Where NumPy's ABI keeps an array's address.
+ARRAY_DATA = object.__basicsize__
 # From here on, sums of byte offsets would overflow 64 bits.
 MAX_BYTES = 2**62
 
@@ -21,8 +23,8 @@ def cannot_allocate(nbytes: int, description: str) -> MemoryError:
 
 
 def address_of(array: Array) -> int:
-    """Of a writable, contiguous array with elements. `ctypes.data` takes several times as long."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    """Of its first element. `array.ctypes.data` takes several times as long."""
+    return ctypes.c_size_t.from_address(id(array) + ARRAY_DATA).value
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT32, INT64
+from ngraph_ir.runtime.memory import ARRAY_DATA
 from ngraph_ir.runtime.tables import (
     FINISHED,
     MAX_EVENTS,
@@ -24,8 +25,8 @@ from ngraph_ir.transformers.cpu.targets import Target
 from ngraph_ir.transformers.cpu.values import POINTER, Value
 
 _PAUSE_NANOSECONDS, _CYCLES_BETWEEN_CLOCKS = 2 * 10**8, 10**6
-# Where CPython keeps a tuple's items, and NumPy's ABI an array's address.
-_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
+# Where CPython keeps a tuple's items.
+_TUPLE_ITEMS = tuple.__basicsize__
 
 
 def runtime_module(target: Target) -> Module:
@@ -56,7 +57,7 @@ def _run_arrays(module: Module) -> None:
     slots = section(header, Header.SLOTS)
     with fn.loop(0, fn.word(header, Header.ARRAYS)) as number:
         array = fn.word(arrays.offset(_TUPLE_ITEMS), number, POINTER)
-        fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(_ARRAY_DATA), POINTER))
+        fn.store(slots.offset(number * 8 + 8), fn.load(array.offset(ARRAY_DATA), POINTER))
     fn.result = fn.call("run", INT64, 1, header)
 
 

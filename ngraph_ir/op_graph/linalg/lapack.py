@@ -20,6 +20,7 @@ from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, DType
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.linalg.blas_threads import one_thread
 from ngraph_ir.op_graph.linalg.native_loop import BY_VALUE, native_loop
+from ngraph_ir.runtime.memory import address_of
 
 # A letter, a number, or an array whose first dimension is the stack's, or 1 if all share it.
 Parameter: TypeAlias = str | int | float | Array
@@ -114,7 +115,7 @@ class Routines:
         for x in parameters:
             if isinstance(x, np.ndarray):
                 assert len(x) in (1, self._count)
-                words += x.ctypes.data, x.strides[0] if len(x) > 1 else 0
+                words += address_of(x), x.strides[0] if len(x) > 1 else 0
             else:
                 words += x.encode() if type(x) is str else x, BY_VALUE
         loop, table = native_loop(len(parameters)), pack(*words)
