@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from op_table.records import RECORDS
 
 import ngraph_ir as ng
 from ngraph_ir.op_graph.ops.arithmetic import MAXIMUM
@@ -201,12 +202,18 @@ def test_the_generator_uses_every_op():
     programs = [random_program(seed, "deep") for seed in range(700)]
     programs += [random_program(seed, "counted") for seed in range(50)]
     programs += [random_program(seed, "everyday") for seed in range(300)]
+    programs += [
+        random_program(seed, family)
+        for family in ("transforms", "linalg", "host", "narrow")
+        for seed in range(100)
+    ]
     source = "\n".join(line for program in programs for line in program.lines)
     functions = {name for name in ng.__all__ if inspect.isfunction(getattr(ng, name))}
     ops = {name for name in functions if ".op_graph." in getattr(ng, name).__module__}
+    ops |= {record.name for record in RECORDS}
     leaves = {"placeholder", "sparse_placeholder", "variable"}
-    others = {"make_axes", "make_axis", "slice_axis", "metadata", "PrintOp"}
-    assert ops - set(re.findall(r"ng\.(\w+)", source)) - leaves - others == set()
+    others = {"make_axes", "make_axis", "slice_axis", "metadata", "setting", "PrintOp"}
+    assert ops - set(re.findall(r"ng\.([\w.]+)", source)) - leaves - others == set()
 
 
 def fails(program):

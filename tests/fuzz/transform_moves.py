@@ -34,7 +34,7 @@ def custom_vjp(g, x):
 
 
 TRANSFORMS = [
-    *[vmap, vmap, jacobian, moves.differentiated(vmap), moves.differentiated(custom_vjp)] * 6,
+    *[vmap, jacobian, jacobian, *map(moves.differentiated, [vmap, vmap, custom_vjp])] * 10,
     *moves.CONTROL * 4,
     *moves.PLAIN,
     *moves.COSTLY[::2],
