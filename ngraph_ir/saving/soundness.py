@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from ngraph_ir.op_graph.axes import Axis, DerivedAxis
 from ngraph_ir.op_graph.control.body import Body, Output, Parameter, Region
 from ngraph_ir.op_graph.control.cond import Cond
+from ngraph_ir.op_graph.control.scan import Scan
 from ngraph_ir.op_graph.control.while_loop import While
 from ngraph_ir.op_graph.dtypes import BOOL, INT64
 from ngraph_ir.op_graph.lengths import Total
@@ -59,6 +60,8 @@ class Soundness:
             raise ValueError(f"a region has no output {primitive.position}")
         if isinstance(primitive, Cond | While) and (op.args[0].axes or op.args[0].dtype != BOOL):
             raise ValueError(f"the condition of a {primitive.label} is not one bool")
+        if isinstance(primitive, Scan | While) and not _is_counted_right(primitive, op.args):
+            raise ValueError(f"the arguments and results of a {primitive.label} do not add up")
         if isinstance(primitive, SparseDot):
             matrix = (*map(self._length_class, primitive.axes), primitive.stored)
             self._require_matrix(op.args[0], matrix)
@@ -110,6 +113,17 @@ def require_results(results: Iterable[Op]) -> None:
     for op in results:
         if isinstance(op._primitive, Region):
             raise ValueError(f"a result is a whole {op._primitive.label}, not one of its outputs")
+
+
+def _is_counted_right(loop: Scan | While, args: tuple[Op, ...]) -> bool:
+    results = len(loop.body.results)
+    if len(args) != len(loop.body.parameters) or not 0 <= loop.carries <= len(args):
+        return False
+    if isinstance(loop, While):
+        return 0 < loop.carries == results
+    along = [position for position, x in enumerate(args) if loop.axis in x.axes]
+    is_in_range = loop.sequences >= 0 and 0 <= loop.sums <= results - loop.carries
+    return is_in_range and along == list(loop.sequence_positions)
 
 
 def _is_value(op: Op) -> bool:

@@ -133,7 +133,10 @@ FORMATS = {
     "tensorflow": tensorflow,
     "onnx": onnx_model,
     "saved": saved_graph,
-    "counted": partial(saved_graph, family="counted"),
+    **{
+        family: partial(saved_graph, family=family)
+        for family in ("counted", "linalg", "transforms", "everyday")
+    },
 }
 
 

@@ -160,6 +160,24 @@ def graph_file(path, reference):
     return path
 
 
+@pytest.mark.parametrize(
+    ("loop", "count", "change"),
+    [("while", "carries", -1), ("scan", "sequences", -1), ("scan", "sequences", -7)]
+    + [("scan", "sums", change) for change in (-1, 99)],
+)
+def test_a_loop_whose_counts_do_not_add_up_is_refused(tmp_path, loop, count, change):
+    x, path = ng.placeholder({"T": 3}), tmp_path / "graph"
+    total, _ = ng.scan(lambda total, term: (total + term, None), 0.0, x, "T")
+    halved, _ = ng.while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1]), (total, total))
+    ng.save(path, ng.computation(halved, x), seeded(1))
+
+    def changed(graph):
+        next(op for op in graph["ops"] if op["op"] == loop)["with"][count] += change
+
+    edit(path, changed)
+    assert f"of a {loop} do not add up" in str(refusal(ng.load, path))
+
+
 def test_an_unknown_op_means_a_newer_release(graph_file):
     edit(graph_file, lambda graph: graph["ops"][-1].update(op="wavelet"))
     error = refusal(ng.load, graph_file)
