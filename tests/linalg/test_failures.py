@@ -15,6 +15,13 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture(params=["numpy", "cpu"])
+def transformer(request):
+    """Those that have LAPACK."""
+    with ng.transformers.make_transformer_factory(request.param)() as made:
+        yield made
+
+
 def compiled(transformer, name, **batch):
     a = ng.placeholder({**batch, "i": 3, "j": 3}, np.float64)
     return transformer.computation(FUNCTIONS[name](a, ng.constant(1.0, {"i": 3})), a)

@@ -7,6 +7,7 @@ from collections import OrderedDict
 import ml_dtypes
 import numpy as np
 import pytest
+from op_table.reach import needs_python
 
 import ngraph_ir as ng
 from ngraph_ir import nn
@@ -28,11 +29,14 @@ def test_every_stored_name_is_in_a_fixture():
 @pytest.mark.parametrize("stored", sorted(FIXTURES.glob("ops-*.npz")), ids=lambda path: path.stem)
 def test_saved_ops_give_what_they_gave(stored, transformer):
     loaded = ng.load(stored.with_suffix(".safetensors"), transformer)
+    is_on_card = transformer.transformer_name == "gpu"
+    kept = [i for i, op in enumerate(loaded.results) if not (is_on_card and needs_python([op]))]
+    some = [loaded.results[i] for i in kept]
+    run = transformer.computation(some, *loaded.parameters) if is_on_card else loaded
     with np.load(stored) as arrays:
         inputs = [arrays[f"input{i}"] for i in range(len(loaded.parameters))]
-        results = loaded(*fed(loaded.parameters, inputs))
-        assert len(arrays) == len(results) + len(loaded.parameters)
-        for i, result in enumerate(results):
+        assert len(arrays) == len(loaded.results) + len(loaded.parameters)
+        for i, result in zip(kept, run(*fed(loaded.parameters, inputs)), strict=True):
             expected, where = arrays[f"result{i}"], repr(loaded.results[i])
             np.testing.assert_allclose(result, expected, 1e-4, 1e-4, err_msg=where, strict=True)
 
