@@ -12,7 +12,7 @@ from ngraph_ir.importers.computed import noting_sources
 from ngraph_ir.importers.errors import ModelError, NeedsState, NeedsValues
 from ngraph_ir.importers.guesses import Answers, checked, guessing
 from ngraph_ir.importers.input_shapes import Declared, InputShapes
-from ngraph_ir.importers.inputs import Placeholders
+from ngraph_ir.importers.inputs import Placeholders, making_inputs
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.patterns import CallPattern
 from ngraph_ir.importers.positional import constant
@@ -156,11 +156,12 @@ class Calls:
                 {label(name): arrays[name].shape for name in names}, [declared[n] for n in names]
             )
             # Not `ng.placeholder`, whose arguments are looked over for tensors, lengths and all.
-            fed = {
-                name: Op(Storage("placeholder", axes, arrays[name].dtype)).named(label(name))
-                for name, axes in zip(names, shapes.axes, strict=True)
-            }
-            inputs = fed | {name: constant(array) for name, array in read.items()}
+            with making_inputs():
+                fed = {
+                    name: Op(Storage("placeholder", axes, arrays[name].dtype)).named(label(name))
+                    for name, axes in zip(names, shapes.axes, strict=True)
+                }
+                inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
                 with noting_sources() as computed, guessing(tried) as guesses:
                     translation = Translation(self._net, weights, inputs, {})

@@ -17,7 +17,13 @@ from ngraph_ir.op_graph.axes import Axis
 from ngraph_ir.op_graph.dtypes import FLOAT32, FLOAT64, Array, DType, as_array, as_dtype
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import placeholder
+from ngraph_ir.op_graph.origin import Origin, current_origin
+from ngraph_ir.op_graph.source import MODEL_INPUTS
 from ngraph_ir.op_graph.user_data import convert_exactly
+
+
+def making_inputs() -> Origin:
+    return Origin(MODEL_INPUTS, current_origin().metadata)
 
 
 def described(example: Any) -> Input:
@@ -96,7 +102,8 @@ class Placeholders(Mapping[str, Op]):
 
     def __getitem__(self, name: str) -> Op:
         if name not in self._ops:
-            self._ops[name] = self._placeholder(name)
+            with making_inputs():
+                self._ops[name] = self._placeholder(name)
         return self._ops[name]
 
     def repeated_names(self) -> list[str]:

@@ -160,7 +160,7 @@ class _Scope:
         self._values[name] = value
 
     def _build(self, node: NetNode, origin: Origin) -> None:
-        line = SourceLine(origin.line.path, origin.line.number, node.name)
+        line = SourceLine.of_node(node.name, node.op_type)
         try:
             # Within an origin, ops broadcast as the format says, with no check of their names.
             with Origin(line, origin.metadata):
@@ -170,10 +170,10 @@ class _Scope:
                     raise NeedsLengths(str(error)) from None
         except ModelError as error:
             if type(error) is not UnsupportedError or not error.ops:
-                error.args = (f"node {node.name!r} ({node.op_type}): {error}",)
+                error.args = (_blamed(line, error),)
             raise
         except _MISFITS as error:
-            raise ModelError(f"node {node.name!r} ({node.op_type}): {error}") from error
+            raise ModelError(_blamed(line, error)) from error
         for name, value in zip(node.outputs, results, strict=False):
             if name and name not in self._given:
                 self._keep(name, value)
@@ -205,6 +205,11 @@ class _Scope:
             if isinstance(value, Op):
                 _require_size(value, self.translation.weights.is_state)
         return [folded(value) if isinstance(value, Op) else value for value in results]
+
+
+def _blamed(node: SourceLine, error: Exception) -> str:
+    """An op's own error has the node on its second line, which need not be said twice."""
+    return f"{node}: " + "\n".join(x for x in str(error).split("\n") if x != f"  {node}")
 
 
 def _require_size(result: Op, is_state: Callable[[Op], bool]) -> None:

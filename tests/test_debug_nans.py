@@ -169,4 +169,4 @@ def test_an_imported_model_names_its_node(numpy_transformer):
     source = parser.parse_model(text)
     source.graph.node[0].name = "root"
     model = ng.importers.load_model(source, transformer=numpy_transformer)
-    assert "\n  in root\n" in blame(lambda: model(x=[1, -1]))
+    assert "\n  node 'root' (Sqrt)\n" in blame(lambda: model(x=[1, -1]))

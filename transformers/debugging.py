@@ -178,8 +178,8 @@ def _report(fault: _Fault) -> str:
     head = f"{op._primitive.label}{name} {'made' if op.args else 'holds'} {what}"
     if line.derivative_of:
         head += f" in the derivative of {line.derivative_of}"
-    lines = [head, f"{line}  {line.text}".rstrip()]
-    if line.scope:
+    lines = [head, line.quoted]
+    if line.scope and not line.node_type:
         lines.append(f"in {line.scope}")
     place = ", ".join(f"{axis.name}={i}" for axis, i in zip(op.axes, index, strict=True))
     count = f", in {fault.marked.sum()} of {fault.marked.size} elements, first at [{place}]"

@@ -8,16 +8,26 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-_SHOWN_KERNELS, _SHOWN_LINES = 20, 2
+_SHOWN_KERNELS, _WIDTH = 20, 100
+# In a longer list, the names leave out the path that they share with the kernel's title.
+_NAMES_IN_FULL = 3
 
 
 @dataclass(frozen=True)
 class KernelProfile:
-    """One kernel's figures for a whole call, in which a loop may launch it many times."""
+    """One kernel's figures for a whole call, in which a loop may launch it many times.
 
+    `lines` are the source lines, or an imported model's nodes, that it computes, the costliest
+    first. `description` gives its kind and its loops. `title` is its costliest node, or else the
+    description. `float_operations` also counts the multiplications and additions of a product of
+    integers.
+    """
+
+    title: str
     description: str
     lines: tuple[str, ...]
     launches: int
@@ -75,7 +85,8 @@ class Profile:
         slowest = sorted(self.kernels, key=lambda kernel: -kernel.seconds)
         lines = [
             f"{self.seconds * 1e3:.3f} ms a call, {inside * 1e3:.3f} ms in {len(slowest)} kernels; "
-            f"peaks: {self.peak_gflops:.0f} GFLOP/s, {self.peak_gigabytes_per_second:.0f} GB/s",
+            f"peaks: {self.peak_gflops:.0f} GFLOP/s in float32, "
+            f"{self.peak_gigabytes_per_second:.0f} GB/s",
             "      ms  share  runs  GFLOP/s  of peak    GB/s  of peak  kernel",
             *map(self._row, slowest[:_SHOWN_KERNELS]),
         ]
@@ -85,24 +96,48 @@ class Profile:
 
     def _row(self, kernel: KernelProfile) -> str:
         compute, traffic = kernel.gflops, kernel.gigabytes_per_second
-        return (
+        first, *others = kernel.lines
+        row = (
             f"{kernel.seconds * 1e3:8.3f}{kernel.seconds / self.seconds:7.0%}{kernel.launches:6}"
             f"{compute:9.1f}{compute / self.peak_gflops:9.0%}"
             f"{traffic:8.1f}{traffic / self.peak_gigabytes_per_second:9.0%}"
-            f"  {kernel.description}  {', '.join(kernel.lines[:_SHOWN_LINES])}"
+            f"  {kernel.title}  {kernel.description if kernel.title == first else first}"
         )
+        if len(others) > _NAMES_IN_FULL:
+            others = [_relative(name, first) for name in others]
+        return "\n".join([row, *_wrapped(others)])
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the last call's launches in the Chrome trace format, which Perfetto opens."""
         events = [
             {
                 **{"ph": "X", "pid": 0, "tid": 0, "ts": start * 1e6, "dur": (end - start) * 1e6},
-                "name": self.kernels[number].description,
-                "args": {"source": self.kernels[number].lines},
+                "name": kernel.title,
+                "args": {"source": kernel.lines, "loops": kernel.description},
             }
             for number, start, end in self._events
+            for kernel in [self.kernels[number]]
         ]
         Path(path).expanduser().write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+
+def _relative(name: str, title: str) -> str:
+    """Both are an op type and then a path."""
+    kind, _, path = name.partition(" ")
+    pairs = zip(path.split("/")[:-1], title.partition(" ")[2].split("/"), strict=False)
+    shared = "/".join(own for own, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return f"{kind} ...{path.removeprefix(shared)}" if shared else name
+
+
+def _wrapped(names: Sequence[str]) -> list[str]:
+    """No name is broken across lines."""
+    rows: list[str] = []
+    for name in names:
+        if rows and len(rows[-1]) + len(name) + 2 <= _WIDTH:
+            rows[-1] += f", {name}"
+        else:
+            rows.append(f"{'' if rows else 'with':>14} {name}")
+    return rows
 
 
 def profiled(call: Callable[[], object], calls: int, recorders: Sequence[Recorder]) -> Profile:

@@ -136,7 +136,7 @@ def _purified(signature: Signature, state: State) -> Purified:
         pure = replace(pure, graph=without_costly_counts(pure.graph, True))
     if needs_stages(pure.graph):
         counted = next((op for op in pure.graph.ops() if op._counts), None)
-        where = "" if counted is None else f", as at {counted._line.scope or counted._line}"
+        where = "" if counted is None else f", as at {counted._line.place}"
         raise UnexportableError(
             f"the data decides lengths in the graph{where}",
             "export the part before that, or use a mask in place of the count",

@@ -41,7 +41,7 @@ def require_onnx_forms(roots: Sequence[Op]) -> None:
             kind, name = "the call of Python for", op._primitive.label
         else:
             continue
-        found.setdefault((f"{op._line}  {op._line.text}".rstrip(), kind), Counter())[name] += 1
+        found.setdefault((op._line.quoted, kind), Counter())[name] += 1
     if not found:
         return
     lines = ["cannot export: ONNX has no form for"]

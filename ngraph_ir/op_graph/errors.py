@@ -33,7 +33,7 @@ class GraphError(ValueError):
     ) -> Self:
         """The error for the op that is being built, with its line and its operands."""
         line = current_origin().line
-        lines = [problem, f"{line}  {line.text}".rstrip()]
+        lines = [problem, line.quoted]
         given = [_as_given(op, line) for op in operands]
         # A literal is already to be seen in the line.
         shown = [op for op in given if op.axes or op._line is not line] or given

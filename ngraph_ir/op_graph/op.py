@@ -184,7 +184,8 @@ class Op(Methods):
 
     def _describe(self) -> str:
         name = f"{self._asked_name!r} " if self._asked_name else ""
-        return f"{name}{self._type_text()}, made at {self._line}"
+        made = "made at" if self._line.path else "from"
+        return f"{name}{self._type_text()}, {made} {self._line}"
 
     def __repr__(self) -> str:
         head = f"{self._primitive.label} {self.name!r}"

@@ -17,26 +17,49 @@ _NOT_USERS = ("ngraph_ir.", "functools", "contextlib")
 
 
 class SourceLine(NamedTuple):
-    """`scope` is the path of a layer, or the name of a node in an imported file.
+    """A line of Python within the layer `scope`, or the node `scope` of an imported model.
 
-    In a backward pass, both are those of the op whose label is `derivative_of`.
+    A node has a `node_type`, and no path. In a backward pass, all are those of the op whose label
+    is `derivative_of`.
     """
 
     path: str
     number: int
     scope: str = ""
     derivative_of: str = ""
+    node_type: str = ""
+
+    @classmethod
+    def of_node(cls, name: str, node_type: str) -> SourceLine:
+        return cls("", 0, name, "", node_type)
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.path)}:{self.number}"
+        if self.node_type:
+            return f"node {self.scope!r} ({self.node_type})"
+        return f"{os.path.basename(self.path)}:{self.number}" if self.path else "the model's inputs"
 
     @property
     def place(self) -> str:
-        return f"{self.scope!r} at {self}" if self.scope else str(self)
+        return f"{self.scope!r} at {self}" if self.scope and self.path else str(self)
+
+    @property
+    def title(self) -> str:
+        """One printable line, for a list of what kernels compute."""
+        parts = (self.node_type, self.scope) if self.node_type else (self.scope, str(self))
+        title = " ".join(filter(None, parts)) + " (gradient)" * bool(self.derivative_of)
+        return title if title.isprintable() else repr(title)[1:-1]
 
     @property
     def text(self) -> str:
         return linecache.getline(self.path, self.number).strip()
+
+    @property
+    def quoted(self) -> str:
+        return f"{self}  {self.text}".rstrip()
+
+
+# That of an imported model's placeholders, which belong to no node.
+MODEL_INPUTS = SourceLine("", 0)
 
 
 def caller_line() -> SourceLine:
@@ -45,7 +68,8 @@ def caller_line() -> SourceLine:
     while frame.f_globals.get("__name__", "").startswith(_NOT_USERS) and (back := frame.f_back):
         frame = back
     # Each op on tensors comes here, and a named tuple's own constructor is slow.
-    return tuple.__new__(SourceLine, (frame.f_code.co_filename, frame.f_lineno, _scope.get(), ""))
+    fields = frame.f_code.co_filename, frame.f_lineno, _scope.get(), "", ""
+    return tuple.__new__(SourceLine, fields)
 
 
 @contextlib.contextmanager

@@ -60,10 +60,10 @@ class GraphReader:
     def op(self, number: Any) -> Op:
         return _earlier(self.ops, number, "op")
 
-    def _line(self, name: str, number: int) -> SourceLine:
+    def _line(self, name: str, number: int, *names: str) -> SourceLine:
         # Nothing can lie under a file, so no error message quotes a line of some other source.
         path = os.path.join(os.path.abspath(self.file.path), os.path.basename(name))
-        return SourceLine(path, expect(number, int))
+        return SourceLine(name and path, expect(number, int), *(expect(x, str) for x in names))
 
     def _new_axis(self, stored: dict[str, Any]) -> Axis:
         axis: Axis

@@ -102,8 +102,9 @@ class GraphWriter:
             pairs = [self._metadata_pair(key, value) for key, value in op.metadata.items()]
             stored["metadata"] = self._entry("metadata", json.dumps(pairs), {"dict": pairs})
         # The folder is left out: it is private, and means nothing on another machine.
-        line = [os.path.basename(op._line.path), op._line.number]
-        stored["line"] = self._entry("lines", op._line[:2], line)
+        path, number, *names = op._line
+        line = [os.path.basename(path), number, *(map(str, names) if any(names) else ())]
+        stored["line"] = self._entry("lines", op._line, line)
         return stored
 
     def _metadata_pair(self, key: Any, value: Any) -> list[Any]:

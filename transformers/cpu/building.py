@@ -28,6 +28,7 @@ from ngraph_ir.transformers.cpu.recording import NativeRecorder
 from ngraph_ir.transformers.cpu.runtime import runtime_module
 from ngraph_ir.transformers.cpu.steps import SiteRecord, encode
 from ngraph_ir.transformers.cpu.targets import Target, choose_target
+from ngraph_ir.transformers.loops.attribution import sources
 from ngraph_ir.transformers.loops.plan import Plan
 from ngraph_ir.transformers.loops.planner import make_plan
 from ngraph_ir.transformers.loops.text import plan_text
@@ -196,5 +197,7 @@ class Build:
         }
         run.use_own_table()
         threads = self.loaded.resources.threads
-        work = launches | self.encoded.functions
-        return NativeRecorder(run, {at: work[at] for at in sorted(work)}, self._target, threads)
+        steps = launches | self.encoded.functions
+        pairs = zip(sorted(steps), sources(self.plan), strict=True)
+        work = {at: (steps[at], lines) for at, lines in pairs}
+        return NativeRecorder(run, work, self._target, threads)

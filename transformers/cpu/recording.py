@@ -9,22 +9,24 @@ from functools import partial
 import numpy as np
 
 from ngraph_ir.op_graph.dtypes import INT64, Array
+from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.runtime.running import Run
 from ngraph_ir.runtime.tables import MAX_EVENTS, Header
 from ngraph_ir.transformers.cpu import peaks
 from ngraph_ir.transformers.cpu.host_functions import HostFunction
 from ngraph_ir.transformers.cpu.targets import Target
-from ngraph_ir.transformers.loops.costs import bytes_moved, float_operations
+from ngraph_ir.transformers.loops.costs import bytes_moved, operations
 from ngraph_ir.transformers.loops.plan import Launch
 from ngraph_ir.transformers.profiling import Event, KernelProfile
+
+# A step that is timed, and what it computes.
+Work = tuple[Launch | HostFunction, tuple[SourceLine, ...]]
 
 
 class NativeRecorder:
     """For a run on its own table. `work` is by the offsets of its steps, and in their order."""
 
-    def __init__(
-        self, run: Run, work: Mapping[int, Launch | HostFunction], target: Target, threads: int
-    ) -> None:
+    def __init__(self, run: Run, work: Mapping[int, Work], target: Target, threads: int) -> None:
         self._run, self._header, self._untimed = run, np.asarray(run.table), run.host_calls
         self._work, self._machine = work, (target, threads)
         self._totals: list[Array] = []
@@ -55,8 +57,8 @@ class NativeRecorder:
     def kernels(self) -> list[KernelProfile]:
         medians = np.median(self._totals, axis=0)
         return [
-            _profile(launch, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
-            for offset, launch in self._work.items()
+            _profile(work, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
+            for offset, work in self._work.items()
         ]
 
     def events(self) -> list[Event]:
@@ -68,13 +70,15 @@ class NativeRecorder:
         return peaks.peak_gflops(*self._machine), peaks.peak_gigabytes_per_second(*self._machine)
 
 
-def _profile(launch: Launch | HostFunction, count: int, seconds: float) -> KernelProfile:
+def _profile(work: Work, count: int, seconds: float) -> KernelProfile:
+    launch, sources = work
     if isinstance(launch, HostFunction):
-        description = f"host {launch.primitive.label}"
-        return KernelProfile(description, (str(launch.line),), count, seconds, 0, 0)
-    kernel = launch.kernel
-    outer, inner = ("x".join(map(str, loops)) for loops in (kernel.outer, kernel.inner))
-    description = f"{kernel.kind.value} {outer or 1}" + (f" over {inner}" if inner else "")
-    lines = tuple(dict.fromkeys(str(op._line) for op in launch.ops))
-    work = count * float_operations(kernel), count * bytes_moved(kernel)
-    return KernelProfile(description, lines, count, seconds, *work)
+        description, figures = f"host {launch.primitive.label}", (0, 0)
+    else:
+        kernel = launch.kernel
+        outer, inner = ("x".join(map(str, loops)) for loops in (kernel.outer, kernel.inner))
+        description = f"{kernel.kind.value} {outer or 1}" + (f" over {inner}" if inner else "")
+        figures = count * operations(kernel), count * bytes_moved(kernel)
+    lines = tuple(line.title for line in sources)
+    title = lines[0] if sources[0].node_type else description
+    return KernelProfile(title, description, lines, count, seconds, *figures)

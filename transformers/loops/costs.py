@@ -16,13 +16,16 @@ def _points(kernel: Kernel, mask: int) -> int:
     )
 
 
-def float_operations(kernel: Kernel) -> int:
-    """A function such as exp counts as one. Sparse products are not counted; hidden keys are."""
+def operations(kernel: Kernel) -> int:
+    """Those on floats, and the products of integers, whose other arithmetic is mostly indexing.
+
+    A function such as exp counts as one. Sparse products are not counted; hidden keys are.
+    """
     if kernel.tiles:
-        return sum(map(float_operations, kernel.members)) // int(kernel.outer[0])
+        return sum(map(operations, kernel.members)) // int(kernel.outer[0])
     total = 0
     for each, mask in zip(kernel.instructions, kernel.loops_used(), strict=True):
-        if is_float(each.dtype) and isinstance(each, Arithmetic):
+        if isinstance(each, Product) or (is_float(each.dtype) and isinstance(each, Arithmetic)):
             points = _points(kernel, -1 if isinstance(each, Reduce | Product) else mask)
             total += 2 * points if isinstance(each, Product) else points
     return total

@@ -7,6 +7,7 @@ from typing import assert_never
 
 from ngraph_ir.op_graph.dtypes import short_name
 from ngraph_ir.op_graph.symbolic import Length
+from ngraph_ir.transformers.loops.attribution import sources
 from ngraph_ir.transformers.loops.instructions import (
     AddTo,
     Apply,
@@ -46,17 +47,20 @@ def plan_text(plan: Plan) -> str:
 def _step_texts(plan: Plan) -> Iterator[str]:
     labels = [step for step in plan.steps if isinstance(step, Label)]
     names = {label: f"label{number}" for number, label in enumerate(labels)}
+    computed = iter(sources(plan))
     for step in plan.steps:
+        lines = ""
+        if isinstance(step, Launch | Host):
+            lines = ", ".join(dict.fromkeys(map(str, next(computed))))
         match step:
-            case Launch(kernel, places, ops):
+            case Launch(kernel, places):
                 operands = ", ".join(f"p{n}={place}" for n, place in enumerate(places))
-                lines = ", ".join(dict.fromkeys(str(op._line) for op in ops))
                 yield f"\n{kernel.kind.value}({operands})  # {lines}\n{kernel_text(kernel)}"
             case Check(op, flag, _):
                 yield f"\ncheck {flag}  # {op._line}"
             case Host((result, *values), (op,)):
                 operands = ", ".join(map(str, values))
-                yield f"\n{result} = host {op._primitive.label}({operands})  # {op._line}"
+                yield f"\n{result} = host {op._primitive.label}({operands})  # {lines}"
             case Label():
                 yield f"\n{names[step]}:"
             case Jump(label, unless):

@@ -17,7 +17,6 @@ from ngraph_ir.op_graph.ops.stretching import on_lengths_of
 from ngraph_ir.op_graph.ops.views import broadcast_to
 from ngraph_ir.op_graph.origin import Origin
 from ngraph_ir.op_graph.primitive import IDENTITY
-from ngraph_ir.op_graph.source import SourceLine
 from ngraph_ir.op_graph.walk import post_order
 
 # How far a sum is taken apart to find one of its terms.
@@ -105,10 +104,8 @@ class Gradients:
 
 
 def _deriving(op: Op) -> Origin:
-    path, number, scope, derivative_of = op._line
-    return Origin(
-        SourceLine(path, number, scope, derivative_of or op._primitive.label), op.metadata
-    )
+    label = op._line.derivative_of or op._primitive.label
+    return Origin(op._line._replace(derivative_of=label), op.metadata)
 
 
 def _added(op: Op, terms: Sequence[Op]) -> Op:
