@@ -30,7 +30,8 @@ def test_an_imported_model_has_a_row_and_an_event_for_its_kernel(folder, capsys)
     assert main(["profile", "layer.onnx", *options]) == 0
     printed = capsys.readouterr().out
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
-    assert any("14" in event["name"] for event in events)
+    assert events[-1]["name"] == "MatMul product"
+    assert "14" in events[-1]["args"]["loops"] and "with Tanh y" in printed
     assert all(event["name"] in printed and event["dur"] > 0 for event in events)
 
 

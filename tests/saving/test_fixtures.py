@@ -137,3 +137,10 @@ def tree():
 
 def test_a_saved_tree():
     assert repr(ng.load(FIXTURES / "tree-2.safetensors").results) == repr(tree())
+
+
+def test_the_origins_of_saved_ops():
+    """The file holds an imported Tanh, its derivative, and a product made in the scope `head`."""
+    results = ng.load(FIXTURES / "origins-2.safetensors").results
+    titles = {op._line.title for op in ng.Op.ordered_ops(list(results))}
+    assert {"the model's inputs", "Tanh y", "Tanh y (gradient)", "head origins.py:9"} <= titles

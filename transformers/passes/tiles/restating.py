@@ -133,6 +133,10 @@ class Restater:
 
     def sink(self, op: Op) -> Op:
         """In the type of its sums. A plain sum keeps the axes that are cheap to sum afterwards."""
+        with op._origin():
+            return self._sink(op)
+
+    def _sink(self, op: Op) -> Op:
         scores, naming, grid = self._scores, self._scores.sinks[op], self._names.grid
         wide = dtypes.widened(op.dtype)
         args = [self.whole(x) if x in scores.members else self._leaf(x, naming) for x in op.args]
