@@ -1,4 +1,4 @@
-"""Turn the JSON of a run into Markdown tables, which are printed, and an SVG chart."""
+"""From the JSON of a run, print the manual's tables and draw its chart of the whole models."""
 
 import argparse
 import json
@@ -8,34 +8,32 @@ from xml.etree import ElementTree
 
 from rich.console import Console
 
-from harness import jobs
-from harness.report import Record, in_order, parts
+from harness import manual
+from harness.report import Record, in_order
 from harness.suite import MODELS, is_awkward, workload_of
 
-WIDTH, LABELS, MARGIN, ROW, BAR = 720, 170, 44, 22, 9
+WIDTH, LABELS, MARGIN, ROW, BAR = 640, 110, 44, 26, 11
 COLOURS = {"standard lengths": "#1f5fa8", "awkward lengths": "#e39a2d"}
 
 
 def markdown(record: Record) -> str:
     console = Console(markup=False, highlight=False, color_system=None, width=1000)
-    blocks, found = [], jobs.parts(record) if "jobs" in record else parts(record)
-    for part in [*found, *(failure.splitlines()[0] for failure in record["failures"])]:
+    blocks = []
+    for part in [
+        *manual.parts(record),
+        *(failure.splitlines()[0] for failure in record["failures"]),
+    ]:
         with console.capture() as capture:
             console.print(part)
         blocks.append(capture.get().strip())
     return "\n\n".join(blocks)
 
 
-def _row_of(label: str) -> str:
-    """A size shares its row with its awkward twin."""
-    return label.removesuffix("awkward").removesuffix("standard").rstrip(":_")
-
-
 def svg(contests: list[Record]) -> str:
     """A bar from 1 to each ratio, on a logarithmic scale."""
-    rows = list(dict.fromkeys(_row_of(contest["name"]) for contest in contests))
+    rows = list(dict.fromkeys(manual.row_of(contest["name"]) for contest in contests))
     logs = [math.log2(contest["ratio"]) for contest in contests]
-    low, high = math.floor(min(*logs, -1)), math.ceil(max(*logs, 1))
+    low, high = math.floor(min(*logs, 0)), math.ceil(max(*logs, 1))
     bottom = MARGIN + ROW * len(rows)
     size = {"width": str(WIDTH), "height": str(bottom + 24)}
     style = "font: 12px sans-serif; fill: #222"
@@ -59,16 +57,15 @@ def svg(contests: list[Record]) -> str:
         add("path", d=f"M{place(log)} {MARGIN}V{bottom}", stroke="#ddd" if log else "#222")
         add("text", f"{2.0**log:g}", x=place(log), y=bottom + 16, text_anchor="middle")
     for number, row in enumerate(rows):
-        weight, y = "bold" if workload_of(row) in MODELS else "normal", MARGIN + ROW * number + 15
-        add("text", row, x=LABELS - 8, y=y, text_anchor="end", font_weight=weight)
+        add("text", row, x=LABELS - 8, y=MARGIN + ROW * number + 15, text_anchor="end")
     for contest, log in zip(contests, logs, strict=True):
         second = is_awkward(contest["name"])
-        y = MARGIN + ROW * rows.index(_row_of(contest["name"])) + 2 + BAR * second
+        y = MARGIN + ROW * rows.index(manual.row_of(contest["name"])) + 2 + BAR * second
         left, right = sorted([place(0), place(log)])
         colour = list(COLOURS.values())[second]
         add("rect", x=left, y=y, width=max(right - left, 1), height=BAR, fill=colour)
         note = f"{contest['ratio']:.2f}{', a tie' * (contest['outcome'] == 'tie')}"
-        add("text", note, x=right + 4, y=y + BAR - 1, font_size=9)
+        add("text", note, x=right + 4, y=y + BAR - 1, font_size=10)
     ElementTree.indent(root, "")
     return ElementTree.tostring(root, "unicode") + "\n"
 
@@ -84,8 +81,9 @@ def main() -> None:
         parser.error(f"cannot read {options.record}: {error}")
     if options.svg:
         contests = [each for each in in_order(record.get("workloads", [])) if each["ratio"]]
+        contests = [each for each in contests if workload_of(each["name"]) in MODELS]
         if not contests:
-            parser.error("--svg: the run has no ratio to draw")
+            parser.error("--svg: the run has no whole model's ratio to draw")
         options.svg.write_text(svg(contests), encoding="utf-8")
     print(markdown(record))
 

@@ -244,12 +244,26 @@ def test_the_chart_has_a_bar_for_each_ratio_and_the_table_marks_ties(contests):
     setting |= {"peak_gflops": None, "transformer": None}
     empty = {key: [] for key in ("summary", "overheads", "failures")}
     text = chart.markdown({"setting": setting, "workloads": found, **empty})
-    rows = [line.split("|") for line in text.splitlines() if "(jax)" in line]
-    assert [(row[1].strip(), row[-2].strip()) for row in rows] == [
-        ("**mlp:standard**", "4.00 (jax)"),
-        ("**mlp:awkward**", "LOSS: 0.50 (jax)"),
-        ("tiny:standard", "tie: 1.01 (jax)"),
-    ]
+    rows = [line.split("|") for line in text.splitlines() if line.startswith("| tiny")]
+    assert [(row[1].strip(), row[3].strip()) for row in rows] == [("tiny", "tie: 1.01 (jax)")]
+    (model,) = [line.split("|") for line in text.splitlines() if line.startswith("| mlp")]
+    assert [cell.endswith("(jax) ") for cell in model[2:-1]] == [False, True, False, True]
+
+
+def test_the_manual_sets_each_job_beside_its_fastest_peer():
+    import chart
+
+    def runs(empty, warm):
+        rest = {"first_seconds": 0.5, "rest_seconds": 1.0, "peak_bytes": 2**20}
+        return {"empty": {"seconds": empty, **rest}, "warm": {"seconds": warm, **rest}}
+
+    medians = {"ngraph_ir": runs(5, 2), "torch": runs(3, 4), "jax": runs(9, 3.5)}
+    job = {"name": "train", "calls": 3, "medians": medians, "left_out": {}}
+    setting = {"cpu": "Z", "threads": 2, "versions": {}, "transformer": None}
+    text = chart.markdown({"setting": setting, "jobs": [job], "summary": [], "failures": []})
+    row = next(line for line in text.splitlines() if "train" in line)
+    cells = [cell.strip() for cell in row.split("|")[2:-1]]
+    assert cells == ["2.00 s", "3.00 s (torch)", "1.50", "5.00 s"]
 
 
 COSTLY = """

@@ -70,21 +70,24 @@ def _contest_table(contests: list[Record], peak_gflops: float | None) -> Table:
         table.add_column(heading, justify="right")
     for contest in contests:
         name = contest["name"]
-        cells = [*(_time(contest["seconds"].get(engine)) for engine in engines), _ratio(contest)]
+        cells = [
+            *(time_cell(contest["seconds"].get(engine)) for engine in engines),
+            ratio_cell(contest),
+        ]
         if peak_gflops:
             cells.append(f"{contest['gflops'] / peak_gflops:.0%}" if contest["gflops"] else "-")
         table.add_row(f"**{name}**" if workload_of(name) in MODELS else name, *cells)
     return table
 
 
-def _time(timing: Record | None) -> str:
+def time_cell(timing: Record | None) -> str:
     if timing is None:
         return "-"
     scale, unit = (1e6, "µs") if timing["median"] < 1e-3 else (1e3, "ms")
     return f"{timing['median'] * scale:.2f} {unit} ±{timing['spread']:.1%}"
 
 
-def _ratio(contest: Record) -> str:
+def ratio_cell(contest: Record) -> str:
     if contest["ratio"] is None:
         return "-" if len(contest["seconds"]) > 1 else "unchecked"
     mark = {"win": "", "tie": "tie: ", "loss": "LOSS: "}[contest["outcome"]]
