@@ -1,4 +1,4 @@
-"""The error bounds that docs/performance.md states for the transcendental functions."""
+"""The error bounds that docs/accuracy.md states for the transcendental functions."""
 
 import math
 

@@ -6,7 +6,7 @@ import pytest
 import ngraph_ir as ng
 from ngraph_ir.transformers.cpu.targets import usable_targets
 
-# The bounds that docs/performance.md states, as a share of a window's products' magnitudes.
+# The bounds that docs/accuracy.md states, as a share of a window's products' magnitudes.
 USUAL_ERROR, WORST_ERROR = 2e-5, 1e-3
 
 
