@@ -14,7 +14,10 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PYTHON_BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+# A block that is marked as downloading is run by `tests/parity/test_readme.py`.
+PYTHON_BLOCK = re.compile(
+    r"(?<!<!-- downloads a model -->\n)^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL
+)
 
 
 def python_blocks(text):
