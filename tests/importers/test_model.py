@@ -104,17 +104,15 @@ def test_a_feed_that_would_change_is_refused_by_every_way_in(shape):
 
 
 @pytest.mark.parametrize(
-    "take",
+    ("take", "origin"),
     [
-        lambda net: net.inputs["x"],
-        lambda net: net.outputs["y"],
-        lambda net: net.variables["w"],
-        lambda net: net.state["s"],
-        lambda net: net.tensor("h"),
+        (lambda net: net.inputs["x"], "from the model's inputs"),
+        (lambda net: net.outputs["y"], "from node 'scale' (Scale)"),
+        (lambda net: net.tensor("h"), "from node 'dot' (MatMul)"),
+        (lambda net: net.variables["w"], "'w' f32[POS_1=3, POS_0=4], made at test_model.py"),
     ],
 )
-def test_an_imported_op_is_blamed_on_the_line_that_asked_for_it(take):
-    op = take(model())
+def test_an_error_says_where_an_imported_op_is_from(take, origin):
     with pytest.raises(ng.AxisError) as caught:
-        op + ng.constant(1, {"POS_0": 5})
-    assert f"test_model.py:{take.__code__.co_firstlineno}" in str(caught.value)
+        take(model()) + ng.constant(1, {"POS_0": 5})
+    assert origin in str(caught.value)
