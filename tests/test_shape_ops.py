@@ -162,6 +162,14 @@ def test_padding_may_be_wider_than_the_axis(transformer, mode):
     check(transformer, line, cases, *(np.arange(1.0, end) for end in (2, 3, 4)))
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge"])
+def test_padding_by_name_leaves_the_other_axes(transformer, x, mode):
+    padded = ng.pad(x, {x.axes[2]: 1, "A": (2, 0)}, mode=mode)
+    check(transformer, x, {padded: lambda a: np.pad(a, [(2, 0), (0, 0), (1, 1)], mode)})
+    with pytest.raises(ng.AxisError, match=r"cannot pad \[Z\]"):
+        ng.pad(x, {"Z": 1}, mode=mode)
+
+
 def test_flatten_at_keeps_a_group_of_one_plain(x):
     first, rest = ng.flatten_at(x, 1).axes
     assert first is x.axes[0]

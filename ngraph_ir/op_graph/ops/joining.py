@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -19,7 +19,7 @@ from ngraph_ir.op_graph.errors import (
     did_you_mean,
 )
 from ngraph_ir.op_graph.lengths import Remainder, Span, Total
-from ngraph_ir.op_graph.matching import aligned, pick_axis, refine
+from ngraph_ir.op_graph.matching import aligned, pick_axes, pick_axis, refine
 from ngraph_ir.op_graph.op import Op, Operand
 from ngraph_ir.op_graph.ops.arithmetic import MINIMUM, clip
 from ngraph_ir.op_graph.ops.indexing import take
@@ -162,13 +162,16 @@ def stack(x_list: Iterable[Operand], axis: AxesLike | str, pos: int = 0, **_: Un
 @constructor
 def pad(
     x: Op,
-    paddings: Sequence[int | Sequence[int]],
+    paddings: Sequence[int | Sequence[int]] | Mapping[Any, int | Sequence[int]],
     axes: AxesLike | None = None,
     mode: str = "constant",
     value: Operand = 0,
     **_: Unpack[Tags],
 ) -> Op:
-    """Pad each axis by one width or `(before, after)`. The modes are NumPy's."""
+    """Pad axes by one width or `(before, after)` each. The modes are NumPy's.
+
+    `paddings` is a dict by axis, or a sequence with an entry for every axis of `x`.
+    """
     x = valued(x)
     if mode not in _PAD_MODES:
         raise GraphError.at_source(
@@ -198,11 +201,14 @@ def _folded(position: Op, length: Op, mode: str) -> Op:
 
 
 def _widths(x: Op, paddings: Any) -> list[tuple[int, int]]:
+    if isinstance(paddings, Mapping):
+        by_axis = dict(zip(pick_axes(x, list(paddings), "pad"), paddings.values(), strict=True))
+        paddings = [by_axis.get(axis, 0) for axis in x.axes]
     if not isinstance(paddings, Iterable) or len(paddings := list(paddings)) != len(x.axes):
         raise AxisError.at_source(
             f"cannot pad {len(x.axes)} axes by {paddings}",
             [x],
-            "give one width or (before, after) for each axis",
+            "give one width or (before, after) for each axis, or a dict by axis",
         )
     widths = []
     for axis, padding in zip(x.axes, paddings, strict=True):
