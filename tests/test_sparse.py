@@ -136,8 +136,9 @@ def test_malformed_matrices_are_refused(field, damage, text):
 )
 def test_other_values_are_refused(value, text):
     s = ng.sparse_placeholder([ROWS, COLUMNS])
-    with pytest.raises(ValueError, match=text):
+    with pytest.raises(ValueError, match=text) as refusal:
         ng.evaluate(ng.dot(s, ng.constant(1, [COLUMNS])), {s: value})
+    assert f"the sparse placeholder {ng.make_axes([ROWS, COLUMNS])}, made" in str(refusal.value)
 
 
 @pytest.mark.parametrize(

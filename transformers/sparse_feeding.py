@@ -21,6 +21,11 @@ class Addresses(np.ndarray):
 
 
 class SparseParameter(Parameter):
+    @property
+    def label(self) -> str:
+        name = f"{self.op._asked_name!r} " if self.op._asked_name else ""
+        return f"the sparse placeholder {name}{self.axes}, made at {self.op._line}"
+
     def accept(self, value: Any) -> Array:
         if getattr(value, "format", None) != "csr" or value.ndim != 2:
             raise GraphError(

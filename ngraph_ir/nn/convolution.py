@@ -38,17 +38,16 @@ class _Frame:
             raise ng.IncompatibleAxesError.at_source(f"each role needs an axis of its own: {names}")
         names |= {r: r for r in _SPATIAL if r not in names and r not in names.values()}
         roles = {name: role for role, name in names.items() if name in x.axes}
-        problem = None
+        problem, hint = None, "say which is which with channel_axes= and spatial_axes="
         if "N" not in x.axes:
             problem = "needs the batch axis 'N'"
+            hint = "give that name with ng.rename, or add the axis with ng.expand_dims"
         elif unknown := [name for name in x.axes.names if name != "N" and name not in roles]:
             problem = f"has no role for the axes {unknown}"
         elif not set(roles.values()) & set(_SPATIAL):
             problem = "needs a spatial axis"
         if problem:
-            raise ng.IncompatibleAxesError.at_source(
-                f"{layer} {problem}", [x], "say which is which with channel_axes= and spatial_axes="
-            )
+            raise ng.IncompatibleAxesError.at_source(f"{layer} {problem}", [x], hint)
         self._names = {**names, **{role: x.axes[x.axes.index(n)] for n, role in roles.items()}}
         self.x = _renamed(x, roles)
 

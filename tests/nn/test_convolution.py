@@ -107,7 +107,11 @@ def test_pooling(transformer):
 @pytest.mark.parametrize("layer", [nn.Convolution((1, 2), 0.0), nn.Pooling((1,))])
 @pytest.mark.parametrize(
     ("names", "message"),
-    [("CW", "needs the batch axis"), ("CN", "needs a spatial axis"), ("CWNX", "no role for")],
+    [
+        ("CW", "(?s)needs the batch axis.*ng.rename"),
+        ("CN", "needs a spatial axis"),
+        ("CWNX", "(?s)no role for.*spatial_axes="),
+    ],
 )
 def test_unusable_axes_are_refused(layer, names, message):
     with pytest.raises(ng.IncompatibleAxesError, match=message):
