@@ -113,7 +113,7 @@ def _call(get_rule: Callable[[], _Rule], args: Any, kwargs: Any) -> Any:
         refused |= dict.fromkeys(independents, _TOO_DEEP.format(rule.depth))
     with origin:
         gradients = {x: _checked(dx, x, [*results, *independents]) for x, dx in found.items()}
-        gradients |= {x: _refusal(x, errors, problem) for x, problem in refused.items()}
+        gradients |= {x: _refusal(x, errors, values, why) for x, why in refused.items()}
         closed = scope.close([*errors, *values], list(gradients.values()))
         if closed.printed or scope.threaded:
             raise GraphError.at_source(
@@ -155,9 +155,17 @@ def _read_from_outside(results: Sequence[Op], own: Sequence[Op], first_serial: i
     return [x for x in reached if is_outside(x) and _is_float(x) and scalar_value(x) is None]
 
 
-def _refusal(x: Op, errors: Sequence[Op], problem: str) -> Op:
-    """A gradient that raises if it is computed. A loop builds those that nobody asks for, too."""
-    flow = sum((total(error, error.axes) for error in errors), filled(0, errors[0].dtype))
+def _refusal(x: Op, errors: Sequence[Op], results: Sequence[Op], problem: str) -> Op:
+    """A gradient that raises if it is computed. A loop builds those that nobody asks for, too.
+
+    It is linear in the errors and depends on the results, so that its own derivatives, in either
+    mode, raise too and are not zero.
+    """
+
+    def summed(ops: Sequence[Op]) -> Op:
+        return sum((total(op, op.axes) for op in ops), filled(0, ops[0].dtype))
+
+    flow = summed(errors) * summed(results)
     return as_gradient_of(x, required(flow, filled(0, dtypes.BOOL), problem))
 
 

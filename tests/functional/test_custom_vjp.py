@@ -76,6 +76,17 @@ def test_a_rule_that_calls_its_own_function(depth):
         ng.grad(f)(4.0)
 
 
+@pytest.mark.parametrize("modes", ["rrr", "fff", "rfr", "rrrr"])
+def test_every_order_beyond_the_depth_is_an_error_and_not_zero(modes):
+    exp = ng.custom_vjp(ng.exp, lambda dy, _, a: dy * exp(a), depth=1)
+    x = ng.placeholder(())
+    y = exp(x)
+    for mode in modes:
+        y = ng.deriv(y, x) if mode == "r" else ng.jvp(y, x, 1.0)
+    with pytest.raises(ng.CheckError, match="raise its depth"):
+        ng.evaluate(y, {x: 0})
+
+
 def test_trees_settings_and_results_that_are_not_floats():
     def forward(pair, index, mode="max", *, scale):
         return {"sum": (pair[0] + pair[1]) * scale, "at": index + 1, "unused": pair[0]}
@@ -116,6 +127,23 @@ def test_a_gradient_that_the_rule_cannot_give_is_an_error_and_not_zero():
     for derivative in ng.grad(cost, 1), ng.jit(lambda x, w: ng.jvp(cost(x, w), w, 1.0)):
         with pytest.raises(ng.CheckError, match="reads from outside"):
             derivative(ng.tensor(1.0), ng.tensor(3.0))
+
+
+@pytest.mark.parametrize("way", ["alone", "scan", "checkpoint"])
+def test_derivatives_of_a_gradient_that_the_rule_cannot_give_are_errors_too(way):
+    def cost(x, w):
+        f = ng.custom_vjp(lambda x: x * x * w * w, lambda dy, _, x: dy * 2 * x * w * w)
+        return total(WAYS[way](f)(x))
+
+    def slope(by):
+        return lambda x, w: total(ng.grad(cost, by)(x, w))
+
+    x, w = ng.tensor([1.0, 2], "N"), ng.tensor(3.0)
+    assert_close(ng.grad(slope("x"), "x")(x, w), [18, 18])
+    assert_close(ng.grad(slope("x"), "w")(x, w), 36)
+    for by in "xw":
+        with pytest.raises(ng.CheckError, match="reads from outside"):
+            ng.grad(slope("w"), by)(x, w)
 
 
 def test_equal_graphs_with_different_rules_share_no_program():
