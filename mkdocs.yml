@@ -34,6 +34,7 @@ nav:
   - Start:
       - tutorial.md
       - coming-from.md
+      - glossary.md
       - limits.md
   - The language:
       - axes.md
@@ -76,6 +77,9 @@ nav:
       - serving.md
       - debugging.md
       - performance.md
+      - benchmarks.md
+      - profiling.md
+      - accuracy.md
       - devices.md
       - mpi.md
       - gpu.md
