@@ -32,7 +32,7 @@ from ngraph_ir.importers.positional.naming import (
     stretching,
 )
 from ngraph_ir.importers.shape_arithmetic import ENDLESS, is_less
-from ngraph_ir.op_graph.axes import Axes, Axis
+from ngraph_ir.op_graph.axes import Axes, Axis, renamed_axis
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.checks import required
 from ngraph_ir.op_graph.ops.joining import Window, _folded
@@ -65,7 +65,8 @@ def reshape(x: Op, lengths: Sequence[Length]) -> Op:
         return x
     if any(map(is_counted, (*old, *new))) and product(old) != product(new):
         # Only a run can tell that the sizes are equal, and so every axis takes part in its check.
-        whole, axes = Axis(name="POS_whole"), axes_for(new)
+        # Each is derived, or Split would take an input's axis for one that is left to follow.
+        whole, axes = Axis(name="POS_whole"), Axes(renamed_axis(a, a.name) for a in axes_for(new))
         return Op(Split(whole, axes), Op(Merge(x.axes, whole), x))
     if 0 in old:
         return full(new, 0, x.dtype)

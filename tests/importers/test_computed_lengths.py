@@ -325,3 +325,27 @@ def test_normalising_a_count_of_zero(use, expected):
 def test_a_count_of_one_stretches_in_einsum():
     net = model(SELECTING.format('y = Einsum <equation = "i,i"> (kept, x)'))
     assert [net(x=x)["y"] for x in ([1, 2], [-1, 3, -4])] == [5, -6]
+
+
+@pytest.mark.parametrize("width", ["m", "m + 1"])
+def test_a_reshape_keeps_a_free_length_beside_a_count_of_zero(width):
+    widening = "Identity (x)" if width == "m" else "Pad (x, pads)"
+    net = model(f"""g (float[n, m] x, bool[n] mask, int64[1] count) => (shape, kept)
+        <int64[4] pads = {{0, 0, 0, 1}}, float level = {{0}}> {{
+        wide = {widening}
+        rows = Compress <axis = 0> (wide, mask)
+        columns = Shape <start = 1> (wide)
+        asked = Concat <axis = 0> (count, columns)
+        table = Reshape <allowzero = 1> (rows, asked)
+        shape = Shape (table)
+        sums = ReduceSum <keepdims = 0> (table, zero)
+        is_kept = GreaterOrEqual (sums, level)
+        kept = Compress <axis = 0> (sums, is_kept)
+    }}""")
+
+    def expected(x, mask, count):
+        table = np.pad(x, [(0, 0), (0, int(width != "m"))]).take(np.flatnonzero(mask), 0)
+        return table.shape, table.sum(0)[table.sum(0) >= 0]
+
+    calls = [(normal(2, 3), [False, False], [0]), (normal(3, 2), [True, False, True], [2])]
+    check(net, calls, expected)

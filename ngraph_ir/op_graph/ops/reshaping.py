@@ -81,6 +81,8 @@ class Split(Primitive):
         unset = [part for part in parts if not (part._is_set or part._counts)]
         # A quotient would lose the length beside a part of 0, so it is the last resort.
         is_left = len(unset) == 1 and axis._length != parts._size
+        if is_left and isinstance(unset[0], DerivedAxis) and (axis._counts or parts._counts):
+            is_left = False  # No formula equals a count, and the part has a length of its own.
         if is_left and not isinstance(unset[0], FlattenedAxis):
             rest = DerivedAxis(unset[0], Quotient(), [axis, *(parts - unset)])
             is_known = axis._is_set or not axis.is_flattened
