@@ -573,3 +573,14 @@ def test_a_count_that_leaves_a_region_but_follows_from_none_of_its_arguments(tra
     x, w = ng.placeholder({"A": 2}), ng.variable({"A": 2})
     results = [ng.checkpoint(body, x)]
     check(transformer, results, [x], [([-1, 2],), ([0, 0],)], lambda v: [[[0, 1], [0, 1]]])
+
+
+def test_a_split_keeps_a_free_length_beside_a_count_of_zero():
+    x = ng.placeholder({"A": None, "B": None})
+    mask = ng.sum(x, "B") > 0
+    rows = ng.make_axis(ng.sum(ng.cast(mask, np.int32)), "K")
+    flat = ng.merge_axes(x[mask], ["A", "B"], "all")
+    sums = ng.sum(ng.split_axis(flat, "all", [rows, x.axes["B"]]), "K")
+    run = make_transformer().computation(sums[sums >= 0], x)
+    assert run(-np.ones((2, 3))).tolist() == [0, 0, 0]
+    assert run([[1, 2], [-1, -1], [3, -2.5]]).tolist() == [4]

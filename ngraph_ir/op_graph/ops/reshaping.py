@@ -27,6 +27,7 @@ from ngraph_ir.op_graph.ops.operands import valued
 from ngraph_ir.op_graph.ops.views import Broadcast, spelt_out
 from ngraph_ir.op_graph.primitive import Argument, Primitive, TensorType
 from ngraph_ir.op_graph.saved_form import SavedForm
+from ngraph_ir.op_graph.symbolic.formulas import atoms_under
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +82,9 @@ class Split(Primitive):
         unset = [part for part in parts if not (part._is_set or part._counts)]
         # A quotient would lose the length beside a part of 0, so it is the last resort.
         is_left = len(unset) == 1 and axis._length != parts._size
-        if is_left and isinstance(unset[0], DerivedAxis) and (axis._counts or parts._counts):
-            is_left = False  # No formula equals a count, and the part has a length of its own.
+        if is_left and (axis._counts or parts._counts):
+            # No formula equals a count, so the comparison has shown nothing.
+            is_left = not _has_own_length(unset[0], axis)
         if is_left and not isinstance(unset[0], FlattenedAxis):
             rest = DerivedAxis(unset[0], Quotient(), [axis, *(parts - unset)])
             is_known = axis._is_set or not axis.is_flattened
@@ -102,6 +104,12 @@ class Split(Primitive):
 
     def vjp(self, op: Op, args: Sequence[Op], dy: Op, position: int) -> Op | None:
         return Op(Merge(self.parts, pick_axis(args[0], self.axis, "split")), dy)
+
+
+def _has_own_length(part: Axis, whole: Axis) -> bool:
+    """Whether `part` follows from other axes, or `whole` follows from it."""
+    is_source = any(atom.owner is part for atom in atoms_under([whole._length]))
+    return is_source or isinstance(part, DerivedAxis)
 
 
 def _require_product(x: Op, parts: Axes, whole: Axis) -> None:
