@@ -211,3 +211,10 @@ def test_an_intermediate_too_large_to_allocate_is_named(failure, transformer):
     (message,) = failure(code, transformer=transformer)
     assert message.startswith("MemoryError: cannot allocate ")
     assert "f32[P=536870912, Q=536870912], made at train.py:3" in message
+
+
+def test_an_error_has_no_internal_one_before_it_once_tensors_are_in_use():
+    ng.tensor([1.0], "A")
+    with pytest.raises(ng.AxisError) as caught:
+        ng.merge_axes(ng.placeholder({"A": 2}), [ng.make_axis(3, "B")], "C")
+    assert caught.value.__context__ is None

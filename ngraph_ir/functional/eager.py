@@ -94,6 +94,8 @@ def call(build: Build, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs:
             key.append((_Shortcut, _key(kwargs, buffers, lengths)))
     except _Unkeyable:
+        key.clear()
+    if not key:  # Outside the handler, or the traceback of a user's error would begin with it.
         return _without_shortcut(build, args, kwargs)
     given = tuple(lengths)
     for shortcut in (known := current_cache().calls.get(tuple(key), ())):
