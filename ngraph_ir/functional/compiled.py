@@ -7,10 +7,12 @@ from typing import Any, cast
 from ngraph_ir.functional.arguments import Arguments, Call, Parameters
 from ngraph_ir.functional.programs import TracedProgram
 from ngraph_ir.op_graph import trees
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
+from ngraph_ir.transformers.feeding import Parameter
 from ngraph_ir.transformers.program import Stats
 
 _HINT = "the ng.jit function itself compiles again for each new signature"
@@ -89,3 +91,14 @@ class Compiled:
             f"{path} is {given}, but the function was compiled for {wanted}",
             hint=_HINT,
         )
+
+
+def fixed_numbers(graph: object) -> list[Array]:
+    """What a jit function has worked out from the Python numbers that it was compiled for.
+
+    These are the values of its computation's last parameters, which an export makes constants.
+    """
+    if not isinstance(graph, Compiled):
+        return []
+    tape = graph._program.tape
+    return [Parameter(x, x.axes).accept(tape.values[at]) for (at, _), x in tape.parameters.items()]

@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ngraph_ir.functional.compiled import Compiled
+from ngraph_ir.functional.compiled import Compiled, fixed_numbers
 from ngraph_ir.functional.value_types import components
 from ngraph_ir.native_export.models import Exportable, Shape, Traced, UnexportableError
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
-from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.lengths import Total
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.rebuild import AxisMap
@@ -20,7 +19,7 @@ from ngraph_ir.saving.keys import by_name
 from ngraph_ir.saving.state import NOT_CALLED_HINT, held_shape
 from ngraph_ir.saving.storing import understood
 from ngraph_ir.transformers.base import Transformer
-from ngraph_ir.transformers.feeding import Parameter, unique_names
+from ngraph_ir.transformers.feeding import unique_names
 from ngraph_ir.transformers.signature import Signature
 
 # A length that suits nearly every derived axis: it is long, and has many divisors.
@@ -33,7 +32,7 @@ class GraphModel(Exportable):
         if not signature.results:
             raise UnexportableError("there is no op to compute", NOT_CALLED_HINT)
         self.transformer = transformer
-        self.numbers = _numbers(graph)
+        self.numbers = fixed_numbers(graph)
         fed = signature.parameters[: len(signature.parameters) - len(self.numbers)]
         self.inputs = list(by_name(fed))
         self.outputs = _output_names(tree, signature.results)
@@ -120,14 +119,6 @@ def _output_names(tree: Any, results: Sequence[Op]) -> list[str]:
             names.setdefault(leaf, []).append(own or ".".join(steps))
     valued = [op for op in results if op._primitive.has_value]
     return unique_names([names[op].pop(0) if names.get(op) else "output" for op in valued])
-
-
-def _numbers(graph: Any) -> list[Array]:
-    """What a jit function has worked out from the Python numbers that it was compiled for."""
-    if not isinstance(graph, Compiled):
-        return []
-    tape = graph._program.tape
-    return [Parameter(x, x.axes).accept(tape.values[at]) for (at, _), x in tape.parameters.items()]
 
 
 def _traced(graph: Any, signature: Signature, axes: Sequence[Axis]) -> Traced:

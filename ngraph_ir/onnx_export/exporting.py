@@ -11,6 +11,7 @@ import numpy as np
 
 import ngraph_ir.onnx_export.rules  # noqa: F401
 from ngraph_ir.collector import collector_paused
+from ngraph_ir.functional.compiled import fixed_numbers
 from ngraph_ir.onnx_export.free_axes import FreeAxis, on_free_axes
 from ngraph_ir.onnx_export.fusing import fuse
 from ngraph_ir.onnx_export.interface import named_results, require_results
@@ -22,7 +23,7 @@ from ngraph_ir.onnx_export.shaping import Shaper
 from ngraph_ir.onnx_export.shortcuts import find_shortcuts
 from ngraph_ir.onnx_export.tied import store_once
 from ngraph_ir.op_graph.axes import DerivedAxis
-from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, UINT64
+from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, UINT64, Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.leaves import Constant, Storage, persistent_tensor
 from ngraph_ir.op_graph.rebuild import rebuilt_as
@@ -61,18 +62,24 @@ def export_onnx(
     require_results(results)
     unvalued = [op for op in signature.results if not op._primitive.has_value]
     with collector_paused():
-        pure, key = _pure_graph(
-            [*(op for _, op in results), *unvalued], signature.parameters, transformer
-        )
-        main = _lowered(pure, key, list(by_name(signature.parameters)), len(results))
+        roots = [*(op for _, op in results), *unvalued]
+        pure, key = _pure_graph(roots, signature.parameters, fixed_numbers(graph), transformer)
+        names = list(by_name(signature.parameters[: len(pure.arguments)]))
+        main = _lowered(pure, key, names, len(results))
         model = Model(main, [name for name, _ in results])
     write_model(path, model)
 
 
 def _pure_graph(
-    results: Sequence[Op], parameters: Sequence[Op], transformer: Transformer | None
+    results: Sequence[Op],
+    parameters: Sequence[Op],
+    numbers: Sequence[Array],
+    transformer: Transformer | None,
 ) -> tuple[Graph, Op | None]:
-    """A graph in which state is constant, and the op of its random key if it draws."""
+    """A graph in which state is constant, and the op of its random key if it draws.
+
+    The last parameters become the constants `numbers`.
+    """
     key = persistent_tensor((), UINT64)
     pure = with_fed_state(purify(results, parameters, lambda: key), parameters)
     graph = without_costly_counts(dataclasses.replace(pure.graph, updates={}), False)
@@ -83,7 +90,11 @@ def _pure_graph(
         if x in inputs and x not in fed
     }
     values, _ = snapshot(transformer, state.values())
-    known = {}
+    count = len(parameters) - len(numbers)
+    known = {
+        op: rebuilt_as(op, Constant(number, op.axes), ())
+        for op, number in zip(graph.arguments[count:], numbers, strict=True)
+    }
     for name, tensor in state.items():
         op, storage = inputs[tensor], tensor._primitive
         assert isinstance(storage, Storage)
@@ -92,7 +103,7 @@ def _pure_graph(
         )
         known[op] = rebuilt_as(op, primitive, ())
         known[op]._asked_name = name
-    graph = on_free_axes(graph, known)
+    graph = on_free_axes(dataclasses.replace(graph, arguments=graph.arguments[:count]), known)
     return graph, dict(zip(pure.tensors, graph.state, strict=True)).get(key)
 
 

@@ -57,6 +57,16 @@ def test_a_jit_function_keeps_its_free_lengths(tmp_path):
         np.testing.assert_allclose(actual, tensor.numpy(), 1e-5)
 
 
+def test_a_jit_function_keeps_its_python_numbers(tmp_path):
+    @ng.jit
+    def function(scale, x, options):
+        return x * (1 / scale) + options["shift"]
+
+    model = exported(tmp_path, function.compile(4.0, ng.tensor(ONES, ["N", "F"]), {"shift": 3}))
+    assert model.inputs == ["x"]
+    np.testing.assert_array_equal(model(ONES)[0], ONES / 4 + 3)
+
+
 def test_a_variable_that_is_a_parameter_is_an_input(trained, tmp_path):
     x, w, y, _ = trained
     assert exported(tmp_path, y, w, x)(np.float32([1, 0, 1]), ONES)[0].tolist() == [2, 2]
