@@ -177,6 +177,12 @@ class _Arithmetic:
             # An infinite filter or error may meet the zeros of the padding.
             is_traced = self._ulps == 1 and primitive.gives != "input"
             result = np.where(_meets_padding(op, *values) if is_traced else True, np.nan, result)
+        if label == "prod" and self._ulps > 0:
+            # In some orders the other factors overflow before they meet a zero.
+            large = np.fmax(abs(values[0].astype(FLOAT64)), 1)
+            overflows = _wide(op, [large]) > np.finfo(widened(op.dtype)).max
+            has_zero = _wide(op, [(values[0] != 0).astype(FLOAT64)]) == 0
+            result = np.where(overflows & has_zero, np.nan, result)
         if label in _UNSIGNED_ZEROS:
             result = np.where(result == 0, self._noise(result, self._ulps) * 0, result)
         return np.asarray(result).astype(op.dtype)
