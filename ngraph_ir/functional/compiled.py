@@ -9,6 +9,7 @@ from ngraph_ir.functional.programs import TracedProgram
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError
+from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.trees import TreeError
 from ngraph_ir.transformers.base import Transformer
 from ngraph_ir.transformers.computation import Computation
@@ -21,8 +22,11 @@ _HINT = "the ng.jit function itself compiles again for each new signature"
 class Compiled:
     """A function for one signature. It refuses any other, and so never traces again."""
 
-    def __init__(self, program: TracedProgram, parameters: Parameters, call: Call) -> None:
-        self._program = program
+    def __init__(
+        self, program: TracedProgram, parameters: Parameters, call: Call, numbers: list[Any]
+    ) -> None:
+        # The program may have been traced for other numbers, which its tape still holds.
+        self._program, self._numbers = program, numbers
         self._parameters = parameters
         self._structures = {
             name: trees.flatten(tree)[1] for name, tree in parameters.labelled(call).items()
@@ -93,12 +97,17 @@ class Compiled:
         )
 
 
-def fixed_numbers(graph: object) -> list[Array]:
+def fixed_numbers(graph: object) -> dict[Op, Array]:
     """What a jit function has worked out from the Python numbers that it was compiled for.
 
-    These are the values of its computation's last parameters, which an export makes constants.
+    These are its computation's last parameters and their values, which an export makes constants.
     """
     if not isinstance(graph, Compiled):
-        return []
-    tape = graph._program.tape
-    return [Parameter(x, x.axes).accept(tape.values[at]) for (at, _), x in tape.parameters.items()]
+        return {}
+    pairs = graph._program.tape.parameters.items()
+    return {op: Parameter(op, op.axes).accept(graph._numbers[at]) for (at, _), op in pairs}
+
+
+def plain_numbers(graph: object) -> list[Op]:
+    """Those of `fixed_numbers` that a caller could feed in place of the function's arguments."""
+    return graph._program.tape.plain_parameters() if isinstance(graph, Compiled) else []

@@ -124,9 +124,9 @@ class Jitted:
         """The function for the signature of these arguments alone. Nothing is run."""
         call = self._parameters.normalised(args, kwargs)
         arguments = Arguments(call, self._parameters)
-        program, *_ = self._trace(call, arguments, is_final=True)
+        program, numbers, _ = self._trace(call, arguments, is_final=True)
         program.compile([buffer.shape for buffer in arguments.buffers])
-        return Compiled(program, self._parameters, call)
+        return Compiled(program, self._parameters, call, numbers)
 
     def _inlined(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs, trace = with_tensors(args), with_tensors(kwargs), active_trace.get()

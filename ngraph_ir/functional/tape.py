@@ -40,6 +40,7 @@ class Tape:
         self.values = list(arguments)
         self.parameters: dict[tuple[int, DType], Op] = {}
         self.is_recording = True
+        self._arguments = len(arguments)
         self._steps: list[_Step] = []
 
     def number(self, position: int) -> TracedNumber:
@@ -73,6 +74,28 @@ class Tape:
                 return None
             values.append(value)
         return values
+
+    def plain_parameters(self) -> list[Op]:
+        """One for each argument, if all reach ops as they are and nothing else. Otherwise none."""
+        sources = {position: position for position in range(self._arguments)}
+        for position, step in enumerate(self._steps, self._arguments):
+            if sources.keys().isdisjoint(step.operands) or step.function is _is_within:
+                continue
+            if step.function is not _as_operand:
+                return []
+            sources[position] = sources[step.operands[0]]
+        found = [(sources[at], op) for (at, _), op in self.parameters.items() if at in sources]
+        found.sort(key=operator.itemgetter(0))
+        is_one_each = [argument for argument, _ in found] == list(range(self._arguments))
+        return [op for _, op in found] if is_one_each else []
+
+
+def _is_within(number: Any, low: Any, high: Any) -> bool:
+    return bool(low <= number <= high)
+
+
+def _as_operand(number: Any) -> float:
+    return float(number)
 
 
 def _plain(number: Any) -> Any:
@@ -115,14 +138,16 @@ class TracedNumber(LateNumber):
         return self.tape.values[self.position]
 
     def as_op(self, dtype: DType) -> Op:
-        low, high = dtypes.extremes(dtype)
-        number: Any = self
-        is_refused = not (self.is_float or dtypes.is_float(dtype) or low <= number <= high)
+        is_refused = not (
+            self.is_float
+            or dtypes.is_float(dtype)
+            or self.tape.record(_is_within, [self, *dtypes.extremes(dtype)], pin=True)
+        )
         if is_refused or not self.tape.is_recording:
             return operand_as(self.pinned() + 0, dtype)
         if dtypes.is_float(dtype) and not self.is_float:
             # As a literal, an int may round; a fed one may not.
-            return self.tape.record(float, [self], pin=False).as_op(dtype)
+            return self.tape.record(_as_operand, [self], pin=False).as_op(dtype)
         parameters = self.tape.parameters
         if (self.position, dtype) not in parameters:
             parameters[self.position, dtype] = Op(Storage("placeholder", NO_AXES, dtype))

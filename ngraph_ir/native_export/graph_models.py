@@ -32,7 +32,7 @@ class GraphModel(Exportable):
         if not signature.results:
             raise UnexportableError("there is no op to compute", NOT_CALLED_HINT)
         self.transformer = transformer
-        self.numbers = fixed_numbers(graph)
+        self.numbers = list(fixed_numbers(graph).values())
         fed = signature.parameters[: len(signature.parameters) - len(self.numbers)]
         self.inputs = list(by_name(fed))
         self.outputs = _output_names(tree, signature.results)

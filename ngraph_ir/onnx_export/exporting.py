@@ -63,7 +63,8 @@ def export_onnx(
     unvalued = [op for op in signature.results if not op._primitive.has_value]
     with collector_paused():
         roots = [*(op for _, op in results), *unvalued]
-        pure, key = _pure_graph(roots, signature.parameters, fixed_numbers(graph), transformer)
+        numbers = list(fixed_numbers(graph).values())
+        pure, key = _pure_graph(roots, signature.parameters, numbers, transformer)
         names = list(by_name(signature.parameters[: len(pure.arguments)]))
         main = _lowered(pure, key, names, len(results))
         model = Model(main, [name for name, _ in results])

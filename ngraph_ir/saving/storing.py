@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir.functional.compiled import fixed_numbers, plain_numbers
 from ngraph_ir.op_graph.control.body import bodies_of
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.errors import GraphError, IncompatibleAxesError
 from ngraph_ir.op_graph.op import Op
-from ngraph_ir.op_graph.ops.leaves import InitialValue, Storage, fits
+from ngraph_ir.op_graph.ops.leaves import Constant, InitialValue, Storage, fits
 from ngraph_ir.op_graph.places import place_of
 from ngraph_ir.op_graph.primitive import Primitive
 from ngraph_ir.op_graph.walk import post_order
@@ -57,7 +58,12 @@ def save(
         t: writer.tensor(values[t], f"state/{name}") for name, t in state.items() if t in values
     }
     tensors = [op for op in ops if op._storage_kind]
-    writer.add_ops(ops, {op: _as_stored(op, values.get(op), initial_values) for op in tensors})
+    primitives = {op: _as_stored(op, values.get(op), initial_values) for op in tensors}
+    # A file cannot repeat what Python has worked out from a jit function's numbers.
+    numbers, fed = fixed_numbers(graph), plain_numbers(graph)
+    primitives |= {op: Constant(numbers[op], op.axes) for op in numbers.keys() - fed}
+    parameters = [*(op for op in signature.parameters if op not in numbers), *fed]
+    writer.add_ops(ops, primitives)
     try:
         results = VALUE.write(writer, tree)
     except UnstorableValueError as error:
@@ -72,7 +78,7 @@ def save(
     document = {
         **writer.lists,
         "results": results,
-        "parameters": OPS.write(writer, signature.parameters),
+        "parameters": OPS.write(writer, tuple(parameters)),
         "state": [[writer.op(tensor), key] for tensor, key in keys.items()],
         "places": _places(writer, list(state.values())),
         "random_key": random_key,
