@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ngraph_ir import progress
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsState, UnsupportedError
 from ngraph_ir.importers.net import Net
@@ -116,8 +117,14 @@ class _Scope:
         nodes = needed_nodes(names, self._made_by, have)
         self.translation.net.operators.require_supported(nodes)
         origin = current_origin()
-        for node in nodes:
-            self._build(node, origin)
+        if self._outer is None and nodes:
+            with progress.stage("translating nodes", len(nodes)) as stage:
+                for node in nodes:
+                    self._build(node, origin)
+                    stage.done += 1
+        else:
+            for node in nodes:
+                self._build(node, origin)
         return [self._value(name) for name in names]
 
     def leaving(self, through: frozenset[str]) -> set[str]:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 
+from ngraph_ir import progress
 from ngraph_ir.caching.programs import Body
 from ngraph_ir.forking import make_lock, no_fork
 from ngraph_ir.op_graph.dtypes import Array
@@ -133,7 +134,9 @@ class Build:
         packers = {each: packer(each.code) for each in variants.values() if each.prepacked_bytes}
         packing = [(site, variant) for site, variant in chosen if variant in packers]
         jobs = [partial(prepacked, *each, packers[each[1]], constants) for each in packing]
-        blocks = dict(zip(packing, in_parallel(jobs, threads), strict=True))
+        with progress.stage("packing weights", len(jobs)) as stage:
+            packed = in_parallel(list(map(stage.counted, jobs)), threads)
+        blocks = dict(zip(packing, packed, strict=True))
         for site, variant in chosen:
             self._read_constants |= site.constants_among(variant.operands)
         self.loaded.add(

@@ -9,6 +9,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
+from ngraph_ir import progress
 from ngraph_ir.forking import no_fork
 from ngraph_ir.runtime.assistants import in_parallel
 from ngraph_ir.transformers.cpu.recipes import Recipe
@@ -49,7 +50,9 @@ def compile_variants(wanted: Sequence[tuple[CompiledKernel, Sequence[int]]], thr
             jobs = [
                 partial(stored_or_compiled, kernel.recipe, at) for kernel, at in lacking.items()
             ]
-            for kernel, variant in zip(lacking, in_parallel(jobs, threads), strict=True):
+            with progress.stage("compiling kernels", len(jobs)) as stage:
+                variants = in_parallel(list(map(stage.counted, jobs)), threads)
+            for kernel, variant in zip(lacking, variants, strict=True):
                 kernel.variants.append(variant)
                 count += not variant.was_stored
     return count

@@ -10,6 +10,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from ngraph_ir import progress
 from ngraph_ir.forking import make_lock
 from ngraph_ir.transformers.gpu.card import Card
 from ngraph_ir.transformers.gpu.code.routines import Function
@@ -42,8 +43,12 @@ def load(card: Card, functions: Iterable[Function]) -> tuple[dict[str, Module], 
         units = [
             new[at : at + _FUNCTIONS_PER_UNIT] for at in range(0, len(new), _FUNCTIONS_PER_UNIT)
         ]
-        with ThreadPoolExecutor() as threads:
-            codes = list(threads.map(card.driver.compile, map(translation_unit, units)))
+        codes = []
+        with progress.stage("compiling kernels", len(new)) as stage, ThreadPoolExecutor() as pool:
+            results = pool.map(card.driver.compile, map(translation_unit, units))
+            for unit, result in zip(units, results, strict=True):
+                codes.append(result)
+                stage.done += len(unit)
         for unit, (code, was_stored) in zip(units, codes, strict=True):
             module = Module(card, code, unit)
             modules |= dict.fromkeys(module.handles, module)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Sequence
 
+from ngraph_ir import progress
 from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.symbolic import (
@@ -39,6 +40,7 @@ from ngraph_ir.transformers.passes.verify import is_verifying
 _Uses = tuple[Kernel | None, Sequence[tuple[Buffer, Length]]]
 
 
+@progress.stage("planning kernels")
 def make_plan(graph: Graph, machine: Machine, is_body: bool = False) -> Plan:
     """Lower, fuse, order, lay out and place a simplified graph."""
     graph = in_streams(graph) if machine.streams_tiles else in_tile_groups(graph)

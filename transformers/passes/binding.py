@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ngraph_ir import progress
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.control.scan import Scan
@@ -35,6 +36,7 @@ class Bound(NamedTuple):
     shapes: list[tuple[Length, ...]]
 
 
+@progress.stage("working out lengths")
 def bind_lengths(graph: Graph, feeds: Sequence[Fed], are_free: bool) -> Bound:
     """A copy on which each op's axis rule has run again. Unless they `are_free`, it serves the
     lengths of these feeds alone."""

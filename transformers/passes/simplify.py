@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ngraph_ir import progress
 from ngraph_ir.op_graph import dtypes
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
@@ -255,6 +256,7 @@ def expand(op: Op) -> Op | None:
     return op._primitive.expand(*op.args)
 
 
+@progress.stage("simplifying the graph")
 def simplify(graph: Graph, machine: Machine = TYPICAL_CPU, own_rules: Sequence[Rule] = ()) -> Graph:
     """Simplify, fold constants, expand composed ops and merge common subexpressions."""
     graph = verified(merge_summed_products(graph), "merging summed products")
