@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ngraph_ir.collector import collector_paused
 from ngraph_ir.forking import make_lock
 from ngraph_ir.importers import limits
 from ngraph_ir.importers.computed import noting_sources
 from ngraph_ir.importers.errors import ModelError, NeedsState, NeedsValues
-from ngraph_ir.importers.guesses import Answers, checked, guessing
+from ngraph_ir.importers.guesses import Answers, Guess, Question, checked, guessing
 from ngraph_ir.importers.input_shapes import Declared, InputShapes
 from ngraph_ir.importers.inputs import Placeholders, making_inputs
 from ngraph_ir.importers.net import Net
@@ -69,6 +69,17 @@ class Translated:
         if objection := self.pattern.objection(arrays):
             return objection
         return None if self.is_current else "weights that were constants have been written"
+
+
+class CallGraph(NamedTuple):
+    """The inputs that were `read` went into it as constants, and the others are `fed`."""
+
+    results: list[Any]
+    fed: dict[str, Op]
+    read: dict[str, Array]
+    shapes: InputShapes
+    guesses: Mapping[Question, Guess]
+    translation: Translation
 
 
 class Calls:
@@ -146,6 +157,26 @@ class Calls:
         answers: Answers,
         transformer: Transformer,
     ) -> Translated:
+        results, fed, read, shapes, guesses, translation = self.graph(arrays, declared, answers)
+        self._deciding |= read.keys()
+        shapes.fix_pinned()
+        results = checked(results, guesses, self._net.nodes)
+        computation = transformer.computation(results, *fed.values())
+        types = [(op.dtype, len(op.axes)) for op in fed.values()]
+        pattern = CallPattern(list(fed), types, shapes.pattern(), read)
+        made = Translated(computation, pattern, shapes.assumptions, translation.weights)
+        made.presenters, made.answers = translation.presenters(self._outputs), answers
+        made.guessed = {question: each.answer for question, each in guesses.items()}
+        return made
+
+    def graph(
+        self,
+        arrays: Mapping[str, Array],
+        declared: Mapping[str, Declared],
+        answers: Answers,
+        translate: Callable[..., Translation] = Translation,
+    ) -> CallGraph:
+        """The ops of a call with these arrays. Nothing is compiled or kept."""
         label = self._net.label
         weights: Weights | FrozenWeights = FrozenWeights(self._weights)
         deciding, tried, failure = set(self._deciding), dict(answers), None
@@ -164,7 +195,7 @@ class Calls:
                 inputs = fed | {name: constant(array) for name, array in read.items()}
             try:
                 with noting_sources() as computed, guessing(tried) as guesses:
-                    translation = Translation(self._net, weights, inputs, {})
+                    translation = translate(self._net, weights, inputs, {})
                     results = translation.values(self._outputs)
             except NeedsState:
                 weights = self._weights
@@ -184,13 +215,4 @@ class Calls:
                 deciding.update(small)
                 tried, failure = dict(answers), None
             else:
-                self._deciding = deciding
-                shapes.fix_pinned()
-                results = checked(results, guesses, self._net.nodes)
-                computation = transformer.computation(results, *fed.values())
-                types = [(op.dtype, len(op.axes)) for op in fed.values()]
-                pattern = CallPattern(list(fed), types, shapes.pattern(), read)
-                made = Translated(computation, pattern, shapes.assumptions, weights)
-                made.presenters, made.answers = translation.presenters(self._outputs), answers
-                made.guessed = {question: each.answer for question, each in guesses.items()}
-                return made
+                return CallGraph(results, fed, read, shapes, guesses, translation)

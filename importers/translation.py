@@ -34,7 +34,7 @@ from ngraph_ir.op_graph.symbolic import UndecidedError
 from ngraph_ir.op_graph.walk import post_order
 
 # What an entry raises when a file's values make no sense for its op.
-_MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
 def producers(nodes: Iterable[NetNode]) -> dict[str, NetNode]:
@@ -95,6 +95,13 @@ class Translation:
         values = zip(names, self._scope.values(names), strict=True)
         return {name: value.presented for name, value in values if isinstance(value, StandIn)}
 
+    def require_supported(self, nodes: Sequence[NetNode]) -> None:
+        self.net.operators.require_supported(nodes)
+
+    def results(self, node: NetNode, build: Callable[[NetNode], Sequence[Any]]) -> Sequence[Any]:
+        """Every node is built through this, so that a subclass can watch or step in."""
+        return build(node)
+
 
 class _Scope:
     def __init__(
@@ -115,7 +122,7 @@ class _Scope:
     def values(self, names: Sequence[str]) -> list[Any]:
         have = ChainMap[str, Any](self._values, self._given)  # type: ignore[arg-type]
         nodes = needed_nodes(names, self._made_by, have)
-        self.translation.net.operators.require_supported(nodes)
+        self.translation.require_supported(nodes)
         origin = current_origin()
         if self._outer is None and nodes:
             with progress.stage("translating nodes", len(nodes)) as stage:
@@ -172,14 +179,14 @@ class _Scope:
             # Within an origin, ops broadcast as the format says, with no check of their names.
             with Origin(line, origin.metadata):
                 try:
-                    results = self._results(node)
+                    results = self.translation.results(node, self._results)
                 except UndecidedError as error:
                     raise NeedsLengths(str(error)) from None
         except ModelError as error:
             if type(error) is not UnsupportedError or not error.ops:
                 error.args = (_blamed(line, error),)
             raise
-        except _MISFITS as error:
+        except MISFITS as error:
             raise ModelError(_blamed(line, error)) from error
         for name, value in zip(node.outputs, results, strict=False):
             if name and name not in self._given:
