@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.net import Input
 from ngraph_ir.importers.opened import OpenedModel
+from ngraph_ir.importers.positional import supported
 from ngraph_ir.importers.positional.naming import own_name
+from ngraph_ir.importers.quantized import Codes, Quantization
+from ngraph_ir.op_graph.dtypes import FLOAT32
 from ngraph_ir.op_graph.op import Op
 
 
@@ -38,46 +41,79 @@ class Summary:
     format: str
     inputs: Mapping[str, TensorInfo]
     outputs: Mapping[str, TensorInfo]
-    # The trainable weights.
-    parameters: Mapping[str, TensorInfo]
     op_counts: Mapping[str, int]
-    # The names of the nodes of each op that cannot be imported.
-    unsupported: Mapping[str, Sequence[str]]
-    # Why the outputs have no shapes, if it is not for an unsupported op or an input of any shape.
-    fault: ModelError | None = None
+    trainable: Mapping[str, TensorInfo]
+    quantized: Mapping[str, Codes]
+    # The trainable tensors that only scale codes, and so have no part in the model's float form.
+    scales: Collection[str]
     # The other stored arrays of floats, each with the reason why it is not trained.
     untrained: Mapping[str, tuple[TensorInfo, str]] = field(default_factory=dict)
+    # Why the outputs have no shapes, if it is not for an unsupported op or an input of any shape.
+    fault: ModelError | None = None
+
+    @property
+    def parameter_count(self) -> int:
+        floats = (info.size for name, info in self.trainable.items() if name not in self.scales)
+        return sum(floats) + sum(codes.values for codes in self.quantized.values())
 
 
 def input_infos(model: OpenedModel) -> dict[str, TensorInfo]:
-    """Unlike `model.inputs`, this covers inputs whose shape is not known."""
+    """Unlike `model.inputs`, this covers inputs whose shape or dtype cannot be used."""
     placeholders = model._placeholders
     needed = model._leaves(placeholders)
 
     def info(name: str) -> TensorInfo:
-        declared = model._net.inputs.get(name, Input())
-        if name in model._given or declared.shape is not None:
-            return TensorInfo.of(placeholders[name])
-        return TensorInfo(None if declared.dtype is None else declared.dtype.name)
+        declared = model._net.declared(name)
+        dtype = None if declared.dtype is None else declared.dtype.name
+        if name not in model._given and declared.shape is None:
+            return TensorInfo(dtype)
+        if is_unusable(declared):
+            return TensorInfo(dtype, tuple(model._given.get(name, declared).shape or ()))
+        return TensorInfo.of(placeholders[name])
 
     return {model._net.label(name): info(name) for name in placeholders if name in needed}
 
 
+def is_unusable(declared: Input) -> bool:
+    """Whether no tensor has its dtype."""
+    try:
+        supported(FLOAT32 if declared.dtype is None else declared.dtype)
+    except UnsupportedError:
+        return True
+    return False
+
+
 def summarise(model: OpenedModel) -> Summary:
-    inputs, unsupported = input_infos(model), model.unsupported()
+    inputs, label, stored = input_infos(model), model._net.label, model._stored()
     outputs = dict.fromkeys(model._outputs, TensorInfo())
     fault = None
     try:
-        model.require_supported()
-        if all(info.shape is not None for info in inputs.values()):
-            outputs = {name: TensorInfo.of(op) for name, op in model.outputs.items()}
+        if not model.unsupported():
+            model.require_supported()
+            is_usable = not any(
+                map(is_unusable, map(model._net.declared, model._leaves(model._placeholders)))
+            )
+            if is_usable and all(info.shape is not None for info in inputs.values()):
+                outputs = {name: TensorInfo.of(op) for name, op in model.outputs.items()}
     except ModelError as error:
-        fault = None if unsupported and isinstance(error, UnsupportedError) else error
-    parameters = {name: TensorInfo.of(op) for name, op in model.variables.items()}
-    counts = dict(model.op_counts().most_common())
-    arrays = {model._net.label(name): each.value for name, each in model._stored().items()}
-    untrained = {
-        name: (TensorInfo(arrays[name].dtype.name, arrays[name].shape), reason)
-        for name, reason in model.untrained.items()
+        fault = error
+    infos = {
+        label(name): TensorInfo(x.value.dtype.name, x.value.shape) for name, x in stored.items()
     }
-    return Summary(model.format, inputs, outputs, parameters, counts, unsupported, fault, untrained)
+    trained = (
+        name for name, x in stored.items() if model._weights.role(name, x).kind == "variable"
+    )
+    trainable = {name: infos[name] for name in map(label, trained)}
+    found = Quantization(model._nodes, stored, model._net.narrow)
+    quantized = {label(name): codes for name, codes in found.codes.items()}
+    return Summary(
+        model.format,
+        inputs,
+        outputs,
+        dict(model.op_counts().most_common()),
+        trainable,
+        quantized,
+        trainable.keys() & map(label, found.scales),
+        {n: (infos[n], reason) for n, reason in model.untrained.items() if n not in quantized},
+        fault,
+    )

@@ -17,6 +17,7 @@ from ngraph_ir.cli import (
     running,
     viewing,
 )
+from ngraph_ir.cli.progress_line import showing_progress
 from ngraph_ir.version import __version__
 
 __all__: list[str] = []
@@ -38,7 +39,8 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        _COMMANDS[arguments.command].run(arguments)
+        with showing_progress():
+            _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED

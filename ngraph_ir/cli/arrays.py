@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 import zipfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,18 +29,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def split_input(text: str) -> tuple[str | None, str]:
-    """The name, if there is one, and the path."""
-    if "=" not in text or os.path.exists(text):
+def _splits(text: str) -> list[tuple[str, str]]:
+    """Each way to read it as a name and a path, either of which may have `=` in it."""
+    return [(text[:at], expanded(text[at + 1 :])) for at, x in enumerate(text) if x == "=" and at]
+
+
+def paths_in(text: str) -> list[str]:
+    return [expanded(text), *(path for _, path in _splits(text))]
+
+
+def _named_file(text: str, names: Callable[[], Collection[str]]) -> tuple[str, str]:
+    """The files that exist decide, and then the names of the model's inputs."""
+    splits = _splits(text)
+    found = [split for split in splits if os.path.exists(split[1])] or splits
+    known = names() if found[1:] else ()
+    return next((split for split in reversed(found) if split[0] in known), found[0])
+
+
+def _split_input(text: str, names: Collection[str]) -> tuple[str | None, str]:
+    if not _splits(text) or os.path.exists(expanded(text)):
         return None, expanded(text)
-    name, _, path = text.partition("=")
-    return name, expanded(path)
+    return _named_file(text, lambda: names)
 
 
 def read_inputs(given: Iterable[str], names: Collection[str]) -> dict[str, Array]:
     """`names` are those of the model's inputs."""
     arrays: dict[str, Array] = {}
-    for name, path in map(split_input, given):
+    for name, path in (_split_input(text, names) for text in given):
         content = _read(path)
         if isinstance(content, dict) and name is not None:
             raise ValueError(f"{path} names its own arrays\n  hint: write --input {path}")
@@ -56,23 +71,28 @@ def read_inputs(given: Iterable[str], names: Collection[str]) -> dict[str, Array
     return arrays
 
 
-def split_constant(text: str) -> tuple[str, Any]:
-    """The name, and either the numbers or the path of a .npy file."""
-    name, _, value = text.partition("=")
-    if name and suffix(value) == ".npy":
-        return name, expanded(value)
+def checked_constant(text: str) -> str:
+    if not (_splits(text) and suffix(text) == ".npy") and _numbers(text) is None:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not of the form NAME=16000, NAME=true, NAME=0.5,1,0 or NAME=FILE.npy"
+        )
+    return text
+
+
+def _numbers(text: str) -> tuple[str, Any] | None:
+    name, _, value = text.rpartition("=")
     with contextlib.suppress(ValueError, RecursionError):
         listed = json.loads(f"[{value.replace('True', 'true').replace('False', 'false')}]")
         if name and listed and np.array(listed).dtype.kind in "biuf":
             return name, listed if listed[1:] else listed[0]
-    raise argparse.ArgumentTypeError(
-        f"{text!r} is not of the form NAME=16000, NAME=true, NAME=0.5,1,0 or NAME=FILE.npy"
-    )
+    return None
 
 
-def read_constants(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def read_constants(given: Iterable[str], names: Callable[[], Collection[str]]) -> dict[str, Any]:
+    """`names` gives those of the model's inputs. It is called only if a text is ambiguous."""
     constants = {}
-    for name, value in given:
+    for text in given:
+        name, value = _numbers(text) or _named_file(text, names)
         if name in constants:
             raise ValueError(f"the constant {name!r} is given twice")
         constants[name] = _read(value) if isinstance(value, str) else value

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ngraph_ir.cli import models, samples
-from ngraph_ir.cli.tables import show, type_rows
+from ngraph_ir.cli.flags import positive
+from ngraph_ir.cli.tables import counted, show
 
 _SECONDS, _LEAST_CALLS = 2.0, 5
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser, runs=True)
     samples.add_arguments(parser)
     parser.add_argument(
-        "--calls", type=samples.positive, help="how many calls to time (2 seconds' worth)"
+        "--calls", type=positive, metavar="N", help="how many calls to time (2 seconds' worth)"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
@@ -38,9 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
         report = {"transformer": backend, "inputs": shapes, "calls": len(times), "seconds": figures}
         print(json.dumps(report, indent=2))
         return
-    show("inputs:", type_rows(inputs))
     rows = [(name.replace("_", " "), f"{1e3 * each:12.3f} ms") for name, each in figures.items()]
-    show(f"{len(times)} calls on {backend}:", rows)
+    show(f"{counted(len(times), 'call')} on {arguments.transformer or 'cpu'}:", rows)
 
 
 def _times(call: Callable[[], Any], count: int | None) -> list[float]:

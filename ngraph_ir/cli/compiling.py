@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 import warnings
 
+from ngraph_ir import progress
 from ngraph_ir.cli import models
+from ngraph_ir.cli.flags import named_lengths
+from ngraph_ir.cli.tables import warn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,17 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--lengths",
         action="append",
         default=[],
-        type=_named_lengths,
+        type=named_lengths,
         metavar="N=1,T=128",
         help="free lengths that must be served; repeat it for other sets",
     )
-
-
-def _named_lengths(text: str) -> dict[str, int]:
-    parts = [part.rpartition("=") for part in text.split(",")]
-    if not all(name.strip() and length.strip().isdecimal() for name, _, length in parts):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form N=1,T=128")
-    return {name.strip(): int(length) for name, _, length in parts}
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -45,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = models.opened(arguments)
     graph = model._model if isinstance(model, models.Imported) else model.results()
     options = {name: vars(arguments)[name] for name in ("instruction_set", "name", "lengths")}
-    with warnings.catch_warnings(record=True) as caught:
+    with progress.stage("compiling"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         export = export_native(arguments.out, graph, **options)
     print(f"wrote {export.object}, {export.weights} and {export.header}")
@@ -54,5 +49,4 @@ def run(arguments: argparse.Namespace) -> None:
     if export.lengths:
         print("serves:", "\n    or: ".join(export.served))
     for each in caught:
-        text = str(each.message).replace("lengths=", "--lengths")
-        print(f"ngraph-ir: warning: {text}", file=sys.stderr)
+        warn(str(each.message).replace("lengths=", "--lengths"))

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ngraph_ir import progress
 from ngraph_ir.cli import models
-from ngraph_ir.cli.fitting import fitting_shapes
+from ngraph_ir.cli.fitting import fitted
+from ngraph_ir.cli.lengths import Chooser, shapes_of
 from ngraph_ir.importers.errors import NeedsValues
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
@@ -30,6 +32,12 @@ def run(arguments: argparse.Namespace) -> None:
     models.require_apart(arguments.out, arguments)
     if suffix(arguments.out):
         require_suffix(arguments.out, ".onnx", ".safetensors")
+    with progress.stage("converting"):
+        _convert(arguments)
+    print(f"wrote {arguments.out}")
+
+
+def _convert(arguments: argparse.Namespace) -> None:
     model = models.opened(arguments)
     try:
         results = model.results()
@@ -65,8 +73,10 @@ def _require_runnable(path: str) -> None:
 
 
 def _fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[int, ...]]:
+    named = {f"{stem(x)} {place}": x for place, x in enumerate(inputs)}
+    first = Chooser(models.ports_of(named, {})).lengths(0)
     try:
-        return fitting_shapes(results, inputs)
+        return list(shapes_of(fitted(results, named, first)).values())
     except GraphError as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(

@@ -5,49 +5,55 @@ Ops on free lengths put off their checks until a call, so a graph can be built t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from ngraph_ir import progress
+from ngraph_ir.cli.kinds import Kind
+from ngraph_ir.cli.lengths import Dimension, Lengths
 from ngraph_ir.op_graph.axes import Axes, Axis, DerivedAxis
 from ngraph_ir.op_graph.control.body import Parameter, bodies_of
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.rebuild import AxisMap, rebuilt
 
-_IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
 # Large ones come first, since a length that is too small for one window may be so for the next.
 _CANDIDATES = (*range(1024, 0, -1), *range(1280, 2**16 + 1, 256), *range(2000, 10**5, 1000))
 _MOST_MISFITS = 32
 
-# The length of each free axis, by its id: axes compare by name.
-_Lengths = dict[int, int]
+# Each free axis, by its id: axes compare by name.
+_Free = dict[int, Dimension]
 
 
-def fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[int, ...]]:
-    """A shape for each input. If none are found, this raises the error of an op that does not fit.
+@progress.stage("looking for lengths that fit")
+def fitted(results: Sequence[Op], inputs: Mapping[str, Op], first: Lengths) -> Lengths:
+    """`first`, changed until it fits. Or else this raises the error of an op that does not fit.
 
     Each op that does not fit has some of its own lengths changed, so that it and the earlier such
     ops do. That cannot find every solution.
     """
     ops, misfits = Op.ordered_ops(results), list[Op]()
-    lengths = {
-        id(axis): _first_guess(x, axis) for x in inputs for axis in x.axes if not axis._is_set
+    free = {
+        id(axis): dimension
+        for name, x in inputs.items()
+        for axis, dimension in zip(x.axes, first[name], strict=True)
+        if not axis._is_set
     }
-    while found := _first_misfit(ops, _setting(lengths)):
+    while found := _first_misfit(ops, _setting(free)):
         misfits.insert(0, found[0])
-        others = _variations(lengths, found[0]) if len(misfits) <= _MOST_MISFITS else ()
-        if not (lengths := next((each for each in others if _all_fit(misfits, each)), {})):
+        others = _variations(free, found[0]) if len(misfits) <= _MOST_MISFITS else ()
+        if not (free := next((each for each in others if _all_fit(misfits, each)), {})):
             raise found[1]
-    return [Axes(map(_setting(lengths), x.axes))._extents for x in inputs]
+    shapes = {name: Axes(map(_setting(free), x.axes))._extents for name, x in inputs.items()}
+    return first | {
+        name: [own._replace(length=n) for own, n in zip(first[name], shape, strict=True)]
+        for name, shape in shapes.items()
+    }
 
 
-def _first_guess(x: Op, axis: Axis) -> int:
-    if axis.name == "N" or axis is x.axes[0]:
-        return 1
-    return _IMAGE_SIDE if len(x.axes) > 3 else _SEQUENCE_LENGTH
-
-
-def _setting(lengths: _Lengths) -> AxisMap:
-    return AxisMap(lambda axis: Axis(lengths[id(axis)], axis.name) if id(axis) in lengths else axis)
+def _setting(free: _Free) -> AxisMap:
+    return AxisMap(
+        lambda axis: Axis(free[id(axis)].length, axis.name) if id(axis) in free else axis
+    )
 
 
 def _first_misfit(ops: Iterable[Op], setting: AxisMap) -> tuple[Op, GraphError] | None:
@@ -61,9 +67,9 @@ def _first_misfit(ops: Iterable[Op], setting: AxisMap) -> tuple[Op, GraphError] 
     return None
 
 
-def _all_fit(ops: Iterable[Op], lengths: _Lengths) -> bool:
+def _all_fit(ops: Iterable[Op], free: _Free) -> bool:
     """Each is tried apart from the rest of the graph, which is quick."""
-    setting = _setting(lengths)
+    setting = _setting(free)
     try:
         for op in ops:
             args = [Op(Parameter(Axes(map(setting, x.axes)), x.dtype)) for x in op.args]
@@ -73,16 +79,32 @@ def _all_fit(ops: Iterable[Op], lengths: _Lengths) -> bool:
     return True
 
 
-def _variations(lengths: _Lengths, op: Op) -> Iterator[_Lengths]:
-    """A length that `op` depends on changes, alone or with those that equal it."""
+def _variations(free: _Free, op: Op) -> Iterator[_Free]:
+    """A length that `op` depends on changes: with those that equal it, with its namesakes, or
+    alone. A batch changes only if nothing else helps."""
     axes = [axis for x in (op, *op.args) for axis in x.axes]
-    own = [key for key in _source_ids(axes) if key in lengths]
-    equal = (tuple(key for key in lengths if lengths[key] == lengths[each]) for each in own)
-    groups = dict.fromkeys([*equal, *((key,) for key in own)])
-    likely = [*lengths.values(), *(axis.length for axis in axes if axis.length)]
-    for length in dict.fromkeys([*likely, *_CANDIDATES]):
-        for group in groups:
-            yield lengths | dict.fromkeys(group, length)
+    sources = [key for key in _source_ids(axes) if key in free and free[key].kind]
+    batches = [key for key in sources if free[key].kind is Kind.BATCH]
+    for own in [key for key in sources if key not in batches], batches:
+        equal = (tuple(k for k in free if free[k][:2] == free[each][:2]) for each in own)
+        alike = (tuple(k for k in free if free[k].key == free[each].key) for each in own)
+        groups = dict.fromkeys([*equal, *alike, *((key,) for key in own)])
+        usual = [n for key in own if (kind := free[key].kind) for n in kind.value if n > 8]
+        likely = sorted({*_lengths(axes, free), *(x.length for x in free.values())}, reverse=True)
+        for length in dict.fromkeys([*usual, *likely, *_CANDIDATES]):
+            for group in groups:
+                yield free | {key: free[key]._replace(length=length) for key in group}
+
+
+def _lengths(axes: Iterable[Axis], free: _Free) -> Iterator[int]:
+    setting = _setting(free)
+    for axis in axes:
+        try:
+            length = setting(axis).length
+        except GraphError:
+            continue
+        if length and length > 0:
+            yield length
 
 
 def _source_ids(axes: Iterable[Axis]) -> list[int]:

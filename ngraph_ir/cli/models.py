@@ -6,17 +6,24 @@ import argparse
 import itertools
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ngraph_ir.cli.arrays import read_constants, split_constant, split_input
+from ngraph_ir import progress
+from ngraph_ir.cli.arrays import checked_constant, paths_in, read_constants
+from ngraph_ir.cli.flags import named_shape
+from ngraph_ir.cli.roles import Port, Readers, Shape
+from ngraph_ir.cli.saved_codes import codes_among, scales_among
 from ngraph_ir.importers.formats import format_of, is_safetensors, open_model
 from ngraph_ir.importers.protos import HEAD_BYTES, read_file, wire_fields
-from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
+from ngraph_ir.importers.rehearsal import ANY_SHAPE, free_graph
+from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, is_unusable, summarise
 from ngraph_ir.op_graph import trees
-from ngraph_ir.op_graph.dtypes import Array
+from ngraph_ir.op_graph.control.body import with_nested
+from ngraph_ir.op_graph.dtypes import FLOAT32, Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving import load
+from ngraph_ir.saving.keys import by_name
 from ngraph_ir.transformers.computation import Computation
 from ngraph_ir.transformers.registry import make_transformer_factory
 from ngraph_ir.transformers.signature import computation
@@ -31,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
         "--shape",
         action="append",
         default=[],
-        type=_named_shape,
+        type=named_shape,
         metavar="NAME=N,3,224,224",
         help="make a tensor an input of this shape; a name or ? leaves a length free",
     )
@@ -39,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
         "--constant",
         action="append",
         default=[],
-        type=split_constant,
+        type=checked_constant,
         metavar="NAME=VALUE",
         help="pin an input to a number, true or false, a list such as 0.5,1,0, or FILE.npy",
     )
@@ -50,20 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser, runs: bool = False) -> None:
         parser.add_argument("--transformer", metavar="NAME", help="the back end, such as numpy")
 
 
-def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
-    name, _, shape = text.rpartition("=")
-    lengths = [length.strip() for length in shape.strip("()[] ").split(",") if length.strip()]
-    if not name or not all(n.isdecimal() or n.isidentifier() or n in ("?", "-1") for n in lengths):
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=N,3,224,224")
-    free = ("?", "-1", "None")
-    return name, [int(n) if n.isdecimal() else None if n in free else n for n in lengths]
-
-
 class Imported:
     def __init__(self, path: str, **options: Any) -> None:
         self._model = open_model(path, **options)
         self._has_own_outputs = options.get("outputs") is None
-        self.transformer = self._model.transformer
+        self.format, self.transformer = self._model.format, self._model.transformer
 
     def summary(self) -> Summary:
         return summarise(self._model)
@@ -71,6 +69,34 @@ class Imported:
     def inputs(self) -> dict[str, TensorInfo]:
         self._model.require_supported()
         return input_infos(self._model)
+
+    def ports(self, given: Mapping[str, Shape]) -> dict[str, Port]:
+        """`given` has the shapes of arrays. One is made up for an input that has none."""
+        model, ports = self._model, {}
+        readers = Readers(model._nodes, model._outputs.values())
+        for label in input_infos(model):
+            name = model._resolve(label)
+            in_file = model._net.declared(name)
+            shape = given.get(label, model._given.get(name, in_file).shape)
+            shape = ANY_SHAPE if shape is None else tuple(shape)
+            if label not in given and (name in model._given or in_file.shape is not None):
+                shape = model._placeholders.dimensions(name, len(shape))
+            is_same_rank = in_file.shape is not None and len(in_file.shape) == len(shape)
+            declared = tuple(
+                symbol if isinstance(own, int) else own
+                for own, symbol in zip(
+                    shape, (is_same_rank and in_file.shape) or shape, strict=True
+                )
+            )
+            dtype = FLOAT32 if in_file.dtype is None or is_unusable(in_file) else in_file.dtype
+            ports[label] = Port(dtype, shape, declared, readers.role(label, name, dtype, declared))
+        return ports
+
+    def free_graph(
+        self, shapes: Mapping[str, Sequence[int | None]], constants: Mapping[str, Array]
+    ) -> tuple[Sequence[Op], Mapping[str, Op]]:
+        """The results and the inputs, with the lengths that are None left unset."""
+        return free_graph(self._model, shapes, constants)
 
     def results(self) -> Any:
         """With the inputs that no op reads, since a length may come from one.
@@ -95,6 +121,8 @@ class Imported:
 
 
 class Saved:
+    format = "ngraph_ir"
+
     def __init__(self, path: str, transformer: Any = None, **options: Any) -> None:
         if any(options.values()):
             raise ValueError(f"{path} is a saved graph, and takes no flags for importing")
@@ -105,8 +133,25 @@ class Saved:
         results = _by_name(self._graph.results)
         ops = Op.ordered_ops([op for op in results.values() if op is not None])
         counts = dict(Counter(op._primitive.label for op in ops if op.args).most_common())
-        outputs, variables = _infos(results), _infos(self._graph.variables)
-        return Summary("ngraph_ir", self.inputs(), outputs, variables, counts, {})
+        variables, ops = self._graph.variables, list(with_nested(ops))
+        codes, scales = codes_among(ops), scales_among(ops)
+        return Summary(
+            self.format,
+            self.inputs(),
+            _infos(results),
+            counts,
+            _infos(variables),
+            {name: codes[op] for name, op in by_name(codes).items()},
+            {name for name, op in variables.items() if op in scales},
+        )
+
+    def ports(self, given: Mapping[str, Shape]) -> dict[str, Port]:
+        return ports_of(self._graph.inputs, given)
+
+    def free_graph(
+        self, shapes: Mapping[str, Sequence[int | None]], constants: Mapping[str, Array]
+    ) -> tuple[Sequence[Op], Mapping[str, Op]]:
+        return self._graph._signature.results, self._graph.inputs
 
     def inputs(self) -> dict[str, TensorInfo]:
         return _infos(self._graph.inputs)
@@ -122,6 +167,15 @@ class Saved:
         return self.transformer.computation(self._graph.results, *fed), list(arrays.values())
 
 
+def ports_of(inputs: Mapping[str, Op], given: Mapping[str, Shape]) -> dict[str, Port]:
+    ports, readers = {}, Readers()
+    for name, op in inputs.items():
+        declared = TensorInfo.of(op).shape or ()
+        shape = given[name] if len(given.get(name, ())) == len(declared) > 0 else declared
+        ports[name] = Port(op.dtype, shape, declared, readers.role(name, name, op.dtype, declared))
+    return ports
+
+
 def _infos(ops: Mapping[str, Op]) -> dict[str, TensorInfo]:
     return {name: TensorInfo.of(op) for name, op in ops.items()}
 
@@ -133,24 +187,28 @@ def _by_name(results: Any) -> dict[str, Any]:
     return dict(zip(trees.paths(structure, "output"), leaves, strict=True))
 
 
+@progress.stage("reading the model")
 def opened(arguments: argparse.Namespace) -> Imported | Saved:
     path, backend = arguments.model, getattr(arguments, "transformer", None)
-    return (Saved if is_safetensors(path) else Imported)(
+    kind = Saved if is_safetensors(path) else Imported
+    files = {name: vars(arguments)[name] for name in ("init", "signature", "checkpoint")}
+    if len(shapes := dict(arguments.shape)) < len(arguments.shape):
+        ((name, _),) = Counter(name for name, _ in arguments.shape).most_common(1)
+        raise ValueError(f"the shape of {name!r} is given twice")
+    return kind(
         path,
-        init=arguments.init,
-        signature=arguments.signature,
-        checkpoint=arguments.checkpoint,
-        inputs=dict(arguments.shape),
+        **files,
+        inputs=shapes,
         outputs=arguments.tensor,
-        constants=read_constants(arguments.constant),
+        constants=read_constants(arguments.constant, lambda: kind(path, **files).inputs()),
         transformer=make_transformer_factory(backend)() if backend else None,
     )
 
 
 def require_apart(target: str, arguments: argparse.Namespace) -> None:
     """Refuses to write over a file that the command reads, or a model that it may read."""
-    inputs = [split_input(each)[1] for each in getattr(arguments, "input", ())]
-    inputs += [value for _, value in arguments.constant if isinstance(value, str)]
+    named = [*getattr(arguments, "input", ()), *arguments.constant]
+    inputs = [path for each in named for path in paths_in(each)]
     for source in (arguments.model, arguments.init, *inputs):
         if (
             source

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from ngraph_ir import progress
 from ngraph_ir.cli import models, samples
-from ngraph_ir.cli.tables import show, type_rows
+from ngraph_ir.cli.flags import positive
 from ngraph_ir.saving.paths import expanded, refuse_other_formats
 
 
@@ -13,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser, runs=True)
     samples.add_arguments(parser)
     parser.add_argument(
-        "--calls", type=samples.positive, default=10, help="how many calls to time (10)"
+        "--calls", type=positive, metavar="N", default=10, help="how many calls to time (10)"
     )
     parser.add_argument(
         "--trace", type=expanded, metavar="FILE.json", help="write a Chrome trace of one call"
@@ -27,8 +28,8 @@ def run(arguments: argparse.Namespace) -> None:
     model = models.opened(arguments)
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)
-    profile = computation.profile(*values, calls=arguments.calls)
-    show("inputs:", type_rows(inputs))
+    with progress.stage("timing the kernels"):
+        profile = computation.profile(*values, calls=arguments.calls)
     print(profile)
     if arguments.trace:
         profile.save_trace(arguments.trace)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ngraph_ir import progress
 from ngraph_ir.cli import arrays, models
 from ngraph_ir.cli.tables import show, type_rows, type_text
 from ngraph_ir.saving.paths import expanded, require_suffix
@@ -34,7 +35,9 @@ def run(arguments: argparse.Namespace) -> None:
         models.require_apart(arguments.output, arguments)
         require_suffix(arguments.output, ".npz", ".npy")
     model = models.opened(arguments)
-    results = model(arrays.read_inputs(arguments.input, model.inputs()))
+    inputs = arrays.read_inputs(arguments.input, model.inputs())
+    with progress.stage("running the model"):
+        results = model(inputs)
     outputs = {name: _as_array(value) for name, value in results.items() if value is not None}
     if arguments.output:
         arrays.write_outputs(arguments.output, outputs)

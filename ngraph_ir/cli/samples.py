@@ -1,67 +1,60 @@
-"""Makes up the inputs that a command needs and was not given."""
+"""The first call of a command that makes up the inputs that it was not given."""
 
 from __future__ import annotations
 
 import argparse
 import time
 
-import numpy as np
-
+from ngraph_ir import progress
 from ngraph_ir.cli import arrays, models
-from ngraph_ir.importers.summary import TensorInfo
-from ngraph_ir.op_graph.dtypes import Array, as_dtype, is_float
-
-# Tried in turn for free lengths other than the batch, since a net may fit only one size.
-_IMAGE_SIDES = (224, 227, 299, 256, 128, 96, 64, 32, 28)
-_SEQUENCE_LENGTHS = (128, 32, 8, 1)
+from ngraph_ir.cli.flags import named_lengths, positive
+from ngraph_ir.cli.searching import OF_A_RUN, Search
+from ngraph_ir.cli.tables import show, type_text, warn
+from ngraph_ir.op_graph.dtypes import Array
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arrays.add_arguments(parser)
-    parser.add_argument("--batch", type=positive, default=1, help="a free batch length (1)")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
+    parser.add_argument("--batch", type=positive, metavar="N", help="a free batch's length (1)")
+    parser.add_argument(
+        "--lengths",
+        action="append",
+        default=[],
+        type=named_lengths,
+        metavar="past=511,sequence=1",
+        help="free lengths of made-up inputs, by the names that inspect shows",
+    )
 
 
 def first_call(
     model: models.Imported | models.Saved, arguments: argparse.Namespace
 ) -> tuple[dict[str, Array], float]:
-    """Inputs that the model takes, and how long the call with them took."""
-    infos, batch = model.inputs(), arguments.batch
+    """Inputs that the model takes, which are printed, and how long compiling and a call took."""
+    infos = model.inputs()
     given = arrays.read_inputs(arguments.input, infos)
-    absent = {name: info for name, info in infos.items() if name not in given}
-    hint = "hint: pass --shape NAME=LENGTHS or --input NAME=FILE.npy"
-    if unknown := [name for name, info in absent.items() if info.shape is None]:
-        raise ValueError(f"the model gives no shape for the input {unknown[0]!r}\n  {hint}")
-    shapes = [info.shape or () for info in absent.values()]
-    ranks = [len(shape) for shape in shapes if not all(isinstance(n, int) for n in shape[1:])]
-    lengths = (_IMAGE_SIDES if max(ranks) > 3 else _SEQUENCE_LENGTHS) if ranks else (0,)
-    faults = []
-    for length in lengths:
-        inputs = {name: _made_up(info, batch, length) for name, info in absent.items()} | {**given}
+    if unknown := [n for n, info in infos.items() if info.shape is None and n not in given]:
+        raise ValueError(
+            f"the model gives no shape for the input {unknown[0]!r}\n"
+            "  hint: pass --shape NAME=LENGTHS or --input NAME=FILE.npy"
+        )
+    seconds = 0.0
+
+    def attempt(inputs: dict[str, Array]) -> None:
+        nonlocal seconds
         started = time.perf_counter()
         try:
             model(inputs)
-        except ValueError as fault:
-            if not ranks:
-                raise
-            faults.append(str(fault).partition("\n")[0])
-        else:
-            return inputs, time.perf_counter() - started
-    raise ValueError(f"no usual length fits the model; with {lengths[0]}: {faults[0]}\n  {hint}")
+        except OF_A_RUN:
+            seconds += time.perf_counter() - started  # It has compiled for the next.
+            raise
+        seconds += time.perf_counter() - started
 
-
-def _made_up(info: TensorInfo, batch: int, length: int) -> Array:
-    """Integers are ones, which serve as indices, masks and counts alike."""
-    shape = [
-        n if isinstance(n, int) else batch if n == "N" or (place == 0 and n is None) else length
-        for place, n in enumerate(info.shape or ())
-    ]
-    dtype = as_dtype(info.dtype or "float32")
-    if not is_float(dtype):
-        return np.ones(shape, dtype)
-    return np.asarray(np.random.default_rng(0).random(shape, np.float32), dtype)
+    asked = {name: length for each in arguments.lengths for name, length in each.items()}
+    with progress.stage("making the first call"):
+        call = Search(model, given, asked, arguments.batch).find(attempt)
+    if arguments.batch and not any(arguments.batch in call.arrays[n].shape for n in call.made_up):
+        warn("--batch has no effect, since no input that is made up has a free batch")
+    if not getattr(arguments, "json", False):
+        rows = [(n, type_text(x), call.made_up.get(n, "")) for n, x in call.arrays.items()]
+        show("inputs:", rows)
+    return call.arrays, seconds

@@ -20,12 +20,20 @@ def type_rows(tensors: Mapping[str, TensorInfo] | Mapping[str, Array]) -> list[S
     return [(name, type_text(tensor)) for name, tensor in tensors.items()]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def show(title: str, rows: Iterable[Sequence[str]]) -> None:
     cells = [[_harmless(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     print(title)
     for row in cells:
         print(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
+
+
+def warn(text: str) -> None:
+    print(f"ngraph-ir: warning: {text}", file=sys.stderr)
 
 
 def _harmless(text: str) -> str:

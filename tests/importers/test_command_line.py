@@ -47,9 +47,14 @@ def test_inspect(command):
             "b": {"dtype": "float32", "shape": [2]},
         },
         "parameter_count": 8,
+        "trainable_count": 8,
+        "quantized": {},
         "untrained": {},
         "ops": {"FC": 1},
+        "runs": True,
+        "checked_shapes": {"x": [5, 3]},
         "unsupported": {},
+        "faults": [],
         "note": None,
     }
 
