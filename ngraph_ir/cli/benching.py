@@ -7,10 +7,13 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+from ngraph_ir import progress
 from ngraph_ir.cli import models, samples
 from ngraph_ir.cli.flags import positive
+from ngraph_ir.cli.progress_line import QUIET_SECONDS
 from ngraph_ir.cli.tables import counted, show
 
 _SECONDS, _LEAST_CALLS = 2.0, 5
@@ -30,7 +33,9 @@ def run(arguments: argparse.Namespace) -> None:
     model = models.opened(arguments)
     load = time.perf_counter() - started
     inputs, first = samples.first_call(model, arguments)
-    times = _times(lambda: model(inputs), arguments.calls)
+    # Drawing the line would disturb the times of a quick model.
+    with progress.stage("timing calls") if first > QUIET_SECONDS else nullcontext():
+        times = _times(lambda: model(inputs), arguments.calls)
     figures = {"load": load, "first_call": first, "median": statistics.median(times)}
     figures |= {"min": min(times), "max": max(times)}
     backend = model.transformer.transformer_name

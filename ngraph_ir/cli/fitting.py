@@ -82,6 +82,7 @@ def _all_fit(ops: Iterable[Op], free: _Free) -> bool:
 def _variations(free: _Free, op: Op) -> Iterator[_Free]:
     """A length that `op` depends on changes: with those that equal it, with its namesakes, or
     alone. A batch changes only if nothing else helps."""
+    yield _matched(free, op)
     axes = [axis for x in (op, *op.args) for axis in x.axes]
     sources = [key for key in _source_ids(axes) if key in free and free[key].kind]
     batches = [key for key in sources if free[key].kind is Kind.BATCH]
@@ -89,11 +90,28 @@ def _variations(free: _Free, op: Op) -> Iterator[_Free]:
         equal = (tuple(k for k in free if free[k][:2] == free[each][:2]) for each in own)
         alike = (tuple(k for k in free if free[k].key == free[each].key) for each in own)
         groups = dict.fromkeys([*equal, *alike, *((key,) for key in own)])
-        usual = [n for key in own if (kind := free[key].kind) for n in kind.value if n > 8]
+        usual = [n for key in own for n in free[key].usual]
         likely = sorted({*_lengths(axes, free), *(x.length for x in free.values())}, reverse=True)
         for length in dict.fromkeys([*usual, *likely, *_CANDIDATES]):
             for group in groups:
-                yield free | {key: free[key]._replace(length=length) for key in group}
+                yield _with(free, group, length)
+
+
+def _matched(free: _Free, op: Op) -> _Free:
+    """Several may be wrong at once. Each operand's axis gets the length that another fixes."""
+    axes = [axis for x in op.args for axis in x.axes]
+    fixed = {axis.name: axis.length for axis in axes if axis._is_set}
+    for axis in axes:
+        keys = [key for key in _source_ids([axis]) if key in free and free[key].kind]
+        if (wanted := fixed.get(axis.name)) and len(keys) == 1:
+            lengths = (free[keys[0]].length, *free[keys[0]].usual, *sorted(_CANDIDATES))
+            tries = (_with(free, keys, length) for length in lengths)
+            free = next((each for each in tries if wanted in _lengths([axis], each)), free)
+    return free
+
+
+def _with(free: _Free, keys: Iterable[int], length: int) -> _Free:
+    return free | {key: free[key]._replace(length=length) for key in keys}
 
 
 def _lengths(axes: Iterable[Axis], free: _Free) -> Iterator[int]:

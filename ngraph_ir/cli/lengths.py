@@ -20,6 +20,11 @@ class Dimension(NamedTuple):
     kind: Kind | None
     key: object
 
+    @property
+    def usual(self) -> list[int]:
+        """Without the shortest, which fit by being broadcast, and make no typical call."""
+        return [n for n in self.kind.value if n > 8] if self.kind else []
+
 
 Lengths = dict[str, list[Dimension]]
 

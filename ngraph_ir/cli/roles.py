@@ -21,6 +21,8 @@ class Role(enum.Enum):
     SIGNAL = enum.auto()
     # A decoder's keys or values of earlier tokens.
     CACHE = enum.auto()
+    # A learned vector, such as a voice. Its values are small, and have either sign.
+    EMBEDDING = enum.auto()
     MASK = enum.auto()
     POSITIONS = enum.auto()
     # Such as token types, of which there may be just one, or a mask that marks the padding.
@@ -123,6 +125,8 @@ class Readers:
             return Role.MASK
         if not shape or (len(shape) == 1 and shape[0] in range(_MOST_FACTORS + 1)):
             return Role.FACTORS
+        if len(shape) < 3 and re.search(r"\b(style|voice|speaker|spk|embeddings?|ref s)\b", text):
+            return Role.EMBEDDING
         is_named_signal = re.search(r"\b(audio|wav|wave|waveforms?|speech|input values)\b", text)
         is_one_channel = len(shape) < 4 and all(n == 1 for n in shape[1:-1])
         is_long = not isinstance(shape[-1], int) and (len(shape) > 1 or is_named_signal)

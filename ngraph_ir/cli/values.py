@@ -33,6 +33,8 @@ class Maker:
             return _filled(port, shape, 1)
         if is_float(port.dtype):
             values = np.random.default_rng(0).random(shape, np.float32)
+            if port.role is Role.EMBEDDING:
+                return MadeUp(np.asarray((values - 0.5) / 5, port.dtype), "random in [-0.1, 0.1)")
             return MadeUp(np.asarray(values, port.dtype), "random in [0, 1)")
         if self._fill is not None:
             return _filled(port, shape, self._fill)
