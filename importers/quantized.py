@@ -57,6 +57,9 @@ _MOVING = [
     "ResourceGather",
 ]
 _WIDENING = (*_MOVING, "Cast", "CastLike", "Sub")
+# Plain ops unpack four bits as `Concat(BitwiseAnd(x), BitShift(x))`.
+_UNPACKING = (*_WIDENING, "Concat", "BitwiseAnd")
+_PRODUCTS = ("MatMul", "Gemm", "Conv")
 _SCALING = ("Mul", "Div", "RealDiv")
 
 
@@ -91,6 +94,8 @@ class Quantization:
                     self._note(self._source(name, _MOVING), node)
                 elif node.op_type == "Cast" and name in narrow:
                     self._note(name, node)
+                elif node.op_type in _PRODUCTS:
+                    self._note(self._source(name, _WIDENING), node)
             if node.op_type in _SCALING and len(node.inputs) == 2:
                 self._note_scaling(node, *node.inputs)
                 self._note_scaling(node, *reversed(node.inputs))
@@ -103,12 +108,19 @@ class Quantization:
 
     def _note_scaling(self, node: NetNode, codes: str, scale: str) -> None:
         """Codes may be widened and scaled by ordinary ops, and integer products always are."""
-        source = self._source(codes, _WIDENING)
+        source = self._source(codes, _UNPACKING)
         array, maker = self._stored.get(source), self._made_by.get(source)
-        if array is not None and _may_be_codes(array):
-            self._note(source, node)
-        if source in self.codes or (maker and maker.op_type in _INTEGER_PRODUCTS):
+        if array is not None and source not in self.codes and _may_be_codes(array):
+            per_byte = 1 if source == self._source(codes, (*_WIDENING, "Concat")) else 2
+            self.codes[source] = Codes(array.dtype.name, array.shape, array.size * per_byte)
+        if source in self.codes or (maker and self._is_integer_product(maker)):
             self.scales.update(self._factors(scale))
+
+    def _is_integer_product(self, node: NetNode) -> bool:
+        operands = (self._source(name, _WIDENING) for name in node.inputs)
+        return node.op_type in _INTEGER_PRODUCTS or (
+            node.op_type in _PRODUCTS and any(name in self.codes for name in operands)
+        )
 
     def _source(self, name: str, through: Sequence[str]) -> str:
         while (node := self._made_by.get(name)) and node.op_type in through and node.inputs:

@@ -55,14 +55,16 @@ class Rehearsal:
         self.misfit = None
         ops = Op.ordered_ops(_ops_in(self._graph(arrays, partial(_Watched, self)).results))
         self.has_counts = any(op._counts for op in ops)
-        for op in ops:
-            if isinstance(check := op._primitive, CheckedIndex) and not op._counts:
-                try:
-                    if (indices := known_or_none(op.args[0])) is not None:
-                        check.check(op, indices)
-                except GraphError as error:
-                    self.misfit = Fault(op._line.scope, op._line.node_type, _cause(error), False)
-                    raise
+        if found := _bad_index(ops):
+            self.misfit, error = found
+            raise error
+
+    def is_always(self, fault: Fault) -> bool:
+        """Whether it is an index that is out of range at any lengths."""
+        with suppress(ModelError):
+            found = _bad_index(Op.ordered_ops(_ops_in(self._model.outputs.values())))
+            return found is not None and found[0] == fault
+        return False
 
     def unsupported(self) -> list[Fault]:
         """Also those in a branch that the calls so far have got round."""
@@ -124,6 +126,18 @@ def free_graph(
 def _ops_in(results: Any) -> list[Op]:
     flat = (x for each in results for x in (each if isinstance(each, tuple) else [each]))
     return [x for x in trees.flatten(list(flat))[0] if isinstance(x, Op)]
+
+
+def _bad_index(ops: Sequence[Op]) -> tuple[Fault, GraphError] | None:
+    """Among the indices and assertions that need no input's values."""
+    for op in ops:
+        if isinstance(check := op._primitive, CheckedIndex) and not op._counts:
+            try:
+                if check.axis._is_set and (indices := known_or_none(op.args[0])) is not None:
+                    check.check(op, indices)
+            except GraphError as error:
+                return Fault(op._line.scope, op._line.node_type, _cause(error), False), error
+    return None
 
 
 def _cause(error: BaseException) -> str:

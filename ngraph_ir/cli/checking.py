@@ -10,6 +10,7 @@ from ngraph_ir.cli.fitting import fitted
 from ngraph_ir.cli.lengths import Chooser, shapes_of
 from ngraph_ir.cli.models import Imported, Saved
 from ngraph_ir.cli.searching import Call, NoCall, Search
+from ngraph_ir.cli.tables import cause_of
 from ngraph_ir.importers.errors import ModelError, UnsupportedError
 from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.rehearsal import Fault, Rehearsal
@@ -43,7 +44,7 @@ def _of_saved(model: Saved) -> Verdict:
     try:
         return Verdict(True, shapes=shapes_of(fitted(*model.free_graph({}, {}), first)))
     except GraphError as error:
-        return Verdict(None, notes=[f"no lengths were found at which it runs: {_cause(error)}"])
+        return Verdict(None, notes=[f"no lengths were found at which it runs: {cause_of(error)}"])
 
 
 class _Check:
@@ -51,7 +52,7 @@ class _Check:
         self._opened: OpenedModel = model._model
         self._summary, self._rehearsal = summary, Rehearsal(self._opened)
         self._shapeless = [name for name, info in summary.inputs.items() if info.shape is None]
-        self._search = Search(model)
+        self._search = Search(model, will_run=False)
         self._misfits: list[Fault | None] = []
 
     def verdict(self) -> Verdict:
@@ -89,26 +90,25 @@ class _Check:
                 self._rehearsal.call(call.arrays | flags)
 
     def _failed(self, call: Call, error: ValueError) -> Verdict:
-        if unsupported := _grouped([*self._rehearsal.unsupported(), *self._survey(call)]):
+        """`error` is that of the typical `call`. No other was found to pass either."""
+        surveyed, first = self._survey(call), next(iter(self._misfits), None)
+        if unsupported := _grouped([*self._rehearsal.unsupported(), *surveyed]):
             return Verdict(False, unsupported)
-        if (
-            isinstance(error, UnsupportedError)
-            and (fault := self._misfits[0])
-            and not call.settings
-        ):
-            return Verdict(False, _grouped([fault._replace(is_unsupported=True)]))
-        first = self._misfits[0]
-        made_up = {*call.varied, *call.settings} & (
-            self._rehearsal.inputs_of(first) if first else {*call.arrays}
-        )
-        if made_up and type(self._summary.fault) is not ModelError:
-            cause = _cause(NoCall(call, error))
-            return Verdict(
-                None, notes=[cause, "give lengths with --shape, or values with --constant"]
-            )
-        others = [] if call.varied or call.settings else self._survey(call)
+        if self._may_be_of_guesses(call, first):
+            hint = "give lengths with --shape, or values with --constant"
+            return Verdict(None, notes=[cause_of(NoCall(call, error)), hint])
+        if first and isinstance(error, UnsupportedError):
+            return Verdict(False, _grouped([first._replace(is_unsupported=True)]))
+        others = [] if call.varied or call.settings else surveyed
         misfits = list(dict.fromkeys(filter(None, [first, *others])))
         return Verdict(False, misfits=misfits, error=error)
+
+    def _may_be_of_guesses(self, call: Call, fault: Fault | None) -> bool:
+        """Whether lengths or values that were made up may have caused it."""
+        if type(self._summary.fault) is ModelError or (fault and self._rehearsal.is_always(fault)):
+            return False
+        read = self._rehearsal.inputs_of(fault) if fault else call.arrays.keys()
+        return not read.isdisjoint([*call.varied, *call.settings])
 
     def _surveyed(self, unsupported: Mapping[str, Sequence[str]], missing: list[Fault]) -> Verdict:
         """No call can be built whole."""
@@ -147,7 +147,3 @@ def _grouped(faults: Sequence[Fault]) -> dict[str, list[str]]:
     for fault in dict.fromkeys(each for each in faults if each.is_unsupported):
         found.setdefault(f"{fault.op}: {fault.cause}", []).append(fault.node)
     return found
-
-
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0]

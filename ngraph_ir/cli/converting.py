@@ -11,6 +11,7 @@ from ngraph_ir import progress
 from ngraph_ir.cli import models
 from ngraph_ir.cli.fitting import fitted
 from ngraph_ir.cli.lengths import Chooser, shapes_of
+from ngraph_ir.cli.tables import cause_of
 from ngraph_ir.importers.errors import NeedsValues
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
@@ -78,8 +79,7 @@ def _fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[i
     try:
         return list(shapes_of(fitted(results, named, first)).values())
     except GraphError as error:
-        cause = str(error).partition("\n")[0]
         raise ValueError(
-            f"no lengths of the inputs were found at which the whole graph runs: {cause}\n"
-            "  hint: pin what chooses a branch with constants=, or give lengths with inputs="
+            "no lengths of the inputs were found at which the whole graph runs: "
+            f"{cause_of(error)}\n  hint: pin what chooses a branch with constants=, or give lengths with inputs="
         ) from None

@@ -11,7 +11,7 @@ from typing import Any
 from ngraph_ir import progress
 from ngraph_ir.cli import models
 from ngraph_ir.cli.checking import Verdict, check
-from ngraph_ir.cli.tables import counted, show, type_rows, type_text
+from ngraph_ir.cli.tables import cause_of, counted, show, type_rows, type_text
 from ngraph_ir.importers.summary import Summary, TensorInfo
 
 _NODES_SHOWN = 3
@@ -39,8 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _notes(summary: Summary, verdict: Verdict) -> list[str]:
     if not (verdict.runs and summary.fault):
         return [*verdict.notes]
-    cause = str(summary.fault).partition("\n")[0]
-    return [f"only a call gives the outputs' shapes: {cause}", *verdict.notes]
+    return [f"only a call gives the outputs' shapes: {cause_of(summary.fault)}", *verdict.notes]
 
 
 def _trainable_count(summary: Summary) -> int:

@@ -134,7 +134,7 @@ class Saved:
         ops = Op.ordered_ops([op for op in results.values() if op is not None])
         counts = dict(Counter(op._primitive.label for op in ops if op.args).most_common())
         variables, ops = self._graph.variables, list(with_nested(ops))
-        codes, scales = codes_among(ops), scales_among(ops)
+        scales = scales_among(ops, codes := codes_among(ops))
         return Summary(
             self.format,
             self.inputs(),

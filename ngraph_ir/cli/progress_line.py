@@ -45,7 +45,8 @@ class _Line:
             self._write("")
 
     def _redraw(self) -> None:
-        time.sleep(QUIET_SECONDS)
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed, QUIET_SECONDS)
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._stages or self._is_closed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ngraph_ir.importers.quantized import Codes
 from ngraph_ir.op_graph.dtypes import is_float
@@ -66,11 +66,16 @@ def _is_integer_product(op: Op) -> bool:
     return _is_product(op) and not is_float(op.dtype)
 
 
-def scales_among(ops: Sequence[Op]) -> set[Op]:
-    """The factors that integer products are scaled by."""
+def scales_among(ops: Sequence[Op], codes: Container[Op]) -> set[Op]:
+    """The factors that codes and integer products are scaled by."""
 
     def factors(op: Op) -> Sequence[Op]:
         return op.args if op._primitive is MULTIPLY or isinstance(op._primitive, VIEWS) else ()
 
+    def is_unscaled(op: Op) -> bool:
+        while _passes_codes(op):
+            op = op.args[0]
+        return op in codes or _is_integer_product(op)
+
     scaled = (op for op in ops if op._primitive is MULTIPLY)
-    return set(post_order((x for x in scaled if any(map(_is_integer_product, x.args))), factors))
+    return set(post_order((x for x in scaled if any(map(is_unscaled, x.args))), factors))

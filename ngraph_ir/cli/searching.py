@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from ngraph_ir.cli.kinds import Kind
 from ngraph_ir.cli.lengths import STEPS, Chooser, Lengths, shapes_of
 from ngraph_ir.cli.models import Imported, Saved
 from ngraph_ir.cli.roles import Role
-from ngraph_ir.cli.tables import type_text
+from ngraph_ir.cli.tables import cause_of, type_text
 from ngraph_ir.cli.values import Maker
 from ngraph_ir.importers.errors import UnsupportedError
 from ngraph_ir.op_graph.dtypes import Array, is_float
@@ -52,9 +51,8 @@ class NoCall(ValueError):
 
     def __init__(self, first: Call, error: ValueError) -> None:
         self.first, self.error = first, error
-        cause = str(error).partition("\n")[0]
         super().__init__(
-            f"no inputs were found that the model takes; with {first}: {cause}\n"
+            f"no inputs were found that the model takes; with {first}: {cause_of(error)}\n"
             "  hint: give lengths with --lengths or --shape, or values with --input or --constant"
         )
 
@@ -68,8 +66,9 @@ class Search:
         given: Mapping[str, Array] | None = None,
         asked: Mapping[str, int] | None = None,
         batch: int | None = None,
+        will_run: bool = True,
     ) -> None:
-        self._model, self._given = model, given or {}
+        self._model, self._given, self._will_run = model, given or {}, will_run
         self._ports = model.ports({name: array.shape for name, array in self._given.items()})
         self._chooser = Chooser(self._ports, asked, batch, model.format == "TensorFlow")
         self._may_fit = True
@@ -125,7 +124,7 @@ class Search:
             for name, array in call.arrays.items()
             if name in self._ports and not any(x.kind for x in lengths[name])
             if name in self._given or self._ports[name].role in (Role.DATA, Role.SAMPLE_RATE)
-            if array.ndim < 2 and math.prod(array.shape) <= _LARGEST_SETTING
+            if array.ndim < 2 and array.size <= _LARGEST_SETTING
         }
         shapes = {
             name: [None if each.kind else each.length for each in own]
@@ -140,7 +139,8 @@ class Search:
 
     def _call(self, lengths: Lengths, fill: int | None) -> Call:
         maker = Maker(self._ports, lengths, fill)
-        made = {name: maker.made_up(name) for name in self._ports if name not in self._given}
+        absent = [name for name in self._ports if name not in self._given]
+        made = {name: maker.made_up(name, self._will_run) for name in absent}
         arrays = {n: made[n].array if n in made else self._given[n] for n in self._ports}
         descriptions = {name: each.description for name, each in made.items()}
         return Call(arrays | {**self._given}, descriptions, lengths)

@@ -32,6 +32,12 @@ def show(title: str, rows: Iterable[Sequence[str]]) -> None:
         print(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
 
 
+def cause_of(error: Exception) -> str:
+    """One line, with the node that it comes from."""
+    cause, *others = str(error).split("\n")
+    return f"{others[0].strip()}: {cause}" if others and others[0].startswith("  node ") else cause
+
+
 def warn(text: str) -> None:
     print(f"ngraph-ir: warning: {text}", file=sys.stderr)
 

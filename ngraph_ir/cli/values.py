@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from ngraph_ir.cli.kinds import Kind
 from ngraph_ir.cli.lengths import Lengths
 from ngraph_ir.cli.roles import Port, Role, has_cache, is_of_encoder, words
+from ngraph_ir.importers.limits import MAX_DECIDING_ELEMENTS
 from ngraph_ir.op_graph.dtypes import Array, is_float
 
 _SAMPLE_RATE = 16000
@@ -27,8 +29,11 @@ class Maker:
         self._ports, self._lengths, self._fill = ports, lengths, fill
         self._past, self._new = self._decoded() if has_cache(ports) else (0, 0)
 
-    def made_up(self, name: str) -> MadeUp:
+    def made_up(self, name: str, will_run: bool) -> MadeUp:
+        """Unless it `will_run`, an array that no translation reads takes no memory."""
         port, shape = self._ports[name], self._shape(name)
+        if not will_run and math.prod(shape) > MAX_DECIDING_ELEMENTS:
+            return MadeUp(np.broadcast_to(np.zeros((), port.dtype), shape), "")
         if port.role in (Role.MASK, Role.FACTORS):
             return _filled(port, shape, 1)
         if is_float(port.dtype):
@@ -96,4 +101,4 @@ class Maker:
 def _filled(port: Port, shape: tuple[int, ...], number: int) -> MadeUp:
     value = np.array(number).astype(port.dtype)
     text = str(value).lower() if port.dtype == bool else str(int(value))
-    return MadeUp(np.full(shape, value), text if np.prod(shape) == 1 else f"all {text}")
+    return MadeUp(np.full(shape, value), text if math.prod(shape) == 1 else f"all {text}")
