@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -152,10 +152,10 @@ def _count(array: Array, reader: NetNode) -> int:
     if kind == "GatherBlockQuantized" and not given.get("is_narrow"):
         bits = given.get("bits", 4)
         return array.size * 8 // bits if bits in (2, 4) else array.size
-    stated = {
+    stated: Any = {
         "MatMulNBits": [given.get("K"), given.get("N")],
         "MatMulBnb4": [given.get("K"), given.get("N")],
         "DequantizePacked": given.get("shape"),
     }.get(kind)
     is_stated = isinstance(stated, list) and all(isinstance(n, int) for n in stated)
-    return math.prod(stated) if stated and is_stated else array.size
+    return math.prod(stated) if is_stated else array.size

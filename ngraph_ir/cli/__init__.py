@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from ngraph_ir.cli import (
     benching,
@@ -33,11 +35,27 @@ _COMMANDS = {
     "view": viewing,
     "devices": devices,
 }
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+_WRONG_USE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+_FLAGS = {name: f"--{name}" for name in ("init", "signature", "checkpoint", "lengths", "name")}
+_FLAGS |= {"inputs": "--shape", "constants": "--constant", "outputs": "--tensor"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Without the list of all flags, which would hide it."""
+        hint = f"see {self.prog} --help"
+        if message.endswith("required: MODEL"):
+            hint = f"write it first, as in {self.prog} model.onnx --FLAG ..."
+        elif message.startswith("unrecognized") and message.endswith((".npy", ".npz")):
+            hint = "write --input before the files of arrays"
+        self.exit(_WRONG_USE, f"{self.prog}: error: {message}\n  hint: {hint}\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    parser, words = _parser(), sys.argv[1:] if argv is None else argv
+    if not words:
+        parser.exit(_WRONG_USE, parser.format_help())
+    arguments = parser.parse_args(words)
     try:
         with showing_progress():
             _COMMANDS[arguments.command].run(arguments)
@@ -55,9 +73,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="ngraph-ir",
         description="Works with ONNX, TensorFlow and Caffe2 models, and with ng.save's files.",
+        epilog="Begin with `ngraph-ir inspect MODEL`. Each command has its own --help.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -84,6 +103,11 @@ def _in_flags(message: str) -> str:
     cause, marker, hint = message.partition("\n  hint: ")
     if "inputs={" in hint:
         hint = "give the shape of each input, as in --shape NAME=N,3,224,224"
-    for option in "init", "signature", "checkpoint", "lengths", "name":
-        hint = hint.replace(f"{option}=", f"--{option}")
-    return cause + marker + hint.replace("inputs=", "--shape").replace("constants=", "--constant")
+    if cause.startswith("the model needs a value for"):
+        marker, hint = "\n  hint: ", "pass --input NAME=FILE.npy, or --constant NAME=VALUE"
+
+    def flag(found: re.Match[str]) -> str:
+        return _FLAGS.get(found[1], found[0])
+
+    # Only at its start can a cause not be quoting a name from the file.
+    return re.sub(r"^(\w+)=(?= )", flag, cause) + marker + re.sub(r"\b(\w+)=", flag, hint)

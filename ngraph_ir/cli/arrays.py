@@ -49,7 +49,10 @@ def _named_file(text: str, names: Callable[[], Collection[str]]) -> tuple[str, s
 def _split_input(text: str, names: Collection[str]) -> tuple[str | None, str]:
     if not _splits(text) or os.path.exists(expanded(text)):
         return None, expanded(text)
-    return _named_file(text, lambda: names)
+    name, path = _named_file(text, lambda: names)
+    if _numbers(text) and not os.path.exists(path):
+        raise ValueError(f"--input takes files, and {path} is none\n  hint: use --constant")
+    return name, path
 
 
 def read_inputs(given: Iterable[str], names: Collection[str]) -> dict[str, Array]:

@@ -81,5 +81,6 @@ def _fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[i
     except GraphError as error:
         raise ValueError(
             "no lengths of the inputs were found at which the whole graph runs: "
-            f"{cause_of(error)}\n  hint: pin what chooses a branch with constants=, or give lengths with inputs="
+            f"{cause_of(error)}\n"
+            "  hint: pin what chooses a branch with constants=, or give lengths with inputs="
         ) from None

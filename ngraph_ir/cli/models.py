@@ -15,12 +15,14 @@ from ngraph_ir.cli.flags import named_shape
 from ngraph_ir.cli.roles import Port, Readers, Shape
 from ngraph_ir.cli.saved_codes import codes_among, scales_among
 from ngraph_ir.importers.formats import format_of, is_safetensors, open_model
+from ngraph_ir.importers.inputs import require_fit
 from ngraph_ir.importers.protos import HEAD_BYTES, read_file, wire_fields
 from ngraph_ir.importers.rehearsal import ANY_SHAPE, free_graph
 from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, is_unusable, summarise
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.control.body import with_nested
 from ngraph_ir.op_graph.dtypes import FLOAT32, Array
+from ngraph_ir.op_graph.errors import did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving import load
 from ngraph_ir.saving.keys import by_name
@@ -73,6 +75,9 @@ class Imported:
     def ports(self, given: Mapping[str, Shape]) -> dict[str, Port]:
         """`given` has the shapes of arrays. One is made up for an input that has none."""
         model, ports = self._model, {}
+        for label, lengths in given.items():
+            if (name := model._resolve(label)) not in model._given:
+                require_fit(label, lengths, model._net.declared(name))
         readers = Readers(model._nodes, model._outputs.values())
         for label in input_infos(model):
             name = model._resolve(label)
@@ -125,7 +130,10 @@ class Saved:
 
     def __init__(self, path: str, transformer: Any = None, **options: Any) -> None:
         if any(options.values()):
-            raise ValueError(f"{path} is a saved graph, and takes no flags for importing")
+            raise ValueError(
+                f"{path} is a saved graph, and takes no flags for importing\n"
+                "  hint: its inputs get their shapes from --input, --batch and --lengths"
+            )
         self._graph = load(path, transformer)
         self.transformer = self._graph.transformer
 
@@ -146,6 +154,9 @@ class Saved:
         )
 
     def ports(self, given: Mapping[str, Shape]) -> dict[str, Port]:
+        if unknown := [name for name in given if name not in self._graph.inputs]:
+            hint = did_you_mean(unknown[0], self._graph.inputs)
+            raise ValueError(f"there is no input {unknown[0]!r}\n  hint: {hint}")
         return ports_of(self._graph.inputs, given)
 
     def free_graph(

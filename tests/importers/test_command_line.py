@@ -122,7 +122,11 @@ def test_bench_makes_up_inputs_that_fit(command):
         ("inspect x.npy", "it is a NumPy array"),
         ("inspect init_net.pb", "takes it as --init"),
         ("inspect . --shape x=2,5", "take 3 features"),
-        ("run .", "needs a value for 'x'"),
+        ("run .", "needs a value for 'x'\n  hint: pass --input"),
+        ("run . --input x=3", "use --constant"),
+        ("run . --signature a", "--signature is for TensorFlow"),
+        ("bench . --input z=x.npy", "error: the model has no tensor 'z'"),
+        ("inspect . --shape x=2,3 --shape x=4,3", "given twice"),
         ("run . --input z=x.npy", "no tensor 'z'"),
         ("run . --input x=init_net.pb", "not a .npy"),
         ("run . --input x=short.npy", "short.npy is truncated"),
@@ -143,6 +147,21 @@ def test_an_error_is_one_message(command, line, cause, tmp_path):
     message = command(line, status=1)
     assert message.startswith("ngraph-ir: error: ") and cause in message
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("line", "help"),
+    [
+        ("", "inspect MODEL"),
+        ("run --input x.npy m.onnx", "write it first"),
+        ("run m.onnx x.npy", "write --input before"),
+        ("bench m.onnx --calls 0", "see ngraph-ir bench --help"),
+    ],
+)
+def test_a_wrong_use_says_what_to_do(line, help, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert help in capsys.readouterr().err
 
 
 def test_as_a_process(command):
