@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ngraph_ir import progress
-from ngraph_ir.cli import models
+from ngraph_ir.cli import models, ports
 from ngraph_ir.cli.fitting import fitted
 from ngraph_ir.cli.lengths import Chooser, shapes_of
 from ngraph_ir.cli.tables import cause_of
@@ -75,7 +75,7 @@ def _require_runnable(path: str) -> None:
 
 def _fitting_shapes(results: Sequence[Op], inputs: Sequence[Op]) -> list[tuple[int, ...]]:
     named = {f"{stem(x)} {place}": x for place, x in enumerate(inputs)}
-    first = Chooser(models.ports_of(named, {})).lengths(0)
+    first = Chooser(ports.of_graph(named, {})).lengths(0)
     try:
         return list(shapes_of(fitted(results, named, first)).values())
     except GraphError as error:

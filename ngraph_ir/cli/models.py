@@ -10,19 +10,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ngraph_ir import progress
+from ngraph_ir.cli import ports
 from ngraph_ir.cli.arrays import checked_constant, paths_in, read_constants
 from ngraph_ir.cli.flags import named_shape
-from ngraph_ir.cli.roles import Port, Readers, Shape
+from ngraph_ir.cli.roles import Port, Shape
 from ngraph_ir.cli.saved_codes import codes_among, scales_among
 from ngraph_ir.importers.formats import format_of, is_safetensors, open_model
-from ngraph_ir.importers.inputs import require_fit
 from ngraph_ir.importers.protos import HEAD_BYTES, read_file, wire_fields
-from ngraph_ir.importers.rehearsal import ANY_SHAPE, free_graph
-from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, is_unusable, summarise
+from ngraph_ir.importers.rehearsal import free_graph
+from ngraph_ir.importers.summary import Summary, TensorInfo, input_infos, summarise
 from ngraph_ir.op_graph import trees
 from ngraph_ir.op_graph.control.body import with_nested
-from ngraph_ir.op_graph.dtypes import FLOAT32, Array
-from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.dtypes import Array
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.saving import load
 from ngraph_ir.saving.keys import by_name
@@ -73,29 +72,7 @@ class Imported:
         return input_infos(self._model)
 
     def ports(self, given: Mapping[str, Shape]) -> dict[str, Port]:
-        """`given` has the shapes of arrays. One is made up for an input that has none."""
-        model, ports = self._model, {}
-        for label, lengths in given.items():
-            if (name := model._resolve(label)) not in model._given:
-                require_fit(label, lengths, model._net.declared(name))
-        readers = Readers(model._nodes, model._outputs.values())
-        for label in input_infos(model):
-            name = model._resolve(label)
-            in_file = model._net.declared(name)
-            shape = given.get(label, model._given.get(name, in_file).shape)
-            shape = ANY_SHAPE if shape is None else tuple(shape)
-            if label not in given and (name in model._given or in_file.shape is not None):
-                shape = model._placeholders.dimensions(name, len(shape))
-            is_same_rank = in_file.shape is not None and len(in_file.shape) == len(shape)
-            declared = tuple(
-                symbol if isinstance(own, int) else own
-                for own, symbol in zip(
-                    shape, (is_same_rank and in_file.shape) or shape, strict=True
-                )
-            )
-            dtype = FLOAT32 if in_file.dtype is None or is_unusable(in_file) else in_file.dtype
-            ports[label] = Port(dtype, shape, declared, readers.role(label, name, dtype, declared))
-        return ports
+        return ports.of_model(self._model, given)
 
     def free_graph(
         self, shapes: Mapping[str, Sequence[int | None]], constants: Mapping[str, Array]
@@ -154,14 +131,12 @@ class Saved:
         )
 
     def ports(self, given: Mapping[str, Shape]) -> dict[str, Port]:
-        if unknown := [name for name in given if name not in self._graph.inputs]:
-            hint = did_you_mean(unknown[0], self._graph.inputs)
-            raise ValueError(f"there is no input {unknown[0]!r}\n  hint: {hint}")
-        return ports_of(self._graph.inputs, given)
+        return ports.of_graph(self._graph.inputs, given)
 
     def free_graph(
         self, shapes: Mapping[str, Sequence[int | None]], constants: Mapping[str, Array]
     ) -> tuple[Sequence[Op], Mapping[str, Op]]:
+        """Its structure is the same whatever the lengths and the values are."""
         return self._graph._signature.results, self._graph.inputs
 
     def inputs(self) -> dict[str, TensorInfo]:
@@ -176,15 +151,6 @@ class Saved:
     def compiled(self, arrays: Mapping[str, Array]) -> tuple[Computation, list[Array]]:
         fed = [self._graph.inputs[name] for name in arrays]
         return self.transformer.computation(self._graph.results, *fed), list(arrays.values())
-
-
-def ports_of(inputs: Mapping[str, Op], given: Mapping[str, Shape]) -> dict[str, Port]:
-    ports, readers = {}, Readers()
-    for name, op in inputs.items():
-        declared = TensorInfo.of(op).shape or ()
-        shape = given[name] if len(given.get(name, ())) == len(declared) > 0 else declared
-        ports[name] = Port(op.dtype, shape, declared, readers.role(name, name, op.dtype, declared))
-    return ports
 
 
 def _infos(ops: Mapping[str, Op]) -> dict[str, TensorInfo]:

@@ -11,6 +11,7 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.arithmetic import ADD, MULTIPLY, SUBTRACT
 from ngraph_ir.op_graph.ops.blocks import Nibbles
 from ngraph_ir.op_graph.ops.contraction import Dot
+from ngraph_ir.op_graph.ops.correlation import Correlation
 from ngraph_ir.op_graph.ops.indexing import Gather
 from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.walk import post_order
@@ -40,10 +41,12 @@ def _decoded_size(codes: Op, readers: Mapping[Op, Sequence[Op]]) -> int:
     forms = post_order([codes], later)
     if not any(_takes_as_weight(reader, form) for form in forms for reader in readers[form]):
         return 0
-    unpacked = (x for x in forms if isinstance(x._primitive, Nibbles) and x.args[0].axes._are_set)
-    return next((codes.axes.size * x.axes.size // x.args[0].axes.size for x in unpacked), 0) or (
-        codes.axes.size
-    )
+    for form in forms:
+        if isinstance(form._primitive, Nibbles):
+            # Of a table, only some rows may be unpacked.
+            along = form._primitive.axis
+            return codes.axes.size * along._extent // max(form.args[0].axes[along.name]._extent, 1)
+    return codes.axes.size
 
 
 def _passes_codes(op: Op) -> bool:
@@ -57,7 +60,7 @@ def _takes_as_weight(reader: Op, form: Op) -> bool:
 
 
 def _is_product(op: Op) -> bool:
-    return isinstance(op._primitive, Dot) or op._primitive.label.startswith("conv")
+    return isinstance(op._primitive, Dot | Correlation)
 
 
 def _is_integer_product(op: Op) -> bool:

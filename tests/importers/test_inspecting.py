@@ -168,6 +168,7 @@ def test_it_says_when_it_could_not_tell(cli, model, note):
     assert verdict.startswith("could not tell") and note in verdict
 
 
+@pytest.mark.slow
 def test_a_model_that_runs_has_the_shapes_that_were_checked(cli):
     report = cli.json(attention(), "inspect")
     assert report["runs"] and not report["unsupported"]
@@ -198,6 +199,11 @@ QUANTIZED = {
         """a = QuantizeLinear (x, one, zero) b = QLinearMatMul (a, one, zero, q, s, z, one, zero)
         p = DequantizeLinear (b, one, zero)""",
         **{"q": CODES, "s": SCALES, "z": ZEROS, "one": np.float32(1), "zero": np.int8(0)},
+    ),
+    "ConvInteger": product(
+        """a, step, zero = DynamicQuantizeLinear (x) line = Unsqueeze (a, one)
+        b = ConvInteger (line, q, zero) c = Cast <to = 1> (b) d = Flatten (c) p = Mul (d, step)""",
+        **{"q": CODES.reshape(6, 1, 32), "one": [1]},
     ),
     "MatMulInteger": product(
         """a, step, zero = DynamicQuantizeLinear (x) b = MatMulInteger (a, q, zero, z)
