@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ngraph_ir.importers.calling import CallGraph, Calls
 from ngraph_ir.importers.errors import ModelError, NeedsValues, UnsupportedError
@@ -17,12 +19,12 @@ from ngraph_ir.importers.opened import OpenedModel
 from ngraph_ir.importers.positional import constant
 from ngraph_ir.importers.positional.naming import axes_for
 from ngraph_ir.importers.translation import MISFITS, Translation, needed_nodes
-from ngraph_ir.op_graph import trees
-from ngraph_ir.op_graph.dtypes import FLOAT32, Array
+from ngraph_ir.op_graph.dtypes import FLOAT32, INT64, Array
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.indexing import CheckedIndex
 from ngraph_ir.op_graph.ops.leaves import Storage
+from ngraph_ir.op_graph.walk import post_order
 
 # What stands for a tensor of which nothing is known. Most ops take an image.
 ANY_SHAPE = (1, 4, 8, 8)
@@ -49,10 +51,12 @@ class Rehearsal:
         self.has_counts = False
         # The node at which the latest call failed.
         self.misfit: Fault | None = None
+        # A bad index in a loop or a branch, which only fails a call that gets there.
+        self.inner_misfit: Fault | None = None
 
     def call(self, arrays: Mapping[str, Array]) -> None:
         """Raises what a call would, short of the faults that the values of its inputs cause."""
-        self.misfit = None
+        self.misfit = self.inner_misfit = None
         ops = Op.ordered_ops(_ops_in(self._graph(arrays, partial(_Watched, self)).results))
         self.has_counts = any(op._counts for op in ops)
         if found := _bad_index(ops):
@@ -123,9 +127,9 @@ def free_graph(
     return built(names)
 
 
-def _ops_in(results: Any) -> list[Op]:
+def _ops_in(results: Iterable[Any]) -> list[Op]:
     flat = (x for each in results for x in (each if isinstance(each, tuple) else [each]))
-    return [x for x in trees.flatten(list(flat))[0] if isinstance(x, Op)]
+    return [x for x in flat if isinstance(x, Op)]
 
 
 def _bad_index(ops: Sequence[Op]) -> tuple[Fault, GraphError] | None:
@@ -133,8 +137,12 @@ def _bad_index(ops: Sequence[Op]) -> tuple[Fault, GraphError] | None:
     for op in ops:
         if isinstance(check := op._primitive, CheckedIndex) and not op._counts:
             try:
-                if check.axis._is_set and (indices := known_or_none(op.args[0])) is not None:
+                if not check.axis._is_set:
+                    continue
+                if (indices := known_or_none(op.args[0])) is not None:
                     check.check(op, indices)
+                elif check.axis.length == 0 and op.axes._are_set and op.axes.size:
+                    check.check(op, np.zeros(1, INT64))
             except GraphError as error:
                 return Fault(op._line.scope, op._line.node_type, _cause(error), False), error
     return None
@@ -154,6 +162,7 @@ class _Watched(Translation):
     def __init__(self, rehearsal: Rehearsal, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._rehearsal, self._nodes = rehearsal, set(nested_nodes(self.net.nodes))
+        self._outermost = set(self.net.nodes)
         self._latest: Exception | None = None
 
     def results(self, node: NetNode, build: Callable[[NetNode], Sequence[Any]]) -> Sequence[Any]:
@@ -167,6 +176,11 @@ class _Watched(Translation):
                     rehearsal._refused[node] = rehearsal.misfit
             raise
         rehearsal._built.add(node)
+        if node not in self._outermost and not rehearsal.inner_misfit:
+            # Once its body is closed, a stored index is just another of the body's parameters.
+            own = post_order(_ops_in(results), lambda x: x.args * (x._line.scope == node.name))
+            if found := _bad_index([op for op in own if op._line.scope == node.name]):
+                rehearsal.inner_misfit = found[0]
         return results
 
 

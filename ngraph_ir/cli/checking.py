@@ -65,11 +65,15 @@ class _Check:
             return self._failed(failure.first, failure.error)
         except ValueError as error:
             return self._failed(self._search.typical(), error)
+        inner, has_counts = self._rehearsal.inner_misfit, self._rehearsal.has_counts
         self._try_other_branches(call)
         if faults := self._rehearsal.unsupported():
             notes = ["a call that does not take the branch of those nodes may run"]
             return Verdict(False, _grouped([*faults, *self._survey(call)]), notes=notes)
-        notes = [_COUNTS] * self._rehearsal.has_counts
+        if inner:
+            note = f"a call fails if it gets to node {inner.node!r} ({inner.op}): {inner.cause}"
+            return Verdict(None, notes=[note])
+        notes = [_COUNTS] * has_counts
         if unbuilt := self._rehearsal.unbuilt():
             notes.append(
                 f"branches that a typical call does not take hold {len(unbuilt)} of the nodes, "
@@ -100,7 +104,7 @@ class _Check:
         if first and isinstance(error, UnsupportedError):
             return Verdict(False, _grouped([first._replace(is_unsupported=True)]))
         others = [] if call.varied or call.settings else surveyed
-        misfits = list(dict.fromkeys(filter(None, [first, *others])))
+        misfits = [first, *(x for x in others if x.node != first.node)] if first else others
         return Verdict(False, misfits=misfits, error=error)
 
     def _may_be_of_guesses(self, call: Call, fault: Fault | None) -> bool:

@@ -160,8 +160,18 @@ def test_missing_external_weights_are_an_error(cli, tmp_path):
             ),
             "(MatMul)",
         ),
+        (
+            onnx_body(
+                """y = Loop (k, "", x) <body = b (int64 i, bool c, float a) => (bool d, float e) {
+                    d = Identity (c) f = Gather <axis = 1> (a, j) e = Add (a, f) }>""",
+                "float[n, 3] x, int64 k",
+                j=[9],
+            ),
+            "node 'f' (Gather): index 9",
+        ),
+        (onnx_body("y = Gather (w, i)", "int64[2, k] i", w=X[:0]), "(Gather)"),
     ],
-    ids=["no shape", "no lengths"],
+    ids=["no shape", "no lengths", "an index in a loop", "an empty table"],
 )
 def test_it_says_when_it_could_not_tell(cli, model, note):
     verdict = cli(model, "inspect").partition("unsupported: ")[2]
