@@ -162,6 +162,7 @@ class Calls:
         shapes.fix_pinned()
         results = checked(results, guesses, self._net.nodes)
         computation = transformer.computation(results, *fed.values())
+        computation._signature.result_names = list(map(self._net.label, self._outputs))
         types = [(op.dtype, len(op.axes)) for op in fed.values()]
         pattern = CallPattern(list(fed), types, shapes.pattern(), read)
         made = Translated(computation, pattern, shapes.assumptions, translation.weights)

@@ -162,6 +162,8 @@ class FrozenWeights:
             if own is not None and isinstance(own._primitive, Storage):
                 value = own._primitive.first_value(own.axes)  # A copy has its original's values.
             self._ops[weight] = constant(value)
+            # Not `named`, which would take the name from the variable of this weight.
+            self._ops[weight]._asked_name = self._weights._net.label(name)
             self._sources[self._ops[weight]] = name, weight
         return self._ops[weight]
 

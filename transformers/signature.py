@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +19,8 @@ class Signature:
 
     # Whether it is computed just once, so that its program is not worth storing.
     is_fleeting = False
+    # What a drawing calls results that are given as a list, such as a model's outputs.
+    result_names: Sequence[str] = ()
 
     def __init__(self, results: Any, parameters: Iterable[Op | str]) -> None:
         self.results: list[Op] = []

@@ -32,6 +32,11 @@ def sources(plan: Plan) -> list[tuple[SourceLine, ...]]:
 
     Those that only change layout are left out, unless the kernel does nothing else.
     """
+    return [_ranked(computed) for _, computed in computed_by(plan)]
+
+
+def computed_by(plan: Plan) -> list[tuple[list[Op], list[Op]]]:
+    """For each of `plan.work()`, the ops that it writes, and those with all that it inlines."""
     written = [[_computed_for(op) for op in launch.ops] for launch in plan.work()]
     stored = {op for launch in plan.work() for op in launch.ops}
 
@@ -39,7 +44,7 @@ def sources(plan: Plan) -> list[tuple[SourceLine, ...]]:
         args = [] if _leaves_region(op) else op.args
         return [x for x in args if x.args and x not in stored and not _leaves_region(x)]
 
-    return [_ranked(post_order(ops, inlined)) for ops in written]
+    return [(ops, post_order(ops, inlined)) for ops in written]
 
 
 def only_changes_layout(op: Op) -> bool:
