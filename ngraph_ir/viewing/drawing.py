@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ngraph_ir.importers.model import Model
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.saving.atomic import replacing
 from ngraph_ir.saving.paths import expanded, require_suffix, suffix
@@ -57,8 +58,9 @@ def visualize(
 ) -> Drawing:
     """Draw ops as they were written, or a computation as it was compiled, and save it to `path`.
 
-    `graph` is an op, lists and dicts of ops, a computation or a compiled function. The
-    computation's `profile` adds each kernel's time. It needs the extra `viz`.
+    `graph` is an op, lists and dicts of ops, an imported model, a computation or a compiled
+    function. The computation's `profile` adds each kernel's time. A page needs no more than a
+    browser, and a picture needs the extra `viz`.
     """
     computation = getattr(graph, "computation", graph)
     if isinstance(computation, Computation):
@@ -66,7 +68,8 @@ def visualize(
     elif profile is not None:
         raise GraphError("a profile goes with its computation, not with ops")
     else:
-        diagram = of_ops((graph if isinstance(graph, Signature) else Signature(graph, ())).results)
+        graph = graph.outputs if isinstance(graph, Model) else graph
+        diagram = of_ops(graph if isinstance(graph, Signature) else Signature(graph, ()))
     drawing = Drawing(diagram, title)
     if path is not None:
         drawing.save(path)
