@@ -110,3 +110,13 @@ def test_a_model_without_scopes_opens_into_its_kernels(visit, resnet):
     viewer.click("Fold all")
     assert len(viewer.boxes()) <= 10
     assert all(map(viewer.is_on_screen, viewer.boxes()))
+
+
+def test_a_huge_graph_opens_a_few_thousand_boxes_at_a_time(visit, tmp_path):
+    y = ng.placeholder(())
+    for _ in range(4000):
+        y = ng.sin(y)
+    ng.visualize(y, tmp_path / "chain.html")
+    viewer = visit(tmp_path / "chain.html")
+    viewer.click("Open scopes")
+    assert 3000 < viewer.find(".box").count() < 3500

@@ -1,6 +1,6 @@
 // What a user can do: open and fold groups, select a box, search, and step through the list.
 
-const MAX_FIRST_BOXES = 60;
+const MAX_FIRST_BOXES = 60, MAX_OPENED_BOXES = 3000;
 
 let selected = null;
 // The list in the panel. `place` is the entry that was last gone to.
@@ -45,10 +45,22 @@ const isScope = (box) => isGroup(box) && box.kind !== "kernel";
 
 // The view stays on the selected box, or else on the first scope in it.
 function openScopes() {
-  const change = () => within(whole).filter(isScope).forEach((box) => opened.add(box));
   const seen = foldedInView(), chosen = selected && shownAs(selected);
   const anchor = seen.find((box) => box === chosen) ?? seen.find(isScope) ?? seen[0] ?? firstIn(whole);
-  keepingInView(anchor, change, () => Math.max(READABLE, view.scale));
+  keepingInView(anchor, () => openScopesAround(anchor), () => Math.max(READABLE, view.scale));
+}
+
+// The nearest first, since a browser is slow with tens of thousands of boxes.
+function openScopesAround(anchor) {
+  const away = (box) => Math.abs(box.order - anchor.order);
+  let count = 0;
+  for (const scope of within(whole).filter(isScope).sort((a, b) => away(a) - away(b))) {
+    for (const box of [...ancestorsOf(scope), scope].filter((each) => !opened.has(each))) {
+      opened.add(box);
+      count += box.children.length;
+    }
+    if (count > MAX_OPENED_BOXES) return;
+  }
 }
 
 function foldAll() {

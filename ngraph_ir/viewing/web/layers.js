@@ -71,8 +71,10 @@ function addLanes({ source, targets }, newLane) {
   const join = (upper, lower) => {
     // Long lines are kept the straightest, and then chains of boxes.
     const weight = [8, 1, 3][Boolean(upper.item.width) + Boolean(lower.item.width)];
-    lower.item.ups.push({ cell: upper.item, own: lower.offset, far: upper.offset, weight });
-    upper.item.downs.push({ cell: lower.item, own: upper.offset, far: lower.offset, weight });
+    // A chain of boxes that each have a second outlet would drift sideways if it followed theirs.
+    const outlet = upper.offset * (upper.item.isFolded && lower.item.isFolded ? 0.01 : 1);
+    lower.item.ups.push({ cell: upper.item, own: lower.offset, far: outlet, weight });
+    upper.item.downs.push({ cell: lower.item, own: outlet, far: lower.offset, weight });
   };
   const start = source.item.row, down = [source], up = [source];
   const extend = (chain, length, rowAt, link) => {

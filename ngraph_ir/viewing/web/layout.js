@@ -100,7 +100,8 @@ function foldedItem(box, wires) {
   const outlets = new Map(wires.map((wire, n) => [wire, sum(slots.slice(0, n)) + slots[n] / 2 - sum(slots) / 2]));
   const drop = wires.length > 1 ? FAN : 0;
   const labels = wires.length ? drop + 4 + LINE * most(wires.map((wire) => wire.label.length)) : 0;
-  return { size, drop, outlets, inlets: new Map(), width: Math.max(size[0], sum(slots)), height: size[1] + labels };
+  const [width, height] = [Math.max(size[0], sum(slots)), size[1] + labels];
+  return { isFolded: true, size, width, height, drop, outlets, inlets: new Map() };
 }
 
 function headingWidth(box) {
