@@ -112,11 +112,12 @@ def resnet():
 
 
 def towers(count):
-    """A scope that is far wider than a window, and starts at its middle."""
+    """A scope that is far wider than a window, and starts at one side."""
     file = File()
     x = file.node("Relu", "/stem/Relu", file.input("x", 4))
-    start = file.node("Abs", "/wide/start", file.node("Exp", "/stem/Exp", x))
-    ends = [file.node("Sin", f"/wide/tower_number_{n}", start) for n in range(count)]
+    x = file.node("Exp", "/stem/Exp", x)
+    start = file.node("Abs", "/wide/start", x)
+    ends = [file.node("Sin", f"/wide/tower_number_{n}", x if n else start) for n in range(count)]
     return file.output("y", file.node("Sum", "/wide/Sum", *ends))
 
 

@@ -83,7 +83,11 @@ def test_many_inputs_and_outputs_are_one_box_each(visit, tmp_path):
 @pytest.mark.parametrize("how", ["+", "Open scopes"])
 def test_the_view_stays_on_a_wide_scope_that_is_opened(visit, tmp_path, how):
     viewer = visit(models.towers(40).drawn(tmp_path))
-    viewer.toggle("wide") if how == "+" else viewer.click(how)
+    if how == "+":
+        viewer.toggle("wide")
+    else:
+        viewer.box("wide").get_by_text("wide").click()
+        viewer.click(how)
     wide = viewer.titled("wide")
     assert wide.right - wide.left > 4000
     assert viewer.is_on_screen(viewer.titled("start"))
