@@ -55,7 +55,7 @@ def of_computation(computation: Computation, profile: Profile | None) -> Diagram
     else:
         as_written = is_staged or _is_imported(graph)
         plan = None if program is None or as_written else program.plan
-        for name, value in zip(names, walker.program(graph, plan, site, {}), strict=True):
+        for name, value in zip(names, walker.program(graph, plan, site), strict=True):
             walker.output(name, value)
         if as_written:
             group_by_kernels(diagram, walker.bodies, launches.all)

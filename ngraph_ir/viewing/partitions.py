@@ -31,10 +31,11 @@ def add_partitions(
         here = (str(step.device),)
         match step:
             case Segment():
-                pairs = enumerate(zip(step.inputs, step.graph.arguments, strict=True))
-                given = {n: held[buffer]._replace(type=types.of(op)) for n, (buffer, op) in pairs}
+                pairs = zip(step.inputs, step.graph.arguments, strict=True)
+                given = [held[buffer]._replace(type=types.of(op)) for buffer, op in pairs]
+                state = [(step.device, position) for position in step.state]
                 plan = program.programs[step].plan if step in program.programs else None
-                results = walker.program(step.graph, plan, Site(root, (), here), given)
+                results = walker.program(step.graph, plan, Site(root, (), here), given, state)
                 held.update(zip((buffer for _, buffer in step.outputs), results, strict=True))
             case Start(_, Message(source, target)):
                 send = Box("transfer", f"send to {target.device}", devices=here)

@@ -42,7 +42,8 @@ def _title(kernel: Box, inside: list[Box]) -> None:
         kernel.name, kernel.node = costliest.name, costliest.node
         for node in inside:
             node.name = _relative(node.node, costliest.node) or node.name
-        inside = [costliest, *(node for node in inside if node.origin in computed)]
+        inside = [node for node in inside if node.origin in computed]
+    inside = sorted(inside, key=lambda node: node.origin != kernel.origin)
     labels = list(dict.fromkeys(node.label.partition("(")[0].strip() for node in inside))
     labels = [label for label in labels if label not in _UNLABELLED] or labels
     kernel.label = ", ".join([*labels[:_OPS_IN_LABEL], "…"][: len(labels)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from ngraph_ir.op_graph.control.body import Output, Region
@@ -47,15 +47,27 @@ class Walker:
         self._values: dict[Op, Value] = {}
         # What kernels compute on their way, which each of them does for itself.
         self._inlined: dict[tuple[Box, Op], Value] = {}
+        self._state: dict[Hashable, Value] = {}
         self._nodes: dict[tuple[Box, str], Box] = {}
 
     def program(
-        self, graph: Graph, plan: Plan | None, site: Site, given: Mapping[int, Value]
+        self,
+        graph: Graph,
+        plan: Plan | None,
+        site: Site,
+        given: Sequence[Value] = (),
+        state: Sequence[Hashable] = (),
     ) -> list[Value]:
-        """Adds a graph as it runs, and gives its results. `given` stand for some arguments."""
+        """Adds a graph as it runs, and gives its results.
+
+        A part of a program is `given` its arguments, and has a key for each of its `state`.
+        """
         graph = graph if plan is None else plan.graph
-        self._values |= {graph.arguments[position]: value for position, value in given.items()}
+        keys = dict(zip(graph.state, state, strict=False))
+        self._values.update(zip(graph.arguments, given, strict=False))
+        self._values |= {op: self._state[key] for op, key in keys.items() if key in self._state}
         self.graph(Op.ordered_ops(graph.outputs), site, plan)
+        self._state |= {key: self._values[op] for op, key in keys.items() if op in self._values}
         for position, op in graph.updates.items():
             update = Box("leaf", "update", graph.state[position]._asked_name or "", site.devices)
             self.diagram.add(site.box_for(op._line), update, self.value(op, site))

@@ -39,6 +39,8 @@ def test_each_row_scope_and_all_reduce_of_a_step_names_its_devices(visit, tmp_pa
     assert all("cpu" in box.text for box in viewer.boxes())
     fills = viewer.find(".box:not(.open) > .frame, .tab").evaluate_all(FILLS)
     assert set(fills) == set(legend(viewer).values())
+    viewer.search("dense/W state")
+    assert viewer.hits().count("dense/W") == 2
     viewer.go_to("all-reduce")
     for rows in viewer.rows("#list"), viewer.rows(".reads"), viewer.rows(".gives"):
         assert all("cpu" in row for row in rows)

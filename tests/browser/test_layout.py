@@ -108,7 +108,7 @@ def test_a_scope_whose_top_is_out_of_sight_can_be_folded(visit, encoder):
 def test_a_model_without_scopes_opens_into_its_kernels(visit, resnet):
     viewer = visit(resnet)
     viewer.click("Open scopes")
-    assert sum("Conv, " in box.text for box in viewer.folded()) == 49
+    assert sum(box.title.startswith("node_Conv") for box in viewer.folded()) == 49
     assert ("pixel_values", "node_Conv_0") in viewer.arrows()
     assert viewer.is_on_screen(viewer.titled("node_Conv_0"))
     viewer.click("Fold all")

@@ -73,9 +73,11 @@ const KEYS = new Map(Object.entries({
   Escape: clear,
 }));
 
+const KEYS_IN_SEARCH = ["Enter", "Escape", "ArrowUp", "ArrowDown", "PageUp", "PageDown"];
+
 window.onkeydown = (event) => {
   const { key, target } = event;
-  const isTyped = target === $("search") && key !== "Enter" && key !== "Escape";
+  const isTyped = target === $("search") && !KEYS_IN_SEARCH.includes(key);
   const isPress = target.matches("button, summary") && (key === "Enter" || key === " ");
   if (!KEYS.has(key) || isTyped || isPress || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();

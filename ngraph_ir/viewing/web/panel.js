@@ -54,8 +54,11 @@ function addRows(parent, entries) {
   };
 }
 
-const hitEntry = (box) =>
-  ({ box, ...namesOf(box), note: box.facts.type ?? contentsOf(box), aside: timeOf(box) });
+// A node has the time of the kernel that is named after it.
+function hitEntry(box) {
+  const timed = box.node && box.parent.node === box.node ? box.parent : box;
+  return { box, ...namesOf(box), note: box.facts.type ?? contentsOf(box), aside: timeOf(timed) };
+}
 
 function slowestEntries() {
   const timed = boxes.flatMap((box) => box.kernels.filter((x) => x.seconds !== null).map((x) => [box, x]));
