@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ngraph_ir import progress
 from ngraph_ir.cli import models, samples
 from ngraph_ir.op_graph.errors import GraphError
 from ngraph_ir.saving.paths import expanded, require_suffix
@@ -32,8 +33,10 @@ def run(arguments: argparse.Namespace) -> None:
     inputs, _ = samples.first_call(model, arguments)
     computation, values = model.compiled(inputs)
     try:
-        profile, note = computation.profile(*values, calls=5), ""
+        with progress.stage("timing the kernels"):
+            profile, note = computation.profile(*values, calls=5), ""
     except GraphError as error:
         profile, note = None, f", without times: {error}"
-    visualize(computation, output, profile=profile, title=source.name)
+    with progress.stage("drawing"):
+        visualize(computation, output, profile=profile, title=source.name)
     print(f"wrote {output}{note}")
