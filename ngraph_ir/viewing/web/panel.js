@@ -89,7 +89,8 @@ function showDetails(box) {
   const facts = add(details, "dl");
   const time = box.seconds === null ? "" : `${timeOf(box)}, ${shareOf(box.seconds)}`;
   const kind = box.kind === "scope" || box.kind === "part" ? "" : box.label;
-  const own = [[box.node ? "op type" : "op", kind], ["holds", contentsOf(box)], ["time", time], ["on", box.devices.join(", ")]];
+  const own = [[box.node ? "op type" : "op", kind], ["holds", contentsOf(box)], ["time", time]];
+  own.push(["on", box.devices.join(", ")]);
   if (box.kind === "kernel") own.push(["constants", box.children.flatMap((x) => x.facts.constants ?? []).join("\n")]);
   for (const [key, value] of [...own, ...Object.entries(box.facts)].filter(([, value]) => value)) {
     add(facts, "dt", {}, key);
