@@ -394,6 +394,14 @@ def test_on_two_devices():
         np.testing.assert_allclose(run(v), np.exp(v[v > 0]) + 1)
 
 
+def test_a_profile_has_a_part_whose_length_differs_in_every_call():
+    draws = ng.uniform({"A": 100_000})
+    kept = draws[draws > 0.5]
+    profile = make_transformer().computation(sine := ng.sin(kept)).profile(calls=3)
+    (kernel,) = [each for each in profile.kernels if str(sine._line) in each.lines]
+    assert kernel.launches == 1 and 45_000 < kernel.float_operations < 55_000
+
+
 def test_the_tools_see_every_part(tmp_path):
     x = vector()
     run = make_transformer().computation(ng.log(x[x > 0] - 1), x)

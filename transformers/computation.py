@@ -164,8 +164,8 @@ class Computation:
             raise ValueError(f"calls must be at least 1, not {calls}")
         with self._turns.writing():
             self(*values, feed_dict=feed_dict)
-            recorders = self._program().recorders()
-            return profiled(lambda: self(*values, feed_dict=feed_dict), calls, recorders)
+            recorder = self._program().recorder()
+            return profiled(lambda: self(*values, feed_dict=feed_dict), calls, recorder)
 
     def _program(self) -> Program:
         if self._versions.latest is None:

@@ -140,26 +140,18 @@ def _wrapped(names: Sequence[str]) -> list[str]:
     return rows
 
 
-def profiled(call: Callable[[], object], calls: int, recorders: Sequence[Recorder]) -> Profile:
+def profiled(call: Callable[[], object], calls: int, recorder: Recorder) -> Profile:
     durations = []
     for _ in range(calls):
+        recorder.start()
         try:
-            for recorder in recorders:
-                recorder.start()
             started = time.perf_counter()
             call()
             durations.append(time.perf_counter() - started)
         finally:
-            for recorder in recorders:
-                recorder.stop()
-    kernels: list[KernelProfile] = []
-    events: list[Event] = []
-    for recorder in recorders:
-        # A program in parts has some that other lengths or other branches use.
-        if (own := recorder.events()) or len(recorders) == 1:
-            events += [event._replace(kernel=event.kernel + len(kernels)) for event in own]
-            kernels += recorder.kernels()
-    first = min((event.start for event in events), default=0.0)
+            recorder.stop()
+    events = sorted(recorder.events(), key=lambda event: event.start)
+    first = events[0].start if events else 0.0
     events = [Event(kernel, start - first, end - first) for kernel, start, end in events]
-    seconds, peaks = statistics.median(durations), recorders[0].peaks()
-    return Profile(seconds, tuple(kernels), *peaks, tuple(sorted(events, key=lambda e: e.start)))
+    seconds = statistics.median(durations)
+    return Profile(seconds, tuple(recorder.kernels()), *recorder.peaks(), tuple(events))

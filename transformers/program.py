@@ -83,7 +83,7 @@ class Program(ABC):
     def current_stats(self) -> Stats:
         return self.stats
 
-    def recorders(self) -> list[Recorder]:
+    def recorder(self) -> Recorder:
         """What times its kernels."""
         raise GraphError("only a computation that runs on one cpu device can be profiled")
 

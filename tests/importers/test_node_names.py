@@ -52,6 +52,13 @@ def test_a_kernel_that_only_changes_layout_names_that_node():
     ]
 
 
+def test_a_pool_outranks_the_function_that_feeds_it():
+    pool = "MaxPool <kernel_shape = [2], strides = [2]>"
+    text = f"g (float[1, 2, 8] x) => (y) {{ r = Relu(x)  y = {pool} (r) }}"
+    (kernel,) = profile_of(parse(text), x=normal(1, 2, 8)).kernels
+    assert kernel.lines == ("MaxPool y", "Relu r")
+
+
 def test_fused_attention_names_both_its_products():
     model = parse(
         """g (float[2, 40, 8] q, float[2, 40, 8] k, float[2, 40, 16] v) => (float[2, 40, 16] y) {

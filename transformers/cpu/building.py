@@ -25,7 +25,7 @@ from ngraph_ir.transformers.calls import current_call
 from ngraph_ir.transformers.cpu.jit import assembly, stored_object_code
 from ngraph_ir.transformers.cpu.kernel_cache import compile_variants
 from ngraph_ir.transformers.cpu.prepacking import packer, prepacked, shared
-from ngraph_ir.transformers.cpu.recording import NativeRecorder
+from ngraph_ir.transformers.cpu.recording import NativeRecorder, Work
 from ngraph_ir.transformers.cpu.runtime import runtime_module
 from ngraph_ir.transformers.cpu.steps import SiteRecord, encode
 from ngraph_ir.transformers.cpu.targets import Target, choose_target
@@ -191,6 +191,11 @@ class Build:
         }
 
     def recorder(self, run: Run, lengths: Sequence[int]) -> Recorder:
+        run.use_own_table()
+        work = partial(self._work, lengths)
+        return NativeRecorder(run, work, self._target, self.loaded.resources.threads)
+
+    def _work(self, lengths: Sequence[int]) -> dict[int, Work]:
         def value(length: Length) -> int:
             return formula_of(self.encoded.symbols, [length])(lengths)[0]
 
@@ -198,9 +203,6 @@ class Build:
             offset: launch._replace(kernel=launch.kernel.with_lengths(value))
             for offset, launch in self.encoded.launches.items()
         }
-        run.use_own_table()
-        threads = self.loaded.resources.threads
         steps = launches | self.encoded.functions
         pairs = zip(sorted(steps), sources(self.plan), strict=True)
-        work = {at: (steps[at], lines) for at, lines in pairs}
-        return NativeRecorder(run, work, self._target, threads)
+        return {at: (steps[at], lines) for at, lines in pairs}

@@ -93,5 +93,5 @@ class NativeProgram(Program):
     def stages(self) -> dict[str, Callable[[], str]]:
         return self._whole().stages(self._run)
 
-    def recorders(self) -> list[Recorder]:
-        return [self._whole().recorder(self._run, self._lengths)]
+    def recorder(self) -> Recorder:
+        return self._whole().recorder(self._run, self._lengths)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -24,11 +24,16 @@ Work = tuple[Launch | HostFunction, tuple[SourceLine, ...]]
 
 
 class NativeRecorder:
-    """For a run on its own table. `work` is by the offsets of its steps, and in their order."""
+    """For a run on its own table. `work` gives its steps by their offsets, and in their order.
 
-    def __init__(self, run: Run, work: Mapping[int, Work], target: Target, threads: int) -> None:
+    It is asked only afterwards, since a recorder may be made during a call that is being timed.
+    """
+
+    def __init__(
+        self, run: Run, work: Callable[[], Mapping[int, Work]], target: Target, threads: int
+    ) -> None:
         self._run, self._header, self._untimed = run, np.asarray(run.table), run.host_calls
-        self._work, self._machine = work, (target, threads)
+        self._work, self._machine = cache(work), (target, threads)
         self._totals: list[Array] = []
         self._log = np.zeros((1 + MAX_EVENTS, 3), INT64)
 
@@ -58,11 +63,11 @@ class NativeRecorder:
         medians = np.median(self._totals, axis=0)
         return [
             _profile(work, round(medians[offset // 8 + 1]), float(medians[offset // 8]) / 1e9)
-            for offset, work in self._work.items()
+            for offset, work in self._work().items()
         ]
 
     def events(self) -> list[Event]:
-        numbers = {offset: number for number, offset in enumerate(self._work)}
+        numbers = {offset: number for number, offset in enumerate(self._work())}
         logged = self._log[1 : 1 + self._log[0, 0]].tolist()
         return [Event(numbers[at], start / 1e9, end / 1e9) for at, start, end in logged]
 

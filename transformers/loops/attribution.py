@@ -9,8 +9,10 @@ from ngraph_ir.op_graph.control.body import Output, Region
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.contraction import Dot
 from ngraph_ir.op_graph.ops.correlation import Correlation
+from ngraph_ir.op_graph.ops.elementwise import Elementwise
 from ngraph_ir.op_graph.ops.indexing import Gather
 from ngraph_ir.op_graph.ops.joining import Concat, Window
+from ngraph_ir.op_graph.ops.operands import Cast
 from ngraph_ir.op_graph.ops.reshaping import Merge, Split
 from ngraph_ir.op_graph.ops.slicing import Slice
 from ngraph_ir.op_graph.ops.sparse import SparseDot
@@ -82,4 +84,6 @@ def _cost(op: Op) -> int:
     sizes = [hint(each.axes._size) for each in (op, *op.args)]
     if isinstance(op._primitive, _PRODUCTS):
         return sizes[0] * max(sizes[1:])
-    return sizes[0] if isinstance(op._primitive, Gather) else max(sizes)
+    if isinstance(op._primitive, Gather | Elementwise | Cast):
+        return sizes[0]
+    return 2 * max(sizes)  # A pool or a sum outranks the function that feeds it.

@@ -16,6 +16,7 @@ from ngraph_ir.transformers.profiling import Recorder
 from ngraph_ir.transformers.program import Program, Stats
 from ngraph_ir.transformers.stages.cutting import Cut, cut
 from ngraph_ir.transformers.stages.driving import Sequenced
+from ngraph_ir.transformers.stages.recording import StagedRecorder
 from ngraph_ir.transformers.stages.stage import NotStored, Setting, Stage, UnsuitedRegion
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.versions import CompileLog
@@ -144,14 +145,8 @@ class StagedProgram(Program):
         names = dict.fromkeys(name for program in programs for name in program.stages())
         return {name: partial(_joined, programs, name) for name in names}
 
-    def recorders(self) -> list[Recorder]:
-        programs = [
-            each.program for stage in self._stages() for each in stage.versions.bound.values()
-        ]
-        latest = self._programs()
-        return [
-            each for program in dict.fromkeys(latest + programs) for each in program.recorders()
-        ]
+    def recorder(self) -> Recorder:
+        return StagedRecorder(self._programs())
 
 
 def _joined(programs: Sequence[Program], name: str) -> str:

@@ -29,6 +29,7 @@ from ngraph_ir.transformers.fingerprints import fingerprint
 from ngraph_ir.transformers.passes.binding import Bound, Fed, bind_lengths
 from ngraph_ir.transformers.passes.graph import Graph, Input
 from ngraph_ir.transformers.stages.cutting import Cut, has_counted_lengths
+from ngraph_ir.transformers.stages.recording import active_recorder
 from ngraph_ir.transformers.stages.values import Values
 from ngraph_ir.transformers.state import Held
 from ngraph_ir.transformers.versions import MAX_PROGRAMS, Binding, Order, Version, Versions
@@ -126,6 +127,8 @@ class Stage:
         if fault_tests.get():
             exact = bind_lengths(self._graph, self._feeds(shapes), are_free=False)
             require_finite(exact.graph, [*arguments, *self._state])
+        if recorder := active_recorder.get():
+            recorder.watch(binding.program)
         return binding.program.run(arguments)
 
     def prepare(self, values: Values) -> None:
