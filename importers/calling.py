@@ -120,6 +120,7 @@ class Calls:
                 self._put_first(new)
             else:
                 new = self._translate(arrays, answers, transformer)
+                new.computation._signature.result_names = list(map(self._net.label, self._outputs))
                 self._put_first(new, new.computation._log.count, next(iter(objections), None))
             return new, [arrays[name] for name in new.names]
 
@@ -162,7 +163,6 @@ class Calls:
         shapes.fix_pinned()
         results = checked(results, guesses, self._net.nodes)
         computation = transformer.computation(results, *fed.values())
-        computation._signature.result_names = list(map(self._net.label, self._outputs))
         types = [(op.dtype, len(op.axes)) for op in fed.values()]
         pattern = CallPattern(list(fed), types, shapes.pattern(), read)
         made = Translated(computation, pattern, shapes.assumptions, translation.weights)
