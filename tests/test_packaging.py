@@ -68,11 +68,11 @@ def python(environment, tmp_path):
     return run_code
 
 
-def test_the_first_readme_example_trains_without_a_c_compiler(python):
+def test_the_readme_example_trains_without_a_c_compiler(python):
     compilers = "[c for c in ('cc', 'gcc', 'clang', 'ld') if shutil.which(c)]"
     assert python(f"import shutil; print({compilers})") == "[]"
     readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
-    example = re.search(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
+    example = re.search(r"^## Your own model.*?^```python\n(.*?)^```", readme, re.S | re.M)
     assert example, "the README has no Python example"
     assert "assert " in example[1], "the example must check that it learned"
     python(example[1])
