@@ -1,6 +1,5 @@
 """`ngraph-ir inspect`: whether a file can run, and how many parameters it has."""
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -194,6 +193,13 @@ def product(body, opset=21, **weights):
     return model
 
 
+def with_4_bit_codes(model):
+    """Older versions of onnx cannot take them from an array of that type."""
+    codes = onnx.helper.make_tensor("q", onnx.TensorProto.INT4, CODES.shape, CODES.ravel().tolist())
+    model.graph.initializer.append(codes)
+    return model
+
+
 CODES = (np.arange(192).reshape(32, 6) % 7).astype(np.int8)
 SCALES, ZEROS = 1 + normal(6) / 9, np.int8([1, 2, 3, 1, 2, 3])
 PACKED = np.arange(96, dtype=np.uint8).reshape(6, 1, 16)
@@ -202,8 +208,8 @@ QUANTIZED = {
     "QDQ in 16 bits": product(
         "w = DequantizeLinear (q, s) p = MatMul (x, w)", q=np.int16(CODES), s=SCALES
     ),
-    "QDQ in 4 bits": product(
-        "w = DequantizeLinear (q, s) p = MatMul (x, w)", q=CODES.astype(ml_dtypes.int4), s=SCALES
+    "QDQ in 4 bits": with_4_bit_codes(
+        product("w = DequantizeLinear (q, s) p = MatMul (x, w)", s=SCALES)
     ),
     "QLinear": product(
         """a = QuantizeLinear (x, one, zero) b = QLinearMatMul (a, one, zero, q, s, z, one, zero)

@@ -12,9 +12,9 @@ BENCH = "bench --calls 1 --transformer numpy"
 
 def decoder(mask="total", past="past", new="new", cache="past_key", positions=200):
     """Its mask must span the cache and the new tokens."""
-    return parse(
-        f"""g (int64[batch, "{new}"] ids, int64[batch, "{mask}"] attention_mask,
-               int64[batch, "{new}"] position_ids, float[batch, 2, "{past}", 4] {cache})
+    model = parse(
+        f"""g (int64[batch, new] ids, int64[batch, mask] attention_mask,
+               int64[batch, new] position_ids, float[batch, 2, past, 4] {cache})
             => (float y, float present) {{
             words = Gather (table, ids)
             places = Gather (table, position_ids)
@@ -31,6 +31,12 @@ def decoder(mask="total", past="past", new="new", cache="past_key", positions=20
         by_head=[0, 0, 2, 4],
         middle=[1, 2],
     )
+    # Older parsers cannot read names such as "past + 1".
+    names = {"mask": mask, "past": past, "new": new}
+    for dim in (dim for each in model.graph.input for dim in each.type.tensor_type.shape.dim):
+        if dim.dim_param in names:
+            dim.dim_param = names[dim.dim_param]
+    return model
 
 
 def shapes(cli, model, flags=""):
@@ -105,7 +111,7 @@ def test_grouped_query_attention_gets_its_lengths_whatever_they_are_called(cli):
 
 def test_a_merged_decoder_takes_the_branch_with_the_cache(cli):
     model = parse(
-        """g (float[b, s, 4] x, float[b, "past_sequence_length", 4] past, bool[1] use_cache_branch)
+        """g (float[b, s, 4] x, float[b, past_sequence_length, 4] past, bool[1] use_cache_branch)
             => (float y) {
             y = If (use_cache_branch) <
                 then_branch = a () => (float p) { p = Concat <axis = 1> (past, x) },
