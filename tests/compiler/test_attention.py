@@ -300,6 +300,21 @@ def test_the_gradient_of_a_bias_without_keys():
     attention.check(run, attention.data(S=17, T=0))
 
 
+@pytest.mark.parametrize("features", [(0, 3), (3, 0), (0, 0)], ids=str)
+def test_features_of_a_free_length_may_be_empty(features):
+    q, k = ng.placeholder({"S": None, "D": None}), ng.placeholder({"T": 130, "D": None})
+    v = ng.placeholder({"T": 130, "E": None})
+    y = ng.dot(ng.softmax(ng.dot(q, k, "D"), "T"), v, "T")
+    graph = [y, *ng.deriv(ng.sum(ng.sin(y), out_axes=()), [q, k, v])], q, k, v
+    run = native().computation(*graph)
+    oracle = ng.transformers.make_transformer_factory("numpy")().computation(*graph)
+    for d, e in (4, 4), features:
+        data = [np.random.default_rng(0).normal(size=x) for x in [(5, d), (130, d), (130, e)]]
+        for got, wanted in zip(run(*data), oracle(*data), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-5)
+        assert groups(run)
+
+
 def test_a_classifier_is_no_attention():
     x, labels = ng.placeholder({"N": 64, "F": 20}), ng.placeholder({"N": 64}, np.int32)
     w = ng.placeholder({"F": 20, "C": 100})

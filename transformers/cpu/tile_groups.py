@@ -67,7 +67,8 @@ def generate_tiles(entry: KernelEntry, kernel: Kernel) -> Work:
 
 
 def _generate_member(entry: KernelEntry, kernel: Kernel) -> Work:
-    if 0 in kernel.outer:
+    # The runtime skips only a group with no work, and a member's features may be empty alone.
+    if not all(extent >= 1 for extent in kernel.outer):
         return Work(0, 0, 0)
     if kernel.kind is Kind.CONTRACT:
         outer = range(len(kernel.outer))
