@@ -326,3 +326,17 @@ def test_a_body_with_counts_that_takes_an_argument_for_longer_than_it_is(length,
     edit(path, change)
     with pytest.raises(ng.AxisError, match="length"):
         ng.load(path)([1, 2, 3], 50)
+
+
+def test_a_pool_needs_the_axes_that_it_slides_along(path):
+    x, other = ng.placeholder({"A": 4, "B": 4}), ng.placeholder({"B": 4})
+    ng.save(path, [ng.pool(x, {"A": 2, "B": 2}, "max"), other])
+    edit(path, lambda graph: entries(graph, "max_pool")[0].update(args=[1]))
+    assert "lacks the axes" in str(refusal(ng.load, path))
+
+
+def test_the_factors_of_a_recurrence_have_no_axes_that_its_terms_lack(path):
+    x, other = ng.placeholder({"A": 4}), ng.placeholder({"A": 4, "B": 2})
+    ng.save(path, [ng.cumsum(x, "A"), other])
+    edit(path, lambda graph: entries(graph, "recurrence")[0].update(args=[0, 1]))
+    assert "lacks the axes" in str(refusal(ng.load, path))

@@ -67,7 +67,7 @@ class _OverWindows(Primitive):
         return replacing(args[0].axes, outputs), args[0].dtype
 
     def arguments(self, op: Op) -> Sequence[Argument]:
-        return [Argument()] * 2
+        return [Argument(axes=self.inputs), Argument()]
 
     def acts_along(self, op: Op) -> Axes:
         return self.inputs
@@ -121,7 +121,7 @@ class MaxPool(_OverWindows):
     saved_as = SavedForm("max_pool", **_SAVED_FIELDS)
 
     def arguments(self, op: Op) -> Sequence[Argument]:
-        return [Argument()]
+        return [Argument(axes=self.inputs)]
 
     def reference(self, op: Op, *values: Array) -> Array:
         result = np.full(op.axes._extents, _lowest(op.dtype), op.dtype)
@@ -148,6 +148,9 @@ class Winners(_OverWindows):
 
     def result_type(self, *args: Op) -> TensorType:
         return super().result_type(*args)[0], INT32
+
+    def arguments(self, op: Op) -> Sequence[Argument]:
+        return [Argument(axes=self.inputs), Argument(axes=op.axes)]
 
     def reference(self, op: Op, *values: Array) -> Array:
         result = np.full(op.axes._extents, _NO_TAP, INT32)

@@ -43,7 +43,7 @@ class Recurrence(Primitive):
     saved_as = SavedForm("recurrence", axis=Axis)
 
     def arguments(self, op: Op) -> Sequence[Argument]:
-        return [Argument(axes=Axes(self.axis)), Argument(op.dtype)]
+        return [Argument(axes=op.args[-1].axes | Axes(self.axis)), Argument(op.dtype)]
 
     def acts_along(self, op: Op) -> Axes:
         return Axes(self.axis)
