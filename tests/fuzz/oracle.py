@@ -176,7 +176,9 @@ class _Arithmetic:
         if label == "correlation" and self._ulps > 0 and not np.isfinite(values[1]).all():
             # An infinite filter or error may meet the zeros of the padding.
             is_traced = self._ulps == 1 and primitive.gives != "input"
-            result = np.where(_meets_padding(op, *values) if is_traced else True, np.nan, result)
+            # Only some results do, and a sort puts those in another order than all or none.
+            some = self._ulps != 8 or self._noise(result, 1) > 0
+            result = np.where(_meets_padding(op, *values) if is_traced else some, np.nan, result)
         if label == "prod" and self._ulps > 0:
             # In some orders the other factors overflow before they meet a zero.
             large = np.fmax(abs(values[0].astype(FLOAT64)), 1)
