@@ -97,14 +97,14 @@ class Model:
         self._opened().require_supported()
 
     def __call__(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
-        values = {**(arrays or {}), **named}
+        values = _by_name(arrays, named)
         if self._stored and self._is_as_stored() and (results := self._from_cache(values)):
             return results
         return self._opened().call(values, self._record)
 
     def computation(self, arrays: Mapping[str, Any] | None = None, /, **named: Any) -> Computation:
         """What a plain call with these arrays runs, for its `stats` and `ir()`."""
-        return self._opened().computation(arrays, **named)
+        return self._opened().computation(_by_name(arrays, named))
 
     def __copy__(self) -> Model:
         """It shares the weights, and so the transformer that holds them."""
@@ -170,6 +170,17 @@ class Model:
             return self._content.transformer
         self._transformer = self._transformer or _transformers().make_transformer()
         return self._transformer
+
+
+def _by_name(arrays: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[str, Any]:
+    if arrays is None:
+        return named
+    if not hasattr(arrays, "keys"):
+        raise TypeError(
+            f"a model takes its inputs by name, and was given an unnamed {type(arrays).__name__}\n"
+            "  hint: write model(name=array) or model({name: array}); model.inputs has the names"
+        )
+    return {**arrays, **named}
 
 
 def _holding(opened: OpenedModel) -> Model:
