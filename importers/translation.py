@@ -11,6 +11,7 @@ from typing import Any
 
 from ngraph_ir import progress
 from ngraph_ir.importers import limits
+from ngraph_ir.importers.blaming import blamed, blamed_with_inputs
 from ngraph_ir.importers.errors import ModelError, NeedsLengths, NeedsState, UnsupportedError
 from ngraph_ir.importers.net import Net
 from ngraph_ir.importers.nodes import NetNode, Subnet
@@ -25,7 +26,7 @@ from ngraph_ir.importers.stand_ins import (
     unrounded,
 )
 from ngraph_ir.importers.weights import FrozenWeights, Weights
-from ngraph_ir.op_graph.errors import did_you_mean
+from ngraph_ir.op_graph.errors import AxisError, did_you_mean
 from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.identity import stop_gradient
 from ngraph_ir.op_graph.origin import Origin, current_origin
@@ -184,10 +185,14 @@ class _Scope:
                     raise NeedsLengths(str(error)) from None
         except ModelError as error:
             if type(error) is not UnsupportedError or not error.ops:
-                error.args = (_blamed(line, error),)
+                error.args = (blamed(line, error),)
             raise
+        except AxisError as error:
+            label = self.translation.net.label
+            inputs = {label(name): rounded(self._values.get(name)) for name in node.inputs}
+            raise ModelError(blamed_with_inputs(line, error, inputs)) from error
         except MISFITS as error:
-            raise ModelError(_blamed(line, error)) from error
+            raise ModelError(blamed(line, error)) from error
         for name, value in zip(node.outputs, results, strict=False):
             if name and name not in self._given:
                 self._keep(name, value)
@@ -219,11 +224,6 @@ class _Scope:
             if isinstance(value, Op):
                 _require_size(value, self.translation.weights.is_state)
         return [folded(value) if isinstance(value, Op) else value for value in results]
-
-
-def _blamed(node: SourceLine, error: Exception) -> str:
-    """An op's own error has the node on its second line, which need not be said twice."""
-    return f"{node}: " + "\n".join(x for x in str(error).split("\n") if x != f"  {node}")
 
 
 def _require_size(result: Op, is_state: Callable[[Op], bool]) -> None:

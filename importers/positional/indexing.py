@@ -37,7 +37,7 @@ def _numbered(stem: str, count: int) -> list[str]:
 
 def gather(x: Op, indices: Op, position: int, batch_dims: int = 0, wraps: bool = True) -> Op:
     """`np.take`. The first `batch_dims` dimensions of the two are matched."""
-    place, own = dimension(position, len(x.axes)), _numbered("x", len(x.axes))
+    place, own = dimension(position, len(x.axes)), _numbered("dimension", len(x.axes))
     added = _numbered("i", len(indices.axes) - batch_dims)
     at = labelled(indices, own[:batch_dims] + added)
     taken = ng.take(labelled(x, own), own[place], at, wraps)
@@ -47,7 +47,7 @@ def gather(x: Op, indices: Op, position: int, batch_dims: int = 0, wraps: bool =
 
 def take_along(x: Op, indices: Op, position: int) -> Op:
     """`np.take_along_axis`, where the indices may be shorter along the other dimensions."""
-    place, own = dimension(position, len(x.axes)), _numbered("x", len(x.axes))
+    place, own = dimension(position, len(x.axes)), _numbered("dimension", len(x.axes))
     wanted = [a or b for a, b in zip(names(indices), names(x), strict=True)]
     for other, (length, limit) in enumerate(zip(shape(indices), shape(x), strict=True)):
         if other != place and length != limit:
@@ -86,7 +86,7 @@ def scatter_along(x: Op, indices: Op, updates: Op, position: int, reduction: str
     place, size = dimension(position, len(x.axes)), product(shape(x))
     pairs = enumerate(zip(shape(indices), shape(x), strict=True))
     if reduction in _AT_ONCE and all(a == b for at, (a, b) in pairs if at != place):
-        own = _numbered("x", len(x.axes))
+        own = _numbered("dimension", len(x.axes))
         listed = [*own[:place], "POS_i", *own[place + 1 :]]
         at, values = labelled(indices, listed), labelled(updates, listed)
         return like(_AT_ONCE[reduction](labelled(x, own), own[place], at, values), x)
@@ -99,7 +99,7 @@ def scatter_along(x: Op, indices: Op, updates: Op, position: int, reduction: str
 
 def scatter_rows(x: Op, indices: Op, updates: Op, reduction: str = "none") -> Op:
     """Row `indices[i]` gets `updates[i]`, by "none" (the last wins), add, mean, mul, max, min."""
-    own = _numbered("x", len(x.axes))
+    own = _numbered("dimension", len(x.axes))
     rows, at = labelled(x, own), labelled(indices, ["POS_i"])
     values = labelled(expand(updates, [*shape(indices), *shape(x)[1:]]), ["POS_i", *own[1:]])
     if at.axes._is_empty():

@@ -26,6 +26,8 @@ from ngraph_ir.op_graph.op import Op
 from ngraph_ir.op_graph.ops.operands import converted
 from ngraph_ir.op_graph.ops.pooling import FromWinners, MaxPool, Winners
 
+_CHANNEL = "POS_channel"
+
 
 def spatial(x: Op, channels_last: bool = False) -> range:
     """The positions of the sliding dimensions."""
@@ -37,11 +39,11 @@ def spatial(x: Op, channels_last: bool = False) -> range:
 def _convolved(
     function: Any, x: Op, filters: Op, roles: list[str], bias: Op | None, last: bool, **options: Any
 ) -> Op:
-    over = [f"POS_over{place}" for place in spatial(x, last)]
+    over = [f"POS_dimension{place}" for place in spatial(x, last)]
     if len(filters.axes) != len(x.axes):
         raise ModelError(f"filters of shape {shape(filters)} do not fit the shape {shape(x)}")
-    source = labelled(x, ["POS_n", *over, "POS_c"] if last else ["POS_n", "POS_c", *over])
-    result = function(source, labelled(filters, roles + over), over, "POS_c", **options)
+    source = labelled(x, ["POS_n", *over, _CHANNEL] if last else ["POS_n", _CHANNEL, *over])
+    result = function(source, labelled(filters, roles + over), over, _CHANNEL, **options)
     result = named(converted(result, promote(x.dtype, filters.dtype)), names(x))
     return result if bias is None else result + along(bias, result, -1 if last else 1)
 
@@ -50,14 +52,14 @@ def conv(
     x: Op, filters: Op, bias: Op | None = None, channels_last: bool = False, **options: Any
 ) -> Op:
     """Filters are `(out, in / groups, ...)`. The options are those of `ng.conv`."""
-    return _convolved(ng.conv, x, filters, ["POS_k", "POS_c"], bias, channels_last, **options)
+    return _convolved(ng.conv, x, filters, ["POS_k", _CHANNEL], bias, channels_last, **options)
 
 
 def conv_transpose(
     x: Op, filters: Op, bias: Op | None = None, channels_last: bool = False, **options: Any
 ) -> Op:
     """Filters are `(in, out / groups, ...)`. The options are those of `ng.conv_transpose`."""
-    roles = ["POS_c", "POS_k"]
+    roles = [_CHANNEL, "POS_k"]
     return _convolved(ng.conv_transpose, x, filters, roles, bias, channels_last, **options)
 
 

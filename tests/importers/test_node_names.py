@@ -142,6 +142,40 @@ def test_an_error_of_a_run_names_the_node_and_no_line_of_python(way, tmp_path):
         run(at=np.int64([0, 7]))
 
 
+@pytest.mark.parametrize(
+    ("node", "x", "w", "cause"),
+    [
+        ("Conv(x, w)", (1, 4, 8, 8), (2, 3, 3, 3), "'POS_channel' has length 4 .* and 3"),
+        ("Conv(x, w)", (1, 3, 8, 2), (2, 3, 3, 3), "does not fit POS_dimension3=2"),
+        ("Concat<axis=0>(x, w)", (1, 2, 3, 4), (1, 2, 3, 5), "length 4 .* and 5"),
+        ('Einsum<equation="abcd,d">(x, w)', (1, 2, 3, 4), (5,), "'d' has length 4 .* and 5"),
+    ],
+)
+def test_lengths_that_do_not_fit_come_with_the_inputs_of_the_node(node, x, w, cause):
+    text = f"g (float[A, B, C, D] x) => (y) {{ h = Relu(x) y = {node.replace('(x', '(h')} }}"
+    with pytest.raises(ModelError, match=cause) as raised:
+        load_model(parse(text, w=normal(*w)))(x=normal(*x))
+    rows = [f"  input 'h': float32{list(x)}", f"  input 'w': float32{list(w)}"]
+    assert str(raised.value).splitlines()[1:] == rows
+
+
+def test_an_error_counts_the_inputs_that_it_does_not_list():
+    parts = {f"w{place}": normal(1, 2 + (place == 11)) for place in range(12)}
+    model = parse(
+        f"g (float[1, 2] x) => (y) {{ y = Concat<axis=0>(x, {', '.join(parts)}) }}", **parts
+    )
+    with pytest.raises(ModelError, match=r"input 'w6': float32\[1, 2\]\n  and 5 more$"):
+        load_model(model)(x=normal(1, 2))
+
+
+@pytest.mark.parametrize("unnamed", [np.int64([0, 1]), np.int64([0]), [np.int64([0, 1])], 0])
+def test_a_call_without_names_says_how_to_give_them(unnamed):
+    model = load_model(parse(LOOKUP, table=normal(3)))
+    for call in model, model.computation:
+        with pytest.raises(TypeError, match="takes its inputs by name"):
+            call(unnamed)
+
+
 def test_an_error_of_translation_names_its_node_once_and_says_where_operands_are_from():
     model = parse("g (float[1, 1, H, W] x) => (y) { y = Conv(x, w) }", w=normal(1, 1, 5, 5))
     with pytest.raises(ModelError, match=r"^node 'y' \(Conv\): a window") as raised:
