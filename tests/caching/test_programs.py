@@ -18,7 +18,8 @@ from ngraph_ir.transformers.cpu.targets import usable_targets
 from .damage import each_damage
 
 RNG = np.random.default_rng(0)
-TABLE, WEIGHTS = (RNG.normal(size=shape).astype("f4") for shape in [(400, 96), (96, 256)])
+# 384 columns fill whole panels with every instruction set, so packing keeps the size.
+TABLE, WEIGHTS = (RNG.normal(size=shape).astype("f4") for shape in [(400, 96), (96, 384)])
 
 
 def cpu(**options):
@@ -29,7 +30,7 @@ def model(table=TABLE, weights=WEIGHTS, transformer=None):
     """It reads one constant as it is, packs the other, and has a product with variants."""
     tokens = ng.placeholder({"T": None}, "i4")
     rows = ng.take(ng.constant(table, {"V": 400, "F": 96}), "V", tokens)
-    x = ng.dot(rows, ng.constant(weights, {"F": 96, "G": 256}))
+    x = ng.dot(rows, ng.constant(weights, {"F": 96, "G": 384}))
     return (transformer or cpu()).computation(ng.dot(x, ng.rename(x, {"T": "S"}), "G"), tokens)
 
 
@@ -50,7 +51,11 @@ def test_a_stored_program_gives_the_same_bits_at_any_length_with_any_threads(cac
     assert (cache.compiles, run.stats.compiles, run.stats.kernels_compiled) == (0, 1, 0)
 
 
-def test_a_packed_constant_is_stored_only_packed_and_is_mapped_once(cache):
+@pytest.mark.parametrize("instruction_set", usable_targets())
+def test_a_packed_constant_is_stored_only_packed_and_is_mapped_once(
+    cache, monkeypatch, instruction_set
+):
+    monkeypatch.setenv("NGRAPH_INSTRUCTION_SET", instruction_set)
     check(model())
     assert sorted(x.stat().st_size for x in cache.files(".block")) == [WEIGHTS.nbytes, TABLE.nbytes]
     assert {x.stat().st_mode & 0o777 for x in cache.files()} == {0o600}
