@@ -7,6 +7,7 @@ import pytest
 from fuzz.guards import Guards
 
 import ngraph_ir as ng
+from ngraph_ir.transformers.cpu import dot_instructions
 from ngraph_ir.transformers.cpu.targets import generic_targets, usable_targets
 from ngraph_ir.transformers.cpu.tiling import TILE_LIMITS
 
@@ -23,6 +24,24 @@ INSTRUCTION_SETS = [
     name if name == BEST else pytest.param(name, marks=pytest.mark.slow)
     for name in (*usable_targets(), *_IMITATED)
 ]
+
+
+def _in_halves(instruction):
+    """LLVM splits arithmetic that is too wide for the processor, but aborts on an intrinsic."""
+
+    def apply(dtype, x, y, total):
+        lanes, is_imitated = total.lanes, total.fn.target.name in _IMITATED
+        if not is_imitated or lanes * total.dtype.itemsize <= usable_targets()[BEST].vector_bytes:
+            return instruction(dtype, x, y, total)
+        halves = range(lanes // 2), range(lanes // 2, lanes)
+        low, high = (apply(dtype, *(v.shuffle(half) for v in (x, y, total))) for half in halves)
+        return low.shuffle(range(lanes), high)
+
+    return apply
+
+
+dot_instructions._short_pairs = _in_halves(dot_instructions._short_pairs)
+dot_instructions._vnni_bytes = _in_halves(dot_instructions._vnni_bytes)
 
 
 def cpu(instruction_set=None, **options):
