@@ -44,7 +44,8 @@ def assert_close(got, want, tolerance=1e-4):
 
 
 def session():
-    options = v1.ConfigProto()
+    # In the caller's thread: in parallel, an op that another's failure cancels may report first.
+    options = v1.ConfigProto(inter_op_parallelism_threads=-1)
     options.graph_options.rewrite_options.disable_meta_optimizer = True
     return v1.Session(config=options)
 
